@@ -1,0 +1,8 @@
+name: arabic
+script: arabic
+fasttext: ar
+encoder: FacebookAI/xlm-roberta-base
+corpus:
+  hf_dataset: HuggingFaceFW/fineweb-2
+  hf_name: arb_Arab
+  hf_split: train

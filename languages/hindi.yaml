@@ -1,0 +1,8 @@
+name: hindi
+script: devanagari
+fasttext: hi
+encoder: google/muril-base-cased
+corpus:
+  hf_dataset: ai4bharat/sangraha
+  hf_name: verified
+  hf_split: hin

@@ -1,0 +1,8 @@
+name: odia
+script: oriya
+fasttext: or
+encoder: google/muril-base-cased
+corpus:
+  hf_dataset: ai4bharat/sangraha
+  hf_name: verified
+  hf_split: ori

@@ -1,0 +1,8 @@
+name: tamil
+script: tamil
+fasttext: ta
+encoder: google/muril-base-cased
+corpus:
+  hf_dataset: ai4bharat/sangraha
+  hf_name: verified
+  hf_split: tam

@@ -1,0 +1,8 @@
+name: telugu
+script: telugu
+fasttext: te
+encoder: google/muril-base-cased
+corpus:
+  hf_dataset: ai4bharat/sangraha
+  hf_name: verified
+  hf_split: tel

@@ -1,0 +1,1 @@
+"""Typed settings, language profiles and recipes."""

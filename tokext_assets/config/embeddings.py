@@ -1,0 +1,103 @@
+"""Settings of the checkpoint stage."""
+
+from typing import Annotated, Any, ClassVar, Literal
+
+from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt
+
+from tokext_assets.config.extend import CorpusChoice
+from tokext_assets.config.loading import Settings
+from tokext_assets.config.sources import AnyCase, lower_case
+
+
+def _hindi_means_target(value: Any) -> Any:
+    return lower_case(value).replace("hindi", "target") if isinstance(value, str) else value
+
+
+HindiMeansTarget = BeforeValidator(_hindi_means_target)
+Engine = Annotated[Literal["baseline", "subword", "focus", "calibrated", "refine"], AnyCase]
+Weighting = Annotated[
+    Literal["uniform", "char_weighted", "max_char", "first", "bert_weighted", "gemma_weighted"], AnyCase
+]
+
+
+class Hardware(Settings):
+    dtype: Annotated[Literal["bfloat16", "float16", "float32"], AnyCase] | None = Field(
+        None, description="For forward passes. Unset: float32 on a CPU, bfloat16 on a GPU that has it."
+    )
+    device: Annotated[str, AnyCase] | None = Field(
+        None,
+        pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$",
+        description="`cpu`, `cuda:N`, or `cuda` to shard over all GPUs. Unset: `cuda` if there is one.",
+    )
+
+
+class Examples(Settings):
+    num_samples: NonNegativeInt = Field(10, description="New tokens shown in the report, with their sources.")
+
+
+class Baseline(Examples):
+    mode: Annotated[Literal["hf_default", "mean_all", "mean_target"], HindiMeansTarget] | None = Field(
+        None, description="Unset: `mean_target` on add, `mean_all` on replace."
+    )
+    norm_correction: bool | None = Field(None, description="Of input rows. Unset: true, unless the model is tied.")
+
+
+class Subword(Examples):
+    aliases: ClassVar = {"input_hindi_norm": "input_target_norm", "output_hindi_norm": "output_target_norm"}
+
+    input_averaging: Weighting = Field("uniform", description="How pieces are weighted in an input row.")
+    output_averaging: Weighting = Field("uniform", description="Likewise in an output row of an untied model.")
+    input_norm_correction: bool | None = Field(
+        None, description="Scales new input rows to a median norm. Unset: true, unless the model is tied."
+    )
+    output_norm_correction: bool = Field(False, description="Likewise for output rows; warns.")
+    input_target_norm: bool = Field(True, description="Takes that median over target tokens, not all tokens.")
+    output_target_norm: bool = Field(False, description="Likewise for output rows.")
+    temperature: PositiveFloat = Field(0.1, description="Of the softmax in `bert_weighted` and `gemma_weighted`.")
+    bert_model: str | None = Field(None, description="The encoder. Unset: the profile's.")
+    gemma_model: str = Field("google/gemma-2-27b", description="The model whose input embeddings are compared.")
+
+
+class Focus(Examples):
+    fasttext_model: str | None = Field(None, description="A fastText `.bin` file. Unset: trained on `corpus`.")
+    fasttext_url: str | None = Field(None, description="Where to download it if missing; `published` is fastText's.")
+    candidate_pool: Annotated[Literal["target", "all"], HindiMeansTarget] = Field(
+        "target", description="The base tokens that new rows are mixed from."
+    )
+    sparsemax_temperature: PositiveFloat = Field(0.05, description="Lower mixes fewer tokens.")
+    top_contributors: NonNegativeInt = Field(5, description="Sources shown for each sample token.")
+
+
+class Calibrated(Settings):
+    tokens: PositiveInt = Field(24_000, description="Tokens of the corpus to run through the model.")
+    reference_tokens: PositiveInt = Field(8_000, description="Likewise of the reference corpus.")
+
+
+class Refine(Settings):
+    tokens: PositiveInt = Field(150_000, description="Tokens to train on.")
+    minutes: PositiveFloat | None = Field(None, description="Stops sooner if this much time has passed.")
+
+
+class EngineSettings(Hardware):
+    """What decides the new rows, for the `init-embeddings` command and for recipes alike."""
+
+    method: Engine = Field("subword", description="The engine. Recipes default to `calibrated`.")
+    baseline: Baseline = Field(default_factory=Baseline.model_construct)
+    subword: Subword = Field(default_factory=Subword.model_construct)
+    focus: Focus = Field(default_factory=Focus.model_construct)
+    calibrated: Calibrated = Field(default_factory=Calibrated.model_construct)
+    refine: Refine = Field(default_factory=Refine.model_construct)
+    untie: bool = Field(False, description="Gives a tied model its own output head.")
+    pad_to_multiple_of: PositiveInt = Field(128, le=65_536, description="The row count divides by this.")
+    hard_links: bool = Field(False, description="Links unchanged shards to the base's, in place of copying them.")
+    seed: NonNegativeInt = Field(0, description="Of everything random.")
+
+
+class InitSettings(CorpusChoice, EngineSettings):
+    base_model: str | None = Field(None, min_length=1, description="A Hub id or folder. Unset: tokext.yaml's.")
+    extended_tokenizer: str = Field(
+        "./output/tokenizer_extension/add", min_length=1, description="The folder that `extend` wrote."
+    )
+    output_dir: str = Field("./output/resized_checkpoint", min_length=1, description="Gets the checkpoint.")
+    language: Annotated[str, AnyCase] | None = Field(None, description="Unset: the extended tokenizer's, or hindi.")
+    arm: Annotated[Literal["add", "replace", "expand"], AnyCase] = Field("add", description="`add` also takes expand.")

@@ -1,0 +1,71 @@
+"""Settings of the tokenizer stage."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, PositiveInt, field_validator
+
+from tokext_assets.config.languages import ScriptNames
+from tokext_assets.config.loading import Settings
+from tokext_assets.config.scripts import script_characters
+from tokext_assets.config.sources import AnyCase, CorpusSettings, EvaluationText, Name, Normalizer
+
+MAX_BUDGET = 1_000_000
+
+Method = Annotated[Literal["add", "replace", "expand"], AnyCase]
+Pretokenizer = Literal["auto", "keep", "words", "phrases"]
+
+
+class VocabularySettings(Settings):
+    """What decides the new tokens, for the `extend` command and for recipes alike."""
+
+    method: Method = Field(description="How the new tokens join the vocabulary.")
+    extension_size: int | Literal["auto"] = Field(30_000, description="The budget: how many tokens to add.")
+    pretokenizer: Annotated[Pretokenizer, AnyCase] = Field("auto", description="Where merges may not cross.")
+    target_only: bool | None = Field(
+        None, description="A new token must hold part of a marker character. Unset: true, but for plain ASCII."
+    )
+    script_normalizer: Normalizer | None = Field(None, description="For training text. Unset: the profile's.")
+    remove_script: ScriptNames | None = Field(None, description="What `replace` prunes. Unset: the profile's script.")
+    max_words: PositiveInt = Field(3_000_000, description="Distinct words to hold; each counts once per 32 bytes.")
+    corpus_fractions: list[Annotated[float, Field(gt=0, lt=1)]] = Field(
+        [], description="Also learns from these shares of the corpus, for a curve against its size."
+    )
+
+    @field_validator("extension_size", mode="before")
+    @classmethod
+    def _budget(cls, value: Any) -> Any:
+        if isinstance(value, str):
+            value = int(value) if value.isdecimal() else value.lower()
+        if value != "auto" and not (type(value) is int and 1 <= value <= MAX_BUDGET):
+            raise ValueError(f"must be auto, or a whole number from 1 to {MAX_BUDGET:,}, not {value!r}")
+        return value
+
+    @field_validator("remove_script")
+    @classmethod
+    def _known_scripts(cls, names: list[str] | None) -> list[str] | None:
+        for name in names or ():
+            script_characters(name)
+        return names
+
+
+class CorpusChoice(Settings):
+    corpus: CorpusSettings = Field(
+        default_factory=CorpusSettings.model_construct, description="Text to learn from. Unset: the profile's."
+    )
+    corpora: dict[Name, CorpusSettings] = Field({}, description="A corpus for each language, or member of a mix.")
+    reference_corpus: CorpusSettings = Field(
+        default_factory=CorpusSettings.model_construct,
+        description="Text of a language that must not suffer. Unset: the bundled English sample.",
+    )
+    trust_remote_code: bool = Field(False, description="Lets Transformers run code that comes with the model.")
+
+
+class ExtendSettings(CorpusChoice, VocabularySettings):
+    model_id: str | None = Field(None, description="The base, a Hub id or folder. Unset: tokext.yaml's `base_model`.")
+    language: Annotated[str, AnyCase] | None = Field(None, description="A profile's name. Unset: hindi.")
+    heldout_corpus: EvaluationText = Field(
+        default_factory=EvaluationText.model_construct,
+        description="Text for the budget curve. Unset: a sample of the training text.",
+    )
+    batch_size: PositiveInt = Field(1000, description="Documents cleaned and counted at a time.")
+    output_dir: str = Field("./output/tokenizer_extension", min_length=1, description="Gets a folder `<method>/`.")

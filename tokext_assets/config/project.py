@@ -1,0 +1,115 @@
+"""`tokext.yaml`: a project's base model, corpora, thresholds and recipes.
+
+A recipe is a method with its budget, engine and base. Its settings are, from weakest to strongest: the defaults, the
+top level of `tokext.yaml`, its own block under `recipes`, and the overrides given to `tokext run`.
+"""
+
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property, reduce
+from pathlib import Path
+from typing import Any
+
+from pydantic import Field, TypeAdapter, ValidationError, field_validator
+
+from tokext_assets.config.embeddings import EngineSettings
+from tokext_assets.config.evaluation import BpbSettings
+from tokext_assets.config.extend import CorpusChoice, VocabularySettings
+from tokext_assets.config.loading import Settings, Tree, merged, read_yaml, unknown, validate
+from tokext_assets.config.sources import EvaluationSet, Name, layered
+from tokext_assets.errors import UserError
+
+PROJECT_FILE = "tokext.yaml"
+BUILT_IN_RECIPES = ("add", "replace", "expand")
+BASE = "base"
+"""The `method` under which the base's own results are stored."""
+_PATH_KEYS = ("path", "base_model", "hf_dataset", "fasttext_model", "bert_model", "gemma_model")
+
+
+class Thresholds(Settings):
+    min_token_reduction: float = Field(0.2, le=1, description="Against the base, on each set of the target language.")
+    max_reference_bpb_increase: float = Field(0.02, description="Against the base, on the reference language.")
+    max_unused_new_tokens: float = Field(0.75, ge=0, le=1, description="The share that no evaluation set uses.")
+
+
+class Recipe(CorpusChoice, VocabularySettings):
+    base_model: str | None = Field(None, min_length=1, description="A folder, a Hub id, or `id@revision`.")
+    init: EngineSettings = Field({}, validate_default=True, description="The engine; `init.method` is `calibrated`.")  # type: ignore[assignment]
+    bpb: BpbSettings = Field(default_factory=BpbSettings.model_construct)
+    evaluation_sets: dict[Name, EvaluationSet] = Field({}, description="More text to score, beside the profile's.")
+    thresholds: Thresholds = Field(default_factory=Thresholds.model_construct)
+
+    @field_validator("init", mode="before")
+    @classmethod
+    def _calibrated_by_default(cls, value: Any) -> Any:
+        keys = {"method": value} if isinstance(value, str) else value or {}
+        return {"method": "calibrated"} | keys if isinstance(keys, dict) else keys
+
+
+@dataclass(frozen=True)
+class Project:
+    root: Path
+
+    @classmethod
+    def here(cls) -> "Project":
+        """Dagster's processes do not all start in the project's folder, so `tokext ui` names it for them."""
+        return cls(Path(os.environ.get("TOKEXT_PROJECT") or Path.cwd()).resolve())
+
+    @property
+    def home(self) -> Path:
+        return (self.root / Path(os.environ.get("TOKEXT_HOME") or ".tokext").expanduser()).resolve()
+
+    @cached_property
+    def _file(self) -> Tree:
+        path = self.root / PROJECT_FILE
+        return read_yaml(path) if path.is_file() else {}
+
+    @cached_property
+    def recipes(self) -> dict[str, Tree]:
+        try:
+            own = TypeAdapter(dict[Name, Tree | None]).validate_python(self._file.get("recipes") or {})
+        except ValidationError as error:
+            raise UserError(
+                f"{PROJECT_FILE}: recipes.{error.errors()[0]['loc'][0] if error.errors()[0]['loc'] else '*'} must be "
+                "a block of keys, under a name of letters, digits, `-`, `_` and `.`."
+            ) from error
+        if BASE in own:
+            raise UserError(f"{PROJECT_FILE}: a recipe cannot be named '{BASE}', as the base's results are. Rename it.")
+        built_in = {name: {"method": name} for name in BUILT_IN_RECIPES}
+        return built_in | {name: built_in.get(name, {}) | (keys or {}) for name, keys in own.items()}
+
+    def recipe(self, name: str, overrides: Tree) -> Recipe:
+        if name not in self.recipes:
+            raise UserError(f"{unknown('method', name, self.recipes)}; or add it under `recipes` in {PROJECT_FILE}.")
+        shared = {key: value for key, value in self._file.items() if key != "recipes"}
+        validate(Recipe, _stacked([shared, self.recipes[name]]), f"{PROJECT_FILE} (recipe {name})")
+        return validate(Recipe, self.anchored(_stacked([shared, self.recipes[name], overrides])))
+
+    def anchored(self, value: Any, key: str = "") -> Any:
+        """Settings with their paths taken from the project's folder, wherever the process runs."""
+        if isinstance(value, dict):
+            return {name: self.anchored(item, name) for name, item in value.items()}
+        if key in _PATH_KEYS and isinstance(value, str) and value:
+            path = self.root / Path(value).expanduser()
+            if key in ("path", "fasttext_model") or value.startswith(".") or path.exists():
+                return os.path.normpath(path)
+        return value
+
+
+def _stacked(layers: Iterable[Tree]) -> Tree:
+    def onto(lower: Tree, upper: Tree) -> Tree:
+        sources = {
+            key: layered(lower[key], upper[key])
+            for key in ("corpus", "reference_corpus")
+            if isinstance(lower.get(key), dict) and isinstance(upper.get(key), dict)
+        }
+        return merged(lower, upper) | sources
+
+    return reduce(onto, layers)
+
+
+def default_base_model(root: Path, key: str) -> str:
+    if base_model := Project(root).recipe("add", {}).base_model:
+        return base_model
+    raise UserError(f"no base model is named. Give {key}=<Hub id or folder>, or set base_model in {PROJECT_FILE}.")

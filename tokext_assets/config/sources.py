@@ -1,0 +1,100 @@
+"""Where text comes from, and how much of it is taken."""
+
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, model_validator
+
+from tokext_assets.config.loading import Settings, Tree
+from tokext_assets.errors import UserError
+
+
+def lower_case(value: Any) -> Any:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+def _as_list(value: Any) -> Any:
+    if isinstance(value, str):
+        return [item.strip() for item in value.split(",") if item.strip()]
+    return value
+
+
+AnyCase = BeforeValidator(lower_case)
+CommaSeparated = BeforeValidator(_as_list)
+Name = Annotated[str, AnyCase, Field(pattern=r"^[a-z0-9][a-z0-9_.-]*$", max_length=100)]
+"""Names become partition keys and file names, so they hold no `|` or `/`."""
+Normalizer = Annotated[Literal["none", "nfkc", "devanagari"], AnyCase]
+FileFormat = Literal["parquet", "jsonl", "json", "csv", "unquoted_tsv", "text"]
+
+HUB_KEYS = ("hf_dataset", "hf_name", "hf_split", "hf_data_dir", "hf_data_files", "hf_revision")
+
+
+class Source(Settings):
+    aliases: ClassVar = {"hf_config": "hf_name"}
+
+    path: str | None = Field(None, description="A local file, folder or glob.")
+    glob: str | None = Field(None, description="The files to take from a folder. Unset: Parquet if any, else all.")
+    format: FileFormat | None = Field(None, description="The files' format, where their names do not tell.")
+    text_field: str = Field("text", description="The column that holds the text.")
+    hf_dataset: str | None = Field(None, description="A Hub data set, or a local data set folder.")
+    hf_name: str | None = Field(None, description="Its configuration. Also `hf_config`.")
+    hf_split: str | None = Field(None, description="Its split. Unset: `train`.")
+    hf_data_dir: str | None = Field(None, description="Given to `load_dataset`.")
+    hf_data_files: str | list[str] | dict[str, str | list[str]] | None = Field(None, description="Likewise.")
+    hf_revision: str | None = Field(None, description="Likewise.")
+    streaming: bool = Field(True, description="False downloads and caches the data set.")
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        if self.path and self.hf_dataset:
+            raise ValueError(
+                f"both path ({self.path}) and hf_dataset ({self.hf_dataset}) are set. Set one of them to null, "
+                "such as corpus.hf_dataset=null"
+            )
+        return self
+
+    @property
+    def is_set(self) -> bool:
+        return bool(self.path or self.hf_dataset)
+
+    @property
+    def label(self) -> str:
+        return self.path or f"hf:{self.hf_dataset}:{self.hf_name or '-'}:{self.hf_split or 'train'}"
+
+    def given(self) -> Tree:
+        return self.model_dump(mode="json", exclude_unset=True)
+
+    def required(self, key: str) -> Self:
+        if not self.is_set:
+            raise UserError(
+                f"no text is named (corpus_source_unset). Set {key}.path to local files, "
+                f"or {key}.hf_dataset to a Hub data set."
+            )
+        return self
+
+
+class CorpusSettings(Source):
+    samples: PositiveInt = Field(1_000_000, description="The most documents to keep, after cleaning.")
+    max_doc_chars: NonNegativeInt = Field(0, description="Truncates training documents; 0 does not.")
+    min_frequency: NonNegativeInt = Field(0, description="The lowest count at which a pair is merged.")
+    diversify: bool = Field(True, description="Takes an equal share of `samples` from each file or shard.")
+    heldout_fraction: float = Field(0.05, gt=0, lt=1, description="The share of documents that `run` holds out.")
+    heldout_docs: PositiveInt = Field(1000, description="The most documents that `run` holds out.")
+
+
+class EvaluationText(Source):
+    skip_docs: NonNegativeInt = Field(0, description="Non-blank documents to skip.")
+    num_docs: NonNegativeInt = Field(0, description="Documents to score after those; 0 is all.")
+
+
+class EvaluationSet(EvaluationText):
+    parallel: Source | None = Field(None, description="The same documents in English, in the same order.")
+
+
+def layered(lower: Tree, upper: Tree) -> Tree:
+    """One source's keys over another's. Naming other text drops the keys that described the text before it."""
+    renames_text = upper.get("path") or (upper.get("hf_dataset") not in (None, lower.get("hf_dataset")))
+    if renames_text and (lower.get("path") or lower.get("hf_dataset")):
+        same_kind = upper.get("path") and lower.get("path")
+        dropped = () if same_kind else ("path", "glob", "format", "text_field", "hf_config", *HUB_KEYS)
+        lower = {key: value for key, value in lower.items() if key not in dropped}
+    return lower | upper

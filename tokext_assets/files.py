@@ -1,0 +1,105 @@
+"""Writing that a crash cannot tear: everything is written under a temporary name, then renamed into place."""
+
+import json
+import os
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import orjson
+
+from tokext_assets.errors import UserError
+
+
+def temporary_sibling(path: Path) -> Path:
+    return path.with_name(f".{path.name}.{uuid.uuid4().hex[:12]}.partial")
+
+
+def read_json(path: Path) -> Any:
+    try:
+        # Not orjson: Transformers writes Infinity and integers of over 64 bits into its configs.
+        return json.loads(path.read_text(encoding="utf-8-sig"))
+    except ValueError as error:
+        raise UserError(f"{path} is not valid JSON ({error}). Restore it, or download it again.") from error
+
+
+def to_json(value: Any) -> bytes:
+    """Always valid JSON: a figure that is not finite becomes null."""
+    options = orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE | orjson.OPT_NON_STR_KEYS | orjson.OPT_SERIALIZE_NUMPY
+    return orjson.dumps(value, default=str, option=options)
+
+
+def write_json(path: Path, value: Any) -> None:
+    write_bytes(path, to_json(value))
+
+
+def write_config(path: Path, config: dict[str, Any]) -> None:
+    """Writes one of Transformers' configs in its own dialect of JSON; see `read_json`."""
+    write_bytes(path, (json.dumps(config, indent=2, ensure_ascii=False) + "\n").encode())
+
+
+def write_bytes(path: Path, data: bytes) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    temporary = temporary_sibling(path)
+    try:
+        with temporary.open("wb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        temporary.replace(path)
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+@contextmanager
+def staged_folder(target: Path, marker: str) -> Iterator[Path]:
+    """Yields an empty folder that becomes `target` if the block succeeds, and leaves no trace if it fails.
+
+    An existing `target` is replaced only if it is empty, or is an earlier output: one that holds the file `marker`.
+    Files that the user added to an earlier output are carried over.
+    """
+    target = target.resolve()
+    _earlier_output(target, marker)
+    created = [parent for parent in target.parents if not parent.exists()]
+    staging = temporary_sibling(target)
+    staging.mkdir(parents=True)
+    try:
+        yield staging
+        _publish(staging, target, marker)
+    finally:
+        shutil.rmtree(staging, ignore_errors=True)
+        for parent in created:
+            with suppress(OSError):  # Not empty: it holds the output.
+                parent.rmdir()
+
+
+def folder_listing(folder: Path) -> list[str]:
+    """For the `files` field of a folder's marker, by which a later run tells its own files from the user's."""
+    return sorted(path.name for path in folder.iterdir())
+
+
+def _earlier_output(target: Path, marker: str) -> set[str]:
+    if not target.exists() or (target.is_dir() and not any(target.iterdir())):
+        return set()
+    if (target / marker).is_file() and "files" in (report := read_json(target / marker)):
+        return {marker, *report["files"]}
+    raise UserError(f"{target} holds files that tokext did not write. Choose an empty or new output_dir.")
+
+
+def _publish(staging: Path, target: Path, marker: str) -> None:
+    for path in staging.rglob("*"):
+        if path.is_file():
+            with path.open("rb") as file:
+                os.fsync(file.fileno())
+    outdated = _earlier_output(target, marker)
+    if not outdated:
+        staging.replace(target)
+        return
+    earlier = target.replace(temporary_sibling(target))
+    staging.replace(target)
+    for name in set(folder_listing(earlier)) - outdated - set(folder_listing(target)):
+        (earlier / name).replace(target / name)
+    shutil.rmtree(earlier)
