@@ -1,0 +1,1 @@
+"""Read, clean, sample, split and count text."""

@@ -1,0 +1,132 @@
+"""The corpus stage: a source in, `train.parquet` and `heldout.parquet` out."""
+
+import heapq
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from tokext_assets.config.languages import Language
+from tokext_assets.config.scripts import having
+from tokext_assets.config.sources import CorpusSettings, Source
+from tokext_assets.corpus.cleaning import make_cleaner
+from tokext_assets.corpus.documents import batches, leading, read_documents
+from tokext_assets.corpus.sampling import Document, sample_documents
+from tokext_assets.corpus.tally import Tally
+from tokext_assets.errors import UserError
+from tokext_assets.files import read_json, write_json
+from tokext_assets.notices import collected_warnings, progress, warn
+
+FORMAT_VERSION = 1
+REPORT = "corpus_report.json"
+_SCHEMA = pa.schema([("text", pa.string())])
+
+
+@dataclass(frozen=True)
+class Corpus:
+    """A folder that `build_corpus` wrote."""
+
+    folder: Path
+
+    @cached_property
+    def report(self) -> dict[str, Any]:
+        return read_json(self.folder / REPORT)
+
+    def train(self) -> Iterator[str]:
+        """Cleaned documents, in the source's order."""
+        return read_documents(Source(path=str(self.folder / "train.parquet")))
+
+    def heldout(self) -> Iterator[str]:
+        """Raw documents, in order of their hashes, so that any prefix is a fair sample."""
+        return read_documents(Source(path=str(self.folder / "heldout.parquet")))
+
+    def train_sample(self, max_chars: int, max_doc_chars: int = 2000) -> list[str]:
+        """Training documents from even steps through the corpus."""
+        documents = self.report["train_docs"]
+        available = min(self.report["train_chars"], documents * max_doc_chars)
+        step = max(1, available // max_chars)
+        return leading(islice(self.train(), 0, None, step), max_chars, max_doc_chars)
+
+
+def build_corpus(
+    settings: CorpusSettings,
+    folder: Path,
+    language: Language | None = None,
+    normalizer: str = "none",
+    hold_out: bool = True,
+    batch_size: int = 1000,
+) -> Corpus:
+    folder.mkdir(exist_ok=True)
+    tally = Tally()
+    heldout: list[Document] = []
+    with collected_warnings() as warnings:
+        sampled = sample_documents(settings, make_cleaner(normalizer, settings.max_doc_chars), tally)
+        documents: Iterable[Document] = progress(f"reading {Path(settings.label).name}", " docs", items=sampled)
+        if hold_out:
+            documents = _withhold(documents, settings, heldout)
+        train_docs, train_chars = _write(folder / "train.parquet", (d.cleaned for d in documents), batch_size)
+        heldout_docs, heldout_chars = _write(folder / "heldout.parquet", (d.raw for d in heldout), batch_size)
+        if not train_docs:
+            problem = "holds one document, and one must be held out" if heldout else "holds no text"
+            raise UserError(
+                f"{settings.label} {problem} ({tally.rows:,} rows read, dropped: {dict(tally.dropped) or 'none'}). "
+                "Check the source and text_field."
+            )
+        report = {
+            "format_version": FORMAT_VERSION,
+            "source": settings.label,
+            "normalizer": normalizer,
+            "rows_read": tally.rows,
+            "dropped": dict(tally.dropped),
+            "reached_samples": train_docs + heldout_docs == settings.samples,
+            "train_docs": train_docs,
+            "train_chars": train_chars,
+            "heldout_docs": heldout_docs,
+            "heldout_chars": heldout_chars,
+        }
+        write_json(folder / REPORT, report)
+        share = _script_share(Corpus(folder), language) if language else None
+    write_json(folder / REPORT, report | {"script_share": share, "warnings": warnings})
+    return Corpus(folder)
+
+
+def _withhold(documents: Iterable[Document], settings: CorpusSettings, heldout: list[Document]) -> Iterator[Document]:
+    """Passes on all but the documents of highest hash, which end in `heldout`: an even sample, in bounded memory."""
+    total = 0
+    for document in documents:
+        total += 1
+        heapq.heappush(heldout, document)
+        if len(heldout) > settings.heldout_docs:
+            yield heapq.heappop(heldout)
+    while len(heldout) > max(1, int(total * settings.heldout_fraction)):
+        yield heapq.heappop(heldout)
+    heldout.sort(reverse=True)
+
+
+def _write(path: Path, texts: Iterable[str], batch_size: int) -> tuple[int, int]:
+    documents = chars = 0
+    with pq.ParquetWriter(path, _SCHEMA, compression="lz4", use_dictionary=False, write_statistics=False) as writer:
+        for batch in batches(texts, batch_size):
+            writer.write_table(pa.table({"text": batch}, _SCHEMA))
+            documents += len(batch)
+            chars += sum(map(len, batch))
+    return documents, chars
+
+
+def _script_share(corpus: Corpus, language: Language) -> float:
+    counts = Counter("".join(corpus.train_sample(100_000)))
+    letters = having(r"[\p{L}\p{M}]", counts)
+    ours = letters & (language.word_characters | language.characters)
+    share = sum(counts[c] for c in ours) / max(1, sum(counts[c] for c in letters))
+    if share < 0.5:
+        warn(
+            f"{corpus.report['source']} is mostly in another script: {share:.0%} of its letters are "
+            f"{', '.join(language.scripts)}, the script of {language.name}. Check `language` and the corpus."
+        )
+    return round(share, 4)

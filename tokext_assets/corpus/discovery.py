@@ -1,0 +1,64 @@
+"""Which local files a source names, and their formats."""
+
+import glob
+from pathlib import Path
+
+from tokext_assets.config.sources import FileFormat, Source
+from tokext_assets.errors import UserError
+from tokext_assets.notices import warn
+
+FORMATS: dict[str, FileFormat] = {
+    ".parquet": "parquet",
+    ".jsonl": "jsonl",
+    ".ndjson": "jsonl",
+    ".json": "json",
+    ".csv": "csv",
+    ".tsv": "csv",
+    ".txt": "text",
+    ".text": "text",
+}
+
+
+def format_by_name(path: Path) -> FileFormat | None:
+    return FORMATS.get(Path(path.name.lower().removesuffix(".gz")).suffix)
+
+
+def format_of(path: Path, source: Source) -> FileFormat:
+    if found := source.format or format_by_name(path):
+        return found
+    raise UserError(
+        f"cannot tell the format of {path} from its name. tokext reads {', '.join(FORMATS)}, gzipped or not: "
+        "convert or rename the file, or set `format`."
+    )
+
+
+def find_files(source: Source) -> list[Path]:
+    assert source.path
+    path = Path(source.path).expanduser()
+    if path.is_file():  # Before globbing, because a real name may hold brackets.
+        return [path]
+    if not path.is_dir():
+        found = [Path(match) for match in glob.glob(str(path), recursive=True)]  # noqa: PTH207 (it may be absolute)
+    elif source.glob:
+        found = [path / match for match in glob.glob(source.glob, root_dir=path, recursive=True)]  # noqa: PTH207
+    else:
+        found = _data_files(path, source)
+    if files := sorted(file for file in found if file.is_file()):
+        return files
+    within = f" with glob {source.glob}" if source.glob and path.is_dir() else ""
+    raise UserError(f"no file matches {source.path}{within}. Check `path` and `glob`.")
+
+
+def _data_files(folder: Path, source: Source) -> list[Path]:
+    visible = [
+        path
+        for path in sorted(folder.rglob("*"))
+        if path.is_file() and not any(part.startswith(".") for part in path.relative_to(folder).parts)
+    ]
+    readable = [path for path in visible if source.format or format_by_name(path)]
+    # JSON beside Parquet is nearly always metadata.
+    taken = [path for path in readable if format_by_name(path) == "parquet"] or readable
+    if taken and (left := sorted(set(visible) - set(taken))):
+        names = ", ".join(path.name for path in left[:5])
+        warn(f"{len(left):,} file(s) in {folder} were not read ({names}). Set `glob` to choose files.")
+    return taken

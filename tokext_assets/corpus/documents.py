@@ -1,0 +1,77 @@
+"""Any source as shards of raw, non-blank documents."""
+
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from itertools import chain, islice
+from typing import Any
+
+from tokext_assets.config.sources import EvaluationText, Source
+from tokext_assets.corpus import hub
+from tokext_assets.corpus.discovery import find_files, format_of
+from tokext_assets.corpus.readers import read_values
+from tokext_assets.corpus.tally import Tally
+
+Shard = Callable[[Tally], Iterator[str]]
+"""Opens one file or shard afresh."""
+
+BATCH_CHARS = 2_000_000
+
+
+def shards_of(source: Source) -> list[Shard]:
+    if source.path:
+        return [
+            partial(_documents, partial(read_values, file, format_of(file, source), source.text_field))
+            for file in find_files(source)
+        ]
+    return [partial(_documents, partial(_hub_values, shard, source)) for shard in hub.open_shards(source)]
+
+
+def _hub_values(shard: Any, source: Source, tally: Tally) -> Iterator[Any]:
+    return hub.read_shard(shard, source)
+
+
+def _documents(values: Callable[[Tally], Iterator[Any]], tally: Tally) -> Iterator[str]:
+    for value in values(tally):
+        if not isinstance(value, str):
+            tally.drop_row("not_text")
+        elif not value or value.isspace():
+            tally.drop_row("blank")
+        else:
+            tally.rows += 1
+            yield value
+
+
+def read_documents(source: Source, tally: Tally | None = None) -> Iterator[str]:
+    """Raw documents in file order, within `skip_docs` and `num_docs` if the source has them."""
+    tally = tally or Tally()
+    documents: Iterator[str] = chain.from_iterable(shard(tally) for shard in shards_of(source))
+    if isinstance(source, EvaluationText):
+        stop = source.skip_docs + source.num_docs if source.num_docs else None
+        documents = islice(documents, source.skip_docs, stop)
+    yield from documents
+    tally.settle()
+
+
+def batches(documents: Iterable[str], size: int = 1000, max_chars: int = BATCH_CHARS) -> Iterator[list[str]]:
+    """Batches bounded in characters too, so that long documents do not multiply memory."""
+    batch: list[str] = []
+    chars = 0
+    for document in documents:
+        batch.append(document)
+        chars += len(document)
+        if len(batch) >= size or chars >= max_chars:
+            yield batch
+            batch, chars = [], 0
+    if batch:
+        yield batch
+
+
+def leading(documents: Iterable[str], max_chars: int, max_doc_chars: int | None = None) -> list[str]:
+    """The first documents, up to the one that reaches `max_chars`."""
+    cut = (document[:max_doc_chars] for document in documents)
+    return next(batches(cut, max_chars, max_chars), [])
+
+
+def parallel_of(text: EvaluationText, translation: Source) -> EvaluationText:
+    """The same stretch of a translation."""
+    return EvaluationText(**translation.given(), skip_docs=text.skip_docs, num_docs=text.num_docs)

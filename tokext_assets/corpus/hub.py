@@ -1,0 +1,71 @@
+"""Hub data sets, and local folders laid out like one."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+from tokext_assets.config.sources import Source
+from tokext_assets.corpus.readers import column_of_records, required_column
+from tokext_assets.errors import UserError, first_line
+
+CACHED_SHARDS = 16
+"""A cached data set is one table; it is sampled at this many evenly spaced places."""
+
+
+def open_shards(source: Source) -> list[Any]:
+    import datasets
+
+    options: dict[str, Any] = {
+        "data_dir": source.hf_data_dir,
+        "data_files": source.hf_data_files,
+        "revision": source.hf_revision,
+    }
+    try:
+        split = source.hf_split or "train"
+        dataset = datasets.load_dataset(
+            source.hf_dataset, source.hf_name, split=split, streaming=source.streaming, **options
+        )
+    except Exception as error:  # datasets raises a dozen unrelated types for a data set that does not load.
+        raise UserError(
+            f"the data set {source.label} did not load: {first_line(error)} {_what_exists(source, options)}"
+            "Check hf_dataset, hf_name and hf_split, or set `path` to local files."
+        ) from error
+    if dataset.column_names:
+        dataset = dataset.select_columns([required_column(dataset.column_names, source.text_field, source.label)])
+    if not source.streaming:
+        dataset = dataset.to_iterable_dataset(num_shards=max(1, min(len(dataset), CACHED_SHARDS)))
+    return [dataset.shard(dataset.num_shards, index) for index in range(dataset.num_shards)]
+
+
+def read_shard(shard: Any, source: Source) -> Iterator[Any]:
+    try:
+        yield from column_of_records(shard, source.text_field, source.label)
+    except UserError:
+        raise
+    except Exception as error:
+        raise UserError(
+            f"reading the data set {source.label} failed: {first_line(error)}. Check the network and its files."
+        ) from error
+
+
+def _what_exists(source: Source, options: dict[str, Any]) -> str:
+    import datasets
+
+    found = ""
+    with suppress(Exception):  # Only a hint for an error that is already being reported.
+        configs = datasets.get_dataset_config_names(source.hf_dataset, revision=source.hf_revision)
+        found = f"Its configs are: {', '.join(configs[:50])}{' ...' * (len(configs) > 50)}. "
+        config = source.hf_name if source.hf_name in configs else configs[0]
+        splits = datasets.get_dataset_split_names(source.hf_dataset, config, **options)
+        found += f"The splits of {config} are: {', '.join(splits)}. "
+    return found
+
+
+def current_commit(source: Source) -> str | None:
+    """The commit that the data set's revision names now, or None when the Hub cannot be asked."""
+    from huggingface_hub import HfApi
+
+    assert source.hf_dataset
+    with suppress(Exception):  # Loading the data set reports why, with more to say.
+        return HfApi().dataset_info(source.hf_dataset, revision=source.hf_revision, timeout=20).sha
+    return None

@@ -1,0 +1,188 @@
+"""One reader a file format. Each yields the text column's values, a row at a time."""
+
+import csv
+import gzip
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing
+from itertools import chain, islice
+from pathlib import Path
+from typing import IO, Any
+
+import ijson
+import orjson
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from tokext_assets.config.sources import FileFormat
+from tokext_assets.corpus.tally import Tally
+from tokext_assets.errors import UserError, first_line
+
+MAX_RECORD_CHARS = 32 << 20
+HEADER_SEARCH_ROWS = 20
+_NO_DELIMITER = "\x1f"
+
+
+def read_values(path: Path, file_format: FileFormat, text_field: str, tally: Tally) -> Iterator[Any]:
+    try:
+        yield from _READERS[file_format](path, text_field, tally)
+    except UnicodeDecodeError as error:
+        raise UserError(f"{path} is not UTF-8 text ({error.reason}). Save it as UTF-8.") from error
+    except (EOFError, OSError, zlib.error, pa.ArrowException, ijson.JSONError) as error:
+        raise UserError(
+            f"{path} cannot be read as {file_format}: {first_line(error)}. "
+            "If it is truncated or damaged, copy it again; if it is in another format, set `format`."
+        ) from error
+
+
+def matching_column(columns: Sequence[str], text_field: str) -> str | None:
+    if text_field in columns:
+        return text_field
+    alike = [column for column in columns if column.strip().casefold() == text_field.casefold()]
+    return alike[0] if len(alike) == 1 else None
+
+
+def required_column(columns: Sequence[str], text_field: str, origin: object) -> str:
+    if (column := matching_column(columns, text_field)) is None:
+        listed = ", ".join(column[:60] for column in columns[:40]) or "none"
+        raise UserError(
+            f"{origin} has no column '{text_field}' (wrong_text_field). Its columns are: {listed}. "
+            "Set text_field to one of them."
+        )
+    return column
+
+
+def column_of_records(records: Iterable[Any], text_field: str, origin: object) -> Iterator[Any]:
+    column = None
+    for record in records:
+        if isinstance(record, dict):
+            column = column or required_column(list(record), text_field, origin)
+            record = record.get(column)
+        yield record
+
+
+def _open(path: Path, mode: str = "rt") -> IO[Any]:
+    opener: Callable[..., Any] = gzip.open if path.suffix.lower() == ".gz" else open
+    return opener(path, mode, encoding="utf-8-sig" if mode == "rt" else None)
+
+
+def _too_long(path: Path) -> UserError:
+    return UserError(f"{path} holds a record of over {MAX_RECORD_CHARS:,} characters. Split it into documents.")
+
+
+def _lines(path: Path) -> Iterator[str]:
+    with _open(path) as file:
+        while line := file.readline(MAX_RECORD_CHARS + 1):
+            if len(line) > MAX_RECORD_CHARS:
+                raise _too_long(path)
+            yield line
+
+
+def _read_text(path: Path, text_field: str, tally: Tally) -> Iterator[str]:
+    return (line.removesuffix("\n") for line in _lines(path))
+
+
+def _read_parquet(path: Path, text_field: str, tally: Tally) -> Iterator[Any]:
+    with _open(path, "rb") as file:
+        # Without a buffer, Arrow holds a whole row group, which is often the whole file.
+        parquet = pq.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)
+        column = required_column(parquet.schema_arrow.names, text_field, path)
+        for batch in parquet.iter_batches(256, columns=[column], use_threads=False):
+            yield from batch.column(0).to_pylist()
+
+
+def _read_json_lines(path: Path, text_field: str, tally: Tally) -> Iterator[Any]:
+    def records() -> Iterator[Any]:
+        for number, line in enumerate(_lines(path), 1):
+            try:
+                # Joining files with `cat` leaves their byte order marks at the start of lines.
+                yield "" if line.isspace() else orjson.loads(line.removeprefix("\ufeff"))
+            except orjson.JSONDecodeError:
+                tally.unparsable(f"{path} line {number}")
+
+    return column_of_records(records(), text_field, path)
+
+
+class _RecordLimit:
+    """Feeds ijson, and stops a single record from growing without end."""
+
+    def __init__(self, file: IO[str], path: Path) -> None:
+        self.file, self.path, self.since_record = file, path, 0
+
+    def read(self, size: int) -> bytes:
+        text = self.file.read(size)
+        self.since_record += len(text)
+        if self.since_record > MAX_RECORD_CHARS:
+            raise _too_long(self.path)
+        return text.encode()
+
+
+def _read_json(path: Path, text_field: str, tally: Tally) -> Iterator[Any]:
+    """An array of records, or records one after another, as in JSON Lines that were named `.json`."""
+
+    def records() -> Iterator[Any]:
+        with _open(path) as file:
+            start = file.read(1 << 16).lstrip()
+            file.seek(0)
+            limited = _RecordLimit(file, path)
+            prefix = "item" if start.startswith("[") else ""
+            for record in ijson.items(limited, prefix, multiple_values=True) if start else ():
+                limited.since_record = 0
+                yield record
+
+    return column_of_records(records(), text_field, path)
+
+
+def _read_table(path: Path, text_field: str, tally: Tally, quoted: bool = True) -> Iterator[Any]:
+    csv.field_size_limit(MAX_RECORD_CHARS)
+    with closing(_lines(path)) as lines:  # type: ignore[type-var]
+        top = list(islice(lines, HEADER_SEARCH_ROWS))
+        if not any(line.strip() for line in top):
+            return
+        header_row, delimiter, header = _find_header(top, text_field, path)
+        column = header.index(required_column(header, text_field, path))
+        for _ in range(header_row):
+            tally.drop_row("above_header")
+        quoting = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
+        rows = csv.reader(chain(top[header_row + 1 :], lines), delimiter=delimiter, quoting=quoting, strict=True)
+        try:
+            for row in rows:
+                if not any(cell.strip() for cell in row):
+                    yield ""
+                elif row == header:
+                    tally.drop_row("repeated_header")
+                elif column >= len(row) or any(row[len(header) :]):
+                    tally.unparsable(f"{path} line {rows.line_num + header_row + 1}")
+                else:
+                    yield row[column]
+        except csv.Error as error:
+            raise UserError(
+                f"{path} line {rows.line_num + header_row + 1} is not valid CSV ({error}). Close or double its "
+                "quotation marks or, for tab-separated text in which they mean nothing, set format=unquoted_tsv."
+            ) from error
+
+
+def _find_header(top: list[str], text_field: str, path: Path) -> tuple[int, str, list[str]]:
+    """The first row that names the text column under some delimiter; else the widest row, to list in the error."""
+    readings = [
+        (row, delimiter, next(csv.reader([line], delimiter=delimiter), []))
+        for row, line in enumerate(top)
+        for delimiter in (_NO_DELIMITER, ",", ";", "\t", "|")
+    ]
+    for reading in readings:
+        if [cell.strip().casefold() for cell in reading[2]].count(text_field.casefold()) > 1:
+            raise UserError(f"{path} has several columns named '{text_field}'. Rename all but one.")
+        if matching_column(reading[2], text_field):
+            return reading
+    short_cells = [reading for reading in readings if all(0 < len(cell) < 40 for cell in reading[2])]
+    return max(short_cells or readings[:1], key=lambda reading: (len(reading[2]) > 1, -reading[0]))
+
+
+_READERS: dict[FileFormat, Callable[[Path, str, Tally], Iterator[Any]]] = {
+    "parquet": _read_parquet,
+    "jsonl": _read_json_lines,
+    "json": _read_json,
+    "csv": _read_table,
+    "unquoted_tsv": lambda path, text_field, tally: _read_table(path, text_field, tally, quoted=False),
+    "text": _read_text,
+}

@@ -1,0 +1,37 @@
+"""An account of every row that was read, so that nothing is dropped unseen."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+from tokext_assets.errors import UserError
+from tokext_assets.notices import warn
+
+UNPARSABLE_SHARE = 0.01
+UNPARSABLE_ALWAYS_ALLOWED = 3
+
+
+@dataclass
+class Tally:
+    rows: int = 0
+    dropped: Counter[str] = field(default_factory=Counter)
+    unparsable_at: list[str] = field(default_factory=list)
+
+    def drop_row(self, reason: str) -> None:
+        self.rows += 1
+        self.dropped[reason] += 1
+
+    def unparsable(self, place: str) -> None:
+        self.drop_row("unparsable")
+        if len(self.unparsable_at) < 5:
+            self.unparsable_at.append(place)
+
+    def settle(self) -> None:
+        """Warns of rows that should have held text, and refuses input that is mostly or largely broken."""
+        count = self.dropped["unparsable"]
+        found = f"{count:,} of {self.rows:,} rows could not be parsed, first {'; '.join(self.unparsable_at)}"
+        if count and (count == self.rows or count > max(UNPARSABLE_ALWAYS_ALLOWED, UNPARSABLE_SHARE * self.rows)):
+            raise UserError(f"{found}. Repair them, or set `format` if the file is not what its name says.")
+        if count:
+            warn(f"{found}. They were skipped.")
+        if self.dropped["not_text"]:
+            warn(f"{self.dropped['not_text']:,} of {self.rows:,} rows hold no string in the text column; skipped.")
