@@ -1,0 +1,134 @@
+"""A causal language model split at its output head, so that no caller holds a whole tensor of logits."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from torch import Tensor
+
+from tokext_assets.config.embeddings import Hardware
+from tokext_assets.errors import UserError, first_line
+from tokext_assets.formats.models import weight_shards
+
+LOGITS_AT_ONCE = 1 << 24
+
+
+def read_config(folder: Path, trust_remote_code: bool) -> Any:
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    try:
+        return transformers.AutoConfig.from_pretrained(folder, trust_remote_code=trust_remote_code)
+    except Exception as error:  # Validation of a config raises types from several libraries.
+        raise unloadable(folder, error) from error
+
+
+def unloadable(folder: Path, error: Exception) -> UserError:
+    if "trust_remote_code" in str(error):
+        return UserError(f"{folder} needs its own code to load. Read that code, then set trust_remote_code=true.")
+    return UserError(f"Transformers cannot load {folder} as a causal language model: {first_line(error)}")
+
+
+def auto_class(config: Any) -> Any:
+    multimodal_only = (
+        type(config) not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING
+        and type(config) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
+    )
+    return transformers.AutoModelForImageTextToText if multimodal_only else transformers.AutoModelForCausalLM
+
+
+def context_length(config: Any) -> int | None:
+    text = config.get_text_config()
+    lengths = (getattr(text, key, None) for key in ("max_position_embeddings", "max_seq_len", "seq_length"))
+    return next((length for length in lengths if isinstance(length, int) and length > 0), None)
+
+
+def resolve_hardware(hardware: Hardware) -> tuple[str, str]:
+    """The device and dtype. On a CPU that lacks it, bfloat16 is many times slower than float32."""
+    device = hardware.device
+    if device in (None, "auto"):
+        device = "cuda" if torch.cuda.is_available() else "cpu"
+    assert device
+    if device.startswith("cuda") and (torch.device(device).index or 0) >= torch.cuda.device_count():
+        raise UserError(f"device={device} was asked for, but PyTorch sees no such GPU. Set device=cpu, or unset it.")
+    fast_bfloat16 = device.startswith("cuda") and torch.cuda.is_bf16_supported(including_emulation=False)
+    return device, hardware.dtype or ("bfloat16" if fast_bfloat16 else "float32")
+
+
+@dataclass
+class CausalLM:
+    model: Any
+    dtype: str
+    scale: float = 1.0
+    softcap: float | None = None
+
+    @classmethod
+    def load(cls, folder: Path, hardware: Hardware, trust_remote_code: bool) -> "CausalLM":
+        device, dtype = resolve_hardware(hardware)
+        weight_shards(folder)
+        config = read_config(folder, trust_remote_code)
+        try:
+            model, loading = auto_class(config).from_pretrained(
+                folder,
+                dtype=getattr(torch, dtype),
+                device_map={"cuda": "auto", "cpu": None}.get(device, device),
+                trust_remote_code=trust_remote_code,
+                output_loading_info=True,
+            )
+        except Exception as error:
+            raise unloadable(folder, error) from error
+        if missing := sorted(loading["missing_keys"]):  # Transformers would fill them with random numbers.
+            raise UserError(f"{folder} lacks the weights {', '.join(missing[:5])}. Copy or save the model again.")
+        if any(parameter.is_meta for parameter in model.parameters()):
+            raise UserError(f"{folder} does not fit the GPUs in {dtype}. Use more GPUs, a smaller dtype or device=cpu.")
+        loaded = cls(model.eval().requires_grad_(False), dtype)
+        loaded._learn_head(folder)
+        return loaded
+
+    @property
+    def head(self) -> Any:
+        return self.model.get_output_embeddings()
+
+    def hidden(self, ids: Tensor) -> Tensor:
+        """What the head is given. Padding on the right needs no mask: no earlier position sees it."""
+        return self._forward(ids)[0]
+
+    def logits(self, hidden: Tensor) -> Tensor:
+        return self.finish(self.head(hidden.to(self.head.weight.dtype)).float())
+
+    def finish(self, products: Tensor) -> Tensor:
+        """What the architecture does to the head's output: Cohere and Granite scale it, and Gemma 2 caps it."""
+        scaled = products if self.scale == 1 else products * self.scale
+        return torch.tanh(scaled / self.softcap) * self.softcap if self.softcap else scaled
+
+    @property
+    def positions_at_once(self) -> int:
+        return max(1, LOGITS_AT_ONCE // len(self.head.weight))
+
+    def _forward(self, ids: Tensor) -> tuple[Tensor, Tensor]:
+        """The hidden states, and the model's own logits for the first position."""
+        seen: list[Tensor] = []
+
+        def intercept(_: Any, arguments: tuple[Tensor, ...]) -> Tensor:
+            seen.append(arguments[0])
+            return arguments[0][:, :1]
+
+        with self.head.register_forward_pre_hook(intercept):
+            output = self.model(input_ids=ids.to(self.model.get_input_embeddings().weight.device), use_cache=False)
+        if not seen:
+            raise UserError(f"{type(self.model).__name__} does not call its output head, so tokext cannot score it.")
+        return seen[0].to(self.head.weight.device), output.logits
+
+    def _learn_head(self, folder: Path) -> None:
+        self.softcap = getattr(self.model.config.get_text_config(), "final_logit_softcapping", None)
+        hidden, expected = self._forward(torch.tensor([[1, 2]]))
+        products = self.head(hidden[:, :1]).float().flatten()
+        expected = expected.float().flatten().to(products.device)
+        if not expected.isfinite().all():
+            raise UserError(f"{folder} gives logits that are not finite in {self.dtype}. Try dtype=float32.")
+        if products.shape == expected.shape and not self.softcap and not torch.equal(products, expected):
+            self.scale = float(products @ expected / (products @ products))
+        tolerance = 0.02 * float(expected.abs().max())
+        if products.shape != expected.shape or not torch.allclose(self.finish(products), expected, 0, tolerance):
+            raise UserError(f"{folder} changes its logits after the output head in a way that tokext does not know.")

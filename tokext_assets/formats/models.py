@@ -1,0 +1,95 @@
+"""Finds a model's files: in a local folder, or in the Hub's cache, downloading only what a stage needs."""
+
+from pathlib import Path
+from typing import Any
+
+from tokext_assets.errors import UserError, first_line
+from tokext_assets.files import read_json
+from tokext_assets.notices import DelayedBar
+
+VOCABULARY_FILES = ("tokenizer.json", "tokenizer.model", "tekken.json", "vocab.json", "merges.txt", "vocab.txt")
+TOKENIZER_SETTINGS_FILES = ("tokenizer_config.json", "special_tokens_map.json", "added_tokens.json")
+CHAT_TEMPLATE_FILES = ("chat_template.jinja", "chat_template.json", "additional_chat_templates/*.jinja")
+TOKENIZER_FILES = (*VOCABULARY_FILES, *TOKENIZER_SETTINGS_FILES, *CHAT_TEMPLATE_FILES)
+CONFIG_FILES = ("config.json", "generation_config.json")
+COMPANION_FILES = ("*.py", "*processor_config.json", "LICENSE*", "LICENCE*", "NOTICE*", "USE_POLICY*")
+"""Copied into a checkpoint as they are."""
+INIT_REPORT = "init_report.json"
+SINGLE_SHARD = "model.safetensors"
+SHARD_INDEX = "model.safetensors.index.json"
+
+
+def tokenizer_folder(model: str, offline: bool = False) -> Path:
+    return _folder(model, (*TOKENIZER_FILES, "config.json"), offline)
+
+
+def model_folder(model: str, offline: bool = False) -> Path:
+    """A Hub model's folder is one commit's snapshot, so its files cannot change under a running stage."""
+    wanted = (*TOKENIZER_FILES, *CONFIG_FILES, *COMPANION_FILES, SINGLE_SHARD, SHARD_INDEX, "model*-of-*.safetensors")
+    return _folder(model, wanted, offline)
+
+
+def files_in(folder: Path, patterns: tuple[str, ...]) -> list[Path]:
+    return sorted({path for pattern in patterns for path in folder.glob(pattern) if path.is_file()})
+
+
+def weight_shards(folder: Path) -> list[Path]:
+    """The index is the truth: a shard that it does not name is ignored."""
+    if (folder / SHARD_INDEX).is_file():
+        names = sorted(set(read_json(folder / SHARD_INDEX).get("weight_map", {}).values()))
+        if missing := [name for name in names if Path(name).name != name or not (folder / name).is_file()]:
+            raise UserError(f"{folder} lacks {', '.join(missing)}, which {SHARD_INDEX} names. Copy the model again.")
+        return [folder / name for name in names]
+    if (folder / SINGLE_SHARD).is_file():
+        return [folder / SINGLE_SHARD]
+    raise UserError(
+        f"{folder} holds no {SINGLE_SHARD} or {SHARD_INDEX}. tokext reads safetensors weights only: "
+        "load the model with Transformers, and save it with save_pretrained."
+    )
+
+
+def text_config(config: dict[str, Any]) -> dict[str, Any]:
+    """The language model's own part of a config, which multimodal models nest."""
+    for key in ("text_config", "llm_config", "language_config"):
+        if isinstance(config.get(key), dict):
+            return config[key]
+    return config
+
+
+def _folder(model: str, patterns: tuple[str, ...], offline: bool) -> Path:
+    path = Path(model).expanduser()
+    if path.is_dir():
+        return path
+    if path.exists():
+        raise UserError(f"{model} is a file. Give the folder that holds it.")
+    if model.startswith((".", "/", "~")) or model.count("/") > 1:
+        raise UserError(f"the folder {model} does not exist. Check the path, or give a Hub id such as owner/name.")
+
+    from huggingface_hub import errors, snapshot_download
+
+    repository, _, revision = model.partition("@")
+    # `*` also matches `/` here, which would fetch the ONNX exports and originals kept in subfolders.
+    subfolders = ["*/*.py", "*/*.json", "*/*.safetensors"]
+    try:
+        return Path(
+            snapshot_download(
+                repository,
+                revision=revision or None,
+                allow_patterns=list(patterns),
+                ignore_patterns=subfolders,
+                local_files_only=offline,
+                tqdm_class=DelayedBar,
+            )
+        )
+    except errors.GatedRepoError as error:
+        raise UserError(f"{model} is gated. Accept its terms on huggingface.co, then run `hf auth login`.") from error
+    except (errors.RepositoryNotFoundError, errors.RevisionNotFoundError, errors.HFValidationError) as error:
+        raise UserError(
+            f"{model} is neither a folder nor a model on the Hub. Check its spelling; if it is private, "
+            "run `hf auth login`."
+        ) from error
+    except (errors.LocalEntryNotFoundError, errors.HfHubHTTPError) as error:
+        raise UserError(
+            f"{model} is not a folder, is not in the cache, and the Hub did not serve it "
+            f"({first_line(error.__cause__ or error)}). Check its spelling and the network."
+        ) from error

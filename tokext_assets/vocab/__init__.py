@@ -1,0 +1,1 @@
+"""Learn merges; add, replace or expand; verify."""

@@ -1,0 +1,68 @@
+"""Continued BPE: segment the corpus with the base, go on counting pairs, and append the merges.
+
+Each merge joins two tokens that really stood side by side after all earlier merges, so every new token is reachable,
+and any prefix of the list is the answer for a smaller budget.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from tokext_assets.config.scripts import Characters
+from tokext_assets.corpus.counting import WordCounts
+from tokext_assets.formats.bpe import BYTE_TOKEN, Bpe
+from tokext_assets.vocab.markers import holds_part_of
+from tokext_assets.vocab.pair_index import PairIndex
+from tokext_assets.vocab.segment import Segmented, segment
+
+
+class NewToken(NamedTuple):
+    string: str
+    """As the vocabulary spells it."""
+    parts: tuple[str, str] | None
+    """None for a character that a SentencePiece base spelt in bytes, and for a token of `expand`."""
+
+
+def learn_tokens(units: WordCounts, base: Bpe, markers: Characters | None, min_frequency: int) -> Iterator[NewToken]:
+    """New tokens, best first, until the pairs run out."""
+    segmented = segment(units, base, markers)
+    strings = base.tokens + segmented.missing_characters
+    data = base.token_bytes + [character.encode() for character in segmented.missing_characters]
+    # Not only tokens that merges cannot build: an added token, too, may have the bytes of a new one.
+    taken = set(data)
+    is_marked = holds_part_of(markers) if markers else bool
+    characters = _characters_by_gain(segmented, len(base.tokens), min_frequency)
+    index = PairIndex(segmented, len(strings) + len(segmented.symbols))
+    del segmented
+
+    while True:
+        count, left, right, pair = index.pop()
+        exhausted = count < max(1, min_frequency)
+        # A character saves at least as many tokens as any pair that holds it, so it always comes before them.
+        while characters and (exhausted or characters[-1][0] >= count):
+            yield NewToken(characters.pop()[1], None)
+        if exhausted:
+            return
+        joined, string = data[left] + data[right], strings[left] + strings[right]
+        if joined in taken or string in base.ids or BYTE_TOKEN.fullmatch(string) or not is_marked(joined):
+            continue
+        index.merge(pair, len(strings))
+        strings.append(string)
+        data.append(joined)
+        taken.add(joined)
+        yield NewToken(string, (strings[left], strings[right]))
+
+
+def _characters_by_gain(segmented: Segmented, base_size: int, min_frequency: int) -> list[tuple[int, str]]:
+    """The tokens that each missing character would save, and the character; best last."""
+    if not segmented.missing_characters:
+        return []
+    missing = segmented.symbols >= base_size
+    weights = np.repeat(segmented.counts, segmented.lengths)[missing]
+    counts = np.bincount(segmented.symbols[missing] - base_size, weights)
+    return sorted(
+        (int(count) * (len(character.encode()) - 1), character)
+        for count, character in zip(counts, segmented.missing_characters, strict=True)
+        if count >= min_frequency
+    )

@@ -1,0 +1,130 @@
+"""Pre-tokenizer patterns: where they cut the target language's words, and how to stop them.
+
+No merge crosses a cut. GPT-2, Llama 3 and Qwen cut at every combining mark, so most Indic and Thai words can never
+become one token: a floor under fertility that no budget lowers.
+"""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import orjson
+from tokenizers import Tokenizer
+
+from tokext_assets.config.extend import Pretokenizer
+from tokext_assets.config.languages import Language
+from tokext_assets.config.scripts import character_class
+from tokext_assets.corpus.counting import CUT
+from tokext_assets.errors import UserError
+from tokext_assets.formats.bpe import Bpe, steps_of
+from tokext_assets.formats.huggingface import Json
+
+Mode = Literal["keep", "words", "phrases"]
+
+FLOOR_TOLERANCE = 0.05
+GPT2_PATTERN = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
+"""What ByteLevel's `use_regex` applies."""
+_ANY_LEAD = r"[^\r\n\p{L}\p{N}]?"
+_MAX_UNMARKED = 40
+"""Bounds how far a match looks for a marker, so that a long run of ASCII letters costs linear time."""
+
+
+@dataclass(frozen=True)
+class PatternChoice:
+    requested: Pretokenizer
+    mode: Mode
+    reason: str
+    floor_keep: float
+    """The fewest tokens a word that any vocabulary could reach under the base's pattern."""
+    floor_words: float
+
+
+def choose_mode(base: Bpe, language: Language, requested: Pretokenizer, sample: list[str]) -> PatternChoice:
+    words = max(1, sum(len(text.split()) for text in sample))
+    floor_keep, floor_words = (count_cuts(base, language, mode, sample) / words for mode in ("keep", "words"))
+    cost = floor_keep / floor_words - 1
+    finding = f"the base's pattern puts the floor {cost:.1%} above that of whole words"
+    if requested != "auto":
+        return PatternChoice(requested, requested, f"{requested} was asked for; {finding}", floor_keep, floor_words)
+    mode: Mode = "words" if cost > FLOOR_TOLERANCE else "keep"
+    reason = f"{finding}, which is {'over' if mode == 'words' else 'within'} {FLOOR_TOLERANCE:.0%}"
+    return PatternChoice(requested, mode, reason, floor_keep, floor_words)
+
+
+def count_cuts(base: Bpe, language: Language, mode: Mode, texts: list[str]) -> int:
+    return sum(map(len, cutter(base, language, mode).encode_batch_fast(texts)))
+
+
+def saved_pretokenizer(base: Bpe, language: Language, mode: Mode) -> Json | None:
+    """The pre-tokenizer of the extended tokenizer."""
+    original = base.files.spec.get("pre_tokenizer")
+    steps = _explicit_steps(original)
+    if mode == "phrases" and any(step["type"] == "Metaspace" and step.get("split", True) for step in steps):
+        raise UserError(f"{base.files.name} cuts at every space with Metaspace, so phrases cannot form. Use auto.")
+    if mode == "keep" or not any(map(_is_pattern, steps)):
+        return original
+    return {"type": "Sequence", "pretokenizers": _with_alternative(steps, language, mode)}
+
+
+def cutter(base: Bpe, language: Language, mode: Mode) -> Tokenizer:
+    """Cuts plain text into the units within which merges are learned; read them off an encoding's offsets."""
+    steps = [
+        step
+        for step in _explicit_steps(base.files.spec.get("pre_tokenizer"))
+        if step["type"] not in ("ByteLevel", "Metaspace")
+    ]
+    if not any(map(_is_pattern, steps)):
+        # A SentencePiece base never cuts. Learning within words all the same keeps punctuation out of new tokens.
+        steps, mode = [_split({"Regex": GPT2_PATTERN})], "words" if mode == "keep" else mode
+    if mode != "keep":
+        steps = _with_alternative(steps, language, mode)
+    pipeline = {"type": "Sequence", "pretokenizers": [_split({"String": CUT}, "Removed"), *steps]}
+    model = {"type": "WordLevel", "vocab": {"": 0}, "unk_token": ""}
+    return Tokenizer.from_buffer(orjson.dumps({"version": "1.0", "pre_tokenizer": pipeline, "model": model}))
+
+
+def _split(pattern: Json, behavior: str = "Isolated") -> Json:
+    return {"type": "Split", "pattern": pattern, "behavior": behavior, "invert": False}
+
+
+def _is_pattern(step: Json) -> bool:
+    """Whether the step makes a unit of each match of a regular expression."""
+    if step["type"] != "Split" or "Regex" not in step["pattern"]:
+        return False
+    return step["behavior"] == "Isolated" or (step["behavior"] == "Removed" and step["invert"])
+
+
+def _explicit_steps(pretokenizer: Json | None) -> list[Json]:
+    steps = []
+    for step in steps_of(pretokenizer):
+        if step["type"] == "ByteLevel" and step.get("use_regex", True):
+            steps += [_split({"Regex": GPT2_PATTERN}), step | {"use_regex": False}]
+        else:
+            steps.append(step)
+    return steps
+
+
+def _with_alternative(steps: list[Json], language: Language, mode: Mode) -> list[Json]:
+    """Every pattern gets the alternative: one that lacked it would cut the word again."""
+    unit = _unit_pattern(language, mode)
+    # Where the base lets any sign lead a word, so must we, or its own alternative would match `(भ` first.
+    lead = _ANY_LEAD if any(_ANY_LEAD in step["pattern"]["Regex"] for step in steps if _is_pattern(step)) else " ?"
+    return [
+        step | {"pattern": {"Regex": f"{lead}{unit}|{step['pattern']['Regex']}"}} if _is_pattern(step) else step
+        for step in steps
+    ]
+
+
+def _unit_pattern(language: Language, mode: Mode) -> str:
+    """Matches only text that holds a marker, so that other languages are cut as before."""
+    letters = language.word_characters
+    markers = letters & language.markers or letters
+    unmarked = f"{character_class(letters - markers)}{{0,{_MAX_UNMARKED}}}" if letters - markers else ""
+    word = f"{unmarked}{character_class(markers)}{character_class(letters)}*"
+    if mode == "words":
+        return word
+    if not language.is_latin or markers == letters:
+        return f"{word}(?: {word})*"
+    # Many Vietnamese words are plain ASCII; one joins a phrase when its neighbour is marked.
+    plain = f"{character_class(letters - markers)}{{1,{_MAX_UNMARKED}}}"
+    link = f"(?:{plain} )?{word}"
+    return f"{link}(?: {link})*(?: {plain}(?![\\p{{L}}\\p{{M}}]))?"

@@ -1,0 +1,23 @@
+"""Text cut into its tokens, for people to read."""
+
+from itertools import pairwise
+
+import regex
+from tokenizers import Tokenizer
+
+SAMPLE_CHARS = 120
+Piece = tuple[str, int]
+"""Some text, and the number of tokens that spell it."""
+
+
+def excerpt(text: str) -> str:
+    text = " ".join(text.split())
+    return text if len(text) <= SAMPLE_CHARS else text[:SAMPLE_CHARS].rsplit(" ", 1)[0]
+
+
+def legible_pieces(tokenizer: Tokenizer, text: str) -> list[Piece]:
+    """Cuts only between grapheme clusters: half a syllable, or a third of a character, cannot be drawn."""
+    starts = [start for start, _ in tokenizer.encode(text, add_special_tokens=False).offsets]
+    clusters = {match.start() for match in regex.finditer(r"\X", text)}
+    cuts = sorted({0, len(text), *clusters.intersection(starts)})
+    return [(text[a:b], sum(a <= start < b for start in starts)) for a, b in pairwise(cuts)]

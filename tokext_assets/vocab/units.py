@@ -1,0 +1,62 @@
+"""From counted chunks to counted units: the strings that the tokenizer's BPE model will be given."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from tokenizers import Tokenizer, normalizers
+
+from tokext_assets.config.scripts import Characters, character_class
+from tokext_assets.corpus.counting import CUT, WordCounts, summed
+from tokext_assets.formats.bpe import METASPACE, Bpe, steps_of
+from tokext_assets.notices import progress
+
+_CHUNKS_PER_TEXT = 250
+"""The library spends more on each call than on a word, so chunks go to it joined."""
+_CHUNKS_PER_BLOCK = 50_000
+
+
+def count_units(chunks: WordCounts, base: Bpe, cutter: Tokenizer, markers: Characters | None) -> WordCounts:
+    """With `markers`, units that hold none are left out: no token may be learned from them."""
+    normalizer = _unicode_normalizer(base)
+    adds_space = base.files.backend.encode("a", add_special_tokens=False).tokens[0][0] in (METASPACE, "Ġ")
+    parts = []
+    for start in progress("cutting words", " blocks", items=range(0, len(chunks.counts), _CHUNKS_PER_BLOCK)):
+        words = chunks.words.slice(start, _CHUNKS_PER_BLOCK).to_pylist()
+        if adds_space:
+            words = [word if word.startswith(" ") else f" {word}" for word in words]
+        texts = [CUT.join(words[i : i + _CHUNKS_PER_TEXT]) + CUT for i in range(0, len(words), _CHUNKS_PER_TEXT)]
+        if normalizer:
+            texts = list(map(normalizer.normalize_str, texts))
+        units, chunk_of_unit = _cut(texts, cutter)
+        parts.append(summed([WordCounts(units, chunks.counts[start + chunk_of_unit])]))
+    counted = summed(parts)
+    if markers:
+        counted = counted.select(pc.match_substring_regex(counted.words, character_class(markers)))
+    if base.ignore_merges:  # A unit that is in the vocabulary is looked up whole, and never sees a merge.
+        whole = pc.is_in(counted.words.cast(pa.large_binary()), pa.array(base.token_bytes, pa.large_binary()))
+        counted = counted.select(pc.invert(whole))
+    return counted
+
+
+def _cut(texts: list[str], cutter: Tokenizer) -> tuple[pa.Array, np.ndarray]:
+    units: list[str] = []
+    starts: list[int] = []
+    position = 0
+    for text, encoding in zip(texts, cutter.encode_batch(texts), strict=True):
+        offsets = encoding.offsets
+        units += [text[start:end] for start, end in offsets]
+        starts += [position + start for start, _ in offsets]
+        position += len(text)
+    chunk_ends = np.flatnonzero(code_points("".join(texts)) == ord(CUT))
+    return pa.array(units, pa.large_string()), np.searchsorted(chunk_ends, starts)
+
+
+def code_points(text: str) -> np.ndarray:
+    return np.frombuffer(text.encode("utf-32-le"), np.uint32)
+
+
+def _unicode_normalizer(base: Bpe) -> normalizers.Normalizer | None:
+    """The base's normalizer without SentencePiece's handling of spaces: units keep real spaces."""
+    kinds = [step["type"] for step in steps_of(base.files.spec.get("normalizer"))]
+    steps = [getattr(normalizers, kind)() for kind in kinds if kind in ("NFC", "NFD", "NFKC", "NFKD", "Lowercase")]
+    return normalizers.Sequence(steps) if steps else None
