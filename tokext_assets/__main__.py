@@ -1,0 +1,3 @@
+from tokext_assets.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""The `tokext` command."""

@@ -1,0 +1,1 @@
+"""Assets, checks, partitions and sensors: the only package that imports Dagster."""

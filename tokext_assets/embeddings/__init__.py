@@ -1,0 +1,1 @@
+"""Give new tokens their rows, and edit checkpoints shard by shard."""

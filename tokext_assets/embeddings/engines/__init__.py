@@ -1,0 +1,1 @@
+"""One module an engine: each says what the new rows of a table are."""

@@ -1,0 +1,103 @@
+"""`calibrated`: rows fitted to what the model predicts on the corpus, from forward passes only.
+
+Rows made from pieces carry meaning but no frequency: every token that begins with a likely piece becomes as likely
+as that piece, in every language. Calibration corrects the frequency, then fits each row to its contexts.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+import torch
+
+from tokext_assets.embeddings.context import Context, NewRows
+from tokext_assets.embeddings.engines.subword import mixture_of_pieces
+from tokext_assets.embeddings.fitting import Fitter
+from tokext_assets.embeddings.student import States, Student
+from tokext_assets.embeddings.token_stream import SNIPPET_TOKENS, TokenStream, mixed_sample
+from tokext_assets.embeddings.trainable import TrainableRows
+from tokext_assets.formats.causal_lm import CausalLM
+from tokext_assets.formats.huggingface import prefix_id
+
+CORPUS_CHARS = 6_000_000
+EPOCHS = 8
+TIED_ROUNDS = 4
+TIED_PRIOR = 30.0
+
+
+def initialise(context: Context) -> NewRows:
+    session = Session(context)
+    fitter, states = session.calibrate()
+    return session.finish(fitter, states, {})
+
+
+class Session:
+    """The model, loaded once, with the text and the rows that are being fitted."""
+
+    def __init__(self, context: Context) -> None:
+        self.context, job = context, context.job
+        self.settings = job.settings
+        files = context.plan.extended.files
+        budget = max(self.settings.calibrated.tokens, self.settings.refine.tokens)
+        target = mixed_sample(job.corpora(), max(CORPUS_CHARS, 8 * budget))
+        reference = job.reference().train_sample(16 * self.settings.calibrated.reference_tokens, 600)
+        self.target, self.reference = (
+            TokenStream(files.encode(text), prefix_id(files)) for text in (target, reference)
+        )
+        self.student = Student(CausalLM.load(context.folder, self.settings, job.trust_remote_code), context.plan)
+
+        self.by_mean, self.by_first = (mixture_of_pieces(context, weighting) for weighting in ("uniform", "first"))
+        inputs, outputs, bias = context.tables[0], context.table("output"), context.table("bias")
+        start_input = self.by_mean.of(inputs)
+        start_output = self.by_first.of(outputs) if outputs else start_input
+        if bias:
+            start_output = torch.cat([start_output, (self.by_first if outputs else self.by_mean).of(bias)], dim=1)
+        self.rows = TrainableRows(start_input, start_output, context.tied).to(self.student.device)
+
+    def collect(self, stream: TokenStream, tokens: int, skip: int = 0) -> States:
+        count = math.ceil(min(tokens, len(stream.ids)) / SNIPPET_TOKENS)
+        positions = stream.snippets(count, self.settings.seed, skip * count)
+        return self.student.collect(stream, positions, self.rows.input_rows().detach())
+
+    def fitter(self, reference_states: States) -> Fitter:
+        return Fitter(self.student, self.rows, self.target, self.reference, reference_states)
+
+    def calibrate(self) -> tuple[Fitter, States]:
+        budget = self.settings.calibrated
+        rng = np.random.default_rng(self.settings.seed)
+        fitter = self.fitter(self.collect(self.reference, budget.reference_tokens))
+        # Fitting a tied row changes the input too, so the states are collected anew between fits.
+        rounds = TIED_ROUNDS if self.context.tied else 1
+        for round_ in range(rounds):
+            states = self.collect(self.target, math.ceil(budget.tokens / rounds), round_)
+            if round_ == 0:
+                self.rows.adapt_to(torch.cat([states.hidden, fitter.reference_states.hidden]), self.student.lm.scale)
+                fitter.shift(states)
+            if self.context.tied:
+                fitter.fit(states, EPOCHS, rng, TIED_PRIOR)
+            else:
+                fitter.fit(states, EPOCHS, rng)
+        return fitter, states
+
+    @torch.no_grad()
+    def finish(self, fitter: Fitter, states: States, details: dict[str, Any]) -> NewRows:
+        context = self.context
+        input_rows, output_rows = self.rows.input_rows().cpu(), self.rows.output_rows().cpu()
+        head = context.table("output") or context.tables[0]
+        width = head.values.shape[1]
+        by_role = {"input": input_rows, "output": output_rows[:, :width], "bias": output_rows[:, width:]}
+        rows = {t.name: self.by_first.of(t) if t.role == "other" else by_role[t.role] for t in context.tables}
+
+        fitted = self.rows.output_rows()
+        mean_row = torch.cat([head.mean, *(t.mean for t in context.tables if t.role == "bias")])[None].to(fitted)
+        sample = states[:2048]
+        padding = (
+            self.student.lm.finish(sample.hidden @ mean_row.T)[:, 0] - self.student.log_probabilities(sample, fitted)[1]
+        )
+        measured = {
+            "device": str(self.student.device),
+            "forward_dtype": self.student.lm.dtype,
+            "reference_leak": float(fitter.mean_log_probabilities(fitter.reference_states, fitted).exp().sum()),
+            "padding_probability": float(padding.exp().mean()) * len(context.plan.padding_ids),
+        }
+        return NewRows(rows, self.by_mean, measured | details)

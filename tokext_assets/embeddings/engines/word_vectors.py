@@ -1,0 +1,75 @@
+"""fastText vectors for `focus`: the user's file, a download, or vectors trained on the corpus."""
+
+import gzip
+import os
+import shutil
+import tempfile
+import urllib.request
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from tokext_assets.embeddings.context import Context
+from tokext_assets.embeddings.token_stream import mixed_sample
+from tokext_assets.errors import UserError, first_line, optional_module
+from tokext_assets.files import temporary_sibling
+from tokext_assets.formats.bpe import Bpe
+from tokext_assets.notices import log
+
+PUBLISHED_URL = "https://dl.fbaipublicfiles.com/fasttext/vectors-crawl/cc.{code}.300.bin.gz"
+TRAINING_CHARS = 3_000_000
+
+
+def word_of(bpe: Bpe, token_id: int) -> str:
+    return bpe.token_bytes[token_id].decode(errors="ignore").strip()
+
+
+def load_vectors(context: Context) -> Any:
+    fasttext = optional_module("fasttext", "fasttext-wheel", "method=focus (missing_fasttext)")
+    settings, code = context.job.settings.focus, context.job.language.profile.fasttext
+    if not (settings.fasttext_model or settings.fasttext_url):
+        return _train(fasttext, context)
+    url = settings.fasttext_url
+    if url == "published":
+        if not code:
+            raise UserError(f"{context.job.language.name} has no fastText code. Add `fasttext` to its profile.")
+        url = PUBLISHED_URL.format(code=code)
+    cache = Path(os.environ.get("FASTTEXT_CACHE_DIR") or Path(tempfile.gettempdir()) / "fasttext")
+    path = Path(settings.fasttext_model or cache / Path(urlsplit(url or "").path).name.removesuffix(".gz"))
+    if not path.is_file():
+        if not url:
+            raise UserError(f"focus.fasttext_model, {path}, does not exist. Check it, or set focus.fasttext_url.")
+        _download(url, path)
+    try:
+        return fasttext.load_model(str(path))
+    except ValueError as error:
+        raise UserError(f"{path} is not a fastText .bin model: {first_line(error)}") from error
+
+
+def _download(url: str, path: Path) -> None:
+    log.info("downloading fastText vectors to %s", path)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = temporary_sibling(path)
+    try:
+        with urllib.request.urlopen(url, timeout=60) as response, partial.open("wb") as file:
+            shutil.copyfileobj(gzip.GzipFile(fileobj=response) if urlsplit(url).path.endswith(".gz") else response, file)
+        partial.replace(path)
+    except (OSError, EOFError, ValueError) as error:
+        raise UserError(f"focus.fasttext_url did not download: {first_line(error)}. Check it.") from error
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def _train(fasttext: Any, context: Context) -> Any:
+    """On the corpus as the extended tokenizer cuts it, so that each token is a word with contexts of its own."""
+    extended = context.plan.extended
+    words = [word_of(extended, i) for i in range(len(extended.tokens))]
+    documents = extended.files.encode(mixed_sample(context.job.corpora(), TRAINING_CHARS))
+    log.info("training fastText vectors on the corpus")
+    with tempfile.TemporaryDirectory() as folder:
+        text = Path(folder) / "tokens.txt"
+        text.write_text("".join(" ".join(words[i] for i in ids) + "\n" for ids in documents), encoding="utf-8")
+        # One thread, because several race. It initialises only a tenth of the matrix, so the rest must be large
+        # enough (over 32 MiB) to come zeroed from the system.
+        options = {"dim": 64, "bucket": 200_000, "epoch": 3, "minCount": 1, "minn": 1, "maxn": 4, "thread": 1}
+        return fasttext.train_unsupervised(str(text), verbose=0, **options)

@@ -1,0 +1,148 @@
+"""Finds every vocabulary-sized tensor of a checkpoint, or refuses it, without loading its weights.
+
+Names differ by architecture, and a shape can equal the vocabulary's size by chance. So the model is built on the meta
+device at two vocabulary sizes: the tensors whose shapes differ are the ones that follow the ids.
+"""
+
+import copy
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from tokext_assets.embeddings.shards import FLOAT_TYPES, StoredTensor, read_header
+from tokext_assets.errors import UserError
+from tokext_assets.files import read_json
+from tokext_assets.formats import models
+from tokext_assets.formats.causal_lm import auto_class, read_config, unloadable
+
+_GROWTH = 1024
+
+
+@dataclass(frozen=True)
+class Layout:
+    folder: Path
+    shards: list[Path]
+    rows: int
+    size_keys: list[str]
+    """The keys of the text config that hold the row count."""
+    input: StoredTensor
+    output: StoredTensor | None
+    """None when tied, unless the head is stored all the same."""
+    bias: StoredTensor | None
+    others: list[StoredTensor]
+    """Per-layer tables, and the copies that extra prediction heads keep."""
+    tied: bool
+    head_name: str
+
+
+def read_layout(folder: Path, trust_remote_code: bool) -> Layout:
+    if not (folder / "config.json").is_file():
+        raise UserError(f"{folder} holds no config.json, so it is not a model. Check base_model.")
+    raw = read_json(folder / "config.json")
+    if quantization := (raw | models.text_config(raw)).get("quantization_config"):
+        method = quantization.get("quant_method", "unknown method")
+        raise UserError(f"{folder} is quantised ({method}). Extend the unquantised model, and quantise afterwards.")
+    shards = models.weight_shards(folder)
+    stored = stored_tensors(folder)
+    config = read_config(folder, trust_remote_code)
+    rows = config.get_text_config().vocab_size
+    size_keys = _size_keys(config, rows, folder)
+    model, grown = (_skeleton(config, size_keys, size, folder, trust_remote_code) for size in (rows, rows + _GROWTH))
+
+    by_chance = {_tail(name) for name, tensor in grown.state_dict().items() if rows in tensor.shape}
+    follows_ids = {_tail(name) for name, tensor in grown.state_dict().items() if rows + _GROWTH in tensor.shape}
+    sized = [t for t in stored.values() if rows in t.shape and _tail(t.name) not in by_chance - follows_ids]
+    for tensor in sized:
+        if tensor.dtype not in FLOAT_TYPES or tensor.shape[0] != rows or len(tensor.shape) > 2:
+            raise UserError(
+                f"{folder} holds {tensor.name} ({tensor.dtype}, {list(tensor.shape)}), which follows the vocabulary "
+                "but is not a table of floats with one row a token. tokext cannot resize it; choose another base."
+            )
+
+    embeddings, head = model.get_input_embeddings(), model.get_output_embeddings()
+    if head is None:
+        raise UserError(f"{type(model).__name__} has no output head that tokext can find. Choose another base.")
+    tied = head.weight is embeddings.weight
+    if tied and isinstance(model._tied_weights_keys, list):
+        raise UserError(
+            f"the code of {folder} lists _tied_weights_keys, which Transformers 5 needs as a dict to keep weights "
+            "tied. Update that code, or leave trust_remote_code false if Transformers knows the architecture."
+        )
+    names = {module: name for name, module in model.named_modules()}
+    wanted = {
+        "input": (f"{names[embeddings]}.weight", embeddings.weight),
+        "output": (f"{names[head]}.weight", head.weight),
+    }
+    if getattr(head, "bias", None) is not None:
+        wanted["bias"] = (f"{names[head]}.bias", head.bias)
+    found = _match(wanted, sized, tied, folder)
+    others = [tensor for tensor in sized if tensor not in found.values()]
+    output, bias = found.get("output"), found.get("bias")
+    return Layout(folder, shards, rows, size_keys, found["input"], output, bias, others, tied, wanted["output"][0])
+
+
+def stored_tensors(folder: Path) -> dict[str, StoredTensor]:
+    headers = {shard.name: read_header(shard) for shard in models.weight_shards(folder)}
+    if (folder / models.SHARD_INDEX).is_file():
+        for name, shard in read_json(folder / models.SHARD_INDEX)["weight_map"].items():
+            if name not in headers[shard]:
+                raise UserError(f"{folder / shard} lacks {name}, which the index puts there. Copy the model again.")
+    stored = {name: tensor for header in headers.values() for name, tensor in header.items()}
+    if len(stored) != sum(map(len, headers.values())):
+        raise UserError(f"{folder} holds a tensor in two shards. Save the model again with save_pretrained.")
+    return stored
+
+
+def _size_keys(config: Any, rows: int, folder: Path) -> list[str]:
+    sizes = {k: v for k, v in config.get_text_config().to_dict().items() if "vocab_size" in k and type(v) is int}
+    for key, size in sizes.items():
+        if size != rows and size > rows // 2:
+            raise UserError(
+                f"{folder} has a second vocabulary, {key}={size:,} beside vocab_size={rows:,}, and new ids would "
+                "fall outside it. tokext cannot resize this model; choose another base."
+            )
+    return [key for key, size in sizes.items() if size == rows] or ["vocab_size"]
+
+
+def _skeleton(config: Any, size_keys: list[str], rows: int, folder: Path, trust_remote_code: bool) -> Any:
+    config = copy.deepcopy(config)
+    for key in size_keys:
+        setattr(config.get_text_config(), key, rows)
+    try:
+        with torch.device("meta"):
+            return auto_class(config).from_config(config, trust_remote_code=trust_remote_code)
+    except Exception as error:
+        raise unloadable(folder, error) from error
+
+
+def _tail(name: str) -> tuple[str, ...]:
+    """Transformers renames the prefixes of stored names as it loads them."""
+    return tuple(name.split(".")[-2:])
+
+
+def _match(
+    wanted: dict[str, tuple[str, torch.Tensor]], sized: list[StoredTensor], tied: bool, folder: Path
+) -> dict[str, StoredTensor]:
+    """By name and, for what Transformers renames outright (GPT-NeoX's `embed_out`), by being the only one left."""
+    found: dict[str, StoredTensor] = {}
+
+    def free(role: str) -> list[StoredTensor]:
+        return [t for t in sized if t.shape == tuple(wanted[role][1].shape) and t not in found.values()]
+
+    for role, (name, _) in wanted.items():
+        if named := [tensor for tensor in free(role) if _tail(tensor.name) == _tail(name)]:
+            found[role] = min(named, key=lambda tensor: len(tensor.name))
+    for role in [role for role in wanted if role not in found]:
+        if len(free(role)) == 1:
+            found[role] = free(role)[0]
+    if tied and "input" not in found and "output" in found:
+        found["input"] = found.pop("output")
+    if missing := wanted.keys() - found.keys() - ({"output"} if tied else set()):
+        name, tensor = wanted[min(missing)]
+        raise UserError(
+            f"{folder} holds no single tensor of shape {list(tensor.shape)} that could be {name} "
+            "(row_count_mismatch). Check that config.json belongs to these weights."
+        )
+    return found

@@ -1,0 +1,109 @@
+"""The base model, run as if it already had the new rows.
+
+Its own weights are never touched: extended ids are fed to it as base ids, a hook swaps in the new input rows, and
+the logits of the new tokens are computed beside its head. So base rows stay identical by construction.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tokext_assets.embeddings.plan import Plan
+from tokext_assets.embeddings.token_stream import TokenStream
+from tokext_assets.formats.causal_lm import CausalLM
+from tokext_assets.notices import progress
+
+KEPT = -1
+_SNIPPETS_AT_ONCE = 8
+
+
+@dataclass(frozen=True)
+class States:
+    """All that the loss needs of a forward pass, for any output rows. Flat, by position."""
+
+    positions: np.ndarray
+    hidden: Tensor
+    """With a last column of ones if the head has a bias, so that a bias is one more column of a row."""
+    kept_log_mass: Tensor
+    """The log of the kept tokens' summed exponentiated logits."""
+
+    def __getitem__(self, index: Any) -> "States":
+        return States(self.positions[index], self.hidden[index], self.kept_log_mass[index])
+
+    def __len__(self) -> int:
+        return len(self.positions)
+
+    def detached(self) -> "States":
+        return States(self.positions, self.hidden.detach(), self.kept_log_mass.detach())
+
+    @classmethod
+    def joined(cls, parts: list["States"]) -> "States":
+        positions = np.concatenate([part.positions for part in parts])
+        return cls(positions, torch.cat([p.hidden for p in parts]), torch.cat([p.kept_log_mass for p in parts]))
+
+
+class Student:
+    def __init__(self, lm: CausalLM, plan: Plan) -> None:
+        self.lm, self.device = lm, lm.head.weight.device
+        self._embeddings = lm.model.get_input_embeddings()
+        size = len(plan.extended.tokens)
+        self.slots = torch.full((size,), KEPT)
+        self.slots[plan.new_ids] = torch.arange(len(plan.new_ids))
+        # A per-layer table sees a new token as its first piece, which is the row that it is saved with.
+        self._base_ids = torch.zeros(size, dtype=torch.long)
+        self._base_ids[plan.kept_ids] = plan.old_ids
+        self._base_ids[plan.new_ids] = torch.tensor([pieces[0] if pieces else 0 for pieces in plan.pieces])
+        self._dropped = torch.full((len(lm.head.weight),), -torch.inf, device=self.device)
+        self._dropped[plan.old_ids] = 0
+        # Gemma's embedding module multiplies its rows by the root of their width.
+        probe = plan.old_ids[-64:].to(self._embeddings.weight.device)
+        self._input_scale = float(
+            self._embeddings(probe).float().norm() / self._embeddings.weight[probe].float().norm()
+        )
+
+    def forward(self, stream: TokenStream, positions: np.ndarray, input_rows: Tensor) -> States:
+        hidden = self.hidden(torch.from_numpy(stream.inputs(positions)), input_rows).flatten(0, 1)
+        return self.states(positions.flatten(), hidden)
+
+    def hidden(self, ids: Tensor, input_rows: Tensor) -> Tensor:
+        slots = self.slots[ids].to(input_rows.device)
+
+        def swap(_module: Any, _arguments: Any, output: Tensor) -> Tensor:
+            new = (torch.nn.functional.embedding(slots.clamp(min=0), input_rows) * self._input_scale).to(output)
+            return torch.where((slots != KEPT)[..., None].to(output.device), new, output)
+
+        with self._embeddings.register_forward_hook(swap):
+            return self.lm.hidden(self._base_ids[ids]).float()
+
+    def states(self, positions: np.ndarray, hidden: Tensor) -> States:
+        parts = hidden.split(self.lm.positions_at_once)
+        mass = torch.cat([(self.lm.logits(part) + self._dropped).logsumexp(1) for part in parts])
+        if self.lm.head.bias is not None:
+            hidden = torch.nn.functional.pad(hidden, (0, 1), value=1.0)
+        return States(positions, hidden, mass)
+
+    @torch.no_grad()
+    def collect(self, stream: TokenStream, positions: np.ndarray, input_rows: Tensor) -> States:
+        starts = progress("forward passes", " batches", items=range(0, len(positions), _SNIPPETS_AT_ONCE))
+        return States.joined([self.forward(stream, positions[i : i + _SNIPPETS_AT_ONCE], input_rows) for i in starts])
+
+    def log_probabilities(self, states: States, output_rows: Tensor) -> tuple[Tensor, Tensor]:
+        """Of each new token, [position, token]; and the log of the normaliser."""
+        logits = self.lm.finish(states.hidden @ output_rows.T)
+        normaliser = torch.logaddexp(states.kept_log_mass, logits.logsumexp(1))
+        return logits - normaliser[:, None], normaliser
+
+    def loss(self, states: States, output_rows: Tensor, labels: np.ndarray) -> Tensor:
+        """Cross-entropy in nats, averaged over positions and their labels."""
+        ids = torch.from_numpy(labels)
+        slots = self.slots[ids].to(self.device)
+        new, normaliser = self.log_probabilities(states, output_rows)
+        position, column = (slots == KEPT).nonzero(as_tuple=True)
+        base_ids = self._base_ids[ids].to(self.device)[position, column]
+        head = self.lm.head
+        products = (states.hidden[position, : head.weight.shape[1]] * head.weight[base_ids].float()).sum(1)
+        kept = self.lm.finish(products if head.bias is None else products + head.bias[base_ids]) - normaliser[position]
+        return -(kept.sum() + (new.gather(1, slots.clamp(min=0)) * (slots != KEPT)).sum()) / slots.numel()

@@ -1,0 +1,106 @@
+"""A vocabulary-sized tensor of the base, and the statistics that new rows are made from, in float32."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate, chain
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from tokext_assets.embeddings.layout import Layout
+from tokext_assets.embeddings.plan import Plan
+from tokext_assets.errors import UserError
+
+Role = Literal["input", "output", "bias", "other"]
+
+UNTRAINED_BELOW = 0.05
+"""A row under this share of the median norm is a reserved token's, which training never touched."""
+_VALUES_AT_ONCE = 1 << 22
+
+
+@dataclass(frozen=True)
+class Table:
+    name: str
+    role: Role
+    values: Tensor
+    """In the stored dtype, as rows by width; a bias has width 1."""
+    trained: Tensor
+    """The ids that may enter a mean or a median: no padding, and no reserved tokens."""
+
+    def blocks(self, ids: Tensor) -> Iterator[Tensor]:
+        return (self.values[part].float() for part in ids.split(max(1, _VALUES_AT_ONCE // self.values.shape[1])))
+
+    def among(self, ids: Sequence[int]) -> Tensor:
+        return self.trained[torch.isin(self.trained, torch.tensor(ids, dtype=torch.long))]
+
+    def mean_of(self, ids: Tensor) -> Tensor:
+        return torch.stack([block.sum(0) for block in self.blocks(ids)]).sum(0) / len(ids)
+
+    @cached_property
+    def mean(self) -> Tensor:
+        return self.mean_of(self.trained)
+
+    def norms(self, ids: Tensor) -> Tensor:
+        return torch.cat([block.norm(dim=1) for block in self.blocks(ids)])
+
+    def resized(self, plan: Plan, new_rows: Tensor) -> Tensor:
+        """Padding rows are the mean row. Its logit is the mean logit, so each is less likely than the average token."""
+        result = self.values.new_empty((plan.rows, self.values.shape[1]))
+        for old, new in zip(plan.old_ids.split(4096), plan.kept_ids.split(4096), strict=True):
+            result[new] = self.values[old]
+        result[plan.new_ids] = new_rows.to(result.dtype)
+        result[plan.padding_ids.start :] = self.mean.to(result.dtype)
+        return result
+
+
+def load_tables(layout: Layout, base_size: int, untie: bool) -> list[Table]:
+    """The input table first. A model that stays tied has no output table."""
+    inputs = layout.input.read()
+    trained = _trained(Table(layout.input.name, "input", inputs, torch.arange(base_size)))
+    tables = [Table(layout.input.name, "input", inputs, trained)]
+    outputs = layout.output.read() if layout.output else inputs
+    # Transformers leaves a head untied, whatever the config says, when it is stored with other values.
+    if untie or not layout.tied or not torch.equal(inputs, outputs):
+        name = layout.output.name if layout.output else layout.head_name
+        tables.append(Table(name, "output", outputs, _trained(Table(name, "output", outputs, trained))))
+    if layout.bias:
+        tables.append(Table(layout.bias.name, "bias", layout.bias.read()[:, None], tables[-1].trained))
+    return tables + [Table(t.name, "other", t.read().view(layout.rows, -1), trained) for t in layout.others]
+
+
+def _trained(table: Table) -> Tensor:
+    norms = table.norms(table.trained)
+    if not norms.isfinite().all() or not norms.median() > 0:
+        raise UserError(
+            f"the base's {table.name} holds values that are not finite, or is mostly zeros, as a half-written file "
+            "is. Copy or download the model again."
+        )
+    return table.trained[norms > UNTRAINED_BELOW * norms.median()]
+
+
+@dataclass(frozen=True)
+class Mixture:
+    """For each new token, base ids and their weights. A token with none takes the mean row."""
+
+    ids: list[list[int]]
+    weights: list[list[float]]
+
+    def of(self, table: Table) -> Tensor:
+        sources, local = torch.tensor(list(chain(*self.ids)), dtype=torch.long).unique(return_inverse=True)
+        rows = torch.nn.functional.embedding_bag(
+            local,
+            table.values[sources].float(),
+            torch.tensor(list(accumulate(map(len, self.ids[:-1]), initial=0))),
+            mode="sum",
+            per_sample_weights=torch.tensor(list(chain(*self.weights)), dtype=torch.float32),
+        )
+        if empty := [index for index, ids in enumerate(self.ids) if not ids]:
+            rows[empty] = table.mean
+        return rows
+
+
+def scaled_to_median(rows: Tensor, table: Table, ids: Tensor) -> Tensor:
+    norms = rows.norm(dim=1, keepdim=True)
+    return torch.where(norms > 1e-8, rows * (table.norms(ids).median() / norms), rows)

@@ -1,0 +1,65 @@
+"""Text as one stream of token ids, from which snippets and their labels are drawn."""
+
+from collections.abc import Sequence
+from itertools import chain
+
+import numpy as np
+
+from tokext_assets.corpus.build import Corpus
+
+SNIPPET_TOKENS = 96
+LABELS = (4, 6, 6)
+"""Labels a position: copies of the true one, and draws from places that share its last two tokens, and its last."""
+
+
+def mixed_sample(corpora: Sequence[tuple[Corpus, float]], max_chars: int) -> list[str]:
+    total = sum(weight for _, weight in corpora)
+    return [text for corpus, weight in corpora for text in corpus.train_sample(1 + int(max_chars * weight / total))]
+
+
+class TokenStream:
+    """Tokenising is thousands of times cheaper than a forward pass, so each position that the model does see is
+    also labelled with what follows the same tokens elsewhere in the corpus. Rare tokens then get a signal too.
+    """
+
+    def __init__(self, documents: list[list[int]], prefix: int) -> None:
+        self.prefix = prefix
+        self.ids = np.fromiter(chain.from_iterable([prefix, *ids] for ids in documents), np.int64)
+        ends = np.cumsum([len(ids) + 1 for ids in documents])
+        starts = (range(end - len(ids), end, SNIPPET_TOKENS) for ids, end in zip(documents, ends, strict=True))
+        self._starts = np.fromiter(chain.from_iterable(starts), np.int64)
+        last = np.roll(self.ids, 1)
+        self._alike = [_Groups(np.roll(self.ids, 2) << 32 | last), _Groups(last)]
+
+    def snippets(self, count: int, seed: int, skip: int = 0) -> np.ndarray:
+        """Positions of the tokens to predict, [snippet, token]. No snippet repeats until all have been used."""
+        order = np.random.default_rng(seed).permutation(self._starts)
+        return (order.take(range(skip, skip + count), mode="wrap")[:, None] + np.arange(SNIPPET_TOKENS)) % len(self.ids)
+
+    def inputs(self, positions: np.ndarray) -> np.ndarray:
+        ids = self.ids[positions - 1]
+        ids[:, 0] = self.prefix
+        return ids
+
+    def labels(self, positions: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """[position, label]."""
+        true = np.repeat(positions[:, None], LABELS[0], axis=1)
+        drawn = [groups.draw(positions, count, rng) for groups, count in zip(self._alike, LABELS[1:], strict=True)]
+        return self.ids[np.concatenate([true, *drawn], axis=1)]
+
+    def frequencies(self, size: int) -> np.ndarray:
+        return np.bincount(self.ids, minlength=size) / len(self.ids)
+
+
+class _Groups:
+    """Positions grouped by a key."""
+
+    def __init__(self, keys: np.ndarray) -> None:
+        self._keys = keys
+        self._order = np.argsort(keys, kind="stable")
+        self._sorted = keys[self._order]
+
+    def draw(self, positions: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+        keys = self._keys[positions][:, None]
+        first, end = np.searchsorted(self._sorted, keys), np.searchsorted(self._sorted, keys, side="right")
+        return self._order[rng.integers(first, end, (len(positions), count))]

@@ -1,0 +1,63 @@
+"""Writes a resized checkpoint: shards with a vocabulary-sized tensor are rewritten, and the others copied."""
+
+import errno
+import math
+import shutil
+from collections import defaultdict
+from functools import partial
+from pathlib import Path
+
+from torch import Tensor
+
+from tokext_assets.embeddings.layout import Layout, stored_tensors
+from tokext_assets.embeddings.plan import Plan
+from tokext_assets.embeddings.shards import Replacement, copy_shard, read_header, rewrite_shard
+from tokext_assets.embeddings.tables import Table
+from tokext_assets.files import read_json, write_config
+from tokext_assets.formats import models
+from tokext_assets.notices import progress
+
+
+def require_space(layout: Layout, plan: Plan, tables: list[Table], hard_links: bool, folder: Path) -> None:
+    edited = {tensor.shard for tensor in (layout.input, layout.output, layout.bias, *layout.others) if tensor}
+    needed = sum(shard.stat().st_size for shard in layout.shards if shard in edited or not hard_links)
+    needed += sum(table.values[0].nbytes * plan.rows for table in tables)
+    if needed > (free := shutil.disk_usage(folder).free):
+        problem = f"the checkpoint needs up to {needed / 1e9:.1f} GB, and {free / 1e9:.1f} GB are free"
+        raise OSError(errno.ENOSPC, problem, str(folder.parent))
+
+
+def write_weights(
+    layout: Layout, plan: Plan, tables: list[Table], rows: dict[str, Tensor], hard_links: bool, folder: Path
+) -> None:
+    stored = stored_tensors(layout.folder)
+    by_name = {table.name: table for table in tables}
+    if layout.output:  # A tied head that the base stores too stays equal to the input.
+        by_name.setdefault(layout.output.name, tables[0])
+    replacements = defaultdict(list)
+    for name, table in by_name.items():
+        # The head of a model that is being untied is new, and goes beside the input.
+        place = name if name in stored else layout.input.name
+        replacements[place].append(Replacement(name, plan.rows, partial(table.resized, plan, rows[table.name])))
+
+    edited = {stored[name].shard for name in replacements}
+    for shard in progress("writing shards", " shards", items=layout.shards):
+        if shard in edited:
+            rewrite_shard(shard, folder / shard.name, replacements)
+        else:
+            copy_shard(shard, folder / shard.name, hard_links)
+    for path in models.files_in(layout.folder, models.COMPANION_FILES):
+        shutil.copyfile(path, folder / path.name)
+    if (layout.folder / models.SHARD_INDEX).is_file():
+        _write_index(layout, stored, folder)
+
+
+def _write_index(layout: Layout, before: dict, folder: Path) -> None:
+    index = read_json(layout.folder / models.SHARD_INDEX)
+    tensors = [tensor for shard in layout.shards for tensor in read_header(folder / shard.name).values()]
+    metadata = index.get("metadata", {}) | {"total_size": sum(tensor.size for tensor in tensors)}
+    if "total_parameters" in metadata:
+        added = sum(math.prod(t.shape) for t in tensors) - sum(math.prod(t.shape) for t in before.values())
+        metadata["total_parameters"] += added
+    weight_map = {tensor.name: tensor.shard.name for tensor in sorted(tensors, key=lambda tensor: tensor.name)}
+    write_config(folder / models.SHARD_INDEX, index | {"metadata": metadata, "weight_map": weight_map})

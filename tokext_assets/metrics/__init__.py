@@ -1,0 +1,1 @@
+"""Fertility, bits per byte and their intervals."""

@@ -1,0 +1,37 @@
+"""Paired bootstrap intervals. Both models scored the same documents, so documents are resampled for both at once."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+RESAMPLES = 2000
+MAX_GROUPS = 2000
+"""Beyond this many, document i joins group i mod this, and groups are resampled: the same interval, in fixed memory."""
+
+
+@dataclass(frozen=True)
+class Change:
+    """A relative change of a total, such as -0.4 for 40% fewer, with its 95% interval."""
+
+    value: float
+    low: float | None
+    high: float | None
+
+    @property
+    def is_clear(self) -> bool:
+        """Whether the interval leaves out zero."""
+        return self.low is not None and self.high is not None and (self.low > 0 or self.high < 0)
+
+
+def paired_change(before: Sequence[float], after: Sequence[float]) -> Change:
+    groups = np.arange(len(before)) % MAX_GROUPS
+    totals = np.stack([np.bincount(groups, before), np.bincount(groups, after)])
+    value = float(totals[1].sum() / totals[0].sum() - 1)
+    count = totals.shape[1]
+    if count < 2:
+        return Change(value, None, None)
+    drawn = np.random.default_rng(0).integers(count, size=(RESAMPLES, count), dtype=np.int32)
+    resampled = totals[1][drawn].sum(axis=1) / np.maximum(totals[0][drawn].sum(axis=1), np.finfo(float).tiny)
+    low, high = np.quantile(resampled - 1, [0.025, 0.975])
+    return Change(value, float(low), float(high))

@@ -1,0 +1,1 @@
+"""The comparison, its verdict and its charts."""

@@ -1,0 +1,80 @@
+"""What the step commands print."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from tabulate import tabulate
+
+SPIKE, REGRESSION = 0.05, 0.15
+PROXY_CAUTION = (
+    "Scores before any training can misrank close candidates, and fewer tokens do not by themselves make a better "
+    "model."
+)
+
+
+def table(rows: Iterable[Sequence[Any]], headers: Sequence[str] = (), style: str = "simple") -> str:
+    return tabulate(list(rows), headers, style, disable_numparse=True, missingval="-")
+
+
+def segmentation(pieces: Sequence[Sequence[Any]]) -> str:
+    """Pieces between bars. `×3` marks a piece that takes three tokens, because they cut inside a syllable."""
+    return "|".join(f"{text}×{count}" if count > 1 else text for text, count in pieces)
+
+
+def budget_curve(summary: dict[str, Any], style: str = "simple") -> str:
+    keys = ("budget", "fertility", "bytes_per_token", "parameters_added", "never_used", "rarely_used")
+    rows = ([point[key] for key in keys] for point in summary["budget_curve"])
+    return table(rows, [key.replace("_", " ") for key in keys], style)
+
+
+def of_extend(summary: dict[str, Any]) -> str:
+    choice = summary["pretokenizer"]
+    lines = [
+        f"{summary['method']}: {summary['tokens_spliced']:,} tokens spliced; vocabulary "
+        f"{summary['base_vocab_size']:,} -> {summary['final_vocab_size']:,}; written to {summary['output']}",
+        f"pretokenizer {choice['mode']}: {choice['reason']}. {choice['note']}",
+        f"{summary['reference_changed_share']:.2%} of {summary['reference_docs']:,} reference documents changed.",
+        f"\nBy budget, on {summary['curve_text']} text:\n{budget_curve(summary)}",
+    ]
+    if points := summary["corpus_curve"]:
+        rows = ([p["fraction"], p["tokens_spliced"], p["fertility"]] for p in points)
+        lines.append(f"\nBy share of the corpus:\n{table(rows, ['fraction', 'tokens spliced', 'fertility'])}")
+    return "\n".join(lines)
+
+
+def of_init(report: dict[str, Any], output: str) -> str:
+    rows = (
+        [s["id"], repr(s["token"]), " ".join(f"{p['token']!r}:{p['weight']:.2f}" for p in s["sources"])]
+        for s in report["samples"]
+    )
+    return (
+        f"{report['method']}: {report['kept_rows']:,} rows kept, {report['new_rows']:,} new and "
+        f"{report['padding_rows']:,} of padding; {report['parameters_added']:,} parameters added; verified and "
+        f"written to {output}\n\n{table(rows, ['id', 'token', 'sources'])}"
+    )
+
+
+def of_eval_init(report: dict[str, Any], base_label: str) -> str:
+    results = report["results"]
+    headers = ["model", "loss", "perplexity", "bpb", "tokens", "bytes", "docs"]
+    rows = [
+        [label, f"{r['loss']:.4f}", f"{r['perplexity'] or float('inf'):.2f}", f"{r['bpb']:.4f}"]
+        + [r[key] for key in ("num_tokens", "num_bytes", "num_docs")]
+        for label, r in results.items()
+    ]
+    lines = [f"{report['windows']} windows of {report['max_length']} tokens\n", table(rows, headers), ""]
+    lines += ["\t".join(map(str, row)) for row in [headers, *rows]]
+    others = {label: result for label, result in results.items() if label != base_label}
+    lines.append(f"\nlowest bpb: {min(others, key=lambda label: others[label]['bpb'])}")
+    for label, result in others.items() if base_label in results else ():
+        change = result["bpb"] / results[base_label]["bpb"] - 1
+        status = "OK" if change < SPIKE else "SPIKE" if change < REGRESSION else "REGRESSION"
+        paired = result.get("bpb_vs_base") or {}
+        interval = f" (95%: {paired['low']:+.1%} to {paired['high']:+.1%})" if paired.get("low") is not None else ""
+        lines.append(f"{label}: {change:+.1%} from the base{interval}: {status}")
+    return "\n".join([*lines, PROXY_CAUTION])
+
+
+def of_inspect(report: dict[str, Any]) -> str:
+    rows = [[key.replace("_", " "), value] for key, value in report.items() if key not in ("sample", "advice")]
+    return f"{table(rows, style='plain')}\n\n{segmentation(report['sample'])}\n\n{report['advice']}"

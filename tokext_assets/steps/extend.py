@@ -1,0 +1,58 @@
+"""`tokext extend`."""
+
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from tokext_assets.config.corpus_choice import Member, members_of, reference_of
+from tokext_assets.config.extend import ExtendSettings
+from tokext_assets.config.languages import Language, load_language
+from tokext_assets.config.project import default_base_model
+from tokext_assets.config.scripts import Characters
+from tokext_assets.corpus.build import Corpus, build_corpus
+from tokext_assets.corpus.counting import WordCounts, count_words
+from tokext_assets.corpus.documents import leading, read_documents
+from tokext_assets.files import read_json, staged_folder
+from tokext_assets.formats.bpe import family_of
+from tokext_assets.formats.huggingface import open_tokenizer
+from tokext_assets.notices import collected_warnings
+from tokext_assets.vocab.extend import CURVE_CHARS, REFERENCE_CHARS, TrainingText, extend_tokenizer
+from tokext_assets.vocab.summary import SUMMARY, write_summary
+
+
+def extend(settings: ExtendSettings, project: Path = Path()) -> dict[str, Any]:
+    """Writes `<output_dir>/<method>/`, and returns its summary."""
+    output = Path(settings.output_dir).expanduser() / settings.method
+    with collected_warnings() as warnings:
+        language = load_language(settings.language or "hindi", project)
+        language.warn_of_contradictions(settings.script_normalizer, settings.remove_script)
+        members = _members(settings, language)
+        model_id = settings.model_id or default_base_model(project, "model_id")
+        base = open_tokenizer(model_id, settings.trust_remote_code)
+        family_of(base)  # Refuses a base that is not a BPE before the corpus is read.
+        reference = leading(read_documents(reference_of(settings)), REFERENCE_CHARS, 5000)
+        heldout = settings.heldout_corpus
+        curve_text = leading(read_documents(heldout), CURVE_CHARS, 20_000) if heldout.is_set else []
+
+        def count(corpus: Corpus, phrases: Characters | None) -> WordCounts:
+            return count_words(corpus.train(), settings.max_words, phrases, settings.batch_size)
+
+        with staged_folder(output, SUMMARY) as folder:
+            with tempfile.TemporaryDirectory(dir=folder) as scratch:
+                corpora = [
+                    build_corpus(m.corpus, Path(scratch, str(i)), m.language, m.normalizer, False, settings.batch_size)
+                    for i, m in enumerate(members)
+                ]
+                text = TrainingText(members, corpora, count, curve_text, reference)
+                fields = extend_tokenizer(settings, language, base, text, folder)
+            if settings.language is None:
+                fields |= {"language_source": "legacy-devanagari-default", "language_profile_defaults": None}
+            write_summary(folder, fields, model_id, output, warnings)
+    return read_json(output / SUMMARY)
+
+
+def _members(settings: ExtendSettings, language: Language) -> list[Member]:
+    # With no language named, streaming Hindi's default corpus would be a large download that nobody asked for.
+    if settings.language is None and not settings.corpora:
+        settings.corpus.required("corpus")
+    return members_of(language, settings, settings.script_normalizer)

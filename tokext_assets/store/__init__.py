@@ -1,0 +1,1 @@
+"""Artifacts by fingerprint, result records and the DuckDB warehouse."""

@@ -1,0 +1,40 @@
+"""Fingerprints: short hashes that name an artifact after everything that it was made from."""
+
+import hashlib
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import orjson
+
+from tokext_assets.files import write_bytes
+from tokext_assets.notices import progress
+
+
+def fingerprint(*inputs: Any) -> str:
+    return hashlib.sha256(orjson.dumps(inputs, default=str, option=orjson.OPT_SORT_KEYS)).hexdigest()[:20]
+
+
+def stat_signature(path: Path) -> list[Any]:
+    """Changes when the file does. A copy can keep its modification time, but not its change time."""
+    stat = path.stat()
+    return [str(path.resolve()), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns]
+
+
+class ContentHashes:
+    """Hashes of files, remembered so that 60 GB of weights are read once and not on every run."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    def of(self, paths: Iterable[Path]) -> list[str]:
+        return [self._of(path) for path in progress("hashing", " files", items=list(paths))]
+
+    def _of(self, path: Path) -> str:
+        memo = self.folder / fingerprint(stat_signature(path))
+        if memo.is_file():
+            return memo.read_text()
+        with path.open("rb") as file:
+            digest = hashlib.file_digest(file, "sha256").hexdigest()
+        write_bytes(memo, digest.encode())
+        return digest
