@@ -55,7 +55,7 @@ def write_bytes(path: Path, data: bytes) -> None:
 
 
 @contextmanager
-def staged_folder(target: Path, marker: str) -> Iterator[Path]:
+def staged_folder(target: Path, marker: str | None = None) -> Iterator[Path]:
     """Yields an empty folder that becomes `target` if the block succeeds, and leaves no trace if it fails.
 
     An existing `target` is replaced only if it is empty, or is an earlier output: one that holds the file `marker`.
@@ -81,15 +81,15 @@ def folder_listing(folder: Path) -> list[str]:
     return sorted(path.name for path in folder.iterdir())
 
 
-def _earlier_output(target: Path, marker: str) -> set[str]:
+def _earlier_output(target: Path, marker: str | None) -> set[str]:
     if not target.exists() or (target.is_dir() and not any(target.iterdir())):
         return set()
-    if (target / marker).is_file() and "files" in (report := read_json(target / marker)):
+    if marker and (target / marker).is_file() and "files" in (report := read_json(target / marker)):
         return {marker, *report["files"]}
     raise UserError(f"{target} holds files that tokext did not write. Choose an empty or new output_dir.")
 
 
-def _publish(staging: Path, target: Path, marker: str) -> None:
+def _publish(staging: Path, target: Path, marker: str | None) -> None:
     for path in staging.rglob("*"):
         if path.is_file():
             with path.open("rb") as file:
@@ -103,3 +103,11 @@ def _publish(staging: Path, target: Path, marker: str) -> None:
     for name in set(folder_listing(earlier)) - outdated - set(folder_listing(target)):
         (earlier / name).replace(target / name)
     shutil.rmtree(earlier)
+
+
+def read_versioned(path: Path, known_version: int) -> Any:
+    """Refuses a file of a newer format, which this release would misread."""
+    content = read_json(path)
+    if content["format_version"] > known_version:
+        raise UserError(f"{path} was written by a newer tokext (format {content['format_version']}). Upgrade tokext.")
+    return content

@@ -1,3 +1,162 @@
+"""Commands that run the asset graph: `demo`, `init`, `run` and `ui`."""
+
+import os
+import socket
+import sys
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
 import typer
 
+from tokext_assets.cli.options import Overrides
+from tokext_assets.config.corpus_choice import BUNDLED_ENGLISH, SAMPLES
+from tokext_assets.config.loading import Tree, merged, parse_overrides
+from tokext_assets.config.project import BUILT_IN_RECIPES, Project
+from tokext_assets.errors import UserError
+from tokext_assets.files import write_bytes
+from tokext_assets.notices import log
+
+if TYPE_CHECKING:
+    from tokext_assets.pipeline.arm import Arm
+
 app = typer.Typer()
+
+TEMPLATES = Path(__file__).parent / "templates"
+DEMO: Tree = {
+    "base_model": "HuggingFaceTB/SmolLM2-135M",
+    "extension_size": 300,
+    "corpus": {"path": str(SAMPLES / "hindi.txt"), "heldout_fraction": 0.25},
+    "reference_corpus": {"path": str(BUNDLED_ENGLISH), "heldout_fraction": 0.3},
+    "init": {"calibrated": {"tokens": 3000, "reference_tokens": 1000}},
+}
+
+
+class Stage(StrEnum):
+    corpus = "corpus"
+    tokenizer = "tokenizer"
+    checkpoint = "checkpoint"
+    bpb = "bpb"
+
+
+_ARM_ASSETS = ("extended_tokenizer", "fertility_report", "resized_checkpoint", "bpb_report")
+_ASSETS_UNTIL = {
+    Stage.corpus: (),
+    Stage.tokenizer: _ARM_ASSETS[:2],
+    Stage.checkpoint: _ARM_ASSETS[:3],
+    Stage.bpb: _ARM_ASSETS,
+}
+
+
+@app.command()
+def demo(overrides: Overrides = None) -> None:
+    """Run the whole graph on a small real model and bundled, model-written Hindi and English text."""
+    log.info("The demo's text is a small model-written sample: its figures show the workings, not the gains to expect.")
+    _run(["hindi"], list(BUILT_IN_RECIPES), Stage.bpb, False, merged(DEMO, parse_overrides(overrides or [])))
+    log.info("Next: `tokext ui` shows these runs, and `tokext compare hindi --html report.html` writes the report.")
+
+
+@app.command()
+def init(folder: Annotated[Path, typer.Argument(metavar="[DIR]")] = Path()) -> None:
+    """Add tokext.yaml, languages/ and workspace.yaml to a folder, overwriting nothing."""
+    files = {"tokext.yaml": "tokext.yaml", "workspace.yaml": "workspace.yaml", "languages/README.md": "languages.md"}
+    for name, template in files.items():
+        exists = (folder / name).exists()
+        if not exists:
+            write_bytes(folder / name, (TEMPLATES / template).read_bytes())
+        print(f"{'kept' if exists else 'wrote'} {folder / name}")
+
+
+@app.command()
+def run(
+    arguments: Annotated[list[str], typer.Argument(metavar="LANGUAGE... [KEY=VALUE]...", show_default=False)],
+    methods: Annotated[list[str] | None, typer.Option("--method", help="A recipe; repeatable. Unset: all.")] = None,
+    until: Annotated[Stage, typer.Option(help="The last stage to build.")] = Stage.bpb,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Show what would be built, and exit.")] = False,
+) -> None:
+    """Materialise languages through Dagster. Overrides stay with each partition until its next run."""
+    languages = [argument for argument in arguments if "=" not in argument]
+    if not languages:
+        raise UserError("no language is named. Give one, such as `tokext run hindi`.")
+    _run(languages, methods, until, dry_run, parse_overrides(argument for argument in arguments if "=" in argument))
+
+
+def _run(languages: list[str], methods: list[str] | None, until: Stage, dry_run: bool, overrides: Tree) -> None:
+    from tokext_assets.pipeline.arm import Arm
+    from tokext_assets.pipeline.inputs import Inputs
+    from tokext_assets.pipeline.planning import check_inputs, plan_text
+
+    if "method" in overrides:
+        raise UserError(
+            "`method` is what tells recipes apart. Choose them with --method NAME; the engine is init.method."
+        )
+    project = Project.here()
+    inputs = Inputs(project.home)
+    methods = list(dict.fromkeys(method.lower() for method in methods or project.recipes))
+    arms = [Arm(project, language, method, overrides, inputs) for language in languages for method in methods]
+    if dry_run:
+        print(plan_text(arms, until))
+        return
+    # Before the overrides are stored, so that a mistyped path leaves the partitions as they were.
+    ready, mistakes = check_inputs(arms, until)
+    crashes = _materialize(project, ready, until, overrides, mistakes) if ready else []
+    if crashes:
+        print(*crashes, *(f"error: {mistake}" for mistake in mistakes), sep="\n", file=sys.stderr)
+        raise typer.Exit(1)
+    if mistakes:
+        raise UserError("\nerror: ".join(dict.fromkeys(mistakes)))
+
+
+def _materialize(project: Project, arms: list["Arm"], until: Stage, overrides: Tree, mistakes: list[str]) -> list[str]:
+    from tokext_assets.defs.local import LocalRuns, open_instance
+    from tokext_assets.pipeline.freshness import current_comparison
+    from tokext_assets.report.text import as_text
+    from tokext_assets.store.overrides import OverrideStore
+    from tokext_assets.store.results import Results
+
+    by_language: dict[str, list[str]] = {}
+    for arm in arms:
+        by_language.setdefault(arm.language.name, []).append(arm.method)
+    for language, methods in by_language.items():
+        OverrideStore(project.home).remember(language, methods, overrides)
+    with open_instance(project) as instance:
+        runs = LocalRuns(project, instance)
+        runs.observe_bases()
+        for language, methods in by_language.items():
+            runs.build(language, methods, _ASSETS_UNTIL[until])
+        runs.publish()
+    for language in by_language:
+        if until != Stage.corpus and Results(project.home).files(language):
+            print(as_text(current_comparison(project, language)), end="\n\n")
+    _print_folders(arms, until)
+    mistakes += runs.mistakes
+    return runs.crashes
+
+
+def _print_folders(arms: list["Arm"], until: Stage) -> None:
+    for arm in arms if until != Stage.corpus else ():
+        kind, inputs = (
+            ("tokenizer", arm.tokenizer_inputs) if until == Stage.tokenizer else ("checkpoint", arm.checkpoint_inputs)
+        )
+        if (folder := arm.store.folder(kind, inputs[kind])).is_dir():
+            print(f"{arm} {kind}: {folder}")
+
+
+@app.command()
+def ui(port: Annotated[int, typer.Option(min=1, max=65535)] = 3000) -> None:
+    """Serve the Dagster UI and its daemon on this project's home, on 127.0.0.1 only: the UI has no login."""
+    from tokext_assets.defs.local import dagster_home, open_instance
+
+    try:
+        socket.create_server(("127.0.0.1", port)).close()
+    except OSError as error:
+        raise UserError(
+            f"port {port} cannot be used ({os.strerror(error.errno or 0)}). Give another with --port."
+        ) from error
+    project = Project.here()
+    open_instance(project).dispose()
+    homes = {"DAGSTER_HOME": dagster_home(project), "TOKEXT_HOME": project.home, "TOKEXT_PROJECT": project.root}
+    log.info("The UI will be at http://127.0.0.1:%d; Ctrl-C stops it.", port)
+    serve = ["dev", "--workspace", str(TEMPLATES / "workspace.yaml"), "--host", "127.0.0.1", "--port", str(port)]
+    environment = os.environ | {name: str(folder) for name, folder in homes.items()}
+    os.execve(sys.executable, [sys.executable, "-m", "dagster", *serve], environment)

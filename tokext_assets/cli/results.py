@@ -1,3 +1,103 @@
+"""Commands that read or add results: `compare`, `score` and `sql`."""
+
+import uuid
+from decimal import Decimal
+from pathlib import Path
+from typing import Annotated, Any
+
 import typer
 
+from tokext_assets.cli.options import AsJson, print_json
+from tokext_assets.config.languages import load_language
+from tokext_assets.config.loading import unknown
+from tokext_assets.config.project import Project
+from tokext_assets.errors import UserError
+from tokext_assets.files import write_bytes
+from tokext_assets.notices import log
+from tokext_assets.store.results import Results
+
 app = typer.Typer()
+
+
+def _with_results(project: Project, language: str, methods: list[str]) -> str:
+    """The language's name. One whose profile has since been removed keeps its results."""
+    results = Results(project.home)
+    name = language.lower() if language.lower() in results.languages() else load_language(language, project.root).name
+    if not (known := results.methods(name)):
+        raise UserError(f"{project.home} holds no results for {name}. Run `tokext run {name}` first.")
+    for method in methods:
+        if method not in known:
+            raise UserError(f"no results for that arm: {unknown('method', method, known)}.")
+    return name
+
+
+@app.command()
+def compare(
+    language: str,
+    as_json: AsJson = False,
+    html: Annotated[Path | None, typer.Option(help="Also write the report, as one HTML file.")] = None,
+    check: Annotated[bool, typer.Option("--check", help="Exit 1 unless every arm's verdict is pass.")] = False,
+    methods: Annotated[list[str] | None, typer.Option("--method", help="Only this arm; repeatable.")] = None,
+    history: Annotated[str | None, typer.Option(metavar="METHOD", help="Show this arm over time instead.")] = None,
+) -> None:
+    """Compare a language's arms with their base, and say which to take."""
+    from tokext_assets.pipeline.freshness import current_comparison
+    from tokext_assets.report import text
+    from tokext_assets.report.history import timeline
+
+    project = Project.here()
+    language = _with_results(project, language, [history] if history else methods or [])
+    if history:
+        rows = timeline(Results(project.home).history(language, history))
+        print_json(rows) if as_json else print(text.timeline_text(rows))
+        return
+    comparison = current_comparison(project, language, methods)
+    print_json(comparison.as_dict()) if as_json else print(text.as_text(comparison))
+    if html:
+        from tokext_assets.report.charts import charts_of
+        from tokext_assets.report.html import as_html
+
+        write_bytes(html, as_html(comparison, charts_of(comparison)).encode())
+        log.info("wrote %s", html)
+    if check and any(arm.verdict != "pass" for arm in comparison.arms):
+        raise typer.Exit(1)
+
+
+@app.command()
+def score(
+    language: str,
+    checkpoint: Annotated[str, typer.Argument(help="A folder or Hub id.")],
+    method: Annotated[str, typer.Option(help="The arm whose checkpoint it was trained from.")],
+    label: Annotated[str | None, typer.Option(help="Its name in the comparison. Unset: the folder's.")] = None,
+) -> None:
+    """Score a checkpoint that you went on to pretrain into the comparison, under the arm that it came from."""
+    from tokext_assets.pipeline.arm import Arm
+    from tokext_assets.pipeline.bpb import score_trained
+    from tokext_assets.pipeline.freshness import current_comparison
+    from tokext_assets.report.text import as_text
+
+    project = Project.here()
+    language = _with_results(project, language, [method])
+    score_trained(Arm(project, language, method), checkpoint, label or Path(checkpoint).name, f"score-{uuid.uuid4()}")
+    print(as_text(current_comparison(project, language)))
+
+
+@app.command()
+def sql(query: str, as_json: AsJson = False) -> None:
+    """Run a read-only query on the warehouse: the tables fertility, bpb and bpb_documents."""
+    from tokext_assets.report.step_text import table
+    from tokext_assets.store import warehouse
+
+    result = warehouse.query(Project.here().home, query)
+    rows = [list(map(_plain, row)) for row in zip(*(column.to_pylist() for column in result.columns), strict=True)]
+    if as_json:
+        print_json([dict(zip(result.column_names, row, strict=True)) for row in rows])
+    else:
+        print(table(rows, result.column_names))
+
+
+def _plain(value: Any) -> Any:
+    """DuckDB's sums of integers are decimals, which JSON would show as strings."""
+    if isinstance(value, Decimal):
+        return int(value) if value == value.to_integral_value() else float(value)
+    return value

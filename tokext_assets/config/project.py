@@ -28,7 +28,7 @@ _PATH_KEYS = ("path", "base_model", "hf_dataset", "fasttext_model", "bert_model"
 
 
 class Thresholds(Settings):
-    min_token_reduction: float = Field(0.2, le=1, description="Against the base, on each set of the target language.")
+    min_token_reduction: float = Field(0.2, le=1, description="Against the base, on held-out text.")
     max_reference_bpb_increase: float = Field(0.02, description="Against the base, on the reference language.")
     max_unused_new_tokens: float = Field(0.75, ge=0, le=1, description="The share that no evaluation set uses.")
 
@@ -86,6 +86,11 @@ class Project:
         validate(Recipe, _stacked([shared, self.recipes[name]]), f"{PROJECT_FILE} (recipe {name})")
         return validate(Recipe, self.anchored(_stacked([shared, self.recipes[name], overrides])))
 
+    def base_model(self, recipe: str, overrides: Tree) -> str | None:
+        """Reads this one key, so that a mistake elsewhere in a recipe does not hide its base."""
+        named = (self._file | self.recipes[recipe] | overrides).get("base_model")
+        return self.anchored(named, "base_model") if isinstance(named, str) else None
+
     def anchored(self, value: Any, key: str = "") -> Any:
         """Settings with their paths taken from the project's folder, wherever the process runs."""
         if isinstance(value, dict):
@@ -110,6 +115,6 @@ def _stacked(layers: Iterable[Tree]) -> Tree:
 
 
 def default_base_model(root: Path, key: str) -> str:
-    if base_model := Project(root).recipe("add", {}).base_model:
+    if base_model := Project(root).base_model("add", {}):
         return base_model
     raise UserError(f"no base model is named. Give {key}=<Hub id or folder>, or set base_model in {PROJECT_FILE}.")

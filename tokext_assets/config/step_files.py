@@ -31,7 +31,7 @@ def resolved(settings: Settings, root: Path) -> Tree:
     tree = settings.tree()
     if isinstance(settings, ExtendSettings | InitSettings):
         key = "model_id" if isinstance(settings, ExtendSettings) else "base_model"
-        tree[key] = tree[key] or Project(root).recipe("add", {}).base_model
+        tree[key] = tree[key] or Project(root).base_model("add", {})
         language = load_language(settings.language or "hindi", root)
         if settings.language and not language.mixed:
             with suppress(UserError):  # Printing settings needs no corpus.

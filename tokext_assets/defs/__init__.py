@@ -1,1 +1,9 @@
 """Assets, checks, partitions and sensors: the only package that imports Dagster."""
+
+import warnings
+
+from dagster import BetaWarning, PreviewWarning
+
+# Observed assets are in beta and partitioned checks in preview. Dagster is pinned, and a user can do nothing about it.
+for category in (BetaWarning, PreviewWarning):
+    warnings.filterwarnings("ignore", category=category)

@@ -36,6 +36,10 @@ class Layout:
     tied: bool
     head_name: str
 
+    @property
+    def tables(self) -> list[StoredTensor]:
+        return [tensor for tensor in (self.input, self.output, self.bias, *self.others) if tensor]
+
 
 def read_layout(folder: Path, trust_remote_code: bool) -> Layout:
     if not (folder / "config.json").is_file():

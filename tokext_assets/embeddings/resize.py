@@ -1,6 +1,7 @@
 """The checkpoint stage: a base and an extended tokenizer in, a verified checkpoint and its report out."""
 
 import importlib
+import math
 import time
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,7 @@ import numpy as np
 from tokext_assets.embeddings import verify
 from tokext_assets.embeddings.configs import SPECIAL_ID_KEYS, write_configs
 from tokext_assets.embeddings.context import Context, Job, NewRows
-from tokext_assets.embeddings.layout import read_layout
+from tokext_assets.embeddings.layout import Layout, read_layout, stored_tensors
 from tokext_assets.embeddings.plan import make_plan, read_remap
 from tokext_assets.embeddings.tables import load_tables
 from tokext_assets.embeddings.writer import require_space, write_weights
@@ -71,6 +72,7 @@ def resize_checkpoint(job: Job, folder: Path) -> dict[str, Any]:
         "padding_probability_bound": len(plan.padding_ids) / len(head.trained),
         "parameters_added": sum((plan.rows - layout.rows) * t.values.shape[1] for t in context.tables)
         + (layout.rows * layout.input.shape[1] if untied_parameters else 0),
+        "parameters_per_token": _parameters_per_token(layout, plan.rows),
         "parameters_added_by_untying": untied_parameters,
         "verified": ["kept rows identical", "new rows finite", "special ids", "chat template", "AutoTokenizer ids"],
         "tables": tables,
@@ -82,6 +84,15 @@ def resize_checkpoint(job: Job, folder: Path) -> dict[str, Any]:
     }
     write_json(folder / INIT_REPORT, report)
     return report
+
+
+def _parameters_per_token(layout: Layout, rows: int) -> dict[str, int]:
+    """What a generated token is multiplied by: the layers and the head. Looking a row up costs nothing."""
+    tensors = stored_tensors(layout.folder).values()
+    # Tensors of four dimensions are attention masks, which older checkpoints store.
+    body = sum(math.prod(t.shape) for t in tensors if t not in layout.tables and len(t.shape) < 4)
+    width = layout.input.shape[1]
+    return {"base": body + layout.rows * width, "resized": body + rows * width}
 
 
 def _samples(context: Context, new: NewRows) -> list[dict[str, Any]]:

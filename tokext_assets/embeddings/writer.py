@@ -19,7 +19,7 @@ from tokext_assets.notices import progress
 
 
 def require_space(layout: Layout, plan: Plan, tables: list[Table], hard_links: bool, folder: Path) -> None:
-    edited = {tensor.shard for tensor in (layout.input, layout.output, layout.bias, *layout.others) if tensor}
+    edited = {tensor.shard for tensor in layout.tables}
     needed = sum(shard.stat().st_size for shard in layout.shards if shard in edited or not hard_links)
     needed += sum(table.values[0].nbytes * plan.rows for table in tables)
     if needed > (free := shutil.disk_usage(folder).free):

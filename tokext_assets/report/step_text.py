@@ -5,11 +5,9 @@ from typing import Any
 
 from tabulate import tabulate
 
+from tokext_assets.report import CAUTION
+
 SPIKE, REGRESSION = 0.05, 0.15
-PROXY_CAUTION = (
-    "Scores before any training can misrank close candidates, and fewer tokens do not by themselves make a better "
-    "model."
-)
 
 
 def table(rows: Iterable[Sequence[Any]], headers: Sequence[str] = (), style: str = "simple") -> str:
@@ -42,15 +40,19 @@ def of_extend(summary: dict[str, Any]) -> str:
     return "\n".join(lines)
 
 
-def of_init(report: dict[str, Any], output: str) -> str:
+def sample_sources(report: dict[str, Any]) -> str:
     rows = (
         [s["id"], repr(s["token"]), " ".join(f"{p['token']!r}:{p['weight']:.2f}" for p in s["sources"])]
         for s in report["samples"]
     )
+    return table(rows, ["id", "token", "sources"])
+
+
+def of_init(report: dict[str, Any], output: str) -> str:
     return (
         f"{report['method']}: {report['kept_rows']:,} rows kept, {report['new_rows']:,} new and "
         f"{report['padding_rows']:,} of padding; {report['parameters_added']:,} parameters added; verified and "
-        f"written to {output}\n\n{table(rows, ['id', 'token', 'sources'])}"
+        f"written to {output}\n\n{sample_sources(report)}"
     )
 
 
@@ -58,7 +60,7 @@ def of_eval_init(report: dict[str, Any], base_label: str) -> str:
     results = report["results"]
     headers = ["model", "loss", "perplexity", "bpb", "tokens", "bytes", "docs"]
     rows = [
-        [label, f"{r['loss']:.4f}", f"{r['perplexity'] or float('inf'):.2f}", f"{r['bpb']:.4f}"]
+        [label, f"{r['loss']:.4f}", f"{r['perplexity'] or float('inf'):.5g}", f"{r['bpb']:.4f}"]
         + [r[key] for key in ("num_tokens", "num_bytes", "num_docs")]
         for label, r in results.items()
     ]
@@ -72,7 +74,7 @@ def of_eval_init(report: dict[str, Any], base_label: str) -> str:
         paired = result.get("bpb_vs_base") or {}
         interval = f" (95%: {paired['low']:+.1%} to {paired['high']:+.1%})" if paired.get("low") is not None else ""
         lines.append(f"{label}: {change:+.1%} from the base{interval}: {status}")
-    return "\n".join([*lines, PROXY_CAUTION])
+    return "\n".join([*lines, CAUTION])
 
 
 def of_inspect(report: dict[str, Any]) -> str:

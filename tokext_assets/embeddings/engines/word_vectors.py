@@ -52,7 +52,9 @@ def _download(url: str, path: Path) -> None:
     partial = temporary_sibling(path)
     try:
         with urllib.request.urlopen(url, timeout=60) as response, partial.open("wb") as file:
-            shutil.copyfileobj(gzip.GzipFile(fileobj=response) if urlsplit(url).path.endswith(".gz") else response, file)
+            shutil.copyfileobj(
+                gzip.GzipFile(fileobj=response) if urlsplit(url).path.endswith(".gz") else response, file
+            )
         partial.replace(path)
     except (OSError, EOFError, ValueError) as error:
         raise UserError(f"focus.fasttext_url did not download: {first_line(error)}. Check it.") from error

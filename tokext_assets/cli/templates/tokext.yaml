@@ -1,0 +1,32 @@
+# Every key here applies to all recipes. A recipe, or an override given to `tokext run`, can set any of them again.
+
+# A Hub id, `id@revision`, or a folder.
+base_model: HuggingFaceTB/SmolLM2-135M
+
+# extension_size: 30000
+
+# Text to learn from, by language. A language that is not listed streams its profile's default corpus.
+# corpora:
+#   hindi:
+#     path: data/hindi/*.parquet
+
+# Text of the language that must not suffer. Unset, it is a small bundled English sample.
+# reference_corpus:
+#   path: data/english.jsonl
+
+# BPB is scored on this much of each evaluation set. With a GPU, raise it.
+bpb:
+  max_bytes: 40000
+
+thresholds:
+  min_token_reduction: 0.2
+  max_reference_bpb_increase: 0.02
+  max_unused_new_tokens: 0.75
+
+# add, replace and expand are built in. Each recipe is one `method` partition.
+recipes:
+#  add-15k-refine:
+#    method: add
+#    extension_size: 15000
+#    init:
+#      method: refine

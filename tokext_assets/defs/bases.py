@@ -1,0 +1,47 @@
+"""The base models, observed: they come from outside, and change without us."""
+
+from collections.abc import Callable
+
+import dagster as dg
+
+from tokext_assets.config.project import Project
+from tokext_assets.errors import UserError
+from tokext_assets.pipeline.inputs import Inputs
+from tokext_assets.store.fingerprints import fingerprint
+from tokext_assets.store.overrides import OverrideStore
+
+
+def named_bases(project: Project) -> list[str]:
+    """The base of each recipe, and of each partition that was run with another."""
+    store = OverrideStore(project.home)
+    stored = [arm for language in store.languages() for arm in store.read(language).by_method.items()]
+    arms = [*((method, {}) for method in project.recipes), *stored]
+    named = {project.base_model(method, overrides) for method, overrides in arms if method in project.recipes}
+    return sorted(filter(None, named))
+
+
+def _observed(of_base: Callable[[Inputs, str], str]) -> dg.ObserveResult:
+    project = Project.here()
+    # Looks only at what is already on this machine: observing downloads nothing.
+    inputs, found = Inputs(project.home, offline=True), {}
+    for base in named_bases(project):
+        try:
+            found[base] = of_base(inputs, base)
+        except UserError:
+            found[base] = "not on this machine"
+    return dg.ObserveResult(metadata={"fingerprints": found}, data_version=dg.DataVersion(fingerprint(found)))
+
+
+@dg.observable_source_asset(group_name="inputs")
+def base_tokenizer() -> dg.ObserveResult:
+    """The tokenizer files of each base. A change redoes everything after the corpus."""
+    return _observed(Inputs.base_tokenizer)
+
+
+@dg.observable_source_asset(group_name="inputs")
+def base_weights() -> dg.ObserveResult:
+    """The weights and config of each base. A change redoes checkpoints and BPB."""
+    return _observed(Inputs.base_weights)
+
+
+observe_bases = dg.define_asset_job("observe_bases", [base_tokenizer.key, base_weights.key])

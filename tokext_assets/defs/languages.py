@@ -1,0 +1,46 @@
+"""Assets by language: its profile, and its corpus."""
+
+import dagster as dg
+
+from tokext_assets.config.languages import load_language
+from tokext_assets.config.loading import dump_yaml
+from tokext_assets.config.project import Project
+from tokext_assets.corpus.build import Corpus
+from tokext_assets.defs import metadata
+from tokext_assets.defs.partitions import by_language
+from tokext_assets.defs.steps import step
+from tokext_assets.pipeline import build
+from tokext_assets.pipeline.arm import Arm
+from tokext_assets.store.fingerprints import fingerprint
+from tokext_assets.store.overrides import OverrideStore
+
+
+@dg.asset(partitions_def=by_language, group_name="inputs", kinds={"yaml"})
+def language(context: dg.AssetExecutionContext) -> dg.MaterializeResult:
+    """The validated profile, from languages/."""
+    with step(context):
+        found = load_language(context.partition_key, Project.here().root)
+    profile = found.profile.model_dump(mode="json", exclude_unset=True)
+    shown = {"scripts": ", ".join(found.scripts), "profile": metadata.verbatim(dump_yaml(profile))}
+    return dg.MaterializeResult(metadata=shown, data_version=dg.DataVersion(fingerprint(profile)))
+
+
+@dg.asset(partitions_def=by_language, deps=[language], group_name="inputs", kinds={"parquet"})
+def corpus(context: dg.AssetExecutionContext) -> dg.MaterializeResult:
+    """Cleaned training text and raw held-out text, disjoint by content; likewise of the reference language."""
+    project, name = Project.here(), context.partition_key
+    with step(context):
+        # A recipe that names other text builds its own corpus when its tokenizer needs it.
+        arm = Arm(project, name, next(iter(OverrideStore(project.home).read(name).last_run), "add"))
+        built = {member.language.name: build.corpus(arm, member) for member in arm.members}
+        reports = {member: Corpus(artifact.folder).report for member, artifact in built.items()}
+        reference = build.text_of(arm, None).report
+    counts = {key: sum(r[key] for r in reports.values()) for key in ("train_docs", "heldout_docs", "train_chars")}
+    shown = counts | {
+        "dropped_docs": sum(sum(report["dropped"].values()) for report in reports.values()),
+        "warnings": " ".join(warning for report in reports.values() for warning in report["warnings"]) or "none",
+        "reports": reports | {"reference": reference},
+        "path": dg.MetadataValue.path(next(iter(built.values())).folder),
+        "reused": all(artifact.reused for artifact in built.values()),
+    }
+    return dg.MaterializeResult(metadata=shown, data_version=dg.DataVersion(arm.corpora_fingerprint))

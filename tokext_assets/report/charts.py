@@ -1,0 +1,79 @@
+"""The comparison's charts, as SVG in data URIs: both the HTML report and Dagster's Markdown show those."""
+
+import base64
+import io
+from collections.abc import Mapping
+from typing import Any
+
+from matplotlib import rc_context
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter, PercentFormatter
+
+from tokext_assets.metrics.intervals import Change
+from tokext_assets.report.comparison import Comparison
+
+_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#555555")
+_MARKERS = "os^Dv<>"
+_LINES = ("-", "--", ":", "-.")
+
+
+def budget_chart(curves: Mapping[str, list[dict[str, Any]]], unspaced: bool) -> str:
+    figure, axes = _canvas("Held-out text by budget")
+    key = "bytes_per_token" if unspaced else "fertility"
+    for index, (method, points) in enumerate(curves.items()):
+        x, y = [point["budget"] for point in points], [point[key] for point in points]
+        axes.plot(x, y, label=method, linestyle=_LINES[index % len(_LINES)], markersize=4, **_style(index))
+    axes.set(xlabel="new tokens", ylabel="bytes a token" if unspaced else "tokens a word", ylim=(0, None))
+    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    axes.legend(frameon=False)
+    return _data_uri(figure)
+
+
+def charts_of(comparison: Comparison) -> dict[str, str]:
+    """Only the arms of the first held-out table are drawn, since those alone are known to be comparable."""
+    first = comparison.tables[0]
+    shown = list(dict.fromkeys(row.method for row in first.rows[1:]))
+    curves = {arm.method: arm.budget_curve for arm in comparison.arms if arm.method in shown}
+    charts = {"budget_curve": budget_chart({method: curves[method] for method in shown}, first.unspaced)}
+    if first.protocol:
+        figure, axes = _canvas(f"BPB against tokens saved, {first.eval_set} (95% intervals)")
+        axes.axhline(0, color="#999999", linewidth=1)
+        axes.plot(0, 0, "k+", label="base")
+        for row in first.rows[1:]:
+            if (tokens := row.tokens_vs_base) and (bpb := row.bpb_vs_base):
+                label = f"{row.method} ({row.label})".replace("$", r"\$") if row.label else row.method
+                style = _style(shown.index(row.method)) | {"fillstyle": "none" if row.label else "full"}
+                axes.errorbar(-tokens.value, bpb.value, _bars(bpb), _bars(tokens)[::-1], label=label, ls="", **style)
+        axes.set(xlabel="tokens saved", ylabel="BPB against the base")
+        for axis in (axes.xaxis, axes.yaxis):
+            axis.set_major_formatter(PercentFormatter(1))
+        axes.legend(frameon=False)
+        charts["bpb_against_tokens"] = _data_uri(figure)
+    return charts
+
+
+def _bars(change: Change) -> list[list[float]]:
+    if change.low is None or change.high is None:
+        return [[0], [0]]
+    return [[max(0, change.value - change.low)], [max(0, change.high - change.value)]]
+
+
+def _style(index: int) -> dict[str, Any]:
+    return {"color": _COLOURS[index % len(_COLOURS)], "marker": _MARKERS[index % len(_MARKERS)]}
+
+
+def _canvas(title: str) -> tuple[Figure, Axes]:
+    figure = Figure(figsize=(5.4, 3.5), layout="constrained")
+    axes = figure.subplots()
+    axes.set_title(title, loc="left", fontsize=10.5)
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.grid(color="#eeeeee")
+    return figure, axes
+
+
+def _data_uri(figure: Figure) -> str:
+    svg = io.BytesIO()
+    with rc_context({"svg.fonttype": "none", "svg.hashsalt": "tokext"}):
+        figure.savefig(svg, format="svg", metadata={"Date": None, "Creator": None})
+    return f"data:image/svg+xml;base64,{base64.b64encode(svg.getvalue()).decode()}"

@@ -1,0 +1,30 @@
+"""The report to send to a colleague: one HTML file that needs no network and runs no script."""
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from tokext_assets import __version__
+from tokext_assets.report import text
+from tokext_assets.report.comparison import Comparison
+
+_LINEAGE = ("base_model", "engine", "run_id", "created_at", "corpus", "base", "tokenizer", "checkpoint")
+
+
+def as_html(comparison: Comparison, charts: dict[str, str]) -> str:
+    environment = Environment(
+        loader=PackageLoader("tokext_assets.report", "."), autoescape=True, undefined=StrictUndefined, trim_blocks=True
+    )
+    sentences: dict[str, dict[str, list]] = {}
+    for arm in comparison.arms:
+        for sample in arm.samples:
+            cuts = sentences.setdefault(repr(sample["before"]), {"base": sample["before"]})
+            cuts[arm.method] = sample["after"]
+    lineage = [[key.replace("_", " "), *(arm.lineage.get(key, "-") for arm in comparison.arms)] for key in _LINEAGE]
+    return environment.get_template("report.html.jinja").render(
+        comparison=comparison,
+        verdicts=text.verdict_cells(comparison),
+        tables=[(text.title_of(table), text.cells_of(table)) for table in comparison.tables],
+        charts=charts,
+        sentences=list(sentences.values())[:4],
+        lineage=(["", *(arm.method for arm in comparison.arms)], lineage),
+        version=__version__,
+    )
