@@ -27,13 +27,14 @@ def members_of(language: Language, choice: CorpusChoice, normalizer: str | None)
     if language.mixed and choice.corpus.is_set:
         keys = ", ".join(f"corpora.{name}.path" for name in language.mixed)
         raise UserError(f"{language.name} is a mix, so one `corpus` cannot be weighted. Set {keys} instead.")
+    # `corpus.hf_dataset=null` turns a profile's Hub corpus off; a null path only means that none is given here.
+    shared = {key: value for key, value in choice.corpus.given().items() if value or key != "path"}
     members = []
     for member in language.members:
-        # `corpus.hf_dataset=null` turns the profile's corpus off, as any other key overrides it.
         keys = member.profile.corpus.given()
         if member.name in choice.corpora:
             keys = layered(keys, choice.corpora[member.name].given())
-        corpus = validate(CorpusSettings, layered(keys, choice.corpus.given()), "corpus")
+        corpus = validate(CorpusSettings, layered(keys, shared), "corpus")
         corpus.required(f"corpora.{member.name}" if language.mixed else "corpus")
         weight = language.profile.mix.get(member.name, 1.0)
         members.append(Member(member, corpus, weight, normalizer or member.profile.normalizer))

@@ -14,8 +14,8 @@ from tokext_assets.notices import progress
 
 BATCH = 1024
 REFERENCE_BATCH = 512
-REFERENCE_WEIGHT = 2.0
-LEARNING_RATE = 0.03
+REFERENCE_WEIGHT = 4.0
+LEARNING_RATE = 0.01
 PRIOR = 3.0
 """The precision of a normal prior on whitened steps. More text outweighs it."""
 SHIFT_ROUNDS = 12
@@ -60,7 +60,7 @@ class Fitter:
             )
             self.rows.shift += wanted - emitted + (kept_emitted - kept_wanted).clamp(-1, 1)
 
-    def fit(self, states: States, epochs: float, rng: np.random.Generator, prior: float = PRIOR) -> None:
+    def fit(self, states: States, epochs: float, rng: np.random.Generator) -> None:
         rows = self.rows
         steps = max(20, int(epochs * len(states) / BATCH))
         optimizer = torch.optim.Adam([{"params": [rows.turn]}, {"params": [rows.shift]}], betas=(0.9, 0.98))
@@ -70,7 +70,7 @@ class Fitter:
             output_rows = rows.output_rows()
             loss = self.cached_loss(states, output_rows, rng) + self.leak(output_rows, rng)
             rows.zero_grad()
-            (loss + prior / 2 * rows.turn.square().sum() / len(states)).backward()
+            (loss + PRIOR / 2 * rows.turn.square().sum() / len(states)).backward()
             optimizer.step()
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from tokext_assets.corpus.build import Corpus
 
 SNIPPET_TOKENS = 96
-LABELS = (4, 6, 6)
+LABELS = (2, 4, 10)
 """Labels a position: copies of the true one, and draws from places that share its last two tokens, and its last."""
 
 

@@ -21,8 +21,7 @@ from tokext_assets.formats.huggingface import prefix_id
 
 CORPUS_CHARS = 6_000_000
 EPOCHS = 8
-TIED_ROUNDS = 4
-TIED_PRIOR = 30.0
+TIED_ROUNDS = 2
 
 
 def initialise(context: Context) -> NewRows:
@@ -73,10 +72,7 @@ class Session:
             if round_ == 0:
                 self.rows.adapt_to(torch.cat([states.hidden, fitter.reference_states.hidden]), self.student.lm.scale)
                 fitter.shift(states)
-            if self.context.tied:
-                fitter.fit(states, EPOCHS, rng, TIED_PRIOR)
-            else:
-                fitter.fit(states, EPOCHS, rng)
+            fitter.fit(states, EPOCHS, rng)
         return fitter, states
 
     @torch.no_grad()

@@ -21,7 +21,7 @@ from tokext_assets.notices import log, progress
 RESUME_VERSION = 1
 SNIPPETS = 4
 RATES = {"turn": 0.01, "shift": 0.03, "input_step": 0.1}
-TIED_RATES = {"turn": 0.003, "shift": 0.02, "input_step": 0.03}
+TIED_RATES = {"turn": 0.008, "shift": 0.02}
 REPLAY_STEPS = 32
 PRIOR = 3.0
 SAVE_EVERY_SECONDS = 60

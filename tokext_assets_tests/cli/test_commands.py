@@ -1,0 +1,58 @@
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tokext_assets.config.project import Project
+from tokext_assets_tests.conftest import HINDI
+
+
+def imported_by(code):
+    script = f"import sys, contextlib\nwith contextlib.suppress(SystemExit):\n    {code}\nprint(*sys.modules)"
+    return set(
+        subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
+    )
+
+
+@pytest.mark.parametrize(
+    ("code", "unwanted"),
+    [
+        ("from tokext_assets.cli.main import main; main(['--help'])", {"torch", "dagster", "numba"}),
+        ("import tokext_assets.definitions", {"torch", "transformers", "datasets"}),
+        ("import tokext_assets.embeddings.resize, tokext_assets.metrics.bpb", {"dagster", "duckdb", "datasets"}),
+    ],
+)
+def test_heavy_libraries_load_only_where_they_are_used(code, unwanted):
+    assert imported_by(code).isdisjoint(unwanted)
+
+
+def test_extend_needs_neither_transformers_nor_dagster(base):
+    arguments = ["extend", f"model_id={base('smol')}", "method=add", "extension_size=9", f"corpus.path={HINDI}"]
+    assert imported_by(f"from tokext_assets.cli.main import main; main({arguments})").isdisjoint(
+        {"transformers", "torch", "dagster"}
+    )
+    assert Path("output/tokenizer_extension/add/tokenizer.json").is_file()
+
+
+def test_init_makes_a_valid_project_and_overwrites_nothing(tokext, tmp_path):
+    (tmp_path / "p").mkdir()
+    (tmp_path / "p/workspace.yaml").write_text("mine")
+    tokext("init", "p")
+    assert (tmp_path / "p/workspace.yaml").read_text() == "mine" and (tmp_path / "p/languages").is_dir()
+    assert Project(tmp_path / "p").recipe("expand", {}).base_model == "HuggingFaceTB/SmolLM2-135M"
+
+
+def test_the_demo_runs_the_whole_graph_with_no_optional_package(tokext, model, monkeypatch, tmp_path):
+    for optional in ("fasttext", "indicnlp"):
+        monkeypatch.setitem(sys.modules, optional, None)
+    monkeypatch.setenv("TOKEXT_HOME", str(tmp_path / "elsewhere"))
+    outcome = tokext("demo", base_model=model(tie_word_embeddings=True), init__calibrated__tokens=400)
+    assert "model-written" in outcome.err and outcome.out.count("checkpoint: ") == 3
+    assert (tmp_path / "elsewhere/warehouse.duckdb").is_file() and (tmp_path / "elsewhere/reports/hindi.html").is_file()
+
+
+def test_a_port_in_use_is_named(refusal):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        assert "--port" in refusal("ui", "--port", taken.getsockname()[1])

@@ -1,0 +1,117 @@
+import json
+import os
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tokext_assets.cli.main import main
+from tokext_assets.config.corpus_choice import BUNDLED_ENGLISH, SAMPLES
+from tokext_assets.config.extend import ExtendSettings
+from tokext_assets.config.loading import validate
+from tokext_assets.steps.extend import extend
+from tokext_assets_tests.bases import write_base, write_model
+
+settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
+settings.load_profile("seeded")
+
+HINDI = SAMPLES / "hindi.txt"
+ENGLISH = BUNDLED_ENGLISH
+# Model-written.
+VIETNAMESE = [
+    "Hôm nay trời mưa rất to nên tôi ở nhà đọc sách và uống trà với bà.",
+    "Những người nông dân trong làng đang làm việc trên cánh đồng từ sáng sớm.",
+    "Chúng tôi sẽ đi vào thành phố bằng tàu hỏa, rồi ăn tối ở một quán nhỏ bên sông.",
+    "Trong năm nay, nhiều học sinh của trường đã được vào đại học.",
+]
+CORPORA = Path(__file__).parents[2] / "shared" / "corpora"
+needs_corpora = pytest.mark.skipif(not CORPORA.is_dir(), reason="the development corpora are not beside the checkout")
+
+
+def lines(path):
+    return Path(path).read_text(encoding="utf-8").splitlines()
+
+
+def write_lines(path, texts):
+    path.write_text("".join(f"{text}\n" for text in texts), encoding="utf-8")
+    return path
+
+
+def load(path):
+    return json.loads(Path(path).read_text(encoding="utf-8"))
+
+
+def edit(path, **changes):
+    Path(path).write_text(json.dumps(load(path) | changes), encoding="utf-8")
+
+
+class Outcome(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+
+@pytest.fixture(autouse=True)
+def _own_project(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in ("TOKEXT_HOME", "TOKEXT_PROJECT", "DAGSTER_HOME"):
+        monkeypatch.delenv(name, raising=False)
+
+
+@pytest.fixture
+def tokext(capsys):
+    """Runs the command in this process. Keyword arguments are overrides, with `__` for a dot."""
+
+    def run(*arguments, status=0, **overrides):
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as stopped:
+            main([*map(str, arguments), *(f"{key.replace('__', '.')}={value}" for key, value in overrides.items())])
+        outcome = Outcome(stopped.value.code or 0, *capsys.readouterr())
+        assert outcome.status == status, outcome.err
+        return outcome
+
+    return run
+
+
+@pytest.fixture
+def refusal(tokext):
+    """Runs a command that must be refused with one message and leave nothing behind. Returns the message."""
+
+    def run(*arguments, **overrides):
+        before = set(os.listdir())  # noqa: PTH208
+        outcome = tokext(*arguments, status=2, **overrides)
+        assert set(os.listdir()) - {".tokext"} == before - {".tokext"}  # noqa: PTH208
+        assert outcome.err.count("error: ") == 1 and "Traceback" not in outcome.err
+        return outcome.err.partition("error: ")[2]
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def base(tmp_path_factory):
+    return cache(lambda name: write_base(name, tmp_path_factory.mktemp("base") / name))
+
+
+@pytest.fixture(scope="session")
+def extended(base, tmp_path_factory):
+    """The folder of a base extended on the Hindi sample."""
+
+    @cache
+    def make(name, method="add", **keys):
+        output = tmp_path_factory.mktemp("extended")
+        given = {"model_id": str(base(name)), "method": method, "extension_size": 200, "output_dir": str(output)}
+        extend(validate(ExtendSettings, given | {"language": "hindi", "corpus": {"path": str(HINDI)}} | keys))
+        return output / method
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def model(base, tmp_path_factory):
+    @cache
+    def make(name="smol", model_type="llama", **keys):
+        return write_model(tmp_path_factory.mktemp("model"), base(name), model_type, **keys)
+
+    return make

@@ -1,0 +1,101 @@
+import sys
+import tempfile
+from collections import Counter
+from pathlib import Path
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tokext_assets.config.languages import load_language
+from tokext_assets.config.sources import CorpusSettings
+from tokext_assets.corpus import counting
+from tokext_assets.corpus.build import build_corpus
+from tokext_assets.corpus.cleaning import make_cleaner
+from tokext_assets.errors import UserError
+from tokext_assets_tests.conftest import ENGLISH, HINDI, write_lines
+
+
+@pytest.mark.parametrize(
+    ("normalizer", "raw", "cleaned"),
+    [
+        ("none", "\ufeffa\0b  c\t d\n\ne ", "ab c d\n\ne"),
+        ("none", 'see HTTPS://x.org/a?b="c" or www.x.org, now', 'see "c" or now'),
+        ("none", "write to a.b+c@mail.example.org today @home", "write to today @home"),
+        ("none", "x² น้ำ ന്\u200d \u0958", "x² น้ำ ന്\u200d \u0958"),
+        ("nfkc", "x² ﬁ", "x2 fi"),
+        ("devanagari", "है| क्\u200dष", "है। क्ष"),
+    ],
+)
+def test_cleaning(normalizer, raw, cleaned):
+    assert make_cleaner(normalizer)(raw) == cleaned
+
+
+def test_a_missing_normalizer_gives_its_install_command(monkeypatch):
+    monkeypatch.setitem(sys.modules, "indicnlp.normalize.indic_normalize", None)
+    with pytest.raises(UserError, match="pip install indic-nlp-library"):
+        make_cleaner("devanagari")
+
+
+@settings(max_examples=40)
+@given(st.lists(st.text("ab \t", max_size=6), max_size=60), st.integers(1, 8))
+def test_the_splits_are_disjoint_by_content_and_every_row_is_accounted_for(texts, cap):
+    texts += ["one  raw", "two\traw"]
+    with tempfile.TemporaryDirectory() as folder:
+        source = CorpusSettings(
+            path=str(write_lines(Path(folder, "a.txt"), texts)), heldout_fraction=0.4, heldout_docs=cap
+        )
+        corpus = build_corpus(source, Path(folder, "out"))
+        train, heldout, report = list(corpus.train()), list(corpus.heldout()), corpus.report
+    clean = make_cleaner()
+    assert sorted([*train, *map(clean, heldout)]) == sorted({clean(text) for text in texts} - {""})
+    assert 1 <= len(heldout) <= cap and set(heldout) <= set(texts)
+    assert len(train) + len(heldout) + sum(report["dropped"].values()) == report["rows_read"] == len(texts)
+
+
+@pytest.mark.parametrize(
+    ("diversify", "samples", "taken"), [(True, 30, (10, 10, 10)), (True, 70, (36, 22, 12)), (False, 55, (50, 5, 0))]
+)
+def test_each_shard_gives_its_share_and_short_ones_leave_theirs_to_the_rest(tmp_path, diversify, samples, taken):
+    for shard, size in enumerate((50, 22, 12)):
+        write_lines(tmp_path / f"{shard}.txt", [f"{shard} {i}" for i in range(size)])
+    corpus = build_corpus(
+        CorpusSettings(path="*.txt", samples=samples, diversify=diversify), tmp_path / "out", hold_out=False
+    )
+    counts = Counter(text[0] for text in corpus.train())
+    assert tuple(counts[shard] for shard in "012") == taken
+    assert (corpus.report["rows_read"], corpus.report["dropped"]) == (samples, {})
+
+
+@pytest.mark.parametrize(("path", "warnings"), [(HINDI, 0), (ENGLISH, 1)])
+def test_a_corpus_mostly_in_another_script_warns(tmp_path, path, warnings):
+    report = build_corpus(CorpusSettings(path=str(path)), tmp_path / "out", load_language("hindi", tmp_path)).report
+    assert sum("another script" in warning for warning in report["warnings"]) == warnings
+
+
+def as_counter(counts):
+    return Counter(dict(zip(counts.words.to_pylist(), counts.counts.tolist(), strict=True)))
+
+
+def test_counts_do_not_depend_on_batches(monkeypatch):
+    monkeypatch.setattr(counting, "_MERGE_AFTER_BYTES", 1)
+    assert as_counter(counting.count_words(["a b b", "a b, c"], 99, batch_size=1)) == {
+        "a": 2,
+        " b": 2,
+        " b,": 1,
+        " c": 1,
+    }
+    assert as_counter(counting.count_words(["a b, c a"], 99, frozenset("abc"))) == {"a b,": 1, " c a": 1}
+
+
+def test_the_cap_bounds_unspaced_text_and_keeps_what_is_frequent():
+    documents = [f"{i}" + "ก" * 5000 + " the the" for i in range(200)]
+    counts = counting.count_words(documents, max_words=500)
+    assert counts.words.nbytes < 500 * (counting.BYTES_PER_WORD + 8) and counts.dropped > 0
+    assert as_counter(counts)[" the"] == 400
+
+
+def test_weights_are_shares_of_the_text():
+    large, small = counting.count_words(["aa"] * 1000, 9), counting.count_words(["b", "c", "d"], 9)
+    mixed = as_counter(counting.weighted([large, small], [1, 3], 9))
+    assert (2 * mixed["aa"], mixed["b"] + mixed["c"] + mixed["d"]) == (2000, 6000)

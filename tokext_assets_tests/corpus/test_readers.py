@@ -1,0 +1,122 @@
+import csv
+import gzip
+import io
+import json
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from tokext_assets.config.sources import EvaluationText
+from tokext_assets.corpus import readers
+from tokext_assets.corpus.documents import read_documents
+from tokext_assets.corpus.tally import Tally
+from tokext_assets.errors import UserError
+from tokext_assets.notices import collected_warnings
+
+TEXTS = ["नमस्ते, दुनिया; फिर मिलेंगे", 'she said "no"', "007", "null", "a\u2028b"]
+RECORDS = [{"id": i, "Text": text} for i, text in enumerate(TEXTS)]
+
+
+def table(delimiter, one_column=False):
+    text = io.StringIO()
+    rows = [["id", "Text"], *enumerate(TEXTS)]
+    csv.writer(text, delimiter=delimiter, lineterminator="\n").writerows(row[one_column:] for row in rows)
+    return text.getvalue()
+
+
+JSON_LINES = "".join(json.dumps(record, ensure_ascii=False) + "\n\n" for record in RECORDS)
+FILES = {
+    "a.jsonl": JSON_LINES,
+    "a.NDJSON": JSON_LINES,
+    "lines.json": JSON_LINES,
+    "array.json": json.dumps(RECORDS, indent=1),
+    "strings.json": json.dumps(TEXTS),
+    "a.csv": table(","),
+    "semicolons.csv": table(";"),
+    "titled [1] é.csv": "Export of 2024;\n\n" + table(";") + ";\n",
+    "one-column.csv": table(";", one_column=True),
+    "a.tsv": table("\t"),
+    "a.txt": "\n \n".join(TEXTS),
+}
+
+
+def read(path, tally=None, **keys):
+    return list(read_documents(EvaluationText(path=str(path), **keys), tally))
+
+
+@pytest.mark.parametrize("saved", ["clean", "windows", "gzipped"])
+@pytest.mark.parametrize("name", FILES)
+def test_every_format_gives_the_same_documents(tmp_path, name, saved):
+    data = FILES[name].encode()
+    if saved == "windows":
+        data = b"\xef\xbb\xbf" + data.replace(b"\n", b"\r\n")
+    path = tmp_path / (name + ".gz" * (saved == "gzipped"))
+    path.write_bytes(gzip.compress(data) if saved == "gzipped" else data)
+    assert read(path) == TEXTS
+
+
+def test_parquet_with_nulls_and_a_dictionary(tmp_path):
+    pq.write_table(pa.table({"text": pa.array([None, *TEXTS, " "]).dictionary_encode()}), tmp_path / "a.parquet")
+    assert read("a.parquet", tally := Tally()) == TEXTS
+    assert (tally.rows, tally.dropped) == (7, {"not_text": 1, "blank": 1})
+
+
+def test_a_folder_a_glob_and_a_stretch(tmp_path):
+    (tmp_path / "d [x]").mkdir()
+    for name in ("b.txt", "a.txt", "notes.md", ".hidden.txt"):
+        (tmp_path / "d [x]" / name).write_text(name)
+    with collected_warnings() as warnings:
+        assert read("d [x]") == ["a.txt", "b.txt"]
+    assert "notes.md" in warnings[0]
+    assert read("d [x]", glob="b*") == read("*/b.txt") == read("d [x]", skip_docs=1, num_docs=1) == ["b.txt"]
+
+
+@pytest.mark.parametrize("name", ["a.parquet", "a.jsonl", "array.json", "semicolons.csv", "titled [1] é.csv"])
+def test_a_missing_column_lists_those_that_there_are(tmp_path, name):
+    pq.write_table(pa.Table.from_pylist(RECORDS), tmp_path / "a.parquet")
+    if name in FILES:
+        (tmp_path / name).write_text(FILES[name])
+    with pytest.raises(UserError, match="no column 'body'.*id, Text"):
+        read(name, text_field="body")
+
+
+@pytest.mark.parametrize(
+    ("name", "data", "expected"),
+    [
+        ("a.txt", "é".encode("utf-16"), "not UTF-8"),
+        ("a.txt.gz", gzip.compress(b"text\n" * 99)[:-12], "truncated"),
+        ("a.parquet", b"PAR1 half", "truncated"),
+        ("a.json", b'[{"text": "a"}, {"te', "truncated"),
+        ("a.csv", b'id,text\n1,"open\n2,b\n', "not valid CSV"),
+        ("a.jsonl", b"plain text\n", "could not be parsed"),
+        ("a.xlsx", b"", "cannot tell the format"),
+        ("a.txt", b"x" * 200_000, "over 100,000 characters"),
+        ("a.json", b'["' + b"x" * 400_000 + b'"]', "over 100,000 characters"),
+    ],
+    ids=range(9),
+)
+def test_a_broken_file_is_named(tmp_path, monkeypatch, name, data, expected):
+    monkeypatch.setattr(readers, "MAX_RECORD_CHARS", 100_000)
+    (tmp_path / name).write_bytes(data)
+    with pytest.raises(UserError, match=expected) as refused:
+        read(name)
+    assert name in str(refused.value)
+
+
+def test_unparsable_lines_are_counted_and_fail_past_a_small_share(tmp_path):
+    (tmp_path / "a.jsonl").write_text('{"text": "a"}\n' * 50 + "{broken\n")
+    with collected_warnings() as warnings:
+        assert len(read("a.jsonl")) == 50
+    assert "1 of 51 rows" in warnings[0] and "line 51" in warnings[0]
+    (tmp_path / "a.jsonl").write_text('{"text": "a"}\n' * 50 + "{broken\n" * 5)
+    with pytest.raises(UserError, match="5 of 55 rows"):
+        read("a.jsonl")
+
+
+def test_an_unquoted_delimiter_never_shortens_a_document(tmp_path):
+    (tmp_path / "a.csv").write_text("id,text\n1,whole\n2,cut, in two\n")
+    assert read("a.csv", tally := Tally()) == ["whole"]
+    assert tally.dropped == {"unparsable": 1}
+    (tmp_path / "a.tsv").write_text('id\ttext\n1\t"No," he said\n')
+    assert read("a.tsv", format="unquoted_tsv") == ['"No," he said']

@@ -1,0 +1,98 @@
+"""The Dagster UI and the HTML report, in Chromium."""
+
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import time
+import urllib.request
+from contextlib import contextmanager, suppress
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from tokext_assets.store.results import Results
+from tokext_assets_tests.conftest import HINDI, lines, write_lines
+
+CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
+pytestmark = pytest.mark.skipif(not CHROMIUM, reason="needs Chromium on PATH")
+
+
+@pytest.fixture
+def page():
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=CHROMIUM)
+        yield browser.new_page(viewport={"width": 1500, "height": 950})
+        browser.close()
+
+
+def wait_for(condition, seconds=180):
+    deadline = time.monotonic() + seconds
+    while time.monotonic() < deadline:
+        with suppress(OSError):
+            if found := condition():
+                return found
+        time.sleep(0.5)
+    pytest.fail("timed out")
+
+
+@contextmanager
+def served():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    server = subprocess.Popen(
+        [sys.executable, "-m", "tokext_assets", "ui", "--port", str(port)], start_new_session=True
+    )
+    try:
+        wait_for(lambda: urllib.request.urlopen(f"http://127.0.0.1:{port}/server_info", timeout=5).status == 200)
+        yield f"http://127.0.0.1:{port}"
+    finally:
+        server.send_signal(signal.SIGINT)
+        with suppress(subprocess.TimeoutExpired):
+            server.wait(30)
+        with suppress(ProcessLookupError):
+            os.killpg(server.pid, signal.SIGKILL)
+
+
+def test_the_ui_shows_the_lineage_and_materialises_another_partition(project, tokext, page, sql):
+    tokext("run", "hindi", "--method", "add", "--until", "tokenizer", extension_size=70)
+    with served() as url:
+        page.route(lambda address: not address.startswith(url), lambda route: route.abort())
+        page.set_default_timeout(60_000)
+        page.goto(f"{url}/assets/extended_tokenizer?view=lineage&lineageScope=neighbors")
+        for name in ("corpus", "base_tokenizer", "fertility_report", "resized_checkpoint"):
+            expect(page.get_by_text(name, exact=True).first).to_be_visible(timeout=60_000)
+
+        page.goto(f"{url}/assets/fertility_report?view=partitions")
+        page.get_by_test_id("materialize-button").click()
+        dialog = page.get_by_role("dialog")
+        for index, key in enumerate(("hindi", "expand")):
+            dialog.get_by_text("Select a partition or create one").first.click()
+            page.get_by_test_id(f"menu-item-{key}").click()
+            dialog.get_by_text(("language", "method")[index], exact=True).first.click()
+        dialog.get_by_test_id("launch-button").click()
+        wait_for(lambda: Results(project / ".tokext").files("hindi", "expand"))
+    assert sql("select distinct tokens_spliced as n from fertility where method = 'expand'") == [{"n": 70}]
+
+
+def test_the_report_leads_with_the_verdict_and_keeps_corpus_text_as_text(project, tokext, page):
+    attack = "<script>document.title='ran'</script><b>"
+    write_lines(project / "hindi.txt", [f"{attack} {line}" for line in lines(HINDI)])
+    tokext("run", "hindi", "--method", "add", "--method", "expand")
+    tokext("compare", "hindi", "--html", "report.html")
+    requests = []
+    page.on("request", lambda request: requests.append(request.url))
+    page.goto((project / "report.html").as_uri())
+
+    assert page.title() == "tokext: hindi" and page.locator("script, b").count() == 0
+    assert [url for url in requests if not url.startswith("data:")] == [page.url]
+    assert "add" in page.locator("h1 + #verdict").inner_text()
+    assert page.locator("table.results").first.locator("td:first-child").all_inner_texts() == ["base", "add", "expand"]
+    assert page.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True, True]
+    sentences = page.locator("table.sentence").first.locator(".tokens").all_inner_texts()
+    assert len(sentences) == 3 and len(set(sentences)) == 1 and sentences[0].startswith(attack)
+    # A piece that began with a vowel sign would be drawn on a dotted circle.
+    assert not page.evaluate("[...document.querySelectorAll('.tokens span')].some(s => /^\\p{M}/u.test(s.textContent))")
+    assert "checkpoint" in page.locator("table.lineage").inner_text()

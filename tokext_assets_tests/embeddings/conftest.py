@@ -1,0 +1,33 @@
+from pathlib import Path
+
+import pytest
+from safetensors.torch import load_file, save_file
+
+from tokext_assets.formats.models import weight_shards
+from tokext_assets_tests.conftest import HINDI, load
+
+INPUT, OUTPUT = "model.embed_tokens.weight", "lm_head.weight"
+SMALL_BUDGETS = {"corpus__path": HINDI, "calibrated__tokens": 800, "calibrated__reference_tokens": 400}
+
+
+def weights(folder):
+    return {name: tensor for shard in weight_shards(Path(folder)) for name, tensor in load_file(shard).items()}
+
+
+def edit_weights(folder, change):
+    tensors = {name: tensor.clone() for name, tensor in weights(folder).items()}
+    change(tensors)
+    save_file(tensors, folder / "model.safetensors", {"format": "pt"})
+
+
+@pytest.fixture
+def resize(tokext, extended):
+    """Runs `init-embeddings` into `out`, and returns its report."""
+
+    def run(base_model, name="smol", how="add", **keys):
+        arm = "replace" if how == "replace" else "add"
+        given = {"extended_tokenizer": extended(name, how), "arm": arm, "output_dir": "out"} | keys
+        tokext("init-embeddings", base_model=base_model, **given)
+        return load(Path(given["output_dir"], "init_report.json"))
+
+    return run

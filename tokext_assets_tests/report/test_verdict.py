@@ -1,0 +1,37 @@
+import numpy as np
+import pytest
+
+from tokext_assets.report.comparison import Row, Table
+from tokext_assets.report.text import cells_of
+from tokext_assets.report.verdict import Candidate, recommend
+
+LENGTHS = np.random.default_rng(0).gamma(3, 100, 50)
+
+
+def arm(method, tokens, nats, key="same", noise=0.0):
+    jitter = np.resize([1 + noise, 1 - noise], 50)
+    return Candidate(method, (key,), list(LENGTHS * tokens * jitter), list(LENGTHS * nats))
+
+
+@pytest.mark.parametrize(
+    ("arms", "taken", "reason"),
+    [
+        ([], None, "No arm"),
+        ([arm("a", 1, 2), arm("b", 1.1, 1)], "a", "fewest tokens"),
+        ([arm("a", 1, 2), arm("b", 1.005, 1)], "b", "lowest BPB"),
+        ([arm("a", 1, 1.02), arm("b", 1.005, 1), arm("c", 2, 1)], None, "a and b pass, and cannot be told apart"),
+        ([arm("a", 1, 1), arm("b", 1.03, 1, noise=0.6)], None, "cannot be told apart"),
+        ([arm("a", 1, 1), arm("b", 2, 2, key="other base")], None, "cannot be ranked"),
+    ],
+)
+def test_an_arm_is_recommended_only_on_a_clear_difference(arms, taken, reason):
+    recommendation = recommend(arms)
+    assert recommendation.method == taken and reason in recommendation.reason
+
+
+@pytest.mark.parametrize(("unspaced", "first"), [(True, "bytes/token"), (False, "fertility")])
+def test_unspaced_scripts_lead_with_a_measure_that_needs_no_words(unspaced, first):
+    table = Table(
+        "heldout", "heldout", "m", 1, unspaced, "k", None, None, [Row("base", 9, 2, 9, None, None, None, None)]
+    )
+    assert cells_of(table)[0][1] == first

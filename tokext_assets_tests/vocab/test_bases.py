@@ -1,0 +1,116 @@
+"""The promises of an extended tokenizer, on every family of base and under every method."""
+
+from functools import cache
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from tokenizers import Tokenizer
+from transformers import AutoTokenizer
+
+from tokext_assets.formats.bpe import Bpe
+from tokext_assets.formats.huggingface import open_tokenizer
+from tokext_assets_tests.conftest import ENGLISH, HINDI, VIETNAMESE, lines, load, write_lines
+
+BASES = ["smol", "gpt2", "neox", "llama3", "qwen", "tekken", "llama2", "mistral", "mistral-always", "gemma"]
+METHODS = ["add", "replace", "expand"]
+FRAGMENTS = [*" ".join(lines(HINDI)[:3]).split(), *" ".join(VIETNAMESE).split(), "the", "x²", "ന്\u200d", "น้ำ", "ào"]
+TEXTS = st.lists(
+    st.sampled_from(FRAGMENTS)
+    | st.sampled_from([" ", " ", "  ", "\n", "\t", "</s>", "<|endoftext|>"])
+    | st.text(max_size=2),
+    max_size=12,
+).map("".join)
+
+
+@cache
+def raw(folder):
+    return Tokenizer.from_file(str(folder / "tokenizer.json"))
+
+
+def encode(folder, text):
+    return raw(folder).encode(text, add_special_tokens=False).ids
+
+
+def assert_round_trips(before, after):
+    @settings(max_examples=150)
+    @given(TEXTS)
+    def check(text):
+        if raw(before).decode(encode(before, text), False) == text:
+            assert raw(after).decode(encode(after, text), False) == text
+
+    check()
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("name", BASES)
+def test_an_extension_keeps_its_promises(base, extended, name, method):
+    before, after = base(name), extended(name, method)
+    old, new, summary = raw(before).get_vocab(), raw(after).get_vocab(), load(after / "summary.json")
+
+    assert sorted(new.values()) == list(range(len(old) - summary.get("removed", 0) + 200))
+    remap = {int(k): v for k, v in load(after / "id_remap.json").items()} if method == "replace" else None
+    if remap is None:
+        assert old.items() <= new.items()
+    else:
+        assert all(raw(after).id_to_token(now) == raw(before).id_to_token(was) for was, now in remap.items())
+        assert list(remap.values()) == list(range(len(remap)))
+        assert lines(after / "removed_tokens.txt") == sorted(token for token, i in old.items() if i not in remap)
+    assert raw(after).encode("").tokens == raw(before).encode("").tokens
+
+    data = Bpe(open_tokenizer(after)).token_bytes
+    assert len(set(data[-200:])) == 200 and set(data[-200:]).isdisjoint(data[:-200])
+    assert sum(token.startswith("<0x") for token in new) == sum(token.startswith("<0x") for token in old)
+
+    spec, base_spec = load(after / "tokenizer.json"), load(before / "tokenizer.json")
+    assert spec["model"].get("ignore_merges") == base_spec["model"].get("ignore_merges")
+    assert spec["normalizer"] == base_spec["normalizer"] or (name, method) == ("mistral-always", "expand")
+    if method == "expand":
+        assert len(spec["added_tokens"]) == len(base_spec["added_tokens"]) + 200
+    else:
+        model = Tokenizer.from_file(str(after / "tokenizer.json")).model
+        model.ignore_merges = False
+        for i in range(len(new) - 200, len(new)):
+            assert [piece.id for piece in model.tokenize(raw(after).id_to_token(i))] == [i]
+
+    hindi, english = HINDI.read_text(), ENGLISH.read_text()
+    if summary.get("removed", 0) < 200:  # The budget cannot make up for a larger pruning.
+        assert len(encode(after, hindi)) < 0.9 * len(encode(before, hindi))
+    assert encode(after, english) == [remap[i] if remap else i for i in encode(before, english)]
+    assert_round_trips(before, after)
+
+    loaded = AutoTokenizer.from_pretrained(after)
+    assert len(loaded) == len(new)
+    assert loaded(hindi + english, add_special_tokens=False)["input_ids"] == encode(after, hindi + english)
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("name", ["smol", "neox", "llama2"])
+def test_accented_latin_round_trips_and_leaves_english_alone(base, tokext, tmp_path, name, method):
+    corpus = write_lines(tmp_path / "vi.txt", VIETNAMESE)
+    keys = {"language": "vietnamese", "extension_size": 60, "pretokenizer": "phrases", "output_dir": "out"}
+    tokext("extend", model_id=base(name), method=method, corpus__path=corpus, **keys)
+    after = tmp_path / "out" / method
+    assert_round_trips(base(name), after)
+    assert all(raw(after).decode(encode(after, text)) == text for text in VIETNAMESE)
+    assert load(after / "summary.json")["reference_changed_share"] == 0
+
+
+@pytest.mark.parametrize("name", ["gpt2", "neox", "instruct", "qwen"])
+def test_settings_that_the_bases_class_supplied_survive(base, extended, name):
+    before, after = (AutoTokenizer.from_pretrained(folder) for folder in (base(name), extended(name, "replace")))
+    for setting in ("special_tokens_map", "model_max_length", "padding_side", "truncation_side", "chat_template"):
+        assert getattr(after, setting) == getattr(before, setting)
+    assert set(after.all_special_tokens) == set(before.all_special_tokens)
+
+
+@pytest.mark.parametrize("trust", [False, True])
+def test_qwens_model_type_honours_the_saved_pattern(extended, tmp_path, trust):
+    import shutil
+
+    folder = shutil.copytree(extended("qwen"), tmp_path / "beside-a-config")
+    (folder / "config.json").write_text('{"model_type": "qwen2"}')
+    assert load(folder / "summary.json")["pretokenizer"]["mode"] == "words"
+    text = HINDI.read_text()
+    loaded = AutoTokenizer.from_pretrained(folder, trust_remote_code=trust)
+    assert loaded(text, add_special_tokens=False)["input_ids"] == encode(folder, text)
