@@ -26,6 +26,13 @@ def read_json(path: Path) -> Any:
         raise UserError(f"{path} is not valid JSON ({error}). Restore it, or download it again.") from error
 
 
+def read_optional_json(path: Path) -> dict[str, Any]:
+    content = read_json(path) if path.is_file() else {}
+    if not isinstance(content, dict):
+        raise UserError(f"{path} must hold a JSON object. Restore it, or download it again.")
+    return content
+
+
 def to_json(value: Any) -> bytes:
     """Always valid JSON: a figure that is not finite becomes null."""
     options = orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE | orjson.OPT_NON_STR_KEYS | orjson.OPT_SERIALIZE_NUMPY
@@ -84,7 +91,7 @@ def folder_listing(folder: Path) -> list[str]:
 def _earlier_output(target: Path, marker: str | None) -> set[str]:
     if not target.exists() or (target.is_dir() and not any(target.iterdir())):
         return set()
-    if marker and (target / marker).is_file() and "files" in (report := read_json(target / marker)):
+    if marker and "files" in (report := read_optional_json(target / marker)):
         return {marker, *report["files"]}
     raise UserError(f"{target} holds files that tokext did not write. Choose an empty or new output_dir.")
 

@@ -25,8 +25,8 @@ class Member:
 
 def members_of(language: Language, choice: CorpusChoice, normalizer: str | None) -> list[Member]:
     if language.mixed and choice.corpus.is_set:
-        keys = ", ".join(f"corpora.{name}.path" for name in language.mixed)
-        raise UserError(f"{language.name} is a mix, so one `corpus` cannot be weighted. Set {keys} instead.")
+        names = ", ".join(f"corpora.{name}.path" for name in language.mixed)
+        raise UserError(f"{language.name} is a mix, so one `corpus` cannot be weighted. Set {names} instead.")
     # `corpus.hf_dataset=null` turns a profile's Hub corpus off; a null path only means that none is given here.
     shared = {key: value for key, value in choice.corpus.given().items() if value or key != "path"}
     members = []

@@ -144,7 +144,7 @@ def parse_overrides(arguments: Iterable[str]) -> Tree:
         if not equals or not all(parts) or len(parts) > MAX_DEPTH:
             raise UserError(f"'{argument[:200]}' is not an override. Write key=value, such as corpus.path=train.jsonl")
         # `*.parquet` would be a YAML alias, which a lone value cannot mean.
-        value = text if text.startswith("*") else parse_yaml(text, f"the value of {key}")
+        value: Any = text if text.startswith("*") else parse_yaml(text, f"the value of {key}")
         for part in reversed(parts):
             value = {part: value}
         tree = merged(tree, value)

@@ -35,7 +35,7 @@ class Thresholds(Settings):
 
 class Recipe(CorpusChoice, VocabularySettings):
     base_model: str | None = Field(None, min_length=1, description="A folder, a Hub id, or `id@revision`.")
-    init: EngineSettings = Field({}, validate_default=True, description="The engine; `init.method` is `calibrated`.")  # type: ignore[assignment]
+    init: EngineSettings = Field({}, validate_default=True, description="The engine; `init.method` is `calibrated`.")
     bpb: BpbSettings = Field(default_factory=BpbSettings.model_construct)
     evaluation_sets: dict[Name, EvaluationSet] = Field({}, description="More text to score, beside the profile's.")
     thresholds: Thresholds = Field(default_factory=Thresholds.model_construct)

@@ -143,7 +143,7 @@ def _read_table(path: Path, text_field: str, tally: Tally, quoted: bool = True) 
         column = header.index(required_column(header, text_field, path))
         for _ in range(header_row):
             tally.drop_row("above_header")
-        quoting = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
+        quoting: Any = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
         rows = csv.reader(chain(top[header_row + 1 :], lines), delimiter=delimiter, quoting=quoting, strict=True)
         try:
             for row in rows:

@@ -1,5 +1,7 @@
 """Assets by language: its profile, and its corpus."""
 
+from typing import Any
+
 import dagster as dg
 
 from tokext_assets.config.languages import load_language
@@ -21,7 +23,7 @@ def language(context: dg.AssetExecutionContext) -> dg.MaterializeResult:
     with step(context):
         found = load_language(context.partition_key, Project.here().root)
     profile = found.profile.model_dump(mode="json", exclude_unset=True)
-    shown = {"scripts": ", ".join(found.scripts), "profile": metadata.verbatim(dump_yaml(profile))}
+    shown: dict[str, Any] = {"scripts": ", ".join(found.scripts), "profile": metadata.verbatim(dump_yaml(profile))}
     return dg.MaterializeResult(metadata=shown, data_version=dg.DataVersion(fingerprint(profile)))
 
 

@@ -11,7 +11,7 @@ from tokext_assets.store.results import Record
 
 
 def materialized(artifact: Artifact, metadata: dict[str, Any]) -> dg.MaterializeResult:
-    located = {"path": dg.MetadataValue.path(artifact.folder), "reused": artifact.reused}
+    located: dict[str, Any] = {"path": dg.MetadataValue.path(artifact.folder), "reused": artifact.reused}
     return dg.MaterializeResult(metadata=metadata | located, data_version=dg.DataVersion(artifact.fingerprint))
 
 

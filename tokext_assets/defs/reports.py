@@ -1,5 +1,7 @@
 """Assets that gather results. Both read whatever is recorded, so neither waits on an arm that failed."""
 
+from typing import Any
+
 import dagster as dg
 
 from tokext_assets.config.project import Project
@@ -27,7 +29,7 @@ def comparison(context: dg.AssetExecutionContext) -> dg.MaterializeResult:
     page = project.home / "reports" / f"{found.language}.html"
     write_bytes(page, as_html(found, charts).encode())
     write_bytes(page.with_suffix(".json"), to_json(found.as_dict()))
-    shown = {
+    shown: dict[str, Any] = {
         "recommendation": found.recommendation.reason,
         "comparison": metadata.verbatim(as_text(found)),
         **{name: metadata.chart(name, uri) for name, uri in charts.items()},

@@ -18,6 +18,7 @@ REFERENCE_WEIGHT = 4.0
 LEARNING_RATE = 0.01
 PRIOR = 3.0
 """The precision of a normal prior on whitened steps. More text outweighs it."""
+MIN_STEPS = 100
 SHIFT_ROUNDS = 12
 
 
@@ -58,11 +59,11 @@ class Fitter:
             kept_wanted, kept_emitted = (
                 torch.log1p(-p.logsumexp(0).exp().clamp(max=0.9999)) for p in (wanted, emitted)
             )
-            self.rows.shift += wanted - emitted + (kept_emitted - kept_wanted).clamp(-1, 1)
+            self.rows.shift.add_(wanted - emitted + (kept_emitted - kept_wanted).clamp(-1, 1))
 
     def fit(self, states: States, epochs: float, rng: np.random.Generator) -> None:
         rows = self.rows
-        steps = max(20, int(epochs * len(states) / BATCH))
+        steps = max(MIN_STEPS, int(epochs * len(states) / BATCH))
         optimizer = torch.optim.Adam([{"params": [rows.turn]}, {"params": [rows.shift]}], betas=(0.9, 0.98))
         for step in progress("fitting output rows", " steps", items=range(steps)):
             rate = LEARNING_RATE * schedule(step / steps)

@@ -5,6 +5,8 @@ device at two vocabulary sizes: the tensors whose shapes differ are the ones tha
 """
 
 import copy
+import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -18,6 +20,8 @@ from tokext_assets.formats import models
 from tokext_assets.formats.causal_lm import auto_class, read_config, unloadable
 
 _GROWTH = 1024
+_EXTRA_HEAD = re.compile(r"mtp|\.\d+\.")
+"""Heads for multi-token prediction keep tables of their own, under the same last names as the main ones."""
 
 
 @dataclass(frozen=True)
@@ -81,7 +85,7 @@ def read_layout(folder: Path, trust_remote_code: bool) -> Layout:
     }
     if getattr(head, "bias", None) is not None:
         wanted["bias"] = (f"{names[head]}.bias", head.bias)
-    found = _match(wanted, sized, tied, folder)
+    found = _match(wanted, sized, follows_ids, tied, folder)
     others = [tensor for tensor in sized if tensor not in found.values()]
     output, bias = found.get("output"), found.get("bias")
     return Layout(folder, shards, rows, size_keys, found["input"], output, bias, others, tied, wanted["output"][0])
@@ -127,20 +131,25 @@ def _tail(name: str) -> tuple[str, ...]:
 
 
 def _match(
-    wanted: dict[str, tuple[str, torch.Tensor]], sized: list[StoredTensor], tied: bool, folder: Path
+    wanted: dict[str, tuple[str, torch.Tensor]],
+    sized: list[StoredTensor],
+    own_tails: set[Any],
+    tied: bool,
+    folder: Path,
 ) -> dict[str, StoredTensor]:
-    """By name and, for what Transformers renames outright (GPT-NeoX's `embed_out`), by being the only one left."""
+    """By name; by the end of the name; and, for what Transformers renames outright, by being the only one left."""
     found: dict[str, StoredTensor] = {}
-
-    def free(role: str) -> list[StoredTensor]:
-        return [t for t in sized if t.shape == tuple(wanted[role][1].shape) and t not in found.values()]
-
-    for role, (name, _) in wanted.items():
-        if named := [tensor for tensor in free(role) if _tail(tensor.name) == _tail(name)]:
-            found[role] = min(named, key=lambda tensor: len(tensor.name))
-    for role in [role for role in wanted if role not in found]:
-        if len(free(role)) == 1:
-            found[role] = free(role)[0]
+    main = [tensor for tensor in sized if not _EXTRA_HEAD.search(tensor.name)]
+    rules: list[Callable[[str], list[StoredTensor]]] = [
+        lambda name: [tensor for tensor in sized if tensor.name == name],
+        lambda name: [tensor for tensor in main if _tail(tensor.name) == _tail(name)],
+        lambda name: [tensor for tensor in main if _tail(tensor.name) not in own_tails],
+    ]
+    for rule in rules:
+        for role, (name, parameter) in wanted.items():
+            fitting = [t for t in rule(name) if t.shape == tuple(parameter.shape) and t not in found.values()]
+            if role not in found and len(fitting) == 1:
+                found[role] = fitting[0]
     if tied and "input" not in found and "output" in found:
         found["input"] = found.pop("output")
     if missing := wanted.keys() - found.keys() - ({"output"} if tied else set()):

@@ -12,7 +12,9 @@ from tokext_assets.config.embeddings import Hardware
 from tokext_assets.errors import UserError, first_line
 from tokext_assets.formats.models import weight_shards
 
-LOGITS_AT_ONCE = 1 << 24
+CPU_LOGITS_AT_ONCE = 7 << 20
+"""Just under the 32 MiB above which glibc gets fresh pages from the system for every tensor."""
+GPU_LOGITS_AT_ONCE = 1 << 26
 
 
 def read_config(folder: Path, trust_remote_code: bool) -> Any:
@@ -104,7 +106,8 @@ class CausalLM:
 
     @property
     def positions_at_once(self) -> int:
-        return max(1, LOGITS_AT_ONCE // len(self.head.weight))
+        weight = self.head.weight
+        return max(1, (CPU_LOGITS_AT_ONCE if weight.is_cpu else GPU_LOGITS_AT_ONCE) // len(weight))
 
     def _forward(self, ids: Tensor) -> tuple[Tensor, Tensor]:
         """The hidden states, and the model's own logits for the first position."""

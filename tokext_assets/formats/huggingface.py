@@ -14,7 +14,7 @@ import orjson
 from tokenizers import Tokenizer
 
 from tokext_assets.errors import UserError, first_line
-from tokext_assets.files import read_json, write_bytes, write_config
+from tokext_assets.files import read_json, read_optional_json, write_bytes, write_config
 from tokext_assets.formats import models
 
 Json = dict[str, Any]
@@ -52,9 +52,7 @@ class ModelFacts:
 
     @classmethod
     def read(cls, folder: Path) -> "ModelFacts":
-        if not (folder / "config.json").is_file():
-            return cls()
-        config = read_json(folder / "config.json")
+        config = read_optional_json(folder / "config.json")
         keys = config | models.text_config(config)
         hidden_size = keys.get("hidden_size") or keys.get("n_embd") or keys.get("d_model")
         tied = keys.get("tie_word_embeddings", True)
@@ -127,10 +125,8 @@ def _read(folder: Path, facts: ModelFacts, name: str) -> TokenizerFiles:
     spec = read_json(folder / "tokenizer.json")
     if not (isinstance(spec, dict) and isinstance(spec.get("model"), dict) and "vocab" in spec["model"]):
         raise UserError(f"{folder / 'tokenizer.json'} holds no vocabulary. Restore it, or download it again.")
-    config, special_tokens_map = (
-        read_json(path) if path.is_file() else {}
-        for path in (folder / "tokenizer_config.json", folder / "special_tokens_map.json")
-    )
+    config = read_optional_json(folder / "tokenizer_config.json")
+    special_tokens_map = read_optional_json(folder / "special_tokens_map.json")
     # Transformers adds the tokens that only the config lists, and reads the older map only if there is no such list.
     listed = config.pop("added_tokens_decoder", None)
     config |= {key: _contents(value) for key, value in special_tokens_map.items() if listed is None}

@@ -39,7 +39,8 @@ def score_fertility(arm: Arm, run_id: str) -> tuple[Record, bool]:
     summary, prints = read_json(folder / SUMMARY), arm.lineage("fertility")
     base_files = cache(lambda: open_tokenizer(arm.base_model, arm.recipe.trust_remote_code))
     files = cache(lambda: open_tokenizer(folder))
-    sets, used = [], set()
+    sets = []
+    used: set[int] = set()
     for text in arm.scored_texts:
         base = _measured(arm, text, prints["base_tokenizer"], base_files, 0)
         own = _measured(arm, text, prints["tokenizer"], files, summary["tokens_spliced"])

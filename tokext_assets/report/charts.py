@@ -43,7 +43,8 @@ def charts_of(comparison: Comparison) -> dict[str, str]:
         for row in first.rows[1:]:
             if (tokens := row.tokens_vs_base) and (bpb := row.bpb_vs_base):
                 label = f"{row.method} ({row.label})".replace("$", r"\$") if row.label else row.method
-                style = _style(shown.index(row.method)) | {"fillstyle": "none" if row.label else "full"}
+                style = _style(shown.index(row.method))
+                style["fillstyle"] = "none" if row.label else "full"
                 axes.errorbar(-tokens.value, bpb.value, _bars(bpb), _bars(tokens)[::-1], label=label, ls="", **style)
         axes.set(xlabel="tokens saved", ylabel="BPB against the base")
         for axis in (axes.xaxis, axes.yaxis):

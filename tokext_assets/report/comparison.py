@@ -6,6 +6,7 @@ from typing import Any
 from tokext_assets.config.project import BASE, Thresholds
 from tokext_assets.metrics.intervals import Change
 from tokext_assets.report import CAUTION, verdict
+from tokext_assets.report.verdict import Check, Status
 from tokext_assets.store.results import Record
 
 FORMAT_VERSION = 1
@@ -51,8 +52,8 @@ class Table:
 @dataclass(frozen=True)
 class ArmSummary:
     method: str
-    verdict: verdict.Status
-    checks: list[verdict.Check]
+    verdict: Status
+    checks: list[Check]
     stale: list[str]
     tokens_spliced: int
     serving_gain_estimate: float | None

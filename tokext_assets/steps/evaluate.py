@@ -8,10 +8,11 @@ from typing import Any
 from tokext_assets.config.evaluation import EvaluateSettings
 from tokext_assets.corpus.documents import parallel_of, read_documents
 from tokext_assets.corpus.tally import Tally
-from tokext_assets.files import read_json, write_json
+from tokext_assets.files import read_optional_json, write_json
 from tokext_assets.formats.huggingface import open_tokenizer
 from tokext_assets.metrics.fertility import FORMAT_VERSION, measure_fertility, parity
 from tokext_assets.metrics.intervals import paired_change
+from tokext_assets.vocab.summary import SUMMARY
 
 
 def evaluate(settings: EvaluateSettings, project: Path = Path()) -> dict[str, Any]:
@@ -22,8 +23,7 @@ def evaluate(settings: EvaluateSettings, project: Path = Path()) -> dict[str, An
     tally = Tally()
     measured = measure_fertility(files, read_documents(corpus, tally), corpus.label, settings.batch_size)
 
-    summary = Path(settings.tokenizer) / "summary.json"
-    new_tokens = read_json(summary).get("tokens_spliced") if summary.is_file() else None
+    new_tokens = read_optional_json(Path(settings.tokenizer) / SUMMARY).get("tokens_spliced")
     compared: dict[str, Any] = {}
     if settings.base_tokenizer:
         base_files = open_tokenizer(settings.base_tokenizer, settings.trust_remote_code)

@@ -11,9 +11,10 @@ from tokext_assets.config.languages import load_language
 from tokext_assets.config.project import default_base_model
 from tokext_assets.corpus.build import Corpus, build_corpus
 from tokext_assets.errors import UserError
-from tokext_assets.files import read_json, staged_folder
+from tokext_assets.files import read_optional_json, staged_folder
 from tokext_assets.formats.models import INIT_REPORT, model_folder
 from tokext_assets.store.fingerprints import fingerprint, stat_signature
+from tokext_assets.vocab.summary import SUMMARY
 
 
 def init_embeddings(settings: InitSettings, project: Path = Path()) -> dict[str, Any]:
@@ -22,7 +23,7 @@ def init_embeddings(settings: InitSettings, project: Path = Path()) -> dict[str,
     base_model = settings.base_model or default_base_model(project, "base_model")
     if output.resolve() in (tokenizer.resolve(), Path(base_model).expanduser().resolve()):
         raise UserError(f"output_dir, {output}, is one of the inputs. Choose another folder.")
-    summary = read_json(tokenizer / "summary.json") if (tokenizer / "summary.json").is_file() else {}
+    summary = read_optional_json(tokenizer / SUMMARY)
     language = load_language(settings.language or summary.get("language") or "hindi", project)
     _require_text(settings)
 

@@ -59,7 +59,7 @@ def rows_of(records: list[Record]) -> dict[str, list[Row]]:
         table = "fertility" if record["kind"] == "fertility" else "bpb"
         is_latest = record["result_id"] in current
         for scored in record["sets"]:
-            rows = [_row(record, scored, of_base=False) | {"is_latest": is_latest}]
+            rows: list[Row] = [_row(record, scored, of_base=False) | {"is_latest": is_latest}]
             key = (table, record["language"], scored["eval_set"], scored["comparison_key"])
             if key not in base_rows:
                 base_rows[key] = _row(record, scored, of_base=True) | {"is_latest": False}

@@ -49,7 +49,8 @@ def query(home: Path, sql: str) -> pa.Table:
         publish(home)
     try:
         with _read_only(home) as connection:
-            return connection.execute(sql).to_arrow_table()
+            relation = connection.sql(sql)  # None for a statement that returns no rows.
+            return pa.table({}) if relation is None else relation.to_arrow_table()
     except duckdb.Error as error:
         raise UserError(
             f"the query failed: {error}\nQueries are read-only; the tables are {', '.join(TABLES)}."

@@ -4,6 +4,8 @@ Every symbol is a cell in two linked lists: its unit, and the occurrences of the
 creates pairs that hold the new token, so older counts only fall, and a heap can be corrected as it is popped.
 """
 
+from typing import Any
+
 import numba
 import numpy as np
 import pyarrow as pa
@@ -131,7 +133,7 @@ def _fill(
     for i, cell in enumerate(begins):
         cells[cell, AFTER], cells[cell + 1, BEFORE] = cell + 1, cell
         _link(cells, pairs, cell, pair_of[i], weights[cells[cell, UNIT]])
-    _push_from(pairs, heap, sizes, np.int64(0), sizes[PAIRS])
+    _push_from(pairs, heap, sizes, 0, sizes[PAIRS])
 
 
 @numba.njit(cache=True)
@@ -148,19 +150,19 @@ def _merge(
     """`beside` finds the pairs made in this call by their other token, in place of a hash table."""
     first_new = sizes[PAIRS]
     while pairs[pair, FIRST] != NONE:
-        cell = pairs[pair, FIRST]
+        cell: Any = np.int32(pairs[pair, FIRST])  # As narrow as its neighbours: a compiled tuple has one type.
         # In a run such as `aaa`, the leftmost pair merges first.
         while cells[cell, BEFORE] != NONE and cells[cells[cell, BEFORE], PAIR] == pair:
             cell = cells[cell, BEFORE]
         weight, absorbed = weights[cells[cell, UNIT]], cells[cell, AFTER]
         before, after = cells[cell, BEFORE], cells[absorbed, AFTER]
-        for changed in (np.int64(before), np.int64(cell), np.int64(absorbed)):
+        for changed in (before, cell, absorbed):
             if changed != NONE and cells[changed, PAIR] != NONE:
                 _unlink(cells, pairs, changed, weight)
         cells[cell, SYMBOL], cells[cell, AFTER] = token, after
         if after != NONE:
             cells[after, BEFORE] = cell
-        for changed in (np.int64(before), np.int64(cell)):
+        for changed in (before, cell):
             if changed != NONE and cells[changed, AFTER] != NONE:
                 left, right = np.int64(cells[changed, SYMBOL]), np.int64(cells[cells[changed, AFTER], SYMBOL])
                 side, other = (0, right) if left == token else (1, left)

@@ -48,7 +48,7 @@ def _check_ids(saved: Tokenizer, base: Bpe, new_ids: Mapping[int, int], new_stri
         _require({token for token, _ in loaded.items() ^ expected.items()}, "a token does not have its id")
     added = saved.get_added_tokens_decoder()
     _require((token for i, token in added.items() if i >= len(new_ids) and token.special), "a new token is special")
-    _require(filter(BYTE_TOKEN.fullmatch, new_strings), "a new token spells a byte")
+    _require((token for token in new_strings if BYTE_TOKEN.fullmatch(token)), "a new token spells a byte")
     before = base.files.backend.encode("").ids
     if saved.encode("").ids != [new_ids.get(old) for old in before]:
         _require([before], "the post-processor adds other tokens than the base's")

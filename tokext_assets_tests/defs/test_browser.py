@@ -49,7 +49,7 @@ def served():
         wait_for(lambda: urllib.request.urlopen(f"http://127.0.0.1:{port}/server_info", timeout=5).status == 200)
         yield f"http://127.0.0.1:{port}"
     finally:
-        server.send_signal(signal.SIGINT)
+        server.terminate()
         with suppress(subprocess.TimeoutExpired):
             server.wait(30)
         with suppress(ProcessLookupError):
@@ -65,15 +65,12 @@ def test_the_ui_shows_the_lineage_and_materialises_another_partition(project, to
         for name in ("corpus", "base_tokenizer", "fertility_report", "resized_checkpoint"):
             expect(page.get_by_text(name, exact=True).first).to_be_visible(timeout=60_000)
 
-        page.goto(f"{url}/assets/fertility_report?view=partitions")
-        page.get_by_test_id("materialize-button").click()
-        dialog = page.get_by_role("dialog")
-        for index, key in enumerate(("hindi", "expand")):
-            dialog.get_by_text("Select a partition or create one").first.click()
-            page.get_by_test_id(f"menu-item-{key}").click()
-            dialog.get_by_text(("language", "method")[index], exact=True).first.click()
-        dialog.get_by_test_id("launch-button").click()
-        wait_for(lambda: Results(project / ".tokext").files("hindi", "expand"))
+        page.goto(f"{url}/assets/fertility_report?view=partitions&partition=hindi|expand")
+        page.get_by_role("button", name="Materialize").first.click()
+        page.get_by_role("button", name="Launch 1 run").click()
+        record = wait_for(lambda: Results(project / ".tokext").latest("hindi", "expand", "fertility"))
+        page.goto(f"{url}/runs/{record['run_id']}")
+        expect(page.get_by_text("Success", exact=True).first).to_be_visible(timeout=60_000)
     assert sql("select distinct tokens_spliced as n from fertility where method = 'expand'") == [{"n": 70}]
 
 

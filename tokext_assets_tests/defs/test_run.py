@@ -176,10 +176,17 @@ def test_the_warehouse_is_read_only_and_survives_a_reader_and_its_loss(project, 
         (["run", "klingon"], "unknown language"),
         (["run", "hindi", "--method", "ad"], "Did you mean 'add'"),
         (["run", "hindi", "extention_size=3"], "Did you mean 'extension_size'"),
-        (["run", "hindi", "base_model=null"], "no base model"),
+        (["run", "hindi", "base_model=./absent"], "does not exist"),
         (["run", "extension_size=3"], "no language"),
         (["compare", "hindi"], "no results for hindi"),
     ],
 )
 def test_refusals(project, refusal, arguments, expected):
     assert expected in refusal(*arguments)
+
+
+def test_the_documented_queries_run(project, tokext, sql):
+    tokext("run", "hindi", "--method", "add")
+    page = (Path(__file__).parents[2] / "docs/storage.md").read_text(encoding="utf-8")
+    queries = [block.split("```")[0].split("\n", 1)[1] for block in page.split("```sql\n")[1:]]
+    assert len(queries) == 3 and all(map(sql, queries))
