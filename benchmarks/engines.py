@@ -1,16 +1,18 @@
 """BPB of each engine's start, as a ratio to the base's: add, +2,000 tokens, on every 25th line of NTREX."""
 
-import json
 import shutil
 from functools import cache
 from pathlib import Path
 
-from benchmarks.harness import parser, read_texts, show, tokext
+from benchmarks.harness import overrides, parser, read_texts, show, tokext
+from tokext_assets.config.embeddings import InitSettings
 from tokext_assets.config.evaluation import Windowing
+from tokext_assets.config.step_files import step_settings
 from tokext_assets.formats.causal_lm import CausalLM
 from tokext_assets.formats.huggingface import open_tokenizer
 from tokext_assets.formats.models import model_folder
 from tokext_assets.metrics.bpb import Protocol, score_documents
+from tokext_assets.steps.init_embeddings import init_embeddings
 from tokext_assets_tests.bases import PYTHIA, SMOL
 
 MODELS = {"hindi": SMOL, "vietnamese": PYTHIA}
@@ -69,22 +71,17 @@ def main() -> None:
             tokext("extend", model_id=base, method="add", extension_size=2000, output_dir=work, **text)
         for start in (start for start in arguments.starts if ONLY_FOR.get(start, language) == language):
             output = work / start
-            usage = tokext(
-                "init-embeddings",
-                base_model=base,
-                extended_tokenizer=work / "add",
-                output_dir=output,
-                **text | STARTS[start],
-            )
+            keys = {"base_model": base, "extended_tokenizer": work / "add", "output_dir": output} | text | STARTS[start]
+            report = init_embeddings(step_settings("init-embeddings", InitSettings, None, overrides(keys)))
             own, of_base = bpb(str(output), language, arguments.corpora), base_bpb(language, arguments.corpora)
-            curve = json.loads((output / "init_report.json").read_text())["engine"].get("heldout_curve", [])
+            curve = report["engine"].get("heldout_curve", [])
             shutil.rmtree(output)
             rows.append(
                 {
                     "base": f"{base}, {language} ({of_base[0]:.3f})",
                     "start": start,
                     "BPB ratio (English)": f"{own[0] / of_base[0]:.3f} ({own[1] / of_base[1]:.4f})",
-                    "seconds": f"{usage.seconds:.0f}",
+                    "seconds": f"{report['elapsed_sec']:.0f}",
                     "held-out BPB by tokens trained": ", ".join(f"{p['tokens']:,}: {p['bpb']}" for p in curve),
                 }
             )

@@ -49,9 +49,13 @@ def measured(*command: object) -> Usage:
     return Usage(time.perf_counter() - started, int(done.stdout) * 1024 / 1e9)
 
 
-def tokext(step: str, **overrides: object) -> Usage:
+def overrides(keys: dict[str, object]) -> list[str]:
     """`__` in a key stands for a dot."""
-    return measured("-m", "tokext_assets", step, *(f"{k.replace('__', '.')}={v}" for k, v in overrides.items()))
+    return [f"{key.replace('__', '.')}={value}" for key, value in keys.items()]
+
+
+def tokext(step: str, **keys: object) -> Usage:
+    return measured("-m", "tokext_assets", step, *overrides(keys))
 
 
 def read_texts(path: Path) -> list[str]:

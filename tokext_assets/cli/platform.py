@@ -1,6 +1,7 @@
 """Commands that run the asset graph: `demo`, `init`, `run` and `ui`."""
 
 import os
+import signal
 import socket
 import sys
 from enum import StrEnum
@@ -159,4 +160,6 @@ def ui(port: Annotated[int, typer.Option(min=1, max=65535)] = 3000) -> None:
     log.info("The UI will be at http://127.0.0.1:%d; Ctrl-C stops it.", port)
     serve = ["dev", "--workspace", str(TEMPLATES / "workspace.yaml"), "--host", "127.0.0.1", "--port", str(port)]
     environment = os.environ | {name: str(folder) for name, folder in homes.items()}
+    # A background job inherits an ignored SIGINT, and Dagster then ignores SIGTERM too.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
     os.execve(sys.executable, [sys.executable, "-m", "dagster", *serve], environment)

@@ -67,7 +67,9 @@ def test_the_ui_shows_the_lineage_and_materialises_another_partition(project, to
 
         page.goto(f"{url}/assets/fertility_report?view=partitions&partition=hindi|expand")
         page.get_by_role("button", name="Materialize").first.click()
+        page.wait_for_timeout(3000)  # The dialog ignores a click until it has fetched the job's config schema.
         page.get_by_role("button", name="Launch 1 run").click()
+        expect(page.get_by_text("Launched run")).to_be_visible(timeout=30_000)
         record = wait_for(lambda: Results(project / ".tokext").latest("hindi", "expand", "fertility"))
         page.goto(f"{url}/runs/{record['run_id']}")
         expect(page.get_by_text("Success", exact=True).first).to_be_visible(timeout=60_000)
