@@ -4,7 +4,7 @@ import json
 import os
 import shutil
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -18,10 +18,10 @@ def temporary_sibling(path: Path) -> Path:
     return path.with_name(f".{path.name}.{uuid.uuid4().hex[:12]}.partial")
 
 
-def read_json(path: Path) -> Any:
+def read_json(path: Path, loads: Callable[[str], Any] = json.loads) -> Any:
+    """Not orjson by default: Transformers writes Infinity, and integers of over 64 bits, into its configs."""
     try:
-        # Not orjson: Transformers writes Infinity and integers of over 64 bits into its configs.
-        return json.loads(path.read_text(encoding="utf-8-sig"))
+        return loads(path.read_text(encoding="utf-8-sig"))
     except ValueError as error:
         raise UserError(f"{path} is not valid JSON ({error}). Restore it, or download it again.") from error
 

@@ -5,10 +5,10 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -46,12 +46,23 @@ class Corpus:
         """Raw documents, in order of their hashes, so that any prefix is a fair sample."""
         return read_documents(Source(path=str(self.folder / "heldout.parquet")))
 
+    def train_batches(self, fraction: float = 1) -> Iterator[pa.Array]:
+        """The same documents without a trip through Python, or an evenly spaced share of them."""
+        seen = 0
+        with pq.ParquetFile(self.folder / "train.parquet") as file:
+            for group in range(file.num_row_groups):
+                count = file.metadata.row_group(group).num_rows
+                taken = np.flatnonzero(np.diff(np.ceil(np.arange(seen, seen + count + 1) * fraction)))
+                seen += count
+                if len(taken):
+                    texts = file.read_row_group(group, use_threads=False).column(0).combine_chunks()
+                    yield texts if len(taken) == count else texts.take(taken)
+
     def train_sample(self, max_chars: int, max_doc_chars: int = 2000) -> list[str]:
         """Training documents from even steps through the corpus."""
-        documents = self.report["train_docs"]
-        available = min(self.report["train_chars"], documents * max_doc_chars)
-        step = max(1, available // max_chars)
-        return leading(islice(self.train(), 0, None, step), max_chars, max_doc_chars)
+        available = min(self.report["train_chars"], self.report["train_docs"] * max_doc_chars)
+        sampled = self.train_batches(1 / max(1, available // max_chars))
+        return leading((text for batch in sampled for text in batch.to_pylist()), max_chars, max_doc_chars)
 
 
 def build_corpus(

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from tokext_assets.config.scripts import Characters, character_class
-from tokext_assets.corpus.documents import batches
+from tokext_assets.cores import in_parallel
 from tokext_assets.files import read_json, write_json
 from tokext_assets.notices import progress
 
@@ -25,7 +25,7 @@ BYTES_PER_WORD = 32
 MAX_CHUNK_CHARS = 256
 CUT = "\0"
 """Cleaning deletes NUL, so it is free to mark cuts."""
-_MERGE_AFTER_BYTES = 48 << 20
+_MERGE_AFTER_BYTES = 96 << 20
 
 
 @dataclass(frozen=True)
@@ -51,15 +51,17 @@ class WordCounts:
         return pc.binary_length(self.words).to_numpy()
 
 
-def count_words(
-    documents: Iterable[str], max_words: int, phrase_characters: Characters | None = None, batch_size: int = 1000
-) -> WordCounts:
-    """With `phrase_characters`, a space after one of them does not end a chunk."""
+def count_words(texts: Iterable[pa.Array], max_words: int, phrase_characters: Characters | None = None) -> WordCounts:
+    """Counts batches of documents. With `phrase_characters`, a space after one of them does not end a chunk."""
+
+    def count(batch: pa.Array) -> WordCounts:
+        chunks = _chunks(batch.cast(pa.large_string()), phrase_characters)
+        return summed([WordCounts(chunks, np.ones(len(chunks), np.int64))])
+
     total = summed([])
     pending: list[WordCounts] = []
-    for batch in batches(progress("counting words", " docs", items=documents), batch_size):
-        chunks = _chunks(pa.array(batch, pa.large_string()), phrase_characters)
-        pending.append(WordCounts(chunks, np.ones(len(chunks), np.int64)))
+    for counted in in_parallel(count, progress("counting words", " batches", items=texts)):
+        pending.append(counted)
         # Merging rehashes the total, so it waits for as much new text: the work stays linear.
         if sum(part.words.nbytes for part in pending) > max(_MERGE_AFTER_BYTES, total.words.nbytes):
             total, pending = capped(summed([total, *pending]), max_words), []

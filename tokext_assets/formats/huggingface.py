@@ -122,7 +122,7 @@ def open_tokenizer(model: str | Path, trust_remote_code: bool = False) -> Tokeni
 
 
 def _read(folder: Path, facts: ModelFacts, name: str) -> TokenizerFiles:
-    spec = read_json(folder / "tokenizer.json")
+    spec = read_json(folder / "tokenizer.json", orjson.loads)
     if not (isinstance(spec, dict) and isinstance(spec.get("model"), dict) and "vocab" in spec["model"]):
         raise UserError(f"{folder / 'tokenizer.json'} holds no vocabulary. Restore it, or download it again.")
     config = read_optional_json(folder / "tokenizer_config.json")

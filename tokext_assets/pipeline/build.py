@@ -37,7 +37,7 @@ def tokenizer(arm: Arm) -> Artifact:
     def count(text: Corpus, phrases: Characters | None) -> WordCounts:
         key = stage_fingerprint("word_counts", text.folder.name, recipe.max_words, phrases and sorted(phrases))
         counted = arm.store.get(
-            "word_counts", key, lambda f: count_words(text.train(), recipe.max_words, phrases).save(f)
+            "word_counts", key, lambda f: count_words(text.train_batches(), recipe.max_words, phrases).save(f)
         )
         return WordCounts.load(counted.folder)
 

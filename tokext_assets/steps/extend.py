@@ -35,7 +35,7 @@ def extend(settings: ExtendSettings, project: Path = Path()) -> dict[str, Any]:
         curve_text = leading(read_documents(heldout), CURVE_CHARS, 20_000) if heldout.is_set else []
 
         def count(corpus: Corpus, phrases: Characters | None) -> WordCounts:
-            return count_words(corpus.train(), settings.max_words, phrases, settings.batch_size)
+            return count_words(corpus.train_batches(), settings.max_words, phrases)
 
         with staged_folder(output, SUMMARY) as folder:
             with tempfile.TemporaryDirectory(dir=folder) as scratch:

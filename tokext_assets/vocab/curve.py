@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from itertools import chain
 
 import numpy as np
+from tokenizers import Tokenizer
 
-from tokext_assets.formats.huggingface import TokenizerFiles
 from tokext_assets.vocab.learn import NewToken
 
 AUTO_STEP = 1000
@@ -23,22 +23,22 @@ UsesAt = Callable[[int], np.ndarray]
 """From a budget to how often each id, up to that budget's last, occurs in the curve's text."""
 
 
-def token_uses(files: TokenizerFiles, texts: list[str]) -> np.ndarray:
-    return np.bincount(np.fromiter(chain.from_iterable(files.encode(texts)), np.int64), minlength=files.size)
+def token_uses(tokenizer: Tokenizer, texts: list[str]) -> np.ndarray:
+    ids = chain.from_iterable(e.ids for e in tokenizer.encode_batch_fast(texts, add_special_tokens=False))
+    return np.bincount(np.fromiter(ids, np.int64), minlength=tokenizer.get_vocab_size())
 
 
-def by_undoing_merges(full: TokenizerFiles, tokens: Sequence[NewToken], texts: list[str]) -> UsesAt:
+def by_undoing_merges(full: Tokenizer, tokens: Sequence[NewToken], texts: list[str]) -> UsesAt:
     """Encodes once. Without the last merge, each use of its token is one use of each part; and so on backwards."""
-    ids = full.spec["model"]["vocab"]
-    first_new = full.size - len(tokens)
     at_full = token_uses(full, texts).tolist()
+    first_new = len(at_full) - len(tokens)
 
     def uses_at(budget: int) -> np.ndarray:
         uses = at_full.copy()
         for token in reversed(tokens[budget:]):
             if count := uses.pop():
                 for part in token.parts or (f"<0x{byte:02X}>" for byte in token.string.encode()):
-                    uses[ids[part]] += count
+                    uses[full.token_to_id(part)] += count
         return np.array(uses[: first_new + budget])
 
     return uses_at

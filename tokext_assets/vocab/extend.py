@@ -1,7 +1,9 @@
 """The tokenizer stage: a base and a corpus in, a verified tokenizer folder and its summary out."""
 
+import gc
 import time
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from functools import cache
 from itertools import islice
@@ -69,7 +71,8 @@ class _Extension:
         self.pretokenizer = saved_pretokenizer(base, language, "keep" if self.expansion else self.choice.mode)
 
     def learn(self, counts: WordCounts, budget: int, min_frequency: int) -> list[NewToken]:
-        units = count_units(counts, self.start, cutter(self.start, self.language, self.choice.mode), self.markers)
+        cut = cutter(self.start, self.language, self.choice.mode)
+        units = count_units(counts, self.start, cut, self.language, self.markers)
         tokens: Iterator[NewToken] = learn_tokens(units, self.start, self.markers, min_frequency)
         if self.expansion:
             tokens = self.expansion.usable(tokens)
@@ -80,14 +83,27 @@ class _Extension:
             return self.expansion.register(tokens)
         return append_tokens(self.start, tokens, self.pretokenizer)
 
-    def curve(self, full: TokenizerFiles, tokens: list[NewToken], texts: list[str]) -> curve.Curve:
+    def curve(self, full: Tokenizer, tokens: list[NewToken], texts: list[str]) -> curve.Curve:
         def by_encoding(budget: int) -> Any:
-            return curve.token_uses(self.build(tokens[:budget]), texts)
+            return curve.token_uses(self.build(tokens[:budget]).backend, texts)
 
         uses_at = by_encoding if self.expansion else curve.by_undoing_merges(full, tokens, texts)
         return curve.Curve(cache(uses_at), texts, len(self.new_ids))
 
 
+@contextmanager
+def _paused_collector() -> Iterator[None]:
+    """A vocabulary is half a million small lists with no cycles, which each collection would walk for nothing."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_paused_collector()
 def extend_tokenizer(
     settings: VocabularySettings, language: Language, base_files: TokenizerFiles, text: TrainingText, folder: Path
 ) -> dict[str, Any]:
@@ -114,25 +130,25 @@ def extend_tokenizer(
     trained = time.perf_counter()
 
     curve_texts = text.heldout or sample
-    files = extension.build(learned)
-    budget_curve = extension.curve(files, learned, curve_texts)
-    tokens = learned
+    tokens, budget_curve = learned, None
     if settings.extension_size == "auto":
-        requested = budget_curve.auto_budget(len(learned))
-        files = extension.build(tokens := learned[:requested])
+        budget_curve = extension.curve(extension.build(learned).backend, learned, curve_texts)
+        tokens = learned[: (requested := budget_curve.auto_budget(len(learned)))]
     elif len(tokens) < requested:
         warn(f"only {len(tokens):,} of {requested:,} tokens were spliced: the corpus ran out of pairs. Give more text.")
 
+    files = extension.build(tokens)
     changed = extension.pretokenizer != base_files.spec.get("pre_tokenizer")
     _save(files, folder, base, extension.new_ids if settings.method == "replace" else None, changed)
     saved = verify_tokenizer(
         folder, base, extension.new_ids, [token.string for token in tokens], sample + text.reference
     )
+    budget_curve = budget_curve or extension.curve(saved, tokens, curve_texts)
 
     def at_fraction(fraction: float) -> dict[str, Any]:
-        parts = [count_words(_share(corpus, fraction), settings.max_words, phrases) for corpus in text.corpora]
+        parts = [count_words(corpus.train_batches(fraction), settings.max_words, phrases) for corpus in text.corpora]
         smaller = extension.learn(weighted(parts, weights, settings.max_words), len(tokens), min_frequency)
-        uses = curve.token_uses(extension.build(smaller), curve_texts)
+        uses = curve.token_uses(extension.build(smaller).backend, curve_texts)
         return {"fraction": fraction, "tokens_spliced": len(smaller), **curve.density(int(uses.sum()), curve_texts)}
 
     facts = base_files.facts
@@ -181,11 +197,6 @@ def _save(files: TokenizerFiles, folder: Path, base: Bpe, new_ids: dict[int, int
         write_json(folder / ID_REMAP, new_ids)
         removed = sorted(token for old, token in enumerate(base.tokens) if old not in new_ids)
         write_bytes(folder / "removed_tokens.txt", "".join(f"{token}\n" for token in removed).encode())
-
-
-def _share(corpus: Corpus, fraction: float) -> Iterator[str]:
-    """Evenly spaced documents."""
-    return (text for i, text in enumerate(corpus.train()) if int((i + 1) * fraction) > int(i * fraction))
 
 
 def _changed_share(base: Bpe, saved: Tokenizer, texts: list[str]) -> float:

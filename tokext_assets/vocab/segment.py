@@ -1,21 +1,22 @@
 """Segments each distinct unit with the base's merges, in compiled code on all cores."""
 
-import os
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import pairwise
 
 import numba
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from tokext_assets.config.scripts import Characters
+from tokext_assets.cores import CORES, in_parallel
 from tokext_assets.corpus.counting import WordCounts
 from tokext_assets.formats.bpe import BYTE_ALPHABET, METASPACE, Bpe
 from tokext_assets.vocab.units import code_points
 
 BARRIER = -1
 """In place of a symbol that no merge may use."""
+_NOTHING = pa.scalar("", pa.large_string())
 _UNRANKED = np.iinfo(np.int32).max
 
 
@@ -34,26 +35,24 @@ def segment(units: WordCounts, base: Bpe, markers: Characters | None) -> Segment
     table = _merge_table(base, len(base.tokens) + len(missing))
     starts = np.concatenate([[0], np.cumsum(lengths)])
     merged = np.zeros(len(lengths), np.int64)
-    workers = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
     def run(span: tuple[int, int]) -> np.ndarray:
         first, last = span
         size = _apply_merges(symbols, starts[first : last + 1], merged[first:last], *table)
         return symbols[starts[first] : starts[first] + size]
 
-    with ThreadPoolExecutor(workers) as pool:
-        parts = list(pool.map(run, pairwise(np.linspace(0, len(lengths), 8 * workers + 1, dtype=np.int64))))
+    parts = list(in_parallel(run, pairwise(np.linspace(0, len(lengths), 8 * CORES + 1, dtype=np.int64))))
     return Segmented(np.concatenate(parts), merged, units.counts, missing)
 
 
 def _initial_symbols(
     units: WordCounts, base: Bpe, markers: Characters | None
 ) -> tuple[np.ndarray, np.ndarray, list[str]]:
-    text = "".join(units.words.to_pylist())
+    text = pc.binary_join(pa.LargeListArray.from_arrays([0, len(units.words)], units.words), _NOTHING)[0]
     if base.byte_level:
         ids = np.array([base.ids.get(character, BARRIER) for character in BYTE_ALPHABET], np.int32)
-        return ids[np.frombuffer(text.encode(), np.uint8)], units.lengths(), []
-    codes = code_points(text.replace(" ", METASPACE))
+        return ids[np.frombuffer(text.as_buffer(), np.uint8)], units.lengths(), []
+    codes = code_points(text.as_py().replace(" ", METASPACE))
     ids = np.full(codes.max(initial=0) + 1, BARRIER, np.int32)
     missing: list[str] = []
     for character in map(chr, np.flatnonzero(np.bincount(codes))):

@@ -5,7 +5,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from tokenizers import Tokenizer, normalizers
 
-from tokext_assets.config.scripts import Characters, character_class
+from tokext_assets.config.languages import Language
+from tokext_assets.config.scripts import Characters, character_class, having
 from tokext_assets.corpus.counting import CUT, WordCounts, summed
 from tokext_assets.formats.bpe import METASPACE, Bpe, steps_of
 from tokext_assets.notices import progress
@@ -13,22 +14,34 @@ from tokext_assets.notices import progress
 _CHUNKS_PER_TEXT = 250
 """The library spends more on each call than on a word, so chunks go to it joined."""
 _CHUNKS_PER_BLOCK = 50_000
+_PROBED = 2000
+_LETTER = r"[\p{L}\p{M}]"
 
 
-def count_units(chunks: WordCounts, base: Bpe, cutter: Tokenizer, markers: Characters | None) -> WordCounts:
+def count_units(
+    chunks: WordCounts, base: Bpe, cutter: Tokenizer, language: Language, markers: Characters | None
+) -> WordCounts:
     """With `markers`, units that hold none are left out: no token may be learned from them."""
     normalizer = _unicode_normalizer(base)
     adds_space = base.files.backend.encode("a", add_special_tokens=False).tokens[0][0] in (METASPACE, "Ġ")
+    plain_word = f"^ ?{character_class(having(_LETTER, language.word_characters) or language.word_characters)}+$"
     parts = []
     for start in progress("cutting words", " blocks", items=range(0, len(chunks.counts), _CHUNKS_PER_BLOCK)):
-        words = chunks.words.slice(start, _CHUNKS_PER_BLOCK).to_pylist()
+        words = chunks.words.slice(start, _CHUNKS_PER_BLOCK)
         if adds_space:
-            words = [word if word.startswith(" ") else f" {word}" for word in words]
-        texts = [CUT.join(words[i : i + _CHUNKS_PER_TEXT]) + CUT for i in range(0, len(words), _CHUNKS_PER_TEXT)]
+            words = pc.replace_substring_regex(words, "^ ?", " ", max_replacements=1)
         if normalizer:
-            texts = list(map(normalizer.normalize_str, texts))
-        units, chunk_of_unit = _cut(texts, cutter)
-        parts.append(summed([WordCounts(units, chunks.counts[start + chunk_of_unit])]))
+            words = pa.array(normalizer.normalize_str(CUT.join(words.to_pylist())).split(CUT), pa.large_string())
+        block = WordCounts(words, chunks.counts[start : start + len(words)])
+        # Most chunks are a space and letters. If the pattern cuts none of a fair sample of those, they skip it.
+        is_plain = pc.match_substring_regex(words, plain_word)
+        plain = block.select(is_plain)
+        probe = plain.words[:: 1 + len(plain.words) // _PROBED].to_pylist()
+        if len(_cut(probe, cutter)[0]) == len(probe):
+            parts.append(plain)
+            block = block.select(pc.invert(is_plain))
+        units, chunk_of_unit = _cut(block.words.to_pylist(), cutter)
+        parts.append(summed([WordCounts(units, block.counts[chunk_of_unit])]))
     counted = summed(parts)
     if markers:
         counted = counted.select(pc.match_substring_regex(counted.words, character_class(markers)))
@@ -38,7 +51,9 @@ def count_units(chunks: WordCounts, base: Bpe, cutter: Tokenizer, markers: Chara
     return counted
 
 
-def _cut(texts: list[str], cutter: Tokenizer) -> tuple[pa.Array, np.ndarray]:
+def _cut(chunks: list[str], cutter: Tokenizer) -> tuple[pa.Array, np.ndarray]:
+    """The units, and the chunk that each came from."""
+    texts = [CUT.join(chunks[i : i + _CHUNKS_PER_TEXT]) + CUT for i in range(0, len(chunks), _CHUNKS_PER_TEXT)]
     units: list[str] = []
     starts: list[int] = []
     position = 0

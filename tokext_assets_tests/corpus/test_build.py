@@ -3,6 +3,7 @@ import tempfile
 from collections import Counter
 from pathlib import Path
 
+import pyarrow as pa
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -79,23 +80,26 @@ def as_counter(counts):
 
 def test_counts_do_not_depend_on_batches(monkeypatch):
     monkeypatch.setattr(counting, "_MERGE_AFTER_BYTES", 1)
-    assert as_counter(counting.count_words(["a b b", "a b, c"], 99, batch_size=1)) == {
+    assert as_counter(counting.count_words([pa.array(["a b b"]), pa.array(["a b, c"])], 99)) == {
         "a": 2,
         " b": 2,
         " b,": 1,
         " c": 1,
     }
-    assert as_counter(counting.count_words(["a b, c a"], 99, frozenset("abc"))) == {"a b,": 1, " c a": 1}
+    assert as_counter(counting.count_words([pa.array(["a b, c a"])], 99, frozenset("abc"))) == {"a b,": 1, " c a": 1}
 
 
 def test_the_cap_bounds_unspaced_text_and_keeps_what_is_frequent():
     documents = [f"{i}" + "ก" * 5000 + " the the" for i in range(200)]
-    counts = counting.count_words(documents, max_words=500)
+    counts = counting.count_words([pa.array(documents)], max_words=500)
     assert counts.words.nbytes < 500 * (counting.BYTES_PER_WORD + 8) and counts.dropped > 0
     assert as_counter(counts)[" the"] == 400
 
 
 def test_weights_are_shares_of_the_text():
-    large, small = counting.count_words(["aa"] * 1000, 9), counting.count_words(["b", "c", "d"], 9)
+    large, small = (
+        counting.count_words([pa.array(["aa"] * 1000)], 9),
+        counting.count_words([pa.array(["b", "c", "d"])], 9),
+    )
     mixed = as_counter(counting.weighted([large, small], [1, 3], 9))
     assert (2 * mixed["aa"], mixed["b"] + mixed["c"] + mixed["d"]) == (2000, 6000)

@@ -1,0 +1,24 @@
+"""Work on all cores. Threads are enough, since Arrow and the compiled kernels release the GIL."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def in_parallel(work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+    """Results in order. Unlike `Executor.map`, it reads only a little ahead, so a stream stays a stream."""
+    with ThreadPoolExecutor(CORES) as pool:
+        running: deque[Future[R]] = deque()
+        for item in items:
+            running.append(pool.submit(work, item))
+            if len(running) > CORES:
+                yield running.popleft().result()
+        while running:
+            yield running.popleft().result()
