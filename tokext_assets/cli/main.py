@@ -4,6 +4,7 @@ import errno
 import logging
 import os
 import sys
+from typing import TextIO
 
 import typer
 
@@ -23,9 +24,22 @@ for commands in (platform, results, steps):
     app.add_typer(commands.app)
 
 
+class _OncePerMessage(logging.StreamHandler):
+    """Every arm meets the same files, and would repeat the same warnings."""
+
+    def __init__(self, stream: TextIO) -> None:
+        super().__init__(stream)
+        self.said: set[str] = set()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if record.getMessage() not in self.said:
+            self.said.add(record.getMessage())
+            super().emit(record)
+
+
 def main(arguments: list[str] | None = None) -> None:
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
-    log.handlers = [logging.StreamHandler(sys.stderr)]
+    log.handlers = [_OncePerMessage(sys.stderr)]
     log.setLevel(logging.INFO)
     log.propagate = False
     try:

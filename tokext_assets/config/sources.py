@@ -87,6 +87,7 @@ class EvaluationText(Source):
 
 
 class EvaluationSet(EvaluationText):
+    language: str | None = Field(None, description="A label, for a set in a neighbouring language.")
     parallel: Source | None = Field(None, description="The same documents in English, in the same order.")
 
 

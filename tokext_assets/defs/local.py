@@ -85,6 +85,9 @@ class LocalRuns:
     def _note(self, result: dg.ExecuteInProcessResult) -> bool:
         for event in result.get_step_failure_events():
             failure = event.step_failure_data
+            # Dagster turns Ctrl-C into one step's failure, after which the next arm would start.
+            if failure.error and failure.error.cls_name in ("KeyboardInterrupt", "DagsterExecutionInterruptedError"):
+                raise KeyboardInterrupt
             if failure.user_failure_data:
                 self.mistakes.append(failure.user_failure_data.description or "")
             elif failure.error:

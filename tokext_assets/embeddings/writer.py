@@ -1,6 +1,5 @@
 """Writes a resized checkpoint: shards with a vocabulary-sized tensor are rewritten, and the others copied."""
 
-import errno
 import math
 import shutil
 from collections import defaultdict
@@ -13,6 +12,7 @@ from tokext_assets.embeddings.layout import Layout, stored_tensors
 from tokext_assets.embeddings.plan import Plan
 from tokext_assets.embeddings.shards import Replacement, copy_shard, read_header, rewrite_shard
 from tokext_assets.embeddings.tables import Table
+from tokext_assets.errors import UserError
 from tokext_assets.files import read_json, write_config
 from tokext_assets.formats import models
 from tokext_assets.notices import progress
@@ -23,8 +23,10 @@ def require_space(layout: Layout, plan: Plan, tables: list[Table], hard_links: b
     needed = sum(shard.stat().st_size for shard in layout.shards if shard in edited or not hard_links)
     needed += sum(table.values[0].nbytes * plan.rows for table in tables)
     if needed > (free := shutil.disk_usage(folder).free):
-        problem = f"the checkpoint needs up to {needed / 1e9:.1f} GB, and {free / 1e9:.1f} GB are free"
-        raise OSError(errno.ENOSPC, problem, str(folder.parent))
+        raise UserError(
+            f"the checkpoint needs up to {needed / 1e9:.1f} GB in {folder.parent}, and {free / 1e9:.1f} GB are free. "
+            "Free some space, or set hard_links=true."
+        )
 
 
 def write_weights(

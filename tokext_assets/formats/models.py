@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from tokext_assets.errors import UserError, first_line
-from tokext_assets.files import read_json
+from tokext_assets.files import read_optional_json
 from tokext_assets.notices import DelayedBar
 
 VOCABULARY_FILES = ("tokenizer.json", "tokenizer.model", "tekken.json", "vocab.json", "merges.txt", "vocab.txt")
@@ -25,8 +25,9 @@ def tokenizer_folder(model: str, offline: bool = False) -> Path:
 
 def model_folder(model: str, offline: bool = False) -> Path:
     """A Hub model's folder is one commit's snapshot, so its files cannot change under a running stage."""
-    wanted = (*TOKENIZER_FILES, *CONFIG_FILES, *COMPANION_FILES, SINGLE_SHARD, SHARD_INDEX, "model*-of-*.safetensors")
-    return _folder(model, wanted, offline)
+    described = (*TOKENIZER_FILES, *CONFIG_FILES, *COMPANION_FILES, SHARD_INDEX)
+    shards = _indexed_shards(_folder(model, described, offline)) or [SINGLE_SHARD]
+    return _folder(model, (*described, *shards), offline)
 
 
 def files_in(folder: Path, patterns: tuple[str, ...]) -> list[Path]:
@@ -35,8 +36,7 @@ def files_in(folder: Path, patterns: tuple[str, ...]) -> list[Path]:
 
 def weight_shards(folder: Path) -> list[Path]:
     """The index is the truth: a shard that it does not name is ignored."""
-    if (folder / SHARD_INDEX).is_file():
-        names = sorted(set(read_json(folder / SHARD_INDEX).get("weight_map", {}).values()))
+    if names := _indexed_shards(folder):
         if missing := [name for name in names if Path(name).name != name or not (folder / name).is_file()]:
             raise UserError(f"{folder} lacks {', '.join(missing)}, which {SHARD_INDEX} names. Copy the model again.")
         return [folder / name for name in names]
@@ -46,6 +46,10 @@ def weight_shards(folder: Path) -> list[Path]:
         f"{folder} holds no {SINGLE_SHARD} or {SHARD_INDEX}. tokext reads safetensors weights only: "
         "load the model with Transformers, and save it with save_pretrained."
     )
+
+
+def _indexed_shards(folder: Path) -> list[str]:
+    return sorted(set(read_optional_json(folder / SHARD_INDEX).get("weight_map", {}).values()))
 
 
 def text_config(config: dict[str, Any]) -> dict[str, Any]:

@@ -44,7 +44,7 @@ class Protocol:
     ) -> "Protocol":
         max_length = min([settings.max_length, *filter(None, contexts)])
         by_text = settings.windows == "text" or (settings.windows == "auto" and compared)
-        stride = max_length if by_text else min(settings.stride or DEFAULT_STRIDE, max_length)
+        stride = min(settings.stride or DEFAULT_STRIDE, max_length)
         return cls("text" if by_text else "tokens", max_length, stride, settings.batch_tokens, cutters)
 
     def describe(self) -> dict[str, Any]:

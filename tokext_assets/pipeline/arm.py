@@ -55,7 +55,7 @@ class Arm:
         )
         self.recipe = project.recipe(method, self.overrides)
         self.inputs = inputs or Inputs(project.home)
-        self.store = ArtifactStore(project.home)
+        self.store = ArtifactStore(project.home, self.inputs.confirm)
 
     def __str__(self) -> str:
         return f"{self.language.name}/{self.method}"

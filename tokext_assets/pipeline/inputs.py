@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 from tokext_assets.config.sources import Source
 from tokext_assets.corpus import hub
 from tokext_assets.corpus.discovery import find_files, format_of
+from tokext_assets.errors import UserError
 from tokext_assets.files import write_bytes
 from tokext_assets.formats import models
 from tokext_assets.formats.huggingface import ModelFacts
@@ -15,7 +16,7 @@ from tokext_assets.store.fingerprints import ContentHashes, fingerprint
 S = TypeVar("S", bound=Source)
 
 # Where text lies and how it is fetched change nothing that is made from it; `min_frequency` acts later.
-_NOT_CONTENT = {"path", "glob", "streaming", "min_frequency", "parallel"}
+_NOT_CONTENT = {"path", "glob", "streaming", "min_frequency", "parallel", "language"}
 
 
 class Inputs:
@@ -25,8 +26,10 @@ class Inputs:
         self.home, self.offline = home, offline
         self._hashes = ContentHashes(home / "hashes")
         self._known: dict[tuple[str, str], Any] = {}
+        self._sources: dict[str, Source] = {}
 
     def text(self, source: Source) -> str:
+        self._sources[source.model_dump_json()] = source
         return self._once("text", source.model_dump_json(), lambda: self._text(source))
 
     def pinned(self, source: S) -> S:
@@ -51,6 +54,16 @@ class Inputs:
 
         return self._once("weights", model, of_files)
 
+    def confirm(self) -> None:
+        """Refuses to go on if an input changed since it was fingerprinted: what was built would bear a wrong name."""
+        now = Inputs(self.home, offline=True)
+        ask = {"tokenizer": now.base_tokenizer, "weights": now.base_weights}
+        for (kind, key), known in self._known.items():
+            if kind == "text" and now.text(self._sources[key]) != known:
+                raise _changed(self._sources[key].label)
+            if kind in ask and ask[kind](key) != known:
+                raise _changed(key)
+
     def _once(self, kind: str, key: str, find: Any) -> Any:
         if (kind, key) not in self._known:
             self._known[kind, key] = find()
@@ -64,10 +77,9 @@ class Inputs:
         if source.path:
             files = find_files(source)
             content = [self._hashes.of(files), [format_of(file, source) for file in files]]
-        elif (folder := Path(source.hf_dataset or "")).is_dir():
+        elif folder := _local_folder(source):
             content = self._named(sorted(path for path in folder.rglob("*") if path.is_file()))
         elif source.hf_data_files and "/" not in (source.hf_dataset or ""):
-            # A packaged loader, such as `json`, over the user's own files.
             given = source.hf_data_files
             groups = given.values() if isinstance(given, dict) else [given]
             patterns = [p for group in groups for p in ([group] if isinstance(group, str) else group) if "://" not in p]
@@ -89,3 +101,14 @@ class Inputs:
             return memo.read_text() if memo.is_file() else None
 
         return self._once("commit", f"{name}@{source.hf_revision}", ask)
+
+
+def _local_folder(source: Source) -> Path | None:
+    """A data set folder, or the folder of a packaged loader, such as `json`, whose name has no owner."""
+    name = source.hf_dataset or ""
+    candidates = [name] if "/" in name else [name, source.hf_data_dir]
+    return next((Path(path) for path in candidates if path and Path(path).is_dir()), None)
+
+
+def _changed(name: str) -> UserError:
+    return UserError(f"{name} changed while it was being read, so nothing was stored. Run again once it is complete.")

@@ -19,11 +19,12 @@ def documents_of(arm: Arm, text: ScoredText) -> Iterator[str]:
 def describe(arm: Arm, text: ScoredText) -> dict[str, Any]:
     bundled = text.role == REFERENCE and is_bundled(arm.reference)
     language = text.member.language if text.member else None
+    name = language.name if language else "english" if bundled else REFERENCE
     return {
         "eval_set": text.name,
         "role": text.role,
         "source": text.fingerprint,
-        "eval_language": language.name if language else "english" if bundled else REFERENCE,
+        "eval_language": (text.own and text.own.language) or name,
         "unspaced": bool(language and language.is_unspaced),
         "bundled": bundled,
     }

@@ -23,8 +23,8 @@ class Artifact:
 
 
 class ArtifactStore:
-    def __init__(self, home: Path) -> None:
-        self.home = home
+    def __init__(self, home: Path, before_publishing: Callable[[], None] = lambda: None) -> None:
+        self.home, self.before_publishing = home, before_publishing
 
     def folder(self, kind: str, fingerprint: str) -> Path:
         return self.home / "artifacts" / kind / fingerprint
@@ -38,6 +38,7 @@ class ArtifactStore:
                 if not folder.is_dir():
                     with staged_folder(folder) as staging:
                         build(staging)
+                        self.before_publishing()
                     return Artifact(folder, reused=False)
         return Artifact(folder, reused=True)
 

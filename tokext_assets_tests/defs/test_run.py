@@ -1,4 +1,5 @@
 import shutil
+import signal
 from pathlib import Path
 
 import dagster as dg
@@ -7,7 +8,8 @@ import pytest
 
 from tokext_assets.config.project import Project
 from tokext_assets.defs.local import open_instance
-from tokext_assets_tests.conftest import ENGLISH, HINDI, VIETNAMESE, lines, write_lines
+from tokext_assets_tests.bases import SMOL
+from tokext_assets_tests.conftest import CORPORA, ENGLISH, HINDI, VIETNAMESE, lines, needs_corpora, write_lines
 from tokext_assets_tests.defs.conftest import append
 
 
@@ -190,3 +192,40 @@ def test_the_documented_queries_run(project, tokext, sql):
     page = (Path(__file__).parents[2] / "docs/storage.md").read_text(encoding="utf-8")
     queries = [block.split("```")[0].split("\n", 1)[1] for block in page.split("```sql\n")[1:]]
     assert len(queries) == 3 and all(map(sql, queries))
+
+
+def test_a_base_that_changes_during_a_build_stores_nothing(project, tokext, model, monkeypatch):
+    from tokext_assets.embeddings import resize
+
+    def with_new_weights(job, folder, original=resize.resize_checkpoint):
+        shutil.copy(model(seed=1) / "model.safetensors", project / "base")
+        original(job, folder)
+
+    monkeypatch.setattr(resize, "resize_checkpoint", with_new_weights)
+    assert "changed while it was being read" in tokext("run", "hindi", "--method", "add", status=2).err
+    assert artifacts()["checkpoint"] == 0
+
+
+def test_an_interrupt_stops_every_arm(project, tokext, monkeypatch):
+    from tokext_assets.vocab import extend
+
+    monkeypatch.setattr(extend, "extend_tokenizer", lambda *_: signal.raise_signal(signal.SIGINT))
+    assert "hindi/replace" not in tokext("run", "hindi", status=130).err
+
+
+@needs_corpora
+def test_on_real_text_each_arm_saves_over_35_percent_on_news(tokext, sql):
+    hindi, english = CORPORA / "hindi", CORPORA / "english/train.jsonl.gz"
+    keys = {"corpus__path": hindi / "train.jsonl.gz", "evaluation_sets__news__path": hindi / "ntrex.txt"}
+    tokext(
+        "run",
+        "hindi",
+        "--until",
+        "tokenizer",
+        base_model=SMOL,
+        extension_size=2000,
+        reference_corpus__path=english,
+        **keys,
+    )
+    rows = sql("select vs_base, overlapping_docs from fertility where eval_set = 'news' and method != 'base'")
+    assert len(rows) == 3 and all(row["vs_base"] < -0.35 and not row["overlapping_docs"] for row in rows)

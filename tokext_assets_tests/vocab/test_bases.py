@@ -1,5 +1,6 @@
 """The promises of an extended tokenizer, on every family of base and under every method."""
 
+import shutil
 from functools import cache
 
 import pytest
@@ -10,6 +11,7 @@ from transformers import AutoTokenizer
 
 from tokext_assets.formats.bpe import Bpe
 from tokext_assets.formats.huggingface import open_tokenizer
+from tokext_assets_tests.bases import packaged
 from tokext_assets_tests.conftest import ENGLISH, HINDI, VIETNAMESE, lines, load, write_lines
 
 BASES = ["smol", "gpt2", "neox", "llama3", "qwen", "tekken", "llama2", "mistral", "mistral-always", "gemma"]
@@ -106,11 +108,18 @@ def test_settings_that_the_bases_class_supplied_survive(base, extended, name):
 
 @pytest.mark.parametrize("trust", [False, True])
 def test_qwens_model_type_honours_the_saved_pattern(extended, tmp_path, trust):
-    import shutil
-
     folder = shutil.copytree(extended("qwen"), tmp_path / "beside-a-config")
     (folder / "config.json").write_text('{"model_type": "qwen2"}')
     assert load(folder / "summary.json")["pretokenizer"]["mode"] == "words"
     text = HINDI.read_text()
     loaded = AutoTokenizer.from_pretrained(folder, trust_remote_code=trust)
     assert loaded(text, add_special_tokens=False)["input_ids"] == encode(folder, text)
+
+
+def test_a_folder_with_only_a_sentencepiece_model_is_converted(tokext, tmp_path):
+    (folder := tmp_path / "base").mkdir()
+    shutil.copy(packaged("mistral-common", "mistral_common/data/tokenizer.model.v1"), folder / "tokenizer.model")
+    (folder / "tokenizer_config.json").write_text('{"tokenizer_class": "LlamaTokenizer"}')
+    tokext("extend", model_id=folder, method="add", extension_size=50, corpus__path=HINDI, output_dir="out")
+    before, after = (AutoTokenizer.from_pretrained(each) for each in (folder, "out/add"))
+    assert len(after) == 32050 and after(ENGLISH.read_text())["input_ids"] == before(ENGLISH.read_text())["input_ids"]
