@@ -39,6 +39,7 @@ class _OncePerMessage(logging.StreamHandler):
 
 def main(arguments: list[str] | None = None) -> None:
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
+    sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
     log.handlers = [_OncePerMessage(sys.stderr)]
     log.setLevel(logging.INFO)
     log.propagate = False

@@ -144,7 +144,9 @@ def _read_table(path: Path, text_field: str, tally: Tally, quoted: bool = True) 
         for _ in range(header_row):
             tally.drop_row("above_header")
         quoting: Any = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
-        rows = csv.reader(chain(top[header_row + 1 :], lines), delimiter=delimiter, quoting=quoting, strict=True)
+        spaced = f"{delimiter} " in top[header_row]
+        body = chain(top[header_row + 1 :], lines)
+        rows = csv.reader(body, delimiter=delimiter, quoting=quoting, skipinitialspace=spaced, strict=True)
         try:
             for row in rows:
                 if not any(cell.strip() for cell in row):
@@ -165,7 +167,7 @@ def _read_table(path: Path, text_field: str, tally: Tally, quoted: bool = True) 
 def _find_header(top: list[str], text_field: str, path: Path) -> tuple[int, str, list[str]]:
     """The first row that names the text column under some delimiter; else the widest row, to list in the error."""
     readings = [
-        (row, delimiter, next(csv.reader([line], delimiter=delimiter), []))
+        (row, delimiter, next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), []))
         for row, line in enumerate(top)
         for delimiter in (_NO_DELIMITER, ",", ";", "\t", "|")
     ]

@@ -2,6 +2,7 @@ import csv
 import gzip
 import io
 import json
+import re
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -36,6 +37,7 @@ FILES = {
     "semicolons.csv": table(";"),
     "titled [1] é.csv": "Export of 2024;\n\n" + table(";") + ";\n",
     "one-column.csv": table(";", one_column=True),
+    "spaced.csv": re.sub(r"(?m)^(id|\d),", r"\1, ", table(",")),
     "a.tsv": table("\t"),
     "a.txt": "\n \n".join(TEXTS),
 }
