@@ -74,7 +74,7 @@ class Calibrated(Settings):
 
 
 class Refine(Settings):
-    tokens: PositiveInt = Field(100_000, description="Tokens to train on.")
+    tokens: PositiveInt = Field(50_000, description="Tokens to train on.")
     minutes: PositiveFloat | None = Field(None, description="Stops sooner if this much time has passed.")
 
 

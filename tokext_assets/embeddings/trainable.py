@@ -47,15 +47,10 @@ class TrainableRows(nn.Module):
         self.constant.copy_(axes @ (hidden.double().mean(0) @ axes / (variances + RIDGE * typical)) / scale)
 
     def output_rows(self) -> Tensor:
-        rows = self.start_output + torch.outer(self.shift, self.constant) + self.turn @ self.whitening
-        if not self.tied:
-            return rows
-        return rows + nn.functional.pad(self._input_move(), (0, rows.shape[1] - self.input_step.shape[1]))
+        return self.start_output + torch.outer(self.shift, self.constant) + self.turn @ self.whitening
 
     def input_rows(self, output_rows: Tensor | None = None) -> Tensor:
-        if not self.tied:
-            return self.start_input + self._input_move()
-        return (self.output_rows() if output_rows is None else output_rows)[:, : self.input_step.shape[1]]
-
-    def _input_move(self) -> Tensor:
-        return self.input_step * self._input_unit
+        """A caller that has the output rows already passes them, to save a tied model the product."""
+        if self.tied:
+            return (self.output_rows() if output_rows is None else output_rows)[:, : self.start_input.shape[1]]
+        return self.start_input + self.input_step * self._input_unit

@@ -5,8 +5,6 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
-from functools import cache
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -24,23 +22,18 @@ from tokext_assets.formats.bpe import Bpe
 from tokext_assets.formats.huggingface import TokenizerFiles
 from tokext_assets.formats.pinning import OVERRULING_MODEL_TYPES, pin_saved_pipeline
 from tokext_assets.formats.token_ids import ID_REMAP
-from tokext_assets.notices import progress, warn
+from tokext_assets.notices import warn
 from tokext_assets.vocab import curve
-from tokext_assets.vocab.expand import Expansion
-from tokext_assets.vocab.learn import NewToken, learn_tokens
-from tokext_assets.vocab.markers import required_markers
-from tokext_assets.vocab.patterns import choose_mode, cutter, saved_pretokenizer
+from tokext_assets.vocab.extension import Extension
 from tokext_assets.vocab.samples import excerpt, legible_pieces
-from tokext_assets.vocab.splice import append_tokens, prune
 from tokext_assets.vocab.summary import describe_settings
-from tokext_assets.vocab.units import count_units
 from tokext_assets.vocab.verify import verify_tokenizer
 
 SAMPLE_CHARS = 100_000
 CURVE_CHARS = 2_000_000
 REFERENCE_CHARS = 300_000
 
-Counter = Callable[[Corpus, Characters | None], WordCounts]
+CountWords = Callable[[Corpus, Characters | None], WordCounts]
 """Counts a corpus's chunks, as `count_words` does; the pipeline's is cached."""
 
 
@@ -48,47 +41,10 @@ Counter = Callable[[Corpus, Characters | None], WordCounts]
 class TrainingText:
     members: Sequence[Member]
     corpora: Sequence[Corpus]
-    count: Counter
+    count: CountWords
     heldout: list[str]
     """For the curves. Where empty, a sample of the training text stands in."""
     reference: list[str]
-
-
-class _Extension:
-    """One base, language and method: learns tokens from counts, and makes a tokenizer of any prefix of them."""
-
-    def __init__(self, settings: VocabularySettings, language: Language, base: Bpe, sample: list[str]) -> None:
-        self.language, self.start = language, base
-        self.new_ids = {i: i for i in range(len(base.tokens))}
-        if settings.method == "replace":
-            self.start, self.new_ids = prune(base, language.pruned_characters(settings.remove_script))
-            if len(self.new_ids) == len(base.tokens):
-                warn(f"replace found no token to prune in {base.files.name}, so it does the same as add.")
-        self.markers = required_markers(language, settings.target_only, sample)
-        self.choice = choose_mode(base, language, settings.pretokenizer, sample)
-        self.expansion = Expansion(base, self.markers) if settings.method == "expand" else None
-        # Added tokens are matched before the pattern cuts, so expand learns across cuts and leaves the pattern be.
-        self.pretokenizer = saved_pretokenizer(base, language, "keep" if self.expansion else self.choice.mode)
-
-    def learn(self, counts: WordCounts, budget: int, min_frequency: int) -> list[NewToken]:
-        cut = cutter(self.start, self.language, self.choice.mode)
-        units = count_units(counts, self.start, cut, self.language, self.markers)
-        tokens: Iterator[NewToken] = learn_tokens(units, self.start, self.markers, min_frequency)
-        if self.expansion:
-            tokens = self.expansion.usable(tokens)
-        return list(progress("learning merges", " tokens", budget, islice(tokens, budget)))
-
-    def build(self, tokens: Sequence[NewToken]) -> TokenizerFiles:
-        if self.expansion:
-            return self.expansion.register(tokens)
-        return append_tokens(self.start, tokens, self.pretokenizer)
-
-    def curve(self, full: Tokenizer, tokens: list[NewToken], texts: list[str]) -> curve.Curve:
-        def by_encoding(budget: int) -> Any:
-            return curve.token_uses(self.build(tokens[:budget]).backend, texts)
-
-        uses_at = by_encoding if self.expansion else curve.by_undoing_merges(full, tokens, texts)
-        return curve.Curve(cache(uses_at), texts, len(self.new_ids))
 
 
 @contextmanager
@@ -111,7 +67,7 @@ def extend_tokenizer(
     started = time.perf_counter()
     base = Bpe(base_files)
     sample = [line for corpus in text.corpora for line in corpus.train_sample(SAMPLE_CHARS // len(text.corpora))]
-    extension = _Extension(settings, language, base, sample)
+    extension = Extension(settings, language, base, sample)
     phrases = language.word_characters if extension.choice.mode == "phrases" else None
     weights = [member.weight for member in text.members]
     min_frequency = max(member.corpus.min_frequency for member in text.members)

@@ -25,12 +25,12 @@ TIED_ROUNDS = 2
 
 
 def initialise(context: Context) -> NewRows:
-    session = Session(context)
-    fitter, states = session.calibrate()
-    return session.finish(fitter, states, {})
+    calibration = Calibration(context)
+    fitter, states = calibration.calibrate()
+    return calibration.finish(fitter, states, {})
 
 
-class Session:
+class Calibration:
     """The model, loaded once, with the text and the rows that are being fitted."""
 
     def __init__(self, context: Context) -> None:

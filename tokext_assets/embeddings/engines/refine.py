@@ -11,8 +11,8 @@ import torch
 
 from tokext_assets.corpus.documents import leading
 from tokext_assets.embeddings.context import Context, NewRows
-from tokext_assets.embeddings.engines.calibrated import Session
-from tokext_assets.embeddings.fitting import Fitter, schedule
+from tokext_assets.embeddings.engines.calibrated import Calibration
+from tokext_assets.embeddings.fitting import PRIOR, Fitter, schedule
 from tokext_assets.embeddings.student import States
 from tokext_assets.embeddings.token_stream import SNIPPET_TOKENS
 from tokext_assets.files import write_bytes
@@ -22,19 +22,21 @@ RESUME_VERSION = 1
 SNIPPETS = 4
 RATES = {"turn": 0.01, "shift": 0.03, "input_step": 0.1}
 TIED_RATES = {"turn": 0.008, "shift": 0.02}
+"""A tied row moves only in whitened space: a plain step that suits an input would jolt its logit."""
 REPLAY_STEPS = 32
-PRIOR = 3.0
 SAVE_EVERY_SECONDS = 60
 CURVE_POINTS = 5
 CURVE_CHARS = 4000
 
 
 def initialise(context: Context) -> NewRows:
-    session = Session(context)
-    trainer = _Trainer(session)
+    calibration = Calibration(context)
+    trainer = _Trainer(calibration)
     trainer.run()
     details = {"tokens_trained": trainer.step * SNIPPETS * SNIPPET_TOKENS, "heldout_curve": trainer.curve}
-    return session.finish(trainer.fitter, States.joined(trainer.recent), details | {"resumed_at_step": trainer.resumed})
+    return calibration.finish(
+        trainer.fitter, States.joined(trainer.recent), details | {"resumed_at_step": trainer.resumed}
+    )
 
 
 class _Trainer:
@@ -43,21 +45,21 @@ class _Trainer:
     fitter: Fitter
     recent: list[States]
 
-    def __init__(self, session: Session) -> None:
-        self.session, self.budget = session, session.settings.refine
-        self.file = session.context.job.resume_file
+    def __init__(self, calibration: Calibration) -> None:
+        self.calibration, self.budget = calibration, calibration.settings.refine
+        self.file = calibration.context.job.resume_file
         self.steps = math.ceil(self.budget.tokens / (SNIPPETS * SNIPPET_TOKENS))
-        self.rates = TIED_RATES if session.context.tied else RATES
-        groups = [{"params": [getattr(session.rows, name)]} for name in self.rates]
+        self.rates = TIED_RATES if calibration.context.tied else RATES
+        groups = [{"params": [getattr(calibration.rows, name)]} for name in self.rates]
         self.optimizer = torch.optim.Adam(groups, betas=(0.9, 0.99))
         self.step, self.seconds, self.resumed = 0, 0.0, 0
         self.curve: list[dict[str, float]] = []
-        corpora = session.context.job.corpora()
+        corpora = calibration.context.job.corpora()
         self.heldout = [
             text for corpus, _ in corpora for text in leading(corpus.heldout(), CURVE_CHARS // len(corpora), 400)
         ]
         if not self._resume():
-            self.fitter, states = session.calibrate()
+            self.fitter, states = calibration.calibrate()
             self.recent = [states[: SNIPPETS * SNIPPET_TOKENS]]
 
     def run(self) -> None:
@@ -81,17 +83,17 @@ class _Trainer:
         return max(self.step / self.steps, self.seconds / (60 * self.budget.minutes) if self.budget.minutes else 0)
 
     def _train(self, rate: float) -> None:
-        session, fitter, rows = self.session, self.fitter, self.session.rows
-        rng = np.random.default_rng([session.settings.seed, self.step])
+        calibration, fitter, rows = self.calibration, self.fitter, self.calibration.rows
+        rng = np.random.default_rng([calibration.settings.seed, self.step])
         for group, peak in zip(self.optimizer.param_groups, self.rates.values(), strict=True):
             group["lr"] = peak * rate
-        positions = session.target.snippets(SNIPPETS, session.settings.seed + 1, self.step * SNIPPETS)
+        positions = calibration.target.snippets(SNIPPETS, calibration.settings.seed + 1, self.step * SNIPPETS)
         output_rows = rows.output_rows()
-        states = session.student.forward(session.target, positions, rows.input_rows(output_rows))
-        loss = session.student.loss(states, output_rows, session.target.labels(states.positions, rng))
+        states = calibration.student.forward(calibration.target, positions, rows.input_rows(output_rows))
+        loss = calibration.student.loss(states, output_rows, calibration.target.labels(states.positions, rng))
         # Recent states cost no forward pass, and steady the gradient of the output rows.
         replayed = fitter.cached_loss(States.joined(self.recent), output_rows, rng)
-        prior = PRIOR / 2 * rows.turn.square().sum() / (self.budget.tokens + session.settings.calibrated.tokens)
+        prior = PRIOR / 2 * rows.turn.square().sum() / (self.budget.tokens + calibration.settings.calibrated.tokens)
         rows.zero_grad()
         (loss + replayed + fitter.leak(output_rows, rng) + 2 * prior).backward()
         self.optimizer.step()
@@ -99,11 +101,11 @@ class _Trainer:
 
     @torch.no_grad()
     def _measure(self) -> None:
-        student, rows = self.session.student, self.session.rows
+        student, rows = self.calibration.student, self.calibration.rows
         output_rows, nats = rows.output_rows(), 0.0
-        for ids in self.session.context.plan.extended.files.encode(self.heldout):
+        for ids in self.calibration.context.plan.extended.files.encode(self.heldout):
             hidden = student.hidden(
-                torch.tensor([[self.session.target.prefix, *ids[:-1]]]), rows.input_rows(output_rows)
+                torch.tensor([[self.calibration.target.prefix, *ids[:-1]]]), rows.input_rows(output_rows)
             )
             states = student.states(np.arange(len(ids)), hidden[0])
             nats += len(ids) * float(student.loss(states, output_rows, np.array(ids)[:, None]))
@@ -113,7 +115,7 @@ class _Trainer:
     def _save(self) -> None:
         state = {
             "format_version": RESUME_VERSION,
-            "rows": self.session.rows.state_dict(),
+            "rows": self.calibration.rows.state_dict(),
             "optimizer": self.optimizer.state_dict(),
             "progress": (self.step, self.seconds, self.curve),
             "states": [_packed(states) for states in (self.fitter.reference_states, *self.recent)],
@@ -124,12 +126,14 @@ class _Trainer:
     def _resume(self) -> bool:
         if not self.file.is_file():
             return False
-        state = torch.load(self.file, self.session.student.device, weights_only=True)
-        self.session.rows.load_state_dict(state["rows"])
+        state = torch.load(self.file, self.calibration.student.device, weights_only=True)
+        if state["format_version"] != RESUME_VERSION:
+            return False
+        self.calibration.rows.load_state_dict(state["rows"])
         self.optimizer.load_state_dict(state["optimizer"])
         self.step, self.seconds, self.curve = state["progress"]
         reference, *self.recent = (States(**s | {"positions": s["positions"].cpu().numpy()}) for s in state["states"])
-        self.fitter, self.resumed = self.session.fitter(reference), self.step
+        self.fitter, self.resumed = self.calibration.fitter(reference), self.step
         log.info("resuming refine at step %d of %d", self.step, self.steps)
         return True
 
