@@ -11,7 +11,10 @@ from tokext_assets.errors import UserError
 from tokext_assets.files import read_json
 from tokext_assets.formats.bpe import Bpe
 from tokext_assets.formats.token_ids import ID_REMAP
+from tokext_assets.notices import warn
 
+MAX_ROWLESS = 4
+"""The text-only Gemma 3 models have no row for their tokenizer's image token."""
 MAX_PADDING_ROWS = 2048
 """Or a twentieth of the vocabulary, if more. Beyond that, the model was trained with some other tokenizer."""
 
@@ -67,7 +70,9 @@ def read_remap(folder: Path, arm: str) -> dict[int, int] | None:
 
 def make_plan(base: Bpe, extended: Bpe, remap: dict[int, int] | None, base_rows: int, multiple: int) -> Plan:
     base_size, size = len(base.tokens), len(extended.tokens)
-    if not 0 <= base_rows - base_size <= max(MAX_PADDING_ROWS, base_size // 20):
+    rowless = range(base_rows, base_size)
+    rowless_are_special = len(rowless) <= MAX_ROWLESS and all(base.added.get(i, {}).get("special") for i in rowless)
+    if not rowless_are_special or base_rows - base_size > max(MAX_PADDING_ROWS, base_size // 20):
         raise UserError(
             f"{base.files.name} has {base_rows:,} embedding rows, but its tokenizer has {base_size:,} tokens "
             "(row_count_mismatch). Put the tokenizer that the model was trained with beside it."
@@ -89,5 +94,8 @@ def make_plan(base: Bpe, extended: Bpe, remap: dict[int, int] | None, base_rows:
             )
     if not kept or len(kept) == size:
         raise UserError(f"{ID_REMAP} of {extended.files.name} keeps no token, or leaves none new. {rerun}")
+    if rowless:
+        warn(f"the base has no row for its special token(s) {', '.join(base.tokens[base_rows:])}; they get new rows.")
+        kept = {old: new for old, new in kept.items() if old < base_rows}
     needed = size if remap is not None else max(size, base_rows)
     return Plan(base, extended, kept, -(-needed // multiple) * multiple, replaces=remap is not None)

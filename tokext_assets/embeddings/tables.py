@@ -58,7 +58,7 @@ class Table:
 def load_tables(layout: Layout, base_size: int, untie: bool) -> list[Table]:
     """The input table first. A model that stays tied has no output table."""
     inputs = layout.input.read()
-    trained = _trained(Table(layout.input.name, "input", inputs, torch.arange(base_size)))
+    trained = _trained(Table(layout.input.name, "input", inputs, torch.arange(min(base_size, layout.rows))))
     tables = [Table(layout.input.name, "input", inputs, trained)]
     outputs = layout.output.read() if layout.output else inputs
     # Transformers leaves a head untied, whatever the config says, when it is stored with other values.

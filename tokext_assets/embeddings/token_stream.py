@@ -7,7 +7,6 @@ import numpy as np
 
 from tokext_assets.corpus.build import Corpus
 
-SNIPPET_TOKENS = 96
 LABELS = (2, 4, 10)
 """Labels a position: copies of the true one, and draws from places that share its last two tokens, and its last."""
 
@@ -22,11 +21,11 @@ class TokenStream:
     also labelled with what follows the same tokens elsewhere in the corpus. Rare tokens then get a signal too.
     """
 
-    def __init__(self, documents: list[list[int]], prefix: int) -> None:
-        self.prefix = prefix
+    def __init__(self, documents: list[list[int]], prefix: int, snippet_tokens: int) -> None:
+        self.prefix, self.snippet_tokens = prefix, snippet_tokens
         self.ids = np.fromiter(chain.from_iterable([prefix, *ids] for ids in documents), np.int64)
         ends = np.cumsum([len(ids) + 1 for ids in documents])
-        starts = (range(end - len(ids), end, SNIPPET_TOKENS) for ids, end in zip(documents, ends, strict=True))
+        starts = (range(end - len(ids), end, snippet_tokens) for ids, end in zip(documents, ends, strict=True))
         self._starts = np.fromiter(chain.from_iterable(starts), np.int64)
         last = np.roll(self.ids, 1)
         self._alike = [_Groups(np.roll(self.ids, 2) << 32 | last), _Groups(last)]
@@ -34,7 +33,8 @@ class TokenStream:
     def snippets(self, count: int, seed: int, skip: int = 0) -> np.ndarray:
         """Positions of the tokens to predict, [snippet, token]. No snippet repeats until all have been used."""
         order = np.random.default_rng(seed).permutation(self._starts)
-        return (order.take(range(skip, skip + count), mode="wrap")[:, None] + np.arange(SNIPPET_TOKENS)) % len(self.ids)
+        starts = order.take(range(skip, skip + count), mode="wrap")
+        return (starts[:, None] + np.arange(self.snippet_tokens)) % len(self.ids)
 
     def inputs(self, positions: np.ndarray) -> np.ndarray:
         ids = self.ids[positions - 1]

@@ -1,5 +1,6 @@
 """Whether an arm's results still follow from today's settings and inputs."""
 
+from tokext_assets.config.languages import profile_files
 from tokext_assets.config.project import Project, Thresholds
 from tokext_assets.errors import UserError
 from tokext_assets.pipeline.arm import Arm
@@ -24,8 +25,8 @@ def current_comparison(project: Project, language: str, methods: list[str] | Non
     for method in methods or results.methods(language):
         fertility, bpb = (results.latest(language, method, kind) for kind in ("fertility", "bpb"))
         assert fertility  # Recorded before any other kind.
-        thresholds, stale = Thresholds(), [f"tokext.yaml no longer has the recipe {method}"]
-        if method in project.recipes:
+        thresholds, stale = Thresholds(), ["its recipe or its language's profile was removed"]
+        if method in project.recipes and language in profile_files(project.root):
             arm = Arm(project, language, method, inputs=inputs)
             same_tokenizer = bpb and bpb["fingerprints"]["tokenizer"] == fertility["fingerprints"]["tokenizer"]
             thresholds, stale = arm.recipe.thresholds, stale_because(arm, bpb if bpb and same_tokenizer else fertility)

@@ -223,3 +223,14 @@ def test_verification_stops_a_wrong_checkpoint(model, extended, refusal, monkeyp
 def test_a_full_disk_is_foreseen(model, extended, refusal, monkeypatch):
     monkeypatch.setattr(shutil, "disk_usage", lambda path: namedtuple("Usage", "free")(1000))
     assert "Free some space" in refusal("init-embeddings", base_model=model(), extended_tokenizer=extended("smol"))
+
+
+def test_a_special_token_with_no_row_gets_the_mean(model, resize, tokext, tmp_path):
+    folder = shutil.copytree(model(), tmp_path / "base")
+    tokenizer = open_tokenizer(folder).backend
+    tokenizer.add_special_tokens(["<image_soft_token>"])
+    tokenizer.save(str(folder / "tokenizer.json"))
+    tokext("extend", model_id=folder, method="add", extension_size=9, corpus__path=HINDI, output_dir="own")
+    report = resize(folder, extended_tokenizer="own/add")
+    assert "<image_soft_token>" in report["warnings"][0] and report["new_rows"] == 10
+    torch.testing.assert_close(weights("out")[OUTPUT][49152], weights(folder)[OUTPUT].mean(0))

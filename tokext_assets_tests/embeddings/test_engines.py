@@ -228,3 +228,9 @@ def test_refine_resumes_to_the_same_rows(model, resize, monkeypatch):
 def test_refine_stops_when_its_minutes_are_up(model, resize):
     report = resize(model(), method="refine", refine__tokens=10**7, refine__minutes=1e-6, **SMALL_BUDGETS)
     assert report["engine"]["tokens_trained"] == 384
+
+
+def test_snippets_fit_a_short_context(model, resize):
+    short = model("gpt2", "gpt2", max_position_embeddings=32)
+    report = resize(short, "gpt2", method="refine", refine__tokens=200, **SMALL_BUDGETS)
+    assert report["engine"]["tokens_trained"] == 2 * 4 * 32

@@ -5,6 +5,7 @@ as that piece, in every language. Calibration corrects the frequency, then fits 
 """
 
 import math
+import sys
 from typing import Any
 
 import numpy as np
@@ -14,12 +15,13 @@ from tokext_assets.embeddings.context import Context, NewRows
 from tokext_assets.embeddings.engines.subword import mixture_of_pieces
 from tokext_assets.embeddings.fitting import Fitter
 from tokext_assets.embeddings.student import States, Student
-from tokext_assets.embeddings.token_stream import SNIPPET_TOKENS, TokenStream, mixed_sample
+from tokext_assets.embeddings.token_stream import TokenStream, mixed_sample
 from tokext_assets.embeddings.trainable import TrainableRows
-from tokext_assets.formats.causal_lm import CausalLM
+from tokext_assets.formats.causal_lm import CausalLM, context_length
 from tokext_assets.formats.huggingface import prefix_id
 
 CORPUS_CHARS = 6_000_000
+SNIPPET_TOKENS = 96
 EPOCHS = 8
 TIED_ROUNDS = 2
 
@@ -40,10 +42,13 @@ class Calibration:
         budget = max(self.settings.calibrated.tokens, self.settings.refine.tokens)
         target = mixed_sample(job.corpora(), max(CORPUS_CHARS, 8 * budget))
         reference = job.reference().train_sample(16 * self.settings.calibrated.reference_tokens, 600)
+        lm = CausalLM.load(context.folder, self.settings, job.trust_remote_code)
+        self.student = Student(lm, context.plan)
+        self.context_length = context_length(lm.model.config) or sys.maxsize
         self.target, self.reference = (
-            TokenStream(files.encode(text), prefix_id(files)) for text in (target, reference)
+            TokenStream(files.encode(text), prefix_id(files), min(SNIPPET_TOKENS, self.context_length))
+            for text in (target, reference)
         )
-        self.student = Student(CausalLM.load(context.folder, self.settings, job.trust_remote_code), context.plan)
 
         self.by_mean, self.by_first = (mixture_of_pieces(context, weighting) for weighting in ("uniform", "first"))
         inputs, outputs, bias = context.tables[0], context.table("output"), context.table("bias")
@@ -54,7 +59,7 @@ class Calibration:
         self.rows = TrainableRows(start_input, start_output, context.tied).to(self.student.device)
 
     def collect(self, stream: TokenStream, tokens: int, skip: int = 0) -> States:
-        count = math.ceil(min(tokens, len(stream.ids)) / SNIPPET_TOKENS)
+        count = math.ceil(min(tokens, len(stream.ids)) / stream.snippet_tokens)
         positions = stream.snippets(count, self.settings.seed, skip * count)
         return self.student.collect(stream, positions, self.rows.input_rows().detach())
 

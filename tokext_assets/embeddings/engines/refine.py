@@ -14,7 +14,6 @@ from tokext_assets.embeddings.context import Context, NewRows
 from tokext_assets.embeddings.engines.calibrated import Calibration
 from tokext_assets.embeddings.fitting import PRIOR, Fitter, schedule
 from tokext_assets.embeddings.student import States
-from tokext_assets.embeddings.token_stream import SNIPPET_TOKENS
 from tokext_assets.files import write_bytes
 from tokext_assets.notices import log, progress
 
@@ -33,7 +32,7 @@ def initialise(context: Context) -> NewRows:
     calibration = Calibration(context)
     trainer = _Trainer(calibration)
     trainer.run()
-    details = {"tokens_trained": trainer.step * SNIPPETS * SNIPPET_TOKENS, "heldout_curve": trainer.curve}
+    details = {"tokens_trained": trainer.step * trainer.step_tokens, "heldout_curve": trainer.curve}
     return calibration.finish(
         trainer.fitter, States.joined(trainer.recent), details | {"resumed_at_step": trainer.resumed}
     )
@@ -48,7 +47,8 @@ class _Trainer:
     def __init__(self, calibration: Calibration) -> None:
         self.calibration, self.budget = calibration, calibration.settings.refine
         self.file = calibration.context.job.resume_file
-        self.steps = math.ceil(self.budget.tokens / (SNIPPETS * SNIPPET_TOKENS))
+        self.step_tokens = SNIPPETS * calibration.target.snippet_tokens
+        self.steps = math.ceil(self.budget.tokens / self.step_tokens)
         self.rates = TIED_RATES if calibration.context.tied else RATES
         groups = [{"params": [getattr(calibration.rows, name)]} for name in self.rates]
         self.optimizer = torch.optim.Adam(groups, betas=(0.9, 0.99))
@@ -60,7 +60,7 @@ class _Trainer:
         ]
         if not self._resume():
             self.fitter, states = calibration.calibrate()
-            self.recent = [states[: SNIPPETS * SNIPPET_TOKENS]]
+            self.recent = [states[: self.step_tokens]]
 
     def run(self) -> None:
         saved = time.monotonic()
@@ -103,14 +103,14 @@ class _Trainer:
     def _measure(self) -> None:
         student, rows = self.calibration.student, self.calibration.rows
         output_rows, nats = rows.output_rows(), 0.0
-        for ids in self.calibration.context.plan.extended.files.encode(self.heldout):
-            hidden = student.hidden(
-                torch.tensor([[self.calibration.target.prefix, *ids[:-1]]]), rows.input_rows(output_rows)
-            )
+        limit, prefix = self.calibration.context_length, self.calibration.target.prefix
+        documents = self.calibration.context.plan.extended.files.encode(self.heldout)
+        for ids in (ids[start : start + limit] for ids in documents for start in range(0, len(ids), limit)):
+            hidden = student.hidden(torch.tensor([[prefix, *ids[:-1]]]), rows.input_rows(output_rows))
             states = student.states(np.arange(len(ids)), hidden[0])
             nats += len(ids) * float(student.loss(states, output_rows, np.array(ids)[:, None]))
         bpb = nats / math.log(2) / sum(len(text.encode()) for text in self.heldout)
-        self.curve.append({"tokens": self.step * SNIPPETS * SNIPPET_TOKENS, "bpb": round(bpb, 4)})
+        self.curve.append({"tokens": self.step * self.step_tokens, "bpb": round(bpb, 4)})
 
     def _save(self) -> None:
         state = {
