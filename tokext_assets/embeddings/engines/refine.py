@@ -105,7 +105,7 @@ class _Trainer:
         output_rows, nats = rows.output_rows(), 0.0
         limit, prefix = self.calibration.context_length, self.calibration.target.prefix
         documents = self.calibration.context.plan.extended.files.encode(self.heldout)
-        for ids in (ids[start : start + limit] for ids in documents for start in range(0, len(ids), limit)):
+        for ids in (whole[start : start + limit] for whole in documents for start in range(0, len(whole), limit)):
             hidden = student.hidden(torch.tensor([[prefix, *ids[:-1]]]), rows.input_rows(output_rows))
             states = student.states(np.arange(len(ids)), hidden[0])
             nats += len(ids) * float(student.loss(states, output_rows, np.array(ids)[:, None]))
