@@ -10,6 +10,8 @@ from tokext_assets.report.verdict import Check, Status
 from tokext_assets.store.results import Record
 
 FORMAT_VERSION = 1
+POOR_START = 2.0
+"""Held-out BPB, as a multiple of the base's. No threshold judges it, since training mends it, but it costs."""
 
 
 @dataclass(frozen=True)
@@ -178,6 +180,11 @@ def _flags(arms: list[ArmResults], tables: list[Table]) -> list[str]:
                 flags.append(f"{name} is stale, and left out: it was measured with an earlier tokenizer.")
             elif any(s["base"]["dtype"] != s["arm"]["dtype"] for s in record["sets"]):
                 flags.append(f"{name} and the base's were computed in different dtypes. Set bpb.dtype.")
+        bpb = _current(arm, arm.bpb)
+        for scored in verdict.sets_of(bpb, "heldout") if bpb else ():
+            if (ratio := 1 + scored["vs_base"]["value"]) > POOR_START:
+                start = f"{arm.method} starts at {ratio:.1f} times the base's BPB on {scored['eval_set']}"
+                flags.append(f"{start}. init.method=refine starts closer.")
         for counted in arm.fertility["sets"]:
             if counted["overlapping_docs"]:
                 share = f"{counted['overlapping_docs']:,} of {counted['arm']['docs']:,} documents"
