@@ -10,6 +10,8 @@ from tokext_assets.config.scripts import script_characters
 from tokext_assets.config.sources import AnyCase, CorpusSettings, EvaluationText, Name, Normalizer
 
 MAX_BUDGET = 1_000_000
+AUTO_MAX = 64_000
+"""The most that `extension_size: auto` picks."""
 
 Method = Annotated[Literal["add", "replace", "expand"], AnyCase]
 Pretokenizer = Literal["auto", "keep", "words", "phrases"]

@@ -1,8 +1,8 @@
 """The corpus stage: a source in, `train.parquet` and `heldout.parquet` out."""
 
 import heapq
-from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections import Counter, deque
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -15,6 +15,7 @@ import pyarrow.parquet as pq
 from tokext_assets.config.languages import Language
 from tokext_assets.config.scripts import having
 from tokext_assets.config.sources import CorpusSettings, Source
+from tokext_assets.cores import in_parallel
 from tokext_assets.corpus.cleaning import make_cleaner
 from tokext_assets.corpus.documents import batches, leading, read_documents
 from tokext_assets.corpus.sampling import Document, sample_documents
@@ -25,6 +26,7 @@ from tokext_assets.notices import collected_warnings, progress, warn
 
 FORMAT_VERSION = 1
 REPORT = "corpus_report.json"
+_SAMPLED_GROUPS, _CHARS_PER_GROUP = 24, 4000
 _SCHEMA = pa.schema([("text", pa.string())])
 
 
@@ -46,11 +48,11 @@ class Corpus:
         """Raw documents, in order of their hashes, so that any prefix is a fair sample."""
         return read_documents(Source(path=str(self.folder / "heldout.parquet")))
 
-    def train_batches(self, fraction: float = 1) -> Iterator[pa.Array]:
-        """The same documents without a trip through Python, or an evenly spaced share of them."""
+    def train_batches(self, fraction: float = 1, stride: int = 1) -> Iterator[pa.Array]:
+        """The same documents without a trip through Python, or an evenly spaced share of every `stride`-th batch."""
         seen = 0
         with pq.ParquetFile(self.folder / "train.parquet") as file:
-            for group in range(file.num_row_groups):
+            for group in range(0, file.num_row_groups, stride):
                 count = file.metadata.row_group(group).num_rows
                 taken = np.flatnonzero(np.diff(np.ceil(np.arange(seen, seen + count + 1) * fraction)))
                 seen += count
@@ -61,7 +63,11 @@ class Corpus:
     def train_sample(self, max_chars: int, max_doc_chars: int = 2000) -> list[str]:
         """Training documents from even steps through the corpus."""
         available = min(self.report["train_chars"], self.report["train_docs"] * max_doc_chars)
-        sampled = self.train_batches(1 / max(1, available // max_chars))
+        step = max(1, available // max_chars)
+        # A small sample of a large corpus need not unpack all of it.
+        groups = pq.read_metadata(self.folder / "train.parquet").num_row_groups
+        stride = max(1, min(step, groups // _SAMPLED_GROUPS, groups * _CHARS_PER_GROUP // max_chars))
+        sampled = self.train_batches(stride / step, stride)
         return leading((text for batch in sampled for text in batch.to_pylist()), max_chars, max_doc_chars)
 
 
@@ -72,7 +78,9 @@ def build_corpus(
     normalizer: str = "none",
     hold_out: bool = True,
     batch_size: int = 1000,
+    on_batch: Callable[[pa.Array], None] | None = None,
 ) -> Corpus:
+    """`on_batch` is given the training documents as they are written, on another thread."""
     folder.mkdir(exist_ok=True)
     tally = Tally()
     heldout: list[Document] = []
@@ -81,8 +89,12 @@ def build_corpus(
         documents: Iterable[Document] = progress(f"reading {Path(settings.label).name}", " docs", items=sampled)
         if hold_out:
             documents = _withhold(documents, settings, heldout)
-        train_docs, train_chars = _write(folder / "train.parquet", (d.cleaned for d in documents), batch_size)
-        heldout_docs, heldout_chars = _write(folder / "heldout.parquet", (d.raw for d in heldout), batch_size)
+        train_docs, train_chars = _write(
+            folder / "train.parquet", ((d.cleaned, d.chars) for d in documents), batch_size, on_batch
+        )
+        heldout_docs, heldout_chars = _write(
+            folder / "heldout.parquet", ((d.raw.encode(), len(d.raw)) for d in heldout), batch_size
+        )
         if not train_docs:
             problem = "holds one document, and one must be held out" if heldout else "holds no text"
             raise UserError(
@@ -120,13 +132,27 @@ def _withhold(documents: Iterable[Document], settings: CorpusSettings, heldout: 
     heldout.sort(reverse=True)
 
 
-def _write(path: Path, texts: Iterable[str], batch_size: int) -> tuple[int, int]:
+def _write(
+    path: Path, texts: Iterable[tuple[bytes, int]], batch_size: int, on_batch: Callable[[pa.Array], None] | None = None
+) -> tuple[int, int]:
+    """`texts` come with their lengths in characters."""
     documents = chars = 0
+
+    def write(batch: list[bytes]) -> None:
+        column = pa.array(batch, pa.binary()).view(pa.string())
+        writer.write_table(pa.table([column], schema=_SCHEMA))
+        if on_batch:
+            on_batch(column)
+
+    def counted() -> Iterator[bytes]:
+        nonlocal documents, chars
+        for text, length in texts:
+            documents, chars = documents + 1, chars + length
+            yield text
+
     with pq.ParquetWriter(path, _SCHEMA, compression="lz4", use_dictionary=False, write_statistics=False) as writer:
-        for batch in batches(texts, batch_size):
-            writer.write_table(pa.table({"text": batch}, _SCHEMA))
-            documents += len(batch)
-            chars += sum(map(len, batch))
+        # Reading holds the GIL, and writing does not.
+        deque(in_parallel(write, batches(counted(), batch_size), threads=1), maxlen=0)
     return documents, chars
 
 

@@ -28,7 +28,8 @@ def make_cleaner(normalizer: str = "none", max_chars: int = 0) -> Callable[[str]
         if devanagari:
             text = devanagari.normalize(text)
         # A substring test is many times faster than a pattern that finds nothing, which is the usual case.
-        if "://" in text or "w." in text or "W." in text:
+        # Likewise, a test for one character is faster than a test for two.
+        if ("/" in text and "://" in text) or ("w" in text and "w." in text) or ("W" in text and "W." in text):
             text = _URL.sub(" ", text)
         if "@" in text:
             text = _EMAIL.sub(" ", text)
@@ -39,6 +40,6 @@ def make_cleaner(normalizer: str = "none", max_chars: int = 0) -> Callable[[str]
     return clean
 
 
-def content_hash(cleaned: str) -> int:
-    """63 bits, to fit SQLite's integers. A million documents collide with odds of one in ten million."""
-    return xxhash.xxh3_64_intdigest(cleaned.encode()) >> 1
+def content_hash(cleaned: bytes) -> int:
+    """63 bits, to fit signed integers. A million documents collide with odds of one in ten million."""
+    return xxhash.xxh3_64_intdigest(cleaned) >> 1

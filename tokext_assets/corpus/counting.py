@@ -15,6 +15,7 @@ import pyarrow.parquet as pq
 
 from tokext_assets.config.scripts import Characters, character_class
 from tokext_assets.cores import in_parallel
+from tokext_assets.corpus.word_table import WordTable, buffers_of, strings_of
 from tokext_assets.files import read_json, write_json
 from tokext_assets.notices import progress
 
@@ -25,7 +26,7 @@ BYTES_PER_WORD = 32
 MAX_CHUNK_CHARS = 256
 CUT = "\0"
 """Cleaning deletes NUL, so it is free to mark cuts."""
-_MERGE_AFTER_BYTES = 96 << 20
+_NEVER_PRUNED_BELOW = 2_000_000
 
 
 @dataclass(frozen=True)
@@ -51,30 +52,45 @@ class WordCounts:
         return pc.binary_length(self.words).to_numpy()
 
 
-def count_words(texts: Iterable[pa.Array], max_words: int, phrase_characters: Characters | None = None) -> WordCounts:
+class WordCounter:
     """Counts batches of documents. With `phrase_characters`, a space after one of them does not end a chunk."""
 
-    def count(batch: pa.Array) -> WordCounts:
-        chunks = _chunks(batch.cast(pa.large_string()), phrase_characters)
-        return summed([WordCounts(chunks, np.ones(len(chunks), np.int64))])
+    def __init__(self, max_words: int, phrase_characters: Characters | None = None) -> None:
+        self.max_words, self.phrase_characters = max_words, phrase_characters
+        self._table, self._dropped = WordTable(), 0
 
-    total = summed([])
-    pending: list[WordCounts] = []
-    for counted in in_parallel(count, progress("counting words", " batches", items=texts)):
-        pending.append(counted)
-        # Merging rehashes the total, so it waits for as much new text: the work stays linear.
-        if sum(part.words.nbytes for part in pending) > max(_MERGE_AFTER_BYTES, total.words.nbytes):
-            total, pending = capped(summed([total, *pending]), max_words), []
-    return capped(summed([total, *pending]), max_words)
+    def chunks(self, documents: pa.Array) -> pa.Array:
+        return _chunks(documents.cast(pa.large_string()), self.phrase_characters)
+
+    def add(self, chunks: pa.Array) -> None:
+        self._table.add(chunks, np.ones(len(chunks), np.int64))
+        # Pruning hashes what it keeps again, so it waits for as many new words: the work stays linear.
+        cost = max(self._table.size, self._table.nbytes // BYTES_PER_WORD)
+        if cost > max(2 * self.max_words, _NEVER_PRUNED_BELOW):
+            kept = self.result()
+            self._table, self._dropped = WordTable(), kept.dropped
+            self._table.add(kept.words, kept.counts)
+
+    def result(self) -> WordCounts:
+        return capped(WordCounts(*self._table.totals(), self._dropped), self.max_words)
+
+
+def count_words(texts: Iterable[pa.Array], max_words: int, phrase_characters: Characters | None = None) -> WordCounts:
+    counter = WordCounter(max_words, phrase_characters)
+    for chunks in in_parallel(counter.chunks, progress("counting words", " batches", items=texts)):
+        counter.add(chunks)
+    return counter.result()
 
 
 def _chunks(texts: pa.Array, phrase_characters: Characters | None) -> pa.Array:
     if phrase_characters:
         others = character_class(phrase_characters, negated=True)
-        marked = pc.replace_substring_regex(texts, f"({others}) ", rf"\1{CUT} ")
-    else:
-        marked = pc.replace_substring(texts, " ", f"{CUT} ")
-    chunks = pc.split_pattern(marked, CUT).flatten()
+        chunks = pc.split_pattern(pc.replace_substring_regex(texts, f"({others}) ", rf"\1{CUT} "), CUT).flatten()
+    else:  # The same bytes under more offsets.
+        text, offsets = buffers_of(texts)
+        cuts = np.append(text[: offsets[-1]] == ord(" "), True)
+        cuts[: offsets[0]], cuts[offsets] = False, True
+        chunks = strings_of(text, np.flatnonzero(cuts))
     # Unspaced scripts give chunks as long as a paragraph, and segmenting one is quadratic.
     long = pc.greater(pc.binary_length(chunks), 4 * MAX_CHUNK_CHARS)
     if not pc.any(long).as_py():
@@ -89,11 +105,10 @@ def _chunks(texts: pa.Array, phrase_characters: Characters | None) -> pa.Array:
 
 def summed(parts: Sequence[WordCounts]) -> WordCounts:
     """Distinct words in order of first appearance, which keeps the cap's choice among ties deterministic."""
-    encoded = pa.concat_arrays([pa.array([], pa.large_string()), *(part.words for part in parts)]).dictionary_encode()
-    counts = np.zeros(len(encoded.dictionary), np.int64)
-    if parts:
-        np.add.at(counts, encoded.indices.to_numpy(), np.concatenate([part.counts for part in parts]))
-    return WordCounts(encoded.dictionary, counts, sum(part.dropped for part in parts))
+    table = WordTable()
+    for part in parts:
+        table.add(part.words, part.counts)
+    return WordCounts(*table.totals(), sum(part.dropped for part in parts))
 
 
 def capped(counts: WordCounts, max_words: int) -> WordCounts:

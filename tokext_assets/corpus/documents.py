@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from itertools import chain, islice
-from typing import Any
+from typing import Any, AnyStr
 
 from tokext_assets.config.sources import EvaluationText, Source
 from tokext_assets.corpus import hub
@@ -52,9 +52,9 @@ def read_documents(source: Source, tally: Tally | None = None) -> Iterator[str]:
     tally.settle()
 
 
-def batches(documents: Iterable[str], size: int = 1000, max_chars: int = BATCH_CHARS) -> Iterator[list[str]]:
-    """Batches bounded in characters too, so that long documents do not multiply memory."""
-    batch: list[str] = []
+def batches(documents: Iterable[AnyStr], size: int = 1000, max_chars: int = BATCH_CHARS) -> Iterator[list[AnyStr]]:
+    """Batches bounded in length too, so that long documents do not multiply memory."""
+    batch: list[AnyStr] = []
     chars = 0
     for document in documents:
         batch.append(document)

@@ -1,8 +1,7 @@
 """One reader a file format. Each yields the text column's values, a row at a time."""
 
 import csv
-import gzip
-import zlib
+import io
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from itertools import chain, islice
@@ -13,6 +12,7 @@ import ijson
 import orjson
 import pyarrow as pa
 import pyarrow.parquet as pq
+from isal import igzip, isal_zlib
 
 from tokext_assets.config.sources import FileFormat
 from tokext_assets.corpus.tally import Tally
@@ -20,6 +20,7 @@ from tokext_assets.errors import UserError, first_line
 
 MAX_RECORD_CHARS = 32 << 20
 HEADER_SEARCH_ROWS = 20
+_DamagedGzip: Any = isal_zlib.error
 _NO_DELIMITER = "\x1f"
 
 
@@ -28,7 +29,7 @@ def read_values(path: Path, file_format: FileFormat, text_field: str, tally: Tal
         yield from _READERS[file_format](path, text_field, tally)
     except UnicodeDecodeError as error:
         raise UserError(f"{path} is not UTF-8 text ({error.reason}). Save it as UTF-8.") from error
-    except (EOFError, OSError, zlib.error, pa.ArrowException, ijson.JSONError) as error:
+    except (EOFError, OSError, _DamagedGzip, pa.ArrowException, ijson.JSONError) as error:
         raise UserError(
             f"{path} cannot be read as {file_format}: {first_line(error)}. "
             "If it is truncated or damaged, copy it again; if it is in another format, set `format`."
@@ -62,7 +63,7 @@ def column_of_records(records: Iterable[Any], text_field: str, origin: object) -
 
 
 def _open(path: Path, mode: str = "rt") -> IO[Any]:
-    opener: Callable[..., Any] = gzip.open if path.suffix.lower() == ".gz" else open
+    opener: Callable[..., Any] = igzip.open if path.suffix.lower() == ".gz" else open
     return opener(path, mode, encoding="utf-8-sig" if mode == "rt" else None)
 
 
@@ -93,12 +94,23 @@ def _read_parquet(path: Path, text_field: str, tally: Tally) -> Iterator[Any]:
 
 def _read_json_lines(path: Path, text_field: str, tally: Tally) -> Iterator[Any]:
     def records() -> Iterator[Any]:
-        for number, line in enumerate(_lines(path), 1):
-            try:
-                # Joining files with `cat` leaves their byte order marks at the start of lines.
-                yield "" if line.isspace() else orjson.loads(line.removeprefix("\ufeff"))
-            except orjson.JSONDecodeError:
-                tally.unparsable(f"{path} line {number}")
+        number = 0
+        # The parser takes bytes, so only a line that it refuses is decoded.
+        with io.BufferedReader(_open(path, "rb"), 1 << 20) as file:  # type: ignore[type-var]
+            while data := file.readline(4 * MAX_RECORD_CHARS + 1):
+                if len(data) > MAX_RECORD_CHARS and len(data.decode(errors="replace")) > MAX_RECORD_CHARS:
+                    raise _too_long(path)
+                try:
+                    yield orjson.loads(data)
+                    number += 1
+                except orjson.JSONDecodeError:
+                    # Joining files with `cat` leaves their byte order marks at the start of lines.
+                    for line in (part.decode("utf-8-sig") for part in data.splitlines()):
+                        number += 1
+                        try:
+                            yield orjson.loads(line) if line.strip() else ""
+                        except orjson.JSONDecodeError:
+                            tally.unparsable(f"{path} line {number}")
 
     return column_of_records(records(), text_field, path)
 

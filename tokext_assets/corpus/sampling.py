@@ -1,50 +1,70 @@
 """Distinct, cleaned documents, sampled across shards."""
 
-import sqlite3
+from bisect import bisect_left
 from collections.abc import Callable, Iterator
-from contextlib import closing
 from itertools import islice
 from typing import NamedTuple
+
+import numpy as np
 
 from tokext_assets.config.sources import CorpusSettings
 from tokext_assets.corpus.cleaning import content_hash
 from tokext_assets.corpus.documents import Shard, shards_of
 from tokext_assets.corpus.tally import Tally
 
+_HASHES_IN_A_SET = 100_000
+
 
 class Document(NamedTuple):
     hash: int
     raw: str
-    cleaned: str
+    cleaned: bytes
+    chars: int
+    """Of the cleaned text."""
 
 
 def sample_documents(settings: CorpusSettings, clean: Callable[[str], str], tally: Tally) -> Iterator[Document]:
     """Each shard gives an equal share of `samples`; what short shards leave over goes to the others."""
     wanted = settings.samples
     unfinished = [_Cursor(shard) for shard in shards_of(settings)]
-    # An unnamed SQLite database spills to disk, so the hashes seen take constant memory.
-    with closing(sqlite3.connect("")) as seen:
-        seen.execute("create table seen (hash integer primary key)")
+    seen = _Hashes()
 
-        def distinct(documents: Iterator[str]) -> Iterator[Document]:
-            for raw in documents:
-                cleaned = clean(raw)
-                key = content_hash(cleaned)
-                if not cleaned:
-                    tally.dropped["empty_after_cleaning"] += 1
-                elif seen.execute("insert or ignore into seen values (?)", (key,)).rowcount:
-                    yield Document(key, raw, cleaned)
-                else:
-                    tally.dropped["duplicate"] += 1
+    def distinct(documents: Iterator[str]) -> Iterator[Document]:
+        for raw in documents:
+            if not (cleaned := clean(raw)):
+                tally.dropped["empty_after_cleaning"] += 1
+            elif seen.add(key := content_hash(data := cleaned.encode())):
+                yield Document(key, raw, data, len(cleaned))
+            else:
+                tally.dropped["duplicate"] += 1
 
-        while wanted and unfinished:
-            for index, cursor in enumerate(unfinished):
-                share = -(-wanted // (len(unfinished) - index)) if settings.diversify else wanted
-                for document in islice(distinct(cursor.resume(tally)), share):
-                    wanted -= 1
-                    yield document
-            unfinished = [cursor for cursor in unfinished if not cursor.finished]
+    while wanted and unfinished:
+        for index, cursor in enumerate(unfinished):
+            share = -(-wanted // (len(unfinished) - index)) if settings.diversify else wanted
+            for document in islice(distinct(cursor.resume(tally)), share):
+                wanted -= 1
+                yield document
+        unfinished = [cursor for cursor in unfinished if not cursor.finished]
     tally.settle()
+
+
+class _Hashes:
+    """A set in about 8 bytes a member, where Python's takes 80: all but the newest are in a sorted array."""
+
+    def __init__(self) -> None:
+        self._sorted = np.empty(0, np.int64).data
+        self._newest: set[int] = set()
+
+    def add(self, key: int) -> bool:
+        """Whether it is new."""
+        at = bisect_left(self._sorted, key)
+        if key in self._newest or (at < len(self._sorted) and self._sorted[at] == key):
+            return False
+        self._newest.add(key)
+        if len(self._newest) > max(_HASHES_IN_A_SET, len(self._sorted) // 16):
+            self._sorted = np.sort(np.append(self._sorted, np.fromiter(self._newest, np.int64))).data
+            self._newest = set()
+        return True
 
 
 class _Cursor:

@@ -13,6 +13,7 @@ from typing import Any
 import orjson
 from tokenizers import Tokenizer
 
+from tokext_assets.cores import paused_collector
 from tokext_assets.errors import UserError, first_line
 from tokext_assets.files import read_json, read_optional_json, write_bytes, write_config
 from tokext_assets.formats import models
@@ -122,7 +123,8 @@ def open_tokenizer(model: str | Path, trust_remote_code: bool = False) -> Tokeni
 
 
 def _read(folder: Path, facts: ModelFacts, name: str) -> TokenizerFiles:
-    spec = read_json(folder / "tokenizer.json", orjson.loads)
+    with paused_collector():
+        spec = read_json(folder / "tokenizer.json", orjson.loads)
     if not (isinstance(spec, dict) and isinstance(spec.get("model"), dict) and "vocab" in spec["model"]):
         raise UserError(f"{folder / 'tokenizer.json'} holds no vocabulary. Restore it, or download it again.")
     config = read_optional_json(folder / "tokenizer_config.json")

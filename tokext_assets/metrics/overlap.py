@@ -24,4 +24,4 @@ def overlapping_documents(evaluation: Iterable[str], training: Iterable[str], cl
 
 def _sentences(text: str) -> dict[int, int]:
     sentences = [sentence for sentence in _SENTENCE_END.split(text) if len(sentence) >= MIN_SENTENCE_CHARS]
-    return {content_hash(sentence): len(sentence) for sentence in sentences or [text]}
+    return {content_hash(sentence.encode()): len(sentence) for sentence in sentences or [text]}

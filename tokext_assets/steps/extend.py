@@ -10,7 +10,7 @@ from tokext_assets.config.languages import Language, load_language
 from tokext_assets.config.project import default_base_model
 from tokext_assets.config.scripts import Characters
 from tokext_assets.corpus.build import Corpus, build_corpus
-from tokext_assets.corpus.counting import WordCounts, count_words
+from tokext_assets.corpus.counting import WordCounter, WordCounts, count_words
 from tokext_assets.corpus.documents import leading, read_documents
 from tokext_assets.files import read_json, staged_folder
 from tokext_assets.formats.bpe import family_of
@@ -34,15 +34,25 @@ def extend(settings: ExtendSettings, project: Path = Path()) -> dict[str, Any]:
         heldout = settings.heldout_corpus
         curve_text = leading(read_documents(heldout), CURVE_CHARS, 20_000) if heldout.is_set else []
 
-        def count(corpus: Corpus, phrases: Characters | None) -> WordCounts:
-            return count_words(corpus.train_batches(), settings.max_words, phrases)
+        phrases = language.word_characters if settings.pretokenizer == "phrases" else None
+        counted: dict[Corpus, WordCounts] = {}
+
+        def read(member: Member, folder: Path) -> Corpus:
+            """Counts on a second core while the first reads."""
+            counter = WordCounter(settings.max_words, phrases)
+            options = (member.language, member.normalizer, False, settings.batch_size)
+            corpus = build_corpus(member.corpus, folder, *options, lambda batch: counter.add(counter.chunks(batch)))
+            counted[corpus] = counter.result()
+            return corpus
+
+        def count(corpus: Corpus, wanted: Characters | None) -> WordCounts:
+            if wanted == phrases:
+                return counted.pop(corpus)
+            return count_words(corpus.train_batches(), settings.max_words, wanted)
 
         with staged_folder(output, SUMMARY) as folder:
             with tempfile.TemporaryDirectory(dir=folder) as scratch:
-                corpora = [
-                    build_corpus(m.corpus, Path(scratch, str(i)), m.language, m.normalizer, False, settings.batch_size)
-                    for i, m in enumerate(members)
-                ]
+                corpora = [read(member, Path(scratch, str(i))) for i, member in enumerate(members)]
                 text = TrainingText(members, corpora, count, curve_text, reference)
                 fields = extend_tokenizer(settings, language, base, text, folder)
             if settings.language is None:

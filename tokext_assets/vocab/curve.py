@@ -7,10 +7,10 @@ from itertools import chain
 import numpy as np
 from tokenizers import Tokenizer
 
+from tokext_assets.config.extend import AUTO_MAX
 from tokext_assets.vocab.learn import NewToken
 
 AUTO_STEP = 1000
-AUTO_MAX = 64_000
 AUTO_MIN_SAVING = 0.005
 AUTO_RULE = (
     f"the first multiple of {AUTO_STEP:,}, up to {AUTO_MAX:,}, at which {AUTO_STEP:,} more tokens would shorten "

@@ -1,9 +1,7 @@
 """The tokenizer stage: a base and a corpus in, a verified tokenizer folder and its summary out."""
 
-import gc
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -11,9 +9,10 @@ from typing import Any
 from tokenizers import Tokenizer
 
 from tokext_assets.config.corpus_choice import Member
-from tokext_assets.config.extend import VocabularySettings
+from tokext_assets.config.extend import AUTO_MAX, VocabularySettings
 from tokext_assets.config.languages import Language
 from tokext_assets.config.scripts import Characters
+from tokext_assets.cores import paused_collector
 from tokext_assets.corpus.build import Corpus
 from tokext_assets.corpus.counting import WordCounts, count_words, weighted
 from tokext_assets.errors import UserError
@@ -47,19 +46,7 @@ class TrainingText:
     reference: list[str]
 
 
-@contextmanager
-def _paused_collector() -> Iterator[None]:
-    """A vocabulary is half a million small lists with no cycles, which each collection would walk for nothing."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
-@_paused_collector()
+@paused_collector()
 def extend_tokenizer(
     settings: VocabularySettings, language: Language, base_files: TokenizerFiles, text: TrainingText, folder: Path
 ) -> dict[str, Any]:
@@ -75,7 +62,7 @@ def extend_tokenizer(
     counts = weighted([text.count(corpus, phrases) for corpus in text.corpora], weights, settings.max_words)
     if counts.dropped:
         warn(f"max_words={settings.max_words:,} was reached, and {counts.dropped:,} of the rarest words were left out.")
-    requested = curve.AUTO_MAX if settings.extension_size == "auto" else settings.extension_size
+    requested = AUTO_MAX if settings.extension_size == "auto" else settings.extension_size
     learned = extension.learn(counts, requested, min_frequency)
     if not learned:
         raise UserError(

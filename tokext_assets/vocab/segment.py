@@ -2,22 +2,22 @@
 
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import Any
 
 import numba
 import numpy as np
-import pyarrow as pa
 import pyarrow.compute as pc
 
 from tokext_assets.config.scripts import Characters
 from tokext_assets.cores import CORES, in_parallel
 from tokext_assets.corpus.counting import WordCounts
+from tokext_assets.corpus.word_table import buffers_of
 from tokext_assets.formats.bpe import BYTE_ALPHABET, METASPACE, Bpe
 from tokext_assets.vocab.units import code_points
 
 BARRIER = -1
 """In place of a symbol that no merge may use."""
-_NOTHING = pa.scalar("", pa.large_string())
-_UNRANKED = np.iinfo(np.int32).max
+_UNRANKED = 2**31 - 1
 
 
 @dataclass(frozen=True)
@@ -31,28 +31,31 @@ class Segmented:
 
 
 def segment(units: WordCounts, base: Bpe, markers: Characters | None) -> Segmented:
-    symbols, lengths, missing = _initial_symbols(units, base, markers)
-    table = _merge_table(base, len(base.tokens) + len(missing))
+    codes, ids, lengths, missing = _initial_symbols(units, base, markers)
+    table = _merge_table(base)
     starts = np.concatenate([[0], np.cumsum(lengths)])
     merged = np.zeros(len(lengths), np.int64)
 
     def run(span: tuple[int, int]) -> np.ndarray:
         first, last = span
-        size = _apply_merges(symbols, starts[first : last + 1], merged[first:last], *table)
-        return symbols[starts[first] : starts[first] + size]
+        symbols = ids.take(codes[starts[first] : starts[last]])
+        size = _apply_merges(symbols, starts[first : last + 1] - starts[first], merged[first:last], *table)
+        return symbols[:size].copy()
 
-    parts = list(in_parallel(run, pairwise(np.linspace(0, len(lengths), 8 * CORES + 1, dtype=np.int64))))
+    parts = list(in_parallel(run, pairwise(np.linspace(0, len(lengths), 32 * CORES + 1, dtype=np.int64))))
     return Segmented(np.concatenate(parts), merged, units.counts, missing)
 
 
 def _initial_symbols(
     units: WordCounts, base: Bpe, markers: Characters | None
-) -> tuple[np.ndarray, np.ndarray, list[str]]:
-    text = pc.binary_join(pa.LargeListArray.from_arrays([0, len(units.words)], units.words), _NOTHING)[0]
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, list[str]]:
+    """The bytes or code points of all units, the id of each such code, the units' lengths, and what is missing."""
+    data, offsets = buffers_of(units.words)
+    text = data[offsets[0] : offsets[-1]]
     if base.byte_level:
         ids = np.array([base.ids.get(character, BARRIER) for character in BYTE_ALPHABET], np.int32)
-        return ids[np.frombuffer(text.as_buffer(), np.uint8)], units.lengths(), []
-    codes = code_points(text.as_py().replace(" ", METASPACE))
+        return text, ids, units.lengths(), []
+    codes = code_points(text.tobytes().decode().replace(" ", METASPACE))
     ids = np.full(codes.max(initial=0) + 1, BARRIER, np.int32)
     missing: list[str] = []
     for character in map(chr, np.flatnonzero(np.bincount(codes))):
@@ -61,32 +64,42 @@ def _initial_symbols(
         elif not character.isascii() and (not markers or character in markers):
             ids[ord(character)] = len(base.tokens) + len(missing)
             missing.append(character)
-    return ids[codes], pc.utf8_length(units.words).to_numpy(), missing
+    return codes, ids, pc.utf8_length(units.words).to_numpy(), missing
 
 
-def _merge_table(base: Bpe, symbol_count: int) -> tuple[np.ndarray, ...]:
-    """Merges sorted by their parts, with where each left part's begin, and each rank's result."""
+def _merge_table(base: Bpe) -> tuple[np.ndarray, np.ndarray]:
+    """A hash table from a merge's parts to its rank, and each rank's result."""
     ids = base.ids
-    left = np.array([ids[a] for a, _ in base.merges], np.int64)
-    right = np.array([ids[b] for _, b in base.merges], np.int64)
-    results = np.array([ids[a + b] for a, b in base.merges], np.int32)
-    ranks = np.argsort(left * symbol_count + right, kind="stable").astype(np.int32)
-    return np.searchsorted(left[ranks], np.arange(symbol_count + 1)), right[ranks].astype(np.int32), ranks, results
+    parts = np.array([ids[a] << 32 | ids[b] for a, b in base.merges], np.int64)
+    return _hashed(parts), np.array([ids[a + b] for a, b in base.merges], np.int32)
 
 
 @numba.njit(forceinline=True)
-def _rank(left: int, right: int, begins: np.ndarray, rights: np.ndarray, ranks: np.ndarray) -> int:
-    if left < 0:
-        return _UNRANKED
-    low, high = begins[left], begins[left + 1]
-    while low < high:
-        middle = (low + high) >> 1
-        if rights[middle] <= right:
-            low = middle + 1
-        else:
-            high = middle
-    # Of a merge that is listed twice the library keeps the last, as this does.
-    return ranks[low - 1] if low > begins[left] and rights[low - 1] == right else _UNRANKED
+def _slot(table: np.ndarray, parts: int) -> int:
+    """Where the parts are, or else the free slot that would take them."""
+    at = (parts * 0x2545F4914F6CDD1D >> 32) & (len(table) - 1)
+    while table[at, 0] != parts and table[at, 1] != _UNRANKED:
+        at = (at + 1) & (len(table) - 1)
+    return at
+
+
+@numba.njit(cache=True)
+def _hashed(parts: np.ndarray) -> np.ndarray:
+    size = 2
+    while size < 3 * len(parts):
+        size *= 2
+    table = np.full((size, 2), _UNRANKED, np.int64)
+    for rank in range(len(parts)):  # Of a merge that is listed twice the library keeps the last, as this does.
+        at = _slot(table, parts[rank])
+        table[at, 0], table[at, 1] = parts[rank], rank
+    return table
+
+
+@numba.njit(forceinline=True)
+def _rank(left: int, right: int, table: np.ndarray) -> int:
+    """A barrier makes the key negative, which no merge's is."""
+    parts: Any = np.int64(left) << 32 | right
+    return int(table[_slot(table, parts), 1])
 
 
 @numba.njit(cache=True, nogil=True)
@@ -94,38 +107,43 @@ def _apply_merges(
     symbols: np.ndarray,
     starts: np.ndarray,
     lengths: np.ndarray,
-    begins: np.ndarray,
-    rights: np.ndarray,
-    ranks: np.ndarray,
+    table: np.ndarray,
     results: np.ndarray,
 ) -> int:
     """Merges each unit in place, lowest rank first, and packs the results. Returns how many symbols remain."""
     longest = 1
     for unit in range(len(lengths)):
         longest = max(longest, starts[unit + 1] - starts[unit])
-    pair_ranks = np.empty(longest, np.int32)
-    packed = starts[0]
+    before, after = np.empty(longest, np.int64), np.empty(longest, np.int64)
+    # A rank above its position, so that one minimum, which the compiler vectorises, finds the leftmost lowest.
+    queue = np.empty(longest, np.int64)
+    packed = 0
     for unit in range(len(lengths)):
         size = starts[unit + 1] - starts[unit]
-        word = symbols[packed : packed + size]
+        word = symbols[starts[unit] : starts[unit + 1]]
         for i in range(size):
-            word[i] = symbols[starts[unit] + i]
-        for i in range(size - 1):
-            pair_ranks[i] = _rank(word[i], word[i + 1], begins, rights, ranks)
-        while size > 1:
-            at, lowest = 0, pair_ranks[0]
-            for i in range(1, size - 1):
-                if pair_ranks[i] < lowest:
-                    at, lowest = i, pair_ranks[i]
-            if lowest == _UNRANKED:
+            before[i], after[i] = i - 1, i + 1
+            queue[i] = (_rank(word[i], word[i + 1], table) if i + 1 < size else _UNRANKED) << 32 | i
+        while size:
+            lowest = queue[0]
+            for j in range(np.uint64(size)):
+                lowest = min(lowest, queue[j])
+            if lowest >> 32 == _UNRANKED:
                 break
-            word[at] = results[lowest]
-            size -= 1
-            for i in range(at + 1, size):
-                word[i] = word[i + 1]
-                pair_ranks[i] = pair_ranks[i + 1]
-            for i in range(max(at - 1, 0), min(at + 1, size - 1)):
-                pair_ranks[i] = _rank(word[i], word[i + 1], begins, rights, ranks)
-        lengths[unit] = size
-        packed += size
-    return packed - starts[0]
+            at = lowest & 0xFFFFFFFF
+            left, absorbed = before[at], after[at]
+            right = after[at] = after[absorbed]
+            word[at] = results[lowest >> 32]
+            queue[absorbed] = queue[at] = _UNRANKED << 32
+            if right < size:
+                before[right] = at
+                queue[at] = _rank(word[at], word[right], table) << 32 | at
+            if left >= 0:
+                queue[left] = _rank(word[left], word[at], table) << 32 | left
+        at = 0
+        while at < size:
+            symbols[packed] = word[at]
+            packed += 1
+            lengths[unit] += 1
+            at = after[at]
+    return packed

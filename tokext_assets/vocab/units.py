@@ -1,5 +1,8 @@
 """From counted chunks to counted units: the strings that the tokenizer's BPE model will be given."""
 
+import re
+from itertools import chain
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -7,14 +10,16 @@ from tokenizers import Tokenizer, normalizers
 
 from tokext_assets.config.languages import Language
 from tokext_assets.config.scripts import Characters, character_class, having
+from tokext_assets.cores import in_parallel
 from tokext_assets.corpus.counting import CUT, WordCounts, summed
 from tokext_assets.formats.bpe import METASPACE, Bpe, steps_of
 from tokext_assets.notices import progress
 
 _CHUNKS_PER_TEXT = 250
 """The library spends more on each call than on a word, so chunks go to it joined."""
-_CHUNKS_PER_BLOCK = 50_000
-_PROBED = 2000
+_CHUNKS_PER_BLOCK = 100_000
+_PROBED = 1000
+_STOPS = ".,"
 _LETTER = r"[\p{L}\p{M}]"
 
 
@@ -24,31 +29,41 @@ def count_units(
     """With `markers`, units that hold none are left out: no token may be learned from them."""
     normalizer = _unicode_normalizer(base)
     adds_space = base.files.backend.encode("a", add_special_tokens=False).tokens[0][0] in (METASPACE, "Ġ")
-    plain_word = f"^ ?{character_class(having(_LETTER, language.word_characters) or language.word_characters)}+$"
-    parts = []
-    for start in progress("cutting words", " blocks", items=range(0, len(chunks.counts), _CHUNKS_PER_BLOCK)):
+    plain_word = f" ?{character_class(having(_LETTER, language.word_characters) or language.word_characters)}+"
+
+    def units_of(start: int) -> list[WordCounts]:
         words = chunks.words.slice(start, _CHUNKS_PER_BLOCK)
         if adds_space:
             words = pc.replace_substring_regex(words, "^ ?", " ", max_replacements=1)
         if normalizer:
             words = pa.array(normalizer.normalize_str(CUT.join(words.to_pylist())).split(CUT), pa.large_string())
-        block = WordCounts(words, chunks.counts[start : start + len(words)])
-        # Most chunks are a space and letters. If the pattern cuts none of a fair sample of those, they skip it.
-        is_plain = pc.match_substring_regex(words, plain_word)
-        plain = block.select(is_plain)
-        probe = plain.words[:: 1 + len(plain.words) // _PROBED].to_pylist()
-        if len(_cut(probe, cutter)[0]) == len(probe):
-            parts.append(plain)
-            block = block.select(pc.invert(is_plain))
-        units, chunk_of_unit = _cut(block.words.to_pylist(), cutter)
-        parts.append(summed([WordCounts(units, block.counts[chunk_of_unit])]))
-    counted = summed(parts)
+        return _units(WordCounts(words, chunks.counts[start : start + len(words)]), plain_word, cutter)
+
+    blocks = progress("cutting words", " blocks", items=range(0, len(chunks.counts), _CHUNKS_PER_BLOCK))
+    counted = summed(list(chain.from_iterable(in_parallel(units_of, blocks))))
     if markers:
         counted = counted.select(pc.match_substring_regex(counted.words, character_class(markers)))
     if base.ignore_merges:  # A unit that is in the vocabulary is looked up whole, and never sees a merge.
         whole = pc.is_in(counted.words.cast(pa.large_binary()), pa.array(base.token_bytes, pa.large_binary()))
         counted = counted.select(pc.invert(whole))
     return counted
+
+
+def _units(block: WordCounts, plain_word: str, cutter: Tokenizer) -> list[WordCounts]:
+    """Most chunks are a word, perhaps with a stop after it. If the pattern treats a fair sample so, they skip it."""
+    parts = []
+    for stop in ("", *_STOPS):
+        is_plain = pc.match_substring_regex(block.words, f"^{plain_word}{re.escape(stop)}$")
+        plain = block.select(is_plain)
+        probe = plain.words[:: 1 + len(plain.words) // _PROBED].to_pylist()
+        expected = [unit for chunk in probe for unit in (chunk.removesuffix(stop), stop) if unit]
+        if probe and _cut(probe, cutter)[0].to_pylist() == expected:
+            parts.append(WordCounts(pc.utf8_rtrim(plain.words, stop) if stop else plain.words, plain.counts))
+            if stop:
+                parts.append(WordCounts(pa.array([stop], pa.large_string()), plain.counts.sum(keepdims=True)))
+            block = block.select(pc.invert(is_plain))
+    units, chunk_of_unit = _cut(block.words.to_pylist(), cutter)
+    return [*parts, WordCounts(units, block.counts[chunk_of_unit])]
 
 
 def _cut(chunks: list[str], cutter: Tokenizer) -> tuple[pa.Array, np.ndarray]:

@@ -1,3 +1,4 @@
+import re
 import sys
 import tempfile
 from collections import Counter
@@ -10,7 +11,7 @@ from hypothesis import strategies as st
 
 from tokext_assets.config.languages import load_language
 from tokext_assets.config.sources import CorpusSettings
-from tokext_assets.corpus import counting
+from tokext_assets.corpus import counting, sampling
 from tokext_assets.corpus.build import build_corpus
 from tokext_assets.corpus.cleaning import make_cleaner
 from tokext_assets.errors import UserError
@@ -78,14 +79,27 @@ def as_counter(counts):
     return Counter(dict(zip(counts.words.to_pylist(), counts.counts.tolist(), strict=True)))
 
 
-def test_counts_do_not_depend_on_batches(monkeypatch):
-    monkeypatch.setattr(counting, "_MERGE_AFTER_BYTES", 1)
-    assert as_counter(counting.count_words([pa.array(["a b b"]), pa.array(["a b, c"])], 99)) == {
-        "a": 2,
-        " b": 2,
-        " b,": 1,
-        " c": 1,
-    }
+@given(st.lists(st.lists(st.text("ab ക", min_size=1, max_size=30), max_size=40), max_size=8))
+def test_counts_are_those_of_a_plain_counter(batches):
+    expected = Counter(chunk for batch in batches for text in batch for chunk in re.findall("^[^ ]+| [^ ]*", text))
+    counted = counting.count_words([pa.array(["sliced off", *batch])[1:] for batch in batches], 10_000)
+    assert list(as_counter(counted).items()) == list(expected.items())
+
+
+def test_pruning_on_the_way_keeps_frequent_words_and_counts_the_rest(monkeypatch):
+    monkeypatch.setattr(counting, "_NEVER_PRUNED_BELOW", 1)
+    counts = counting.count_words([pa.array([f"{i} the {i}"]) for i in range(500)], 10)
+    assert as_counter(counts)[" the"] == 500 and counts.counts.sum() + counts.dropped == 1500
+
+
+def test_duplicates_are_found_however_long_ago_they_were_seen(tmp_path, monkeypatch):
+    monkeypatch.setattr(sampling, "_HASHES_IN_A_SET", 7)
+    write_lines(tmp_path / "twice.txt", [*range(100), *range(100)])
+    report = build_corpus(CorpusSettings(path="twice.txt"), tmp_path / "out", hold_out=False).report
+    assert (report["train_docs"], report["dropped"]) == (100, {"duplicate": 100})
+
+
+def test_phrases_end_only_after_other_characters():
     assert as_counter(counting.count_words([pa.array(["a b, c a"])], 99, frozenset("abc"))) == {"a b,": 1, " c a": 1}
 
 
