@@ -1,7 +1,15 @@
-"""The two ways tokext refuses to go on."""
+"""The two ways tokext refuses to go on, and which errors are worth another try."""
 
+import errno
 import importlib
+import os
+import re
 from types import ModuleType
+
+RETRY_SECONDS = (2, 8, 30)
+_TRANSIENT_ERRNOS = (errno.EIO, errno.ESTALE, errno.EAGAIN, errno.EBUSY, errno.ENETUNREACH, errno.EHOSTUNREACH)
+# A Hub token; the user and password of an address; the query of one, which may be a signature.
+_SECRETS = re.compile(r"\bhf_[A-Za-z0-9]{30,}|(?<=://)[^/\s@\"]+(?=@)|(?<=\?)[\w.%-]+=[^\s'\"\\)]+")
 
 
 class UserError(Exception):
@@ -21,4 +29,39 @@ def optional_module(name: str, package: str, needed_for: str) -> ModuleType:
 
 def first_line(error: BaseException) -> str:
     """A library's message, short enough to quote inside one of ours."""
-    return (str(error).strip().splitlines() or [type(error).__name__])[0][:400]
+    return redacted((str(error).strip().splitlines() or [type(error).__name__])[0])[:400]
+
+
+def redacted(text: str) -> str:
+    """For text that goes into a log or a database."""
+    token = os.environ.get("HF_TOKEN", "").strip()
+    return _SECRETS.sub("***", text.replace(token, "***") if len(token) >= 8 else text)
+
+
+def is_transient(error: BaseException | None) -> bool:
+    """Whether the network, a busy server or a flaky disk caused it. A full disk or a missing file stays so."""
+    while error:
+        status = getattr(getattr(error, "response", None), "status_code", None)
+        if status:
+            return status in (408, 429) or status >= 500
+        if type(error).__name__ == "OfflineModeIsEnabled":  # A ConnectionError that the user asked for.
+            return False
+        # By name, to spare the import of the Hub's HTTP client.
+        unreachable = any(kind.__name__ == "TransportError" for kind in type(error).__mro__)
+        if unreachable or isinstance(error, ConnectionError | TimeoutError):
+            return True
+        if isinstance(error, OSError) and error.errno in _TRANSIENT_ERRNOS:
+            return True
+        error = error.__cause__
+    return False
+
+
+def explained(error: BaseException) -> str | None:
+    """The message for an error that the user can mend; None for a fault of ours."""
+    if isinstance(error, UserError):
+        return redacted(str(error))
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return f"{error.filename or 'writing failed'}: {error.strerror}. Free some space, then run again."
+    if isinstance(error, OSError) and error.filename:
+        return f"{error.filename2 or error.filename}: {error.strerror}. Check that path."
+    return None

@@ -1,5 +1,7 @@
 """Writing that a crash cannot tear: everything is written under a temporary name, then renamed into place."""
 
+import codecs
+import glob
 import json
 import os
 import shutil
@@ -18,10 +20,15 @@ def temporary_sibling(path: Path) -> Path:
     return path.with_name(f".{path.name}.{uuid.uuid4().hex[:12]}.partial")
 
 
-def read_json(path: Path, loads: Callable[[str], Any] = json.loads) -> Any:
+def leftovers_of(path: Path) -> list[Path]:
+    """What killed writers of `path` left. Only one who holds its lock can know that they are dead."""
+    return list(path.parent.glob(f".{glob.escape(path.name)}.*.partial"))
+
+
+def read_json(path: Path, loads: Callable[[bytes], Any] = json.loads) -> Any:
     """Not orjson by default: Transformers writes Infinity, and integers of over 64 bits, into its configs."""
     try:
-        return loads(path.read_text(encoding="utf-8-sig"))
+        return loads(path.read_bytes().removeprefix(codecs.BOM_UTF8))
     except ValueError as error:
         raise UserError(f"{path} is not valid JSON ({error}). Restore it, or download it again.") from error
 
@@ -114,7 +121,7 @@ def _publish(staging: Path, target: Path, marker: str | None) -> None:
 
 def read_versioned(path: Path, known_version: int) -> Any:
     """Refuses a file of a newer format, which this release would misread."""
-    content = read_json(path)
+    content = read_json(path, orjson.loads)
     if content["format_version"] > known_version:
         raise UserError(f"{path} was written by a newer tokext (format {content['format_version']}). Upgrade tokext.")
     return content

@@ -1,19 +1,44 @@
 """Warnings and progress, both on stderr so that stdout holds only results."""
 
 import logging
+import os
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, TextIO
 
 from tqdm import tqdm
+
+from tokext_assets.errors import redacted
 
 log = logging.getLogger("tokext")
 _collectors: ContextVar[tuple[list[str], ...]] = ContextVar("collectors", default=())
 
 
+class _OncePerMessage(logging.StreamHandler):
+    """Every arm meets the same files, and would repeat the same warnings."""
+
+    def __init__(self, stream: TextIO) -> None:
+        super().__init__(stream)
+        self.said: set[str] = set()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        record.msg, record.args = redacted(record.getMessage()), None
+        if record.getMessage() not in self.said:
+            self.said.add(record.getMessage())
+            super().emit(record)
+
+
+def log_to_stderr() -> None:
+    os.environ.setdefault("HF_HUB_VERBOSITY", "error")
+    log.handlers = [_OncePerMessage(sys.stderr)]
+    log.setLevel(logging.INFO)
+    log.propagate = False
+
+
 def warn(message: str) -> None:
+    message = redacted(message)
     log.warning("warning: %s", message)
     for collector in _collectors.get():
         if message not in collector:

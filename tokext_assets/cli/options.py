@@ -14,6 +14,7 @@ ConfigFile = Annotated[
     str | None, typer.Option("--config", "-c", help="A YAML file of settings, or `default` for Nemotron's stock ones.")
 ]
 Describe = Annotated[bool, typer.Option("--dry-run", "-d", help="Print the resolved settings, and exit.")]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Show what would be done, and exit.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 

@@ -4,19 +4,22 @@ import os
 import signal
 import socket
 import sys
-from enum import StrEnum
+from itertools import product
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from tokext_assets.cli.options import Overrides
+from tokext_assets.cli.options import DryRun, Overrides
 from tokext_assets.config.corpus_choice import BUNDLED_ENGLISH, SAMPLES
 from tokext_assets.config.loading import Tree, merged, parse_overrides
-from tokext_assets.config.project import BUILT_IN_RECIPES, Project
+from tokext_assets.config.project import BUILT_IN_RECIPES, PROJECT_FILE, Project
+from tokext_assets.config.stages import Stage
 from tokext_assets.errors import UserError
 from tokext_assets.files import write_bytes
 from tokext_assets.notices import log
+from tokext_assets.report import platform_text
+from tokext_assets.report.step_text import table
 
 if TYPE_CHECKING:
     from tokext_assets.pipeline.arm import Arm
@@ -30,22 +33,6 @@ DEMO: Tree = {
     "corpus": {"path": str(SAMPLES / "hindi.txt"), "heldout_fraction": 0.25},
     "reference_corpus": {"path": str(BUNDLED_ENGLISH), "heldout_fraction": 0.3},
     "init": {"calibrated": {"tokens": 3000, "reference_tokens": 1000}},
-}
-
-
-class Stage(StrEnum):
-    corpus = "corpus"
-    tokenizer = "tokenizer"
-    checkpoint = "checkpoint"
-    bpb = "bpb"
-
-
-_ARM_ASSETS = ("extended_tokenizer", "fertility_report", "resized_checkpoint", "bpb_report")
-_ASSETS_UNTIL = {
-    Stage.corpus: (),
-    Stage.tokenizer: _ARM_ASSETS[:2],
-    Stage.checkpoint: _ARM_ASSETS[:3],
-    Stage.bpb: _ARM_ASSETS,
 }
 
 
@@ -73,34 +60,58 @@ def run(
     arguments: Annotated[list[str], typer.Argument(metavar="LANGUAGE... [KEY=VALUE]...", show_default=False)],
     methods: Annotated[list[str] | None, typer.Option("--method", help="A recipe; repeatable. Unset: all.")] = None,
     until: Annotated[Stage, typer.Option(help="The last stage to build.")] = Stage.bpb,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Show what would be built, and exit.")] = False,
+    dry_run: DryRun = False,
+    profile: Annotated[str | None, typer.Option(help="Of tokext.yaml. One with a url submits a backfill.")] = None,
 ) -> None:
     """Materialise languages through Dagster. Overrides stay with each partition until its next run."""
     languages = [argument for argument in arguments if "=" not in argument]
     if not languages:
         raise UserError("no language is named. Give one, such as `tokext run hindi`.")
-    _run(languages, methods, until, dry_run, parse_overrides(argument for argument in arguments if "=" in argument))
+    overrides = parse_overrides(argument for argument in arguments if "=" in argument)
+    _run(languages, methods, until, dry_run, overrides, profile)
 
 
-def _run(languages: list[str], methods: list[str] | None, until: Stage, dry_run: bool, overrides: Tree) -> None:
+def _run(
+    languages: list[str],
+    methods: list[str] | None,
+    until: Stage,
+    dry_run: bool,
+    overrides: Tree,
+    profile: str | None = None,
+) -> None:
     from tokext_assets.pipeline.arm import Arm
+    from tokext_assets.pipeline.devices import concurrent_runs
     from tokext_assets.pipeline.inputs import Inputs
-    from tokext_assets.pipeline.planning import check_inputs, plan_text
+    from tokext_assets.pipeline.planning import check_inputs, make_plan
 
     if "method" in overrides:
         raise UserError(
             "`method` is what tells recipes apart. Choose them with --method NAME; the engine is init.method."
         )
     project = Project.here()
-    inputs = Inputs(project.home)
-    methods = list(dict.fromkeys(method.lower() for method in methods or project.recipes))
-    arms = [Arm(project, language, method, overrides, inputs) for language in languages for method in methods]
+    if url := project.profile(profile).url:
+        project.recipe("add", overrides)  # A mistyped key is refused here, and not in a pod.
+        _submit(url, languages, methods, until, dry_run, overrides)
+        return
+    if project.profile(profile).executor != "local":
+        raise UserError("that profile runs on Kubernetes, and has no url. Set it to the deployed instance's UI.")
+    inputs, mistakes, arms = Inputs(project.home), [], []
+    languages = list(dict.fromkeys(project.language(language).name for language in languages))
+    for language, method in product(languages, dict.fromkeys(name.lower() for name in methods or project.recipes)):
+        try:
+            arms.append(Arm(project, language, method, overrides, inputs))
+        except UserError as error:
+            if methods or dry_run or not str(error).startswith(PROJECT_FILE):
+                raise
+            mistakes.append(str(error))  # One broken recipe stops no other.
     if dry_run:
-        print(plan_text(arms, until))
+        plan = make_plan(arms, until)
+        print(platform_text.of_plan(plan.stages, plan.builds, plan.bytes_by_arm, plan.free_bytes))
         return
     # Before the overrides are stored, so that a mistyped path leaves the partitions as they were.
-    ready, mistakes = check_inputs(arms, until)
-    crashes = _materialize(project, ready, until, overrides, mistakes) if ready else []
+    ready, unready = check_inputs(arms, until)
+    mistakes += unready
+    crashes = _materialize(project, ready, until, concurrent_runs(project, profile), mistakes) if ready else []
     if crashes:
         print(*crashes, *(f"error: {mistake}" for mistake in mistakes), sep="\n", file=sys.stderr)
         raise typer.Exit(1)
@@ -108,8 +119,22 @@ def _run(languages: list[str], methods: list[str] | None, until: Stage, dry_run:
         raise UserError("\nerror: ".join(dict.fromkeys(mistakes)))
 
 
-def _materialize(project: Project, arms: list["Arm"], until: Stage, overrides: Tree, mistakes: list[str]) -> list[str]:
-    from tokext_assets.defs.local import LocalRuns, open_instance
+def _submit(url: str, names: list[str], recipes: list[str] | None, until: Stage, dry_run: bool, keys: Tree) -> None:
+    from tokext_assets.defs.submission import resolve_keys, submit_backfill
+
+    languages, methods = resolve_keys(url, names, recipes)
+    if dry_run:
+        print(table(product(languages, methods), ["language", "method"]))
+        print(f"\nThese would be submitted, up to the {until} stage. The instance reuses what it has built.")
+    else:
+        print(f"Submitted. Follow it at {submit_backfill(url, languages, methods, until, keys)}")
+
+
+def _materialize(
+    project: Project, arms: list["Arm"], until: Stage, side_by_side: int, mistakes: list[str]
+) -> list[str]:
+    from tokext_assets.defs.instance import open_instance
+    from tokext_assets.defs.local import LocalRuns
     from tokext_assets.pipeline.freshness import current_comparison
     from tokext_assets.report.text import as_text
     from tokext_assets.store.overrides import OverrideStore
@@ -119,13 +144,10 @@ def _materialize(project: Project, arms: list["Arm"], until: Stage, overrides: T
     for arm in arms:
         by_language.setdefault(arm.language.name, []).append(arm.method)
     for language, methods in by_language.items():
-        OverrideStore(project.home).remember(language, methods, overrides)
+        OverrideStore(project.home).remember(language, methods, arms[0].overrides)
     with open_instance(project) as instance:
-        runs = LocalRuns(project, instance)
-        runs.observe_bases()
-        for language, methods in by_language.items():
-            runs.build(language, methods, _ASSETS_UNTIL[until])
-        runs.publish()
+        runs = LocalRuns(project, instance, side_by_side)
+        runs.build(by_language, until.arm_assets)
     for language in by_language:
         if until != Stage.corpus and Results(project.home).files(language):
             print(as_text(current_comparison(project, language)), end="\n\n")
@@ -146,7 +168,7 @@ def _print_folders(arms: list["Arm"], until: Stage) -> None:
 @app.command()
 def ui(port: Annotated[int, typer.Option(min=1, max=65535)] = 3000) -> None:
     """Serve the Dagster UI and its daemon on this project's home, on 127.0.0.1 only: the UI has no login."""
-    from tokext_assets.defs.local import dagster_home, open_instance
+    from tokext_assets.defs.instance import dagster_home, open_instance
 
     try:
         socket.create_server(("127.0.0.1", port)).close()

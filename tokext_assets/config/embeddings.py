@@ -26,8 +26,8 @@ class Hardware(Settings):
     )
     device: Annotated[str, AnyCase] | None = Field(
         None,
-        pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$",
-        description="`cpu`, `cuda:N`, or `cuda` to shard over all GPUs. Unset: `cuda` if there is one.",
+        pattern=r"^(auto|cpu|mps|cuda(:\d+(,\d+)*)?)$",
+        description="`cpu`, `cuda:N`, `cuda:N,M`, or `cuda` to shard over all GPUs. Unset: GPUs if there are any.",
     )
 
 
@@ -91,6 +91,10 @@ class EngineSettings(Hardware):
     pad_to_multiple_of: PositiveInt = Field(128, le=65_536, description="The row count divides by this.")
     hard_links: bool = Field(False, description="Links unchanged shards to the base's, in place of copying them.")
     seed: NonNegativeInt = Field(0, description="Of everything random.")
+
+    @property
+    def runs_the_base(self) -> bool:
+        return self.method in ("calibrated", "refine")
 
 
 class InitSettings(CorpusChoice, EngineSettings):

@@ -1,4 +1,4 @@
-"""`tokext.yaml`: a project's base model, corpora, thresholds and recipes.
+"""`tokext.yaml`: a project's base model, corpora, thresholds, recipes and execution profiles.
 
 A recipe is a method with its budget, engine and base. Its settings are, from weakest to strongest: the defaults, the
 top level of `tokext.yaml`, its own block under `recipes`, and the overrides given to `tokext run`.
@@ -6,7 +6,7 @@ top level of `tokext.yaml`, its own block under `recipes`, and the overrides giv
 
 import os
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, reduce
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,9 @@ from pydantic import Field, TypeAdapter, ValidationError, field_validator
 
 from tokext_assets.config.embeddings import EngineSettings
 from tokext_assets.config.evaluation import BpbSettings
+from tokext_assets.config.execution import LOCAL, ExecutionProfile, Resources
 from tokext_assets.config.extend import CorpusChoice, VocabularySettings
+from tokext_assets.config.languages import Language, load_language
 from tokext_assets.config.loading import Settings, Tree, merged, read_yaml, unknown, validate
 from tokext_assets.config.sources import EvaluationSet, Name, layered
 from tokext_assets.errors import UserError
@@ -39,6 +41,7 @@ class Recipe(CorpusChoice, VocabularySettings):
     bpb: BpbSettings = Field(default_factory=BpbSettings.model_construct)
     evaluation_sets: dict[Name, EvaluationSet] = Field({}, description="More text to score, beside the profile's.")
     thresholds: Thresholds = Field(default_factory=Thresholds.model_construct)
+    resources: Resources = Field(default_factory=Resources.model_construct)
 
     @field_validator("init", mode="before")
     @classmethod
@@ -49,14 +52,18 @@ class Recipe(CorpusChoice, VocabularySettings):
 
 @dataclass(frozen=True)
 class Project:
+    """Reads each file once: make a new one to see changes."""
+
     root: Path
+    _languages: dict[str, Language] = field(default_factory=dict, compare=False, repr=False)
+    _recipes: dict[tuple[str, str], Recipe] = field(default_factory=dict, compare=False, repr=False)
 
     @classmethod
     def here(cls) -> "Project":
         """Dagster's processes do not all start in the project's folder, so `tokext ui` names it for them."""
         return cls(Path(os.environ.get("TOKEXT_PROJECT") or Path.cwd()).resolve())
 
-    @property
+    @cached_property
     def home(self) -> Path:
         return (self.root / Path(os.environ.get("TOKEXT_HOME") or ".tokext").expanduser()).resolve()
 
@@ -79,12 +86,32 @@ class Project:
         built_in = {name: {"method": name} for name in BUILT_IN_RECIPES}
         return built_in | {name: built_in.get(name, {}) | (keys or {}) for name, keys in own.items()}
 
+    def language(self, name: str) -> Language:
+        if name not in self._languages:
+            self._languages[name] = load_language(name, self.root)
+        return self._languages[name]
+
     def recipe(self, name: str, overrides: Tree) -> Recipe:
         if name not in self.recipes:
             raise UserError(f"{unknown('method', name, self.recipes)}; or add it under `recipes` in {PROJECT_FILE}.")
-        shared = {key: value for key, value in self._file.items() if key != "recipes"}
-        validate(Recipe, _stacked([shared, self.recipes[name]]), f"{PROJECT_FILE} (recipe {name})")
-        return validate(Recipe, self.anchored(_stacked([shared, self.recipes[name], overrides])))
+        if (key := (name, repr(overrides))) not in self._recipes:
+            if overrides:  # So that a mistake in the file is blamed on the file.
+                self.recipe(name, {})
+            shared = {key: value for key, value in self._file.items() if key not in ("recipes", "profiles")}
+            keys = self.anchored(_stacked([shared, self.recipes[name], overrides]))
+            self._recipes[key] = validate(Recipe, keys, "" if overrides else f"{PROJECT_FILE} (recipe {name})")
+        return self._recipes[key]
+
+    def profile(self, name: str | None = None) -> ExecutionProfile:
+        """Unnamed, the one in TOKEXT_PROFILE, by which a deployed instance knows its own."""
+        name = name or os.environ.get("TOKEXT_PROFILE") or LOCAL
+        profiles = self._file.get("profiles") or {}
+        if not isinstance(profiles, dict):
+            raise UserError(f"{PROJECT_FILE}: profiles must be a block, with a block of keys under each name.")
+        if name != LOCAL and name not in profiles:
+            choices = map(str, {LOCAL, *profiles})
+            raise UserError(f"{unknown('profile', name, choices)}; or add it under `profiles` in {PROJECT_FILE}.")
+        return validate(ExecutionProfile, profiles.get(name), f"{PROJECT_FILE} (profile {name})")
 
     def base_model(self, recipe: str, overrides: Tree) -> str | None:
         """Reads this one key, so that a mistake elsewhere in a recipe does not hide its base."""

@@ -38,10 +38,12 @@ def extended_tokenizer(context: dg.AssetExecutionContext) -> dg.MaterializeResul
 def resized_checkpoint(context: dg.AssetExecutionContext) -> dg.MaterializeResult:
     """The base with rows for the new tokens, verified: what continued pretraining starts from."""
     with step(context):
-        artifact = build.checkpoint(arm_of(context))
+        arm = arm_of(context)
+        artifact = build.checkpoint(arm)
     report = read_json(artifact.folder / INIT_REPORT)
     counts = ("rows", "kept_rows", "new_rows", "padding_rows", "parameters_added", "tied", "dtype")
     shown = {key: report[key] for key in counts} | {
+        **{part: arm.checkpoint_inputs[part] for part in ("base_tokenizer", "base_weights")},
         "engine": report["method"],
         "engine_report": report["engine"],
         "sample_sources": metadata.verbatim(step_text.sample_sources(report)),

@@ -1,5 +1,6 @@
 """Assets that gather results. Both read whatever is recorded, so neither waits on an arm that failed."""
 
+from pathlib import Path
 from typing import Any
 
 import dagster as dg
@@ -16,6 +17,10 @@ from tokext_assets.store.warehouse import DATABASE, publish
 _REPORTS = ["fertility_report", "bpb_report"]
 
 
+def report_page(project: Project, language: str) -> Path:
+    return project.home / "reports" / f"{language}.html"
+
+
 @dg.asset(partitions_def=by_language, deps=_REPORTS, group_name="results")
 def comparison(context: dg.AssetExecutionContext) -> dg.MaterializeResult:
     """The language's arms side by side, with a verdict, and as one HTML file to send on."""
@@ -26,7 +31,7 @@ def comparison(context: dg.AssetExecutionContext) -> dg.MaterializeResult:
     with step(context):
         found = current_comparison(project, context.partition_key)
     charts = charts_of(found)
-    page = project.home / "reports" / f"{found.language}.html"
+    page = report_page(project, found.language)
     write_bytes(page, as_html(found, charts).encode())
     write_bytes(page.with_suffix(".json"), to_json(found.as_dict()))
     shown: dict[str, Any] = {
@@ -45,3 +50,7 @@ def warehouse(context: dg.AssetExecutionContext) -> dg.MaterializeResult:
     with step(context):
         rows = {f"{table}_rows": count for table, count in publish(home).items()}
     return dg.MaterializeResult(metadata=rows | {"path": dg.MetadataValue.path(home / DATABASE)})
+
+
+compare_language = dg.define_asset_job("compare_language", [comparison])
+publish_warehouse = dg.define_asset_job("publish_warehouse", [warehouse])

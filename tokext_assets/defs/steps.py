@@ -2,12 +2,14 @@
 
 import logging
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import dagster as dg
 
-from tokext_assets.errors import UserError
+from tokext_assets.config.project import Project
+from tokext_assets.errors import RETRY_SECONDS, explained, first_line, is_transient, redacted
 from tokext_assets.notices import log
+from tokext_assets.store.failures import Failures
 
 
 class _ToRunLog(logging.Handler):
@@ -16,18 +18,37 @@ class _ToRunLog(logging.Handler):
         self.run_log = run_log
 
     def emit(self, record: logging.LogRecord) -> None:
-        self.run_log.log(record.levelno, "%s", record.getMessage())
+        self.run_log.log(record.levelno, "%s", redacted(record.getMessage()))
 
 
 @contextmanager
-def step(context: dg.AssetExecutionContext) -> Iterator[None]:
-    """Shows notices in the run's log, and makes a user's mistake a failure that no retry would mend."""
+def step(context: dg.AssetExecutionContext | dg.OpExecutionContext) -> Iterator[None]:
+    """Shows notices in the run's log, retries what may pass, and notes for `status` what failed."""
     handler = _ToRunLog(context.log)
     log.addHandler(handler)
     log.setLevel(logging.INFO)
+    failures, name = Failures(Project.here().home), context.op_def.name
+    partition = str(context.partition_key) if context.has_partition_key else None
     try:
         yield
-    except UserError as error:
-        raise dg.Failure(str(error), allow_retries=False) from None
+    except Exception as error:
+        # A library's own error may quote an address with its credentials, so only our wording of it goes on.
+        message, attempt = explained(error), context.retry_number
+        summary = message or f"{type(error).__name__}: {first_line(error)}"
+        if is_transient(error) and attempt < len(RETRY_SECONDS):
+            log.info("%s Trying again in %d s.", summary, RETRY_SECONDS[attempt])
+            outcome: Exception = dg.RetryRequested(len(RETRY_SECONDS), RETRY_SECONDS[attempt])
+        else:
+            with suppress(OSError):  # The disk may be what failed.
+                if partition:
+                    failures.add(partition, name, context.run.run_id, summary)
+            if not (message or is_transient(error)):
+                raise
+            outcome = dg.Failure(summary, allow_retries=False)
+    else:
+        if partition:
+            failures.clear(partition, name)
+        return
     finally:
         log.removeHandler(handler)
+    raise outcome from None

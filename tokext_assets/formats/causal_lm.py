@@ -46,13 +46,26 @@ def context_length(config: Any) -> int | None:
     return next((length for length in lengths if isinstance(length, int) and length > 0), None)
 
 
+def gpu_indices(device: str) -> list[int]:
+    if device == "cuda":
+        return list(range(torch.cuda.device_count()))
+    return sorted({int(index) for index in device.partition(":")[2].split(",") if index})
+
+
+def _placement(device: str) -> dict[str, Any]:
+    if "," in device:  # Accelerate uses only the devices that have a budget.
+        free = {index: torch.cuda.mem_get_info(index)[0] for index in gpu_indices(device)}
+        return {"device_map": "auto", "max_memory": free}
+    return {"device_map": {"cuda": "auto", "cpu": None}.get(device, device)}
+
+
 def resolve_hardware(hardware: Hardware) -> tuple[str, str]:
     """The device and dtype. On a CPU that lacks it, bfloat16 is many times slower than float32."""
     device = hardware.device
     if device in (None, "auto"):
         device = "cuda" if torch.cuda.is_available() else "cpu"
     assert device
-    if device.startswith("cuda") and (torch.device(device).index or 0) >= torch.cuda.device_count():
+    if device.startswith("cuda") and max(gpu_indices(device), default=0) >= torch.cuda.device_count():
         raise UserError(f"device={device} was asked for, but PyTorch sees no such GPU. Set device=cpu, or unset it.")
     fast_bfloat16 = device.startswith("cuda") and torch.cuda.is_bf16_supported(including_emulation=False)
     return device, hardware.dtype or ("bfloat16" if fast_bfloat16 else "float32")
@@ -74,9 +87,9 @@ class CausalLM:
             model, loading = auto_class(config).from_pretrained(
                 folder,
                 dtype=getattr(torch, dtype),
-                device_map={"cuda": "auto", "cpu": None}.get(device, device),
                 trust_remote_code=trust_remote_code,
                 output_loading_info=True,
+                **_placement(device),
             )
         except Exception as error:
             raise unloadable(folder, error) from error

@@ -1,9 +1,12 @@
 """Finds a model's files: in a local folder, or in the Hub's cache, downloading only what a stage needs."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
 
-from tokext_assets.errors import UserError, first_line
+from tokext_assets.errors import UserError, first_line, is_transient
 from tokext_assets.files import read_optional_json
 from tokext_assets.notices import DelayedBar
 
@@ -60,21 +63,49 @@ def text_config(config: dict[str, Any]) -> dict[str, Any]:
     return config
 
 
+def is_local(model: str) -> bool:
+    return model.startswith((".", "/", "~")) or model.partition("@")[0].count("/") > 1 or Path(model).exists()
+
+
+def current_commit(model: str) -> str:
+    """The commit that a Hub model's revision names now."""
+    return _hub_info(model).sha
+
+
+def weights_size(model: str) -> int:
+    """In bytes, without downloading them."""
+    try:
+        return sum(shard.stat().st_size for shard in weight_shards(model_folder(model, offline=True)))
+    except UserError:
+        if is_local(model):
+            raise
+    files = _hub_info(model, files_metadata=True).siblings or ()
+    return sum(file.size or 0 for file in files if fnmatch(file.rfilename, "model*.safetensors"))
+
+
+def _hub_info(model: str, **options: Any) -> Any:
+    from huggingface_hub import HfApi
+
+    repository, _, revision = model.partition("@")
+    with _hub_errors(model):
+        return HfApi().model_info(repository, revision=revision or None, timeout=10, **options)
+
+
 def _folder(model: str, patterns: tuple[str, ...], offline: bool) -> Path:
     path = Path(model).expanduser()
     if path.is_dir():
         return path
     if path.exists():
         raise UserError(f"{model} is a file. Give the folder that holds it.")
-    if model.startswith((".", "/", "~")) or model.count("/") > 1:
+    if is_local(model):
         raise UserError(f"the folder {model} does not exist. Check the path, or give a Hub id such as owner/name.")
 
-    from huggingface_hub import errors, snapshot_download
+    from huggingface_hub import snapshot_download
 
     repository, _, revision = model.partition("@")
     # `*` also matches `/` here, which would fetch the ONNX exports and originals kept in subfolders.
     subfolders = ["*/*.py", "*/*.json", "*/*.safetensors"]
-    try:
+    with _hub_errors(model):
         return Path(
             snapshot_download(
                 repository,
@@ -85,6 +116,14 @@ def _folder(model: str, patterns: tuple[str, ...], offline: bool) -> Path:
                 tqdm_class=DelayedBar,
             )
         )
+
+
+@contextmanager
+def _hub_errors(model: str) -> Iterator[None]:
+    from huggingface_hub import errors
+
+    try:
+        yield
     except errors.GatedRepoError as error:
         raise UserError(f"{model} is gated. Accept its terms on huggingface.co, then run `hf auth login`.") from error
     except (errors.RepositoryNotFoundError, errors.RevisionNotFoundError, errors.HFValidationError) as error:
@@ -92,8 +131,14 @@ def _folder(model: str, patterns: tuple[str, ...], offline: bool) -> Path:
             f"{model} is neither a folder nor a model on the Hub. Check its spelling; if it is private, "
             "run `hf auth login`."
         ) from error
-    except (errors.LocalEntryNotFoundError, errors.HfHubHTTPError) as error:
+    except Exception as error:
+        refused = (errors.LocalEntryNotFoundError, errors.HfHubHTTPError, errors.OfflineModeIsEnabled)
+        if not (isinstance(error, refused) or is_transient(error)):
+            raise
+        cause = first_line(error.__cause__ or error)
+        if is_transient(error):
+            raise UserError(f"the Hub cannot be reached for {model} ({cause}). Check the network.") from error
         raise UserError(
-            f"{model} is not a folder, is not in the cache, and the Hub did not serve it "
-            f"({first_line(error.__cause__ or error)}). Check its spelling and the network."
+            f"{model} is not a folder, is not in the cache, and the Hub did not serve it ({cause}). "
+            "Check its spelling, and that HF_HUB_OFFLINE is unset."
         ) from error

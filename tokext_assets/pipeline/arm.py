@@ -6,9 +6,10 @@ from typing import Any
 
 from tokext_assets.config.corpus_choice import Member, members_of, reference_of
 from tokext_assets.config.extend import VocabularySettings
-from tokext_assets.config.languages import Language, load_language
+from tokext_assets.config.languages import Language
 from tokext_assets.config.loading import Tree, validate
 from tokext_assets.config.project import Project, default_base_model
+from tokext_assets.config.scripts import Characters
 from tokext_assets.config.sources import CorpusSettings, EvaluationSet
 from tokext_assets.errors import UserError
 from tokext_assets.pipeline.inputs import Inputs
@@ -49,7 +50,7 @@ class Arm:
     ) -> None:
         """With no `overrides`, those that stayed with the partition."""
         self.project, self.method = project, method
-        self.language = load_language(language, project.root)
+        self.language = project.language(language)
         self.overrides = (
             OverrideStore(project.home).read(self.language.name).of(method) if overrides is None else overrides
         )
@@ -82,6 +83,9 @@ class Arm:
         return stage_fingerprint(
             "corpus", self.inputs.text(member.corpus), member.normalizer, _alphabet(member.language)
         )
+
+    def counts_fingerprint(self, corpus: str, phrases: Characters | None) -> str:
+        return stage_fingerprint("word_counts", corpus, self.recipe.max_words, phrases and sorted(phrases))
 
     @cached_property
     def scored_texts(self) -> list[ScoredText]:

@@ -5,11 +5,13 @@ base only once.
 """
 
 from collections.abc import Iterator
+from contextlib import nullcontext
 from dataclasses import asdict
 from functools import cache
 from itertools import islice
 from typing import Any
 
+from tokext_assets.config.evaluation import BpbSettings
 from tokext_assets.errors import UserError
 from tokext_assets.files import read_json
 from tokext_assets.formats.huggingface import open_tokenizer
@@ -18,6 +20,7 @@ from tokext_assets.metrics.intervals import paired_change
 from tokext_assets.notices import log
 from tokext_assets.pipeline import build
 from tokext_assets.pipeline.arm import Arm, ScoredText, stage_fingerprint
+from tokext_assets.pipeline.devices import leased
 from tokext_assets.pipeline.fertility import score_fertility
 from tokext_assets.pipeline.records import describe, documents_of, store_record
 from tokext_assets.store.fingerprints import fingerprint
@@ -66,7 +69,16 @@ def _sets(arm: Arm, model: str, weights: str) -> list[dict[str, Any]]:
 
 
 def _scores(arm: Arm, model: str, weights: str, name: str) -> list[dict[str, Any]]:
-    settings, trust = arm.recipe.bpb, arm.recipe.trust_remote_code
+    base_tokenizer = arm.tokenizer_inputs["base_tokenizer"]
+    keys = [stage_fingerprint("bpb", weights, base_tokenizer, arm.protocol, t.fingerprint) for t in arm.scored_texts]
+    # The device is taken before any score's lock: in the other order, two arms could each wait for the other.
+    all_known = all(arm.store.has("bpb", key) for key in keys)
+    with nullcontext(arm.recipe.bpb) if all_known else leased(arm, arm.recipe.bpb) as settings:
+        return _measured(arm, model, name, settings, keys)
+
+
+def _measured(arm: Arm, model: str, name: str, settings: BpbSettings, keys: list[str]) -> list[dict[str, Any]]:
+    trust = arm.recipe.trust_remote_code
 
     @cache
     def scorer() -> Any:
@@ -80,11 +92,10 @@ def _scores(arm: Arm, model: str, weights: str, name: str) -> list[dict[str, Any
         described = protocol.describe() | {"dtype": lm.dtype}
         return lambda text: score_documents(lm, files, _capped(arm, text), protocol).summary() | described
 
-    def measured(text: ScoredText) -> dict[str, Any]:
-        key = stage_fingerprint("bpb", weights, arm.tokenizer_inputs["base_tokenizer"], arm.protocol, text.fingerprint)
+    def measured(key: str, text: ScoredText) -> dict[str, Any]:
         return arm.store.measured("bpb", key, lambda: scorer()(text))
 
-    return list(map(measured, arm.scored_texts))
+    return list(map(measured, keys, arm.scored_texts))
 
 
 def _capped(arm: Arm, text: ScoredText) -> Iterator[str]:

@@ -1,15 +1,17 @@
 """Builds an arm's artifacts, or finds them built. Each stage first makes sure of what it reads."""
 
+from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
 
 from tokext_assets.config.corpus_choice import Member
 from tokext_assets.config.scripts import Characters
 from tokext_assets.corpus.build import Corpus, build_corpus
-from tokext_assets.corpus.counting import WordCounts, count_words
 from tokext_assets.corpus.documents import leading
 from tokext_assets.formats.huggingface import open_tokenizer
 from tokext_assets.notices import collected_warnings, log
-from tokext_assets.pipeline.arm import Arm, stage_fingerprint
+from tokext_assets.pipeline.arm import Arm
+from tokext_assets.pipeline.devices import leased
 from tokext_assets.store.artifacts import Artifact
 
 
@@ -34,16 +36,17 @@ def text_of(arm: Arm, member: Member | None) -> Corpus:
 def tokenizer(arm: Arm) -> Artifact:
     fingerprint, recipe = arm.tokenizer_inputs["tokenizer"], arm.recipe
 
-    def count(text: Corpus, phrases: Characters | None) -> WordCounts:
-        key = stage_fingerprint("word_counts", text.folder.name, recipe.max_words, phrases and sorted(phrases))
-        counted = arm.store.get(
-            "word_counts", key, lambda f: count_words(text.train_batches(), recipe.max_words, phrases).save(f)
-        )
-        return WordCounts.load(counted.folder)
-
     def build(folder: Path) -> None:
+        from tokext_assets.corpus.counting import WordCounts, count_words
         from tokext_assets.vocab.extend import CURVE_CHARS, REFERENCE_CHARS, TrainingText, extend_tokenizer
         from tokext_assets.vocab.summary import write_summary
+
+        def count(text: Corpus, phrases: Characters | None) -> WordCounts:
+            key = arm.counts_fingerprint(text.folder.name, phrases)
+            counted = arm.store.get(
+                "word_counts", key, lambda f: count_words(text.train_batches(), recipe.max_words, phrases).save(f)
+            )
+            return WordCounts.load(counted.folder)
 
         corpora = [text_of(arm, member) for member in arm.members]
         heldout = [text for c in corpora for text in leading(c.heldout(), CURVE_CHARS // len(corpora), 20_000)]
@@ -77,8 +80,9 @@ def checkpoint(arm: Arm) -> Artifact:
             resume_file=arm.project.home / "resume" / fingerprint,
             trust_remote_code=recipe.trust_remote_code,
         )
-        log.info("%s: making the checkpoint (%s)", arm, recipe.init.method)
-        resize_checkpoint(job, folder)
+        with leased(arm, recipe.init) if recipe.init.runs_the_base else nullcontext(recipe.init) as settings:
+            log.info("%s: making the checkpoint (%s)", arm, recipe.init.method)
+            resize_checkpoint(replace(job, settings=settings), folder)
         job.resume_file.unlink(missing_ok=True)
 
     return arm.store.get("checkpoint", fingerprint, build)

@@ -29,8 +29,8 @@ class Inputs:
         self._sources: dict[str, Source] = {}
 
     def text(self, source: Source) -> str:
-        self._sources[source.model_dump_json()] = source
-        return self._once("text", source.model_dump_json(), lambda: self._text(source))
+        self._sources[key := source.model_dump_json()] = source
+        return self._once("text", key, lambda: self._text(source))
 
     def pinned(self, source: S) -> S:
         """The source at the commit that its fingerprint names."""

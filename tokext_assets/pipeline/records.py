@@ -1,10 +1,12 @@
 """What fertility and BPB records share: their text, their lineage, and their way into the warehouse."""
 
+import json
 from collections.abc import Iterator
 from typing import Any
 
 from tokext_assets.config.corpus_choice import is_bundled
 from tokext_assets.corpus.documents import read_documents
+from tokext_assets.errors import redacted
 from tokext_assets.pipeline import build
 from tokext_assets.pipeline.arm import REFERENCE, Arm, ScoredText
 from tokext_assets.store import warehouse
@@ -31,11 +33,13 @@ def describe(arm: Arm, text: ScoredText) -> dict[str, Any]:
 
 
 def store_record(arm: Arm, kind: Kind, run_id: str, fingerprints: dict[str, str], **fields: Any) -> tuple[Record, bool]:
-    settings = arm.recipe.model_dump(mode="json", exclude={"thresholds"})
+    settings = json.loads(redacted(arm.recipe.model_dump_json(exclude={"thresholds", "resources"})))
     header = {"language": arm.language.name, "method": arm.method, "label": None, "base_model": arm.base_model}
     content = header | {"fingerprints": fingerprints, "settings": settings} | fields
     record, is_new = Results(arm.project.home).add(kind, run_id, content)
     if is_new:
         OverrideStore(arm.project.home).remember(arm.language.name, [arm.method], arm.overrides, pin_only=True)
-        warehouse.publish(arm.project.home)
+        # On a shared volume, pods write only result files, and the `warehouse` asset is the one publisher.
+        if arm.project.profile().executor == "local":
+            warehouse.publish(arm.project.home)
     return record, is_new

@@ -7,7 +7,7 @@ from tokext_assets.config.project import BASE, Thresholds
 from tokext_assets.metrics.intervals import Change
 from tokext_assets.report import CAUTION, verdict
 from tokext_assets.report.verdict import Check, Status
-from tokext_assets.store.results import Record
+from tokext_assets.store.results import Record, same_tokenizer
 
 FORMAT_VERSION = 1
 POOR_START = 2.0
@@ -100,8 +100,7 @@ def compare(language: str, arms: list[ArmResults]) -> Comparison:
 
 def _current(arm: ArmResults, record: Record | None) -> Record | None:
     """A BPB record of an earlier tokenizer says nothing of this one."""
-    same = record and record["fingerprints"]["tokenizer"] == arm.fertility["fingerprints"]["tokenizer"]
-    return record if same else None
+    return record if record and same_tokenizer(record, arm.fertility) else None
 
 
 def _scored(record: Record | None, counted: Record) -> Record | None:

@@ -22,7 +22,7 @@ def changed_inputs(old: Record, new: Record) -> list[str]:
     if before == after:
         return []
     inputs = [name for key, name in _INPUTS.items() if before.get(key) != after.get(key)]
-    was, now = dict(_leaves(old["settings"])), dict(_leaves(new["settings"]))
+    was, now = dict(leaves(old["settings"])), dict(leaves(new["settings"]))
     settings = [
         f"{key} ({was[key]} -> {now[key]})"
         for key in was
@@ -48,9 +48,9 @@ def timeline(records: list[Record]) -> list[dict[str, Any]]:
     return rows
 
 
-def _leaves(tree: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+def leaves(tree: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     for key, value in tree.items():
         if isinstance(value, dict):
-            yield from _leaves(value, f"{prefix}{key}.")
+            yield from leaves(value, f"{prefix}{key}.")
         else:
             yield prefix + key, value

@@ -63,7 +63,7 @@ def init_embeddings(settings: InitSettings, project: Path = Path()) -> dict[str,
 def _require_text(settings: InitSettings) -> None:
     """With no language named, its default corpus would be a large download that nobody asked for."""
     has_vectors = settings.focus.fasttext_model or settings.focus.fasttext_url
-    reads_text = settings.method in ("calibrated", "refine") or (settings.method == "focus" and not has_vectors)
+    reads_text = settings.runs_the_base or (settings.method == "focus" and not has_vectors)
     if reads_text and not (settings.language or settings.corpus.is_set or settings.corpora):
         vectors = "focus.fasttext_model, " if settings.method == "focus" else ""
         raise UserError(

@@ -15,6 +15,10 @@ Kind = Literal["fertility", "bpb", "trained"]
 Record = dict[str, Any]
 
 
+def same_tokenizer(one: Record, other: Record) -> bool:
+    return one["fingerprints"]["tokenizer"] == other["fingerprints"]["tokenizer"]
+
+
 class Results:
     def __init__(self, home: Path) -> None:
         self.folder = home / "results"
@@ -29,6 +33,15 @@ class Results:
     def latest(self, language: str, method: str, kind: Kind) -> Record | None:
         files = self.files(language, method, kind)
         return read_versioned(files[-1], FORMAT_VERSION) if files else None
+
+    def furthest(self, language: str, method: str) -> Record:
+        """An arm's latest BPB record if that is of its latest tokenizer, else its latest fertility record."""
+        fertility, bpb = (self.latest(language, method, kind) for kind in ("fertility", "bpb"))
+        assert fertility  # Recorded before any other kind.
+        return bpb if bpb and same_tokenizer(bpb, fertility) else fertility
+
+    def arms(self) -> list[tuple[str, str]]:
+        return [(language, method) for language in self.languages() for method in self.methods(language)]
 
     def languages(self) -> list[str]:
         return sorted(path.name for path in self.folder.glob("*"))

@@ -10,7 +10,7 @@ import duckdb
 import pyarrow as pa
 from filelock import FileLock
 
-from tokext_assets.errors import UserError
+from tokext_assets.errors import UserError, first_line
 from tokext_assets.files import temporary_sibling
 from tokext_assets.store.results import Results
 from tokext_assets.store.schema import SCHEMA_VERSION, TABLES, rows_of
@@ -24,6 +24,8 @@ def publish(home: Path) -> dict[str, int]:
     with FileLock(home / "locks" / "warehouse.lock"):
         records = Results(home).history()
         tables = rows_of(records)
+        for leftover in home.glob(f".{DATABASE}.*"):
+            leftover.unlink()
         temporary = temporary_sibling(path)
         try:
             with duckdb.connect(temporary) as connection:
@@ -37,6 +39,10 @@ def publish(home: Path) -> dict[str, int]:
             if (log := path.with_name(f"{DATABASE}.wal")).exists():
                 log.replace(log.with_suffix(".wal.old"))
             temporary.replace(path)
+        except (duckdb.IOException, duckdb.TransactionException, duckdb.FatalException) as error:
+            raise UserError(
+                f"{path} could not be written ({first_line(error)}). No result is lost: free some space, and run again."
+            ) from error
         finally:
             temporary.unlink(missing_ok=True)
     return {name: len(rows) for name, rows in tables.items()}

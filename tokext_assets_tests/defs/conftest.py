@@ -12,6 +12,8 @@ corpora:
   hindi: {path: hindi.txt, heldout_fraction: 0.2}
 init: {method: subword}
 bpb: {max_docs: 4}
+profiles:
+  local: {max_concurrent_runs: 1}
 """
 
 

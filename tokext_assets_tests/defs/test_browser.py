@@ -1,20 +1,13 @@
 """The Dagster UI and the HTML report, in Chromium."""
 
-import os
 import shutil
-import signal
-import socket
-import subprocess
-import sys
-import time
-import urllib.request
-from contextlib import contextmanager, suppress
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from tokext_assets.store.results import Results
 from tokext_assets_tests.conftest import HINDI, lines, write_lines
+from tokext_assets_tests.defs.servers import served, wait_for
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
 pytestmark = pytest.mark.skipif(not CHROMIUM, reason="needs Chromium on PATH")
@@ -26,34 +19,6 @@ def page():
         browser = playwright.chromium.launch(executable_path=CHROMIUM)
         yield browser.new_page(viewport={"width": 1500, "height": 950})
         browser.close()
-
-
-def wait_for(condition, seconds=180):
-    deadline = time.monotonic() + seconds
-    while time.monotonic() < deadline:
-        with suppress(OSError):
-            if found := condition():
-                return found
-        time.sleep(0.5)
-    pytest.fail("timed out")
-
-
-@contextmanager
-def served():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    server = subprocess.Popen(
-        [sys.executable, "-m", "tokext_assets", "ui", "--port", str(port)], start_new_session=True
-    )
-    try:
-        wait_for(lambda: urllib.request.urlopen(f"http://127.0.0.1:{port}/server_info", timeout=5).status == 200)
-        yield f"http://127.0.0.1:{port}"
-    finally:
-        server.terminate()
-        with suppress(subprocess.TimeoutExpired):
-            server.wait(30)
-        with suppress(ProcessLookupError):
-            os.killpg(server.pid, signal.SIGKILL)
 
 
 def test_the_ui_shows_the_lineage_and_materialises_another_partition(project, tokext, page, sql):

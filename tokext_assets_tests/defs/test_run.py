@@ -7,7 +7,7 @@ import duckdb
 import pytest
 
 from tokext_assets.config.project import Project
-from tokext_assets.defs.local import open_instance
+from tokext_assets.defs.instance import open_instance
 from tokext_assets_tests.bases import SMOL
 from tokext_assets_tests.conftest import CORPORA, ENGLISH, HINDI, VIETNAMESE, lines, needs_corpora, write_lines
 from tokext_assets_tests.defs.conftest import append

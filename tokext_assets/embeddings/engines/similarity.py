@@ -37,7 +37,7 @@ def piece_weights(context: Context, weighting: str) -> list[list[float]]:
 def _encoded(texts: list[str], context: Context) -> Tensor:
     job = context.job
     name = job.settings.subword.bert_model or job.language.profile.encoder
-    device, _ = resolve_hardware(job.settings)
+    device = resolve_hardware(job.settings)[0].partition(",")[0]  # An encoder fits one GPU.
     means = []
     try:
         tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=job.trust_remote_code)

@@ -1,0 +1,37 @@
+"""Commands that look after a project's home: `status` and `gc`."""
+
+from dataclasses import asdict
+from typing import Annotated
+
+import typer
+
+from tokext_assets.cli.options import AsJson, DryRun, print_json
+from tokext_assets.config.project import Project
+from tokext_assets.report import platform_text
+from tokext_assets.store.results import Results
+
+app = typer.Typer()
+
+
+@app.command()
+def status(
+    languages: Annotated[list[str] | None, typer.Argument(metavar="[LANGUAGE]...", show_default=False)] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show which arms are fresh, stale (and why), failed or missing, and the overrides that stay with them."""
+    from tokext_assets.pipeline.status import project_status
+
+    project = Project.here()
+    built = Results(project.home).languages()
+    names = [name.lower() if name.lower() in built else project.language(name).name for name in languages or ()]
+    found = project_status(project, names)
+    print_json(found) if as_json else print(platform_text.of_status(found.arms, found.problems))
+
+
+@app.command()
+def gc(dry_run: DryRun = False, as_json: AsJson = False) -> None:
+    """Free the artifacts that no current recipe and no latest result needs. Results are never deleted."""
+    from tokext_assets.pipeline.garbage import collect_garbage
+
+    found = collect_garbage(Project.here(), dry_run)
+    print_json(list(map(asdict, found))) if as_json else print(platform_text.of_garbage(found, dry_run))

@@ -1,0 +1,54 @@
+"""The Dagster instance in a project's home, which `tokext run` and `tokext ui` share."""
+
+from pathlib import Path
+
+import dagster as dg
+from dagster._core.instance.ref import InstanceRef
+from filelock import FileLock
+
+from tokext_assets.config.loading import dump_yaml, merged, read_yaml
+from tokext_assets.config.project import Project
+from tokext_assets.defs.partitions import sync_keys
+from tokext_assets.files import staged_folder, write_bytes
+from tokext_assets.notices import warn
+from tokext_assets.pipeline.devices import concurrent_runs
+
+_SETTINGS = {"telemetry": {"enabled": False}, "nux": {"enabled": False}}
+# Capturing a step's output would swallow the progress bars of a run in this process.
+_UNCAPTURED = {"module": "dagster._core.storage.noop_compute_log_manager", "class": "NoOpComputeLogManager"}
+
+
+def dagster_home(project: Project) -> Path:
+    return project.home / "dagster"
+
+
+def open_instance(project: Project) -> dg.DagsterInstance:
+    folder = dagster_home(project)
+    with FileLock(project.home / "locks" / "instance.lock"):
+        if not folder.is_dir():
+            # Dagster cannot finish tables that a killed process left half made.
+            with staged_folder(folder) as staging:
+                _configure(project, staging)
+                with _open(staging) as made:
+                    made.get_run_records(limit=1)
+                    made.all_asset_keys()
+                    made.all_instigator_state()
+        _configure(project, folder)
+        instance = _open(folder)
+        for problem in sync_keys(instance, project):
+            warn(problem)
+    return instance
+
+
+def _open(folder: Path) -> dg.DagsterInstance:
+    return dg.DagsterInstance.from_ref(InstanceRef.from_dir(str(folder), overrides={"compute_logs": _UNCAPTURED}))
+
+
+def _configure(project: Project, folder: Path) -> None:
+    """The queue's limit follows the profile. Whatever else the user put in the file stays."""
+    path = folder / "dagster.yaml"
+    current = read_yaml(path) if path.is_file() else _SETTINGS
+    # Unasked, at least two, so that a short run need not wait behind a long one.
+    limit = project.profile().max_concurrent_runs or max(2, concurrent_runs(project))
+    if (wanted := merged(current, {"concurrency": {"runs": {"max_concurrent_runs": limit}}})) != current:
+        write_bytes(path, dump_yaml(wanted).encode())

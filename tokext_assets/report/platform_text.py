@@ -1,0 +1,58 @@
+"""What `status`, `run --dry-run` and `gc` print."""
+
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from tokext_assets.report.history import leaves
+from tokext_assets.report.step_text import table
+
+
+def size(count: float) -> str:
+    return f"{count / 1e9:,.1f} GB" if count >= 1e9 else f"{count / 1e6:,.1f} MB"
+
+
+def of_status(arms: Sequence[Any], problems: Sequence[str]) -> str:
+    """Languages that were never run share one line."""
+    started = {arm.language for arm in arms if arm.state != "missing" or arm.overrides}
+    methods = list(dict.fromkeys(arm.method for arm in arms))
+    grid: dict[str, dict[str, str]] = {}
+    notes: dict[tuple[str, str], list[str]] = {}
+    for arm in (arm for arm in arms if arm.language in started):
+        partly = arm.built == "tokenizer" and arm.state != "failed"
+        grid.setdefault(arm.language, {})[arm.method] = arm.state + " (no BPB)" * partly
+        if arm.reasons:
+            notes.setdefault((arm.language, f"{arm.state}: {'; '.join(arm.reasons)}"), []).append(arm.method)
+        if arm.overrides:
+            given = " ".join(f"{key}={_as_typed(value)}" for key, value in leaves(arm.overrides))
+            notes.setdefault((arm.language, f"overrides: {given}"), []).append(arm.method)
+    parts = [
+        table(([name, *map(row.get, methods)] for name, row in grid.items()), ["language", *methods]) if grid else ""
+    ]
+    parts.append("\n".join(f"{language}/{','.join(names)} {note}" for (language, note), names in notes.items()))
+    if untouched := sorted({arm.language for arm in arms} - started):
+        parts.append(f"missing, under every recipe: {', '.join(untouched)}")
+    parts.append("\n".join(f"problem: {problem}" for problem in problems))
+    return "\n\n".join(filter(None, parts))
+
+
+def _as_typed(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def of_plan(
+    stages: Sequence[str], builds: Mapping[tuple[str, str], list[bool]], sizes: Mapping[tuple[str, str], int], free: int
+) -> str:
+    rows = ([*arm, *("build" if new else "reuse" for new in cells), size(sizes[arm])] for arm, cells in builds.items())
+    needed = sum(sizes.values())
+    verdict = f"It needs about {size(needed)} of disk, and {size(free)} are free."
+    advice = " Free some with `tokext gc`, or move TOKEXT_HOME." if needed > free else ""
+    return f"{table(rows, ['language', 'method', *stages, 'disk'])}\n\n{verdict}{advice}"
+
+
+def of_garbage(found: Sequence[Any], dry_run: bool) -> str:
+    if not found:
+        return "Nothing to free."
+    rows = ([item.kind, item.path.name, size(item.bytes)] for item in found)
+    total = size(sum(item.bytes for item in found))
+    return f"{table(rows, ['kind', 'folder', 'size'])}\n\n{'Would free' if dry_run else 'Freed'} {total}."

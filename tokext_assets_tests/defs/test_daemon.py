@@ -1,0 +1,80 @@
+"""The real daemon and webserver."""
+
+import json
+import shutil
+import signal
+import time
+from pathlib import Path
+
+import pytest
+
+from tokext_assets.store.results import Results
+from tokext_assets_tests.conftest import VIETNAMESE, write_lines
+from tokext_assets_tests.defs.conftest import append
+from tokext_assets_tests.defs.servers import (
+    TOKEXT,
+    finished_backfill,
+    graphql,
+    partition_keys,
+    running,
+    runs,
+    served,
+    wait_for,
+)
+
+pytestmark = pytest.mark.slow
+
+ASSETS = "language corpus extended_tokenizer fertility_report resized_checkpoint bpb_report comparison warehouse"
+LAUNCH = """mutation($params: LaunchBackfillParams!) { launchPartitionBackfill(backfillParams: $params) {
+  ... on LaunchBackfillSuccess { backfillId } ... on Error { message } } }"""
+
+
+def by_sensor(url):
+    return [run for run in runs(url) if run["jobName"] == "build_arm"]
+
+
+def test_a_new_language_is_backfilled_and_new_weights_redo_only_checkpoints_and_bpb(project, model, tokext, sql):
+    settings = project / "tokext.yaml"
+    settings.write_text(settings.read_text().replace("max_concurrent_runs: 1", "max_concurrent_runs: 2"))
+    append(settings, "recipes:\n  expand: {corpus: {min_frequency: 99999}}\n")
+    (project / "languages").mkdir()
+    write_lines(project / "kinh.txt", VIETNAMESE)
+    results = Results(project / ".tokext")
+
+    with served() as url:
+        (project / "languages/broken.yaml").write_text("name: [")
+        (project / "languages/kinh.yaml").write_text("name: kinh\nscript: vietnamese\ncorpus: {path: kinh.txt}")
+        wait_for(lambda: "kinh" in partition_keys(url, "language"))
+        assert "broken" not in partition_keys(url, "language")
+
+        params = {"assetSelection": [{"path": [asset]} for asset in ASSETS.split()], "partitionNames": ["kinh"]}
+        launched = graphql(url, LAUNCH, params=params)["launchPartitionBackfill"]
+        assert finished_backfill(url, launched["backfillId"]) == "COMPLETED_FAILED"
+        assert results.arms() == [("kinh", "add"), ("kinh", "replace")]
+        assert {run["tags"].get("dagster/partition", "kinh").split("|")[0] for run in runs(url)} == {"kinh"}
+        states = {arm["method"]: arm["state"] for arm in json.loads(tokext("status", "kinh", "--json").out)["arms"]}
+        assert states == {"add": "fresh", "replace": "fresh", "expand": "failed"}
+        # The backfill skipped the comparison, since one arm failed.
+        wait_for((project / ".tokext/reports/kinh.html").is_file)
+        assert not by_sensor(url)
+
+        (project / "base/README.md").write_text("touched")
+        shutil.copy(model(seed=1) / "model.safetensors", project / "base")
+        wait_for(lambda: [run["status"] for run in by_sensor(url)] == ["SUCCESS"] * 2, 600)
+        assert {run["tags"]["dagster/partition"] for run in by_sensor(url)} == {"kinh|add", "kinh|replace"}
+        assert all(run["steps"] == {"resized_checkpoint", "bpb_report"} for run in by_sensor(url))
+
+    with served() as url:
+        time.sleep(70)  # Three ticks.
+        assert len(by_sensor(url)) == 2
+    assert len(list(Path(".tokext/artifacts/tokenizer").iterdir())) == 2
+    assert [len(results.files(kind=kind)) for kind in ("fertility", "bpb")] == [2, 4]
+    assert sql("select count(distinct base_fingerprint) as n from bpb where method = 'add'") == [{"n": 2}]
+
+
+def test_a_killed_run_gives_up_its_place_in_the_queue_and_shows_as_failed(project, tokext):
+    with served() as url:
+        with running([*TOKEXT, "run", "hindi", "--method", "add"], signal.SIGKILL):
+            wait_for(lambda: any(Path(".tokext/artifacts/checkpoint").glob(".*")))
+        wait_for(lambda: {run["status"] for run in runs(url)} == {"SUCCESS", "FAILURE"})
+        wait_for(lambda: "its process or pod died" in tokext("status").out)
