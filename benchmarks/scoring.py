@@ -17,8 +17,9 @@ from benchmarks.harness import base_folder, parser, read_texts, show, tokext
 from tokext_assets.config.evaluation import Windowing
 from tokext_assets.corpus.documents import batches
 from tokext_assets.formats.causal_lm import CausalLM
-from tokext_assets.formats.huggingface import open_tokenizer, prefix_id
+from tokext_assets.formats.huggingface import prefix_id
 from tokext_assets.formats.models import model_folder
+from tokext_assets.formats.opening import open_tokenizer
 from tokext_assets.metrics.bpb import Protocol, score_documents
 from tokext_assets.metrics.fertility import measure_fertility
 from tokext_assets_tests.bases import PYTHIA, SMOL

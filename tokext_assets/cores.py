@@ -3,7 +3,7 @@
 import gc
 import os
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import TypeVar
@@ -14,7 +14,7 @@ R = TypeVar("R")
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def in_parallel(work: Callable[[T], R], items: Iterable[T], threads: int = CORES) -> Iterator[R]:
+def in_parallel(work: Callable[[T], R], items: Iterable[T], threads: int = CORES) -> Generator[R, None, None]:
     """Results in order. Unlike `Executor.map`, it reads only a little ahead, so a stream stays a stream."""
     with ThreadPoolExecutor(threads) as pool:
         running: deque[Future[R]] = deque()

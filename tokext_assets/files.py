@@ -100,7 +100,7 @@ def _earlier_output(target: Path, marker: str | None) -> set[str]:
         return set()
     if marker and "files" in (report := read_optional_json(target / marker)):
         return {marker, *report["files"]}
-    raise UserError(f"{target} holds files that tokext did not write. Choose an empty or new output_dir.")
+    raise UserError(f"{target} holds files that tokext did not write. Choose an empty or new folder for the output.")
 
 
 def _publish(staging: Path, target: Path, marker: str | None) -> None:

@@ -133,7 +133,7 @@ def write_model(folder, tokenizer, model_type="llama", dtype="float32", shard="1
     import torch
     import transformers
 
-    from tokext_assets.formats.huggingface import open_tokenizer
+    from tokext_assets.formats.opening import open_tokenizer
 
     files = open_tokenizer(tokenizer)
     special_ids = {f"{role}_id": files.special_id(role) for role in ("bos_token", "eos_token")}

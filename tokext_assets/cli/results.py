@@ -1,4 +1,4 @@
-"""Commands that read or add results: `compare`, `score` and `sql`."""
+"""Commands that read, add or hand on results: `compare`, `score`, `export` and `sql`."""
 
 import uuid
 from decimal import Decimal
@@ -8,27 +8,12 @@ from typing import Annotated, Any
 import typer
 
 from tokext_assets.cli.options import AsJson, print_json
-from tokext_assets.config.languages import load_language
-from tokext_assets.config.loading import unknown
 from tokext_assets.config.project import Project
-from tokext_assets.errors import UserError
 from tokext_assets.files import write_bytes
 from tokext_assets.notices import log
 from tokext_assets.store.results import Results
 
 app = typer.Typer()
-
-
-def _with_results(project: Project, language: str, methods: list[str]) -> str:
-    """The language's name. One whose profile has since been removed keeps its results."""
-    results = Results(project.home)
-    name = language.lower() if language.lower() in results.languages() else load_language(language, project.root).name
-    if not (known := results.methods(name)):
-        raise UserError(f"{project.home} holds no results for {name}. Run `tokext run {name}` first.")
-    for method in methods:
-        if method not in known:
-            raise UserError(f"no results for that arm: {unknown('method', method, known)}.")
-    return name
 
 
 @app.command()
@@ -41,12 +26,12 @@ def compare(
     history: Annotated[str | None, typer.Option(metavar="METHOD", help="Show this arm over time instead.")] = None,
 ) -> None:
     """Compare a language's arms with their base, and say which to take."""
-    from tokext_assets.pipeline.freshness import current_comparison
+    from tokext_assets.pipeline.freshness import current_comparison, with_results
     from tokext_assets.report import text
     from tokext_assets.report.history import timeline
 
     project = Project.here()
-    language = _with_results(project, language, [history] if history else methods or [])
+    language = with_results(project, language, [history] if history else methods or [])
     if history:
         rows = timeline(Results(project.home).history(language, history))
         print_json(rows) if as_json else print(text.timeline_text(rows))
@@ -73,13 +58,31 @@ def score(
     """Score a checkpoint that you went on to pretrain into the comparison, under the arm that it came from."""
     from tokext_assets.pipeline.arm import Arm
     from tokext_assets.pipeline.bpb import score_trained
-    from tokext_assets.pipeline.freshness import current_comparison
+    from tokext_assets.pipeline.freshness import current_comparison, with_results
     from tokext_assets.report.text import as_text
 
     project = Project.here()
-    language = _with_results(project, language, [method])
+    language = with_results(project, language, [method])
     score_trained(Arm(project, language, method), checkpoint, label or Path(checkpoint).name, f"score-{uuid.uuid4()}")
     print(as_text(current_comparison(project, language)))
+
+
+@app.command()
+def export(
+    language: str,
+    folder: Annotated[Path, typer.Argument(metavar="DIR")],
+    method: Annotated[str, typer.Option(help="The arm to export.")],
+    tensor_parallel: Annotated[int, typer.Option(min=1, max=1024, help="Megatron's tensor-parallel size.")] = 1,
+    stale: Annotated[bool, typer.Option("--stale", help="Export it although its inputs have changed since.")] = False,
+) -> None:
+    """Write an arm's checkpoint as a self-contained folder, with its manifest, model card and the lines to run next."""
+    from tokext_assets.handoff import card
+    from tokext_assets.handoff.export import export
+    from tokext_assets.pipeline.freshness import with_results
+
+    project, method = Project.here(), method.lower()
+    manifest = export(project, with_results(project, language, [method]), method, folder, tensor_parallel, stale)
+    print(f"Wrote {folder}", *card.facts(manifest), "", card.instructions(manifest), sep="\n")
 
 
 @app.command()

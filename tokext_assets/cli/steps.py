@@ -8,7 +8,7 @@ import typer
 from tokext_assets.cli.options import AsJson, ConfigFile, Describe, Overrides, print_json
 from tokext_assets.config.embeddings import InitSettings
 from tokext_assets.config.evaluation import EvalInitSettings, EvaluateSettings
-from tokext_assets.config.extend import ExtendSettings
+from tokext_assets.config.extend import ExtendSettings, TokenizerChoice
 from tokext_assets.config.languages import load_language
 from tokext_assets.config.loading import dump_yaml, parse_overrides, validate
 from tokext_assets.config.sources import EvaluationText
@@ -66,22 +66,27 @@ def eval_init(overrides: Overrides = None, config: ConfigFile = None, describe: 
 
 @app.command()
 def inspect(
-    tokenizer: Annotated[str, typer.Argument(help="A Hub id or folder.")],
+    tokenizer: Annotated[str, typer.Argument(help="A Hub id, folder or file.")],
     text: Annotated[str, typer.Argument(help="A file, folder or glob; its first million characters are read.")],
     overrides: Overrides = None,
     language: Annotated[str | None, typer.Option(help="A profile. Unset: the text's main script.")] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Show what limits a tokenizer on a text, before any training. Overrides are corpus keys, such as text_field."""
+    """Show what limits a tokenizer on a text, before any training. Takes corpus keys, and tokenizer_options."""
     from tokext_assets.corpus.documents import leading, read_documents
-    from tokext_assets.formats.huggingface import open_tokenizer
+    from tokext_assets.formats.opening import open_configured
     from tokext_assets.vocab.inspection import inspect_tokenizer
 
-    source = validate(EvaluationText, {"path": text} | parse_overrides(overrides or []))
+    keys = parse_overrides(overrides or [])
+    trust = keys.pop("trust_remote_code", False) is True
+    how = validate(TokenizerChoice, {key: keys.pop(key) for key in TokenizerChoice.model_fields if key in keys})
+    source = validate(EvaluationText, {"path": text} | keys)
     profile = load_language(language, Path()) if language else None
     if not (texts := leading(read_documents(source), INSPECTED_CHARS, INSPECTED_CHARS)):
         raise UserError(f"{text} holds no text. Check the file and text_field.")
-    report = inspect_tokenizer(open_tokenizer(tokenizer), texts, profile)
+    report = inspect_tokenizer(
+        open_configured(tokenizer, how.tokenizer_metadata, how.tokenizer_options, trust), texts, profile
+    )
     if as_json:
         print_json(report)
     else:

@@ -5,7 +5,8 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, NonNegativeInt, PositiveInt, field_validator, model_validator
 
 from tokext_assets.config.embeddings import Hardware
-from tokext_assets.config.loading import Settings, validate
+from tokext_assets.config.extend import TokenizerChoice
+from tokext_assets.config.loading import validate
 from tokext_assets.config.sources import AnyCase, EvaluationText, Source
 
 _CORPUS_KEYS = {"data_file": "path", "hf_config": "hf_name"} | {
@@ -13,8 +14,10 @@ _CORPUS_KEYS = {"data_file": "path", "hf_config": "hf_name"} | {
 }
 
 
-class EvaluateSettings(Settings):
-    tokenizer: str = Field("./output/tokenizer_extension/replace", min_length=1, description="A Hub id or folder.")
+class EvaluateSettings(TokenizerChoice):
+    tokenizer: str = Field(
+        "./output/tokenizer_extension/replace", min_length=1, description="A Hub id, folder or file."
+    )
     label: str | None = Field(None, description="Free text. Unset: the value of `tokenizer`.")
     corpus: EvaluationText = Field(default_factory=EvaluationText.model_construct, description="The text to score.")
     base_tokenizer: str | None = Field(None, description="Adds the figures that compare with this base.")

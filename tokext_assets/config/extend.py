@@ -62,8 +62,17 @@ class CorpusChoice(Settings):
     trust_remote_code: bool = Field(False, description="Lets Transformers run code that comes with the model.")
 
 
-class ExtendSettings(CorpusChoice, VocabularySettings):
-    model_id: str | None = Field(None, description="The base, a Hub id or folder. Unset: tokext.yaml's `base_model`.")
+class TokenizerChoice(Settings):
+    tokenizer_metadata: str | dict[str, Any] | None = Field(
+        None, description="A metadata file, or its keys. Unset: the one beside the tokenizer, or else worked out."
+    )
+    tokenizer_options: dict[str, Any] = Field({}, description="Of its library, such as `pattern` or `vocab_file`.")
+
+
+class ExtendSettings(CorpusChoice, VocabularySettings, TokenizerChoice):
+    model_id: str | None = Field(
+        None, description="The base: a Hub id, folder or file. Unset: tokext.yaml's `base_model`."
+    )
     language: Annotated[str, AnyCase] | None = Field(None, description="A profile's name. Unset: hindi.")
     heldout_corpus: EvaluationText = Field(
         default_factory=EvaluationText.model_construct,

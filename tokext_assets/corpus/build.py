@@ -3,8 +3,10 @@
 import heapq
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing
 from dataclasses import dataclass
 from functools import cached_property
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -85,16 +87,14 @@ def build_corpus(
     tally = Tally()
     heldout: list[Document] = []
     with collected_warnings() as warnings:
-        sampled = sample_documents(settings, make_cleaner(normalizer, settings.max_doc_chars), tally)
-        documents: Iterable[Document] = progress(f"reading {Path(settings.label).name}", " docs", items=sampled)
+        documents = sample_documents(settings, make_cleaner(normalizer, settings.max_doc_chars), tally)
         if hold_out:
             documents = _withhold(documents, settings, heldout)
-        train_docs, train_chars = _write(
-            folder / "train.parquet", ((d.cleaned, d.chars) for d in documents), batch_size, on_batch
-        )
-        heldout_docs, heldout_chars = _write(
-            folder / "heldout.parquet", ((d.raw.encode(), len(d.raw)) for d in heldout), batch_size
-        )
+        with progress(f"reading {Path(settings.label).name}", " docs") as bar:
+            texts = map(itemgetter(2, 3), documents)
+            train_docs, train_chars = _write(folder / "train.parquet", texts, batch_size, on_batch, bar.update)
+        raw = ((text.encode(), len(text)) for _, text, _, _ in heldout)
+        heldout_docs, heldout_chars = _write(folder / "heldout.parquet", raw, batch_size)
         if not train_docs:
             problem = "holds one document, and one must be held out" if heldout else "holds no text"
             raise UserError(
@@ -133,26 +133,32 @@ def _withhold(documents: Iterable[Document], settings: CorpusSettings, heldout: 
 
 
 def _write(
-    path: Path, texts: Iterable[tuple[bytes, int]], batch_size: int, on_batch: Callable[[pa.Array], None] | None = None
+    path: Path,
+    texts: Iterable[tuple[bytes, int]],
+    batch_size: int,
+    on_batch: Callable[[pa.Array], None] | None = None,
+    advance: Callable[[int], object] = int,
 ) -> tuple[int, int]:
     """`texts` come with their lengths in characters."""
+
     documents = chars = 0
 
-    def write(batch: list[bytes]) -> None:
-        column = pa.array(batch, pa.binary()).view(pa.string())
-        writer.write_table(pa.table([column], schema=_SCHEMA))
-        if on_batch:
-            on_batch(column)
-
-    def counted() -> Iterator[bytes]:
+    def write(batch: list[tuple[bytes, int]]) -> pa.Array:
         nonlocal documents, chars
-        for text, length in texts:
-            documents, chars = documents + 1, chars + length
-            yield text
+        data, lengths = zip(*batch, strict=True)
+        # Joined at once, where Arrow's builder would grow its buffer many times.
+        offsets = np.cumsum([0, *map(len, data)], dtype=np.int32)
+        column = pa.StringArray.from_buffers(len(data), pa.py_buffer(offsets), pa.py_buffer(b"".join(data)))
+        writer.write_table(pa.table([column], schema=_SCHEMA))
+        documents, chars = documents + len(batch), chars + sum(lengths)
+        advance(len(batch))
+        return column
 
     with pq.ParquetWriter(path, _SCHEMA, compression="lz4", use_dictionary=False, write_statistics=False) as writer:
-        # Reading holds the GIL, and writing does not.
-        deque(in_parallel(write, batches(counted(), batch_size), threads=1), maxlen=0)
+        # A thread each, in order: reading holds the GIL, and writing and counting do not.
+        written = in_parallel(write, batches(texts, batch_size, length=itemgetter(1)), threads=1)
+        with closing(written):
+            deque(in_parallel(on_batch, written, threads=1) if on_batch else written, maxlen=0)
     return documents, chars
 
 

@@ -12,30 +12,39 @@ _URL = re.compile(r"""\b(?:https?://|www\.)[^\s<>\[\]{}|\\^`"']+""", re.IGNORECA
 # The lookbehind lets a match start only where a run starts, which keeps the search linear.
 _EMAIL = re.compile(r"(?<![\w.+-])[\w.+-]++@[\w.-]+\.[A-Za-z]{2,}")
 _SPACES = re.compile(r"[ \t]{2,}|\t")
+_BOM_LEAD, _SLASH, _W, _CAPITAL_W, _AT, _TAB = b"\xef/wW@\t"
+
+Cleaner = Callable[[str], tuple[str, bytes]]
+"""Returns the cleaned text, and its UTF-8."""
 
 
-def make_cleaner(normalizer: str = "none", max_chars: int = 0) -> Callable[[str], str]:
+def make_cleaner(normalizer: str = "none", max_chars: int = 0) -> Cleaner:
     devanagari = None
     if normalizer == "devanagari":
         needed_for = "script_normalizer=devanagari"
         module = optional_module("indicnlp.normalize.indic_normalize", "indic-nlp-library", needed_for)
         devanagari = module.DevanagariNormalizer()
 
-    def clean(text: str) -> str:
-        text = text.replace("\0", "").replace("\ufeff", "")
+    def clean(raw: str) -> tuple[str, bytes]:
+        # Usually there is nothing to remove. A test for one byte says so many times faster than a search of the text.
+        text, data = raw, raw.encode()
+        if 0 in data or _BOM_LEAD in data:
+            text = text.replace("\0", "").replace("\ufeff", "")
         if normalizer != "none":
             text = unicodedata.normalize("NFKC", text)
         if devanagari:
             text = devanagari.normalize(text)
-        # A substring test is many times faster than a pattern that finds nothing, which is the usual case.
-        # Likewise, a test for one character is faster than a test for two.
-        if ("/" in text and "://" in text) or ("w" in text and "w." in text) or ("W" in text and "W." in text):
+        if text is not raw:
+            data = text.encode()
+        encoded = text
+        if (_SLASH in data and b"://" in data) or ((_W in data or _CAPITAL_W in data) and b"www." in data.lower()):
             text = _URL.sub(" ", text)
-        if "@" in text:
+        if _AT in data:
             text = _EMAIL.sub(" ", text)
-        if "  " in text or "\t" in text:
+        if _TAB in data or "  " in text:
             text = _SPACES.sub(" ", text)
-        return text.strip()[: max_chars or None].rstrip()
+        text = text.strip()[: max_chars or None].rstrip()
+        return text, data if text is encoded else text.encode()
 
     return clean
 

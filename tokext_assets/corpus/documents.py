@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from itertools import chain, islice
-from typing import Any, AnyStr
+from typing import Any, TypeVar
 
 from tokext_assets.config.sources import EvaluationText, Source
 from tokext_assets.corpus import hub
@@ -11,6 +11,7 @@ from tokext_assets.corpus.discovery import find_files, format_of
 from tokext_assets.corpus.readers import read_values
 from tokext_assets.corpus.tally import Tally
 
+T = TypeVar("T")
 Shard = Callable[[Tally], Iterator[str]]
 """Opens one file or shard afresh."""
 
@@ -52,13 +53,15 @@ def read_documents(source: Source, tally: Tally | None = None) -> Iterator[str]:
     tally.settle()
 
 
-def batches(documents: Iterable[AnyStr], size: int = 1000, max_chars: int = BATCH_CHARS) -> Iterator[list[AnyStr]]:
-    """Batches bounded in length too, so that long documents do not multiply memory."""
-    batch: list[AnyStr] = []
+def batches(
+    documents: Iterable[T], size: int = 1000, max_chars: int = BATCH_CHARS, length: Callable[[Any], int] = len
+) -> Iterator[list[T]]:
+    """Batches bounded in characters too, so that long documents do not multiply memory."""
+    batch: list[T] = []
     chars = 0
     for document in documents:
         batch.append(document)
-        chars += len(document)
+        chars += length(document)
         if len(batch) >= size or chars >= max_chars:
             yield batch
             batch, chars = [], 0

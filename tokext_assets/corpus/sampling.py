@@ -1,29 +1,24 @@
 """Distinct, cleaned documents, sampled across shards."""
 
 from bisect import bisect_left
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from itertools import islice
-from typing import NamedTuple
 
 import numpy as np
 
 from tokext_assets.config.sources import CorpusSettings
-from tokext_assets.corpus.cleaning import content_hash
+from tokext_assets.corpus.cleaning import Cleaner, content_hash
 from tokext_assets.corpus.documents import Shard, shards_of
 from tokext_assets.corpus.tally import Tally
 
-_HASHES_IN_A_SET = 100_000
+_HASHES_IN_A_SET = 400_000
 
 
-class Document(NamedTuple):
-    hash: int
-    raw: str
-    cleaned: bytes
-    chars: int
-    """Of the cleaned text."""
+Document = tuple[int, str, bytes, int]
+"""Its hash, its raw text, its cleaned text, and the characters in that. Plain, since millions are made."""
 
 
-def sample_documents(settings: CorpusSettings, clean: Callable[[str], str], tally: Tally) -> Iterator[Document]:
+def sample_documents(settings: CorpusSettings, clean: Cleaner, tally: Tally) -> Iterator[Document]:
     """Each shard gives an equal share of `samples`; what short shards leave over goes to the others."""
     wanted = settings.samples
     unfinished = [_Cursor(shard) for shard in shards_of(settings)]
@@ -31,10 +26,11 @@ def sample_documents(settings: CorpusSettings, clean: Callable[[str], str], tall
 
     def distinct(documents: Iterator[str]) -> Iterator[Document]:
         for raw in documents:
-            if not (cleaned := clean(raw)):
+            cleaned, data = clean(raw)
+            if not data:
                 tally.dropped["empty_after_cleaning"] += 1
-            elif seen.add(key := content_hash(data := cleaned.encode())):
-                yield Document(key, raw, data, len(cleaned))
+            elif seen.add(key := content_hash(data)):
+                yield key, raw, data, len(cleaned)
             else:
                 tally.dropped["duplicate"] += 1
 

@@ -1,11 +1,11 @@
 """What the UI shows of each materialisation."""
 
-import re
 from typing import Any
 
 import dagster as dg
 
 from tokext_assets.report.step_text import segmentation, table
+from tokext_assets.report.text import fenced
 from tokext_assets.store.artifacts import Artifact
 from tokext_assets.store.results import Record
 
@@ -16,9 +16,7 @@ def materialized(artifact: Artifact, metadata: dict[str, Any]) -> dg.Materialize
 
 
 def verbatim(text: str) -> dg.MetadataValue:
-    """A code block, fenced by more backticks than the text holds, so that corpus text stays text."""
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
-    return dg.MetadataValue.md(f"{fence}\n{text}\n{fence}")
+    return dg.MetadataValue.md(fenced(text))
 
 
 def chart(name: str, data_uri: str) -> dg.MetadataValue:

@@ -19,8 +19,8 @@ from tokext_assets.errors import UserError
 from tokext_assets.files import folder_listing, write_json
 from tokext_assets.formats.bpe import Bpe
 from tokext_assets.formats.causal_lm import read_config
-from tokext_assets.formats.huggingface import open_tokenizer
 from tokext_assets.formats.models import INIT_REPORT, model_folder
+from tokext_assets.formats.opening import open_tokenizer
 from tokext_assets.notices import collected_warnings, log
 
 FORMAT_VERSION = 1

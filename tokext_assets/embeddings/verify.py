@@ -13,7 +13,7 @@ from tokext_assets.errors import VerificationError
 from tokext_assets.files import read_json
 from tokext_assets.formats.bpe import Bpe
 from tokext_assets.formats.causal_lm import read_config
-from tokext_assets.formats.huggingface import open_tokenizer
+from tokext_assets.formats.opening import open_tokenizer
 from tokext_assets.formats.pinning import pin_saved_pipeline
 
 _PROBES = ("Hello, world: it's  12345!\n\n\tx² café", " starts with a space")

@@ -1,5 +1,6 @@
 """A BPE tokenizer's vocabulary and merges, and how its token strings spell bytes."""
 
+import codecs
 import re
 from collections.abc import Iterator
 from functools import cached_property
@@ -80,9 +81,10 @@ class Bpe:
     def to_bytes(self, token: str) -> bytes:
         """The bytes that a string of the BPE vocabulary stands for."""
         if self.byte_level:
-            if not BYTE_ALPHABET_SET.issuperset(token):  # A special token, kept in the vocabulary.
+            try:
+                return codecs.charmap_encode(token, "strict", _FROM_ALPHABET)[0]
+            except UnicodeEncodeError:  # A special token, kept in the vocabulary.
                 return token.encode()
-            return token.translate(_FROM_ALPHABET).encode("latin-1")
         if byte := BYTE_TOKEN.fullmatch(token):
             return bytes.fromhex(byte[1])
         return token.replace(METASPACE, " ").encode()

@@ -13,9 +13,8 @@ from typing import Any
 import orjson
 from tokenizers import Tokenizer
 
-from tokext_assets.cores import paused_collector
 from tokext_assets.errors import UserError, first_line
-from tokext_assets.files import read_json, read_optional_json, write_bytes, write_config
+from tokext_assets.files import read_json, read_optional_json, write_bytes, write_config, write_json
 from tokext_assets.formats import models
 
 Json = dict[str, Any]
@@ -74,7 +73,16 @@ class TokenizerFiles:
     def backend(self) -> Tokenizer:
         """Ready to measure with: it neither truncates nor pads."""
         try:
-            return Tokenizer.from_buffer(orjson.dumps(self.spec | {"truncation": None, "padding": None}))
+            spec = self.spec | {"truncation": None, "padding": None}
+            merges = spec["model"].get("merges")
+            # The older spelling of merges loads a third faster, but cannot hold a space or look like a header.
+            if (
+                merges
+                and isinstance(merges[0], list)
+                and not any(" " in t or "#v" in t for t in spec["model"]["vocab"])
+            ):
+                spec["model"] = spec["model"] | {"merges": list(map(" ".join, merges))}
+            return Tokenizer.from_buffer(orjson.dumps(spec))
         except Exception as error:  # The library raises bare Exception.
             raise UserError(f"the tokenizer of {self.name} does not load: {first_line(error)}") from error
 
@@ -88,10 +96,34 @@ class TokenizerFiles:
     def encode(self, texts: list[str]) -> list[list[int]]:
         return [encoding.ids for encoding in self.backend.encode_batch_fast(texts, add_special_tokens=False)]
 
+    def decode(self, ids: list[int]) -> str:
+        return self.backend.decode(ids, skip_special_tokens=False)
+
+    def token(self, token_id: int) -> str:
+        return self.backend.id_to_token(token_id) or ""
+
+    def to_files(self) -> "TokenizerFiles":
+        return self
+
+    def named_templates(self) -> dict[str, str]:
+        """The chat templates, from all the places where Transformers keeps them. The usual one is `default`."""
+        inline = self.config.get("chat_template") or ()
+        if isinstance(inline, list | tuple):
+            inline = {entry["name"]: entry["template"] for entry in inline}
+        named = {"default": inline} if isinstance(inline, str) else dict(inline)
+        for file, template in self.chat_templates.items():
+            if file.endswith(".jinja"):
+                named[Path(file).stem if "/" in file else "default"] = template.decode()
+        return named
+
     def special_id(self, role: str) -> int | None:
         """The id of `bos_token`, `eos_token` and the like."""
         token = self.config.get(role)
-        return self.backend.token_to_id(_content(token)) if token else None
+        if not token:
+            return None
+        # Special tokens are nearly always added ones, which spares loading the backend.
+        added = next((t["id"] for t in self.spec["added_tokens"] if t["content"] == _content(token)), None)
+        return self.backend.token_to_id(_content(token)) if added is None else added
 
     def save(self, folder: Path) -> None:
         write_bytes(folder / "tokenizer.json", orjson.dumps(self.spec))
@@ -99,34 +131,43 @@ class TokenizerFiles:
         write_config(folder / "tokenizer_config.json", self.config | {"added_tokens_decoder": added})
         for name, template in self.chat_templates.items():
             write_bytes(folder / name, template)
+        write_json(folder / models.METADATA, {"library": "huggingface"})
 
 
-def open_tokenizer(model: str | Path, trust_remote_code: bool = False) -> TokenizerFiles:
-    folder = models.tokenizer_folder(str(model))
+def converted(spec: Json, roles: dict[str, str], name: str, folder: Path | None = None) -> TokenizerFiles:
+    """A tokenizer of another library. `folder` is where its model's config would be."""
+    facts = ModelFacts.read(folder) if folder else ModelFacts()
+    return TokenizerFiles(spec, _for_generic_class(roles, spec, facts), {}, facts, name)
+
+
+def read_folder(model: str, trust_remote_code: bool) -> TokenizerFiles:
+    """Also takes the path of a `tokenizer.json`, under any name."""
+    if (file := Path(model).expanduser()).is_file():
+        return _read(file, ModelFacts.read(file.parent), model)
+    folder = models.tokenizer_folder(model)
     if (folder / "tokenizer.json").is_file():
-        return _read(folder, ModelFacts.read(folder), str(model))
+        return _read(folder / "tokenizer.json", ModelFacts.read(folder), model)
     if not models.files_in(folder, (*models.VOCABULARY_FILES, "tokenizer_config.json")):
         raise UserError(f"{model} holds no tokenizer.json or other tokenizer files. Check the folder or Hub id.")
 
     from transformers import AutoTokenizer
 
-    with tempfile.TemporaryDirectory() as converted:
+    with tempfile.TemporaryDirectory() as scratch:
         try:
-            tokenizer = AutoTokenizer.from_pretrained(str(model), trust_remote_code=trust_remote_code)
-            tokenizer.save_pretrained(converted)
-            tokenizer.backend_tokenizer.save(f"{converted}/tokenizer.json")
+            tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=trust_remote_code)
+            tokenizer.save_pretrained(scratch)
+            tokenizer.backend_tokenizer.save(f"{scratch}/tokenizer.json")
         except Exception as error:
             raise UserError(
                 f"{model} has no tokenizer.json, and Transformers could not make one: {first_line(error)}"
             ) from error
-        return _read(Path(converted), ModelFacts.read(folder), str(model))
+        return _read(Path(scratch, "tokenizer.json"), ModelFacts.read(folder), model)
 
 
-def _read(folder: Path, facts: ModelFacts, name: str) -> TokenizerFiles:
-    with paused_collector():
-        spec = read_json(folder / "tokenizer.json", orjson.loads)
+def _read(file: Path, facts: ModelFacts, name: str) -> TokenizerFiles:
+    folder, spec = file.parent, read_json(file, orjson.loads)
     if not (isinstance(spec, dict) and isinstance(spec.get("model"), dict) and "vocab" in spec["model"]):
-        raise UserError(f"{folder / 'tokenizer.json'} holds no vocabulary. Restore it, or download it again.")
+        raise UserError(f"{file} holds no vocabulary. Restore it, or download it again.")
     config = read_optional_json(folder / "tokenizer_config.json")
     special_tokens_map = read_optional_json(folder / "special_tokens_map.json")
     # Transformers adds the tokens that only the config lists, and reads the older map only if there is no such list.

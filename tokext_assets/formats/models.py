@@ -11,11 +11,13 @@ from tokext_assets.files import read_optional_json
 from tokext_assets.notices import DelayedBar
 
 VOCABULARY_FILES = ("tokenizer.json", "tokenizer.model", "tekken.json", "vocab.json", "merges.txt", "vocab.txt")
-TOKENIZER_SETTINGS_FILES = ("tokenizer_config.json", "special_tokens_map.json", "added_tokens.json")
+METADATA = "tokenizer_metadata.json"
+TOKENIZER_SETTINGS_FILES = ("tokenizer_config.json", "special_tokens_map.json", "added_tokens.json", METADATA)
 CHAT_TEMPLATE_FILES = ("chat_template.jinja", "chat_template.json", "additional_chat_templates/*.jinja")
 TOKENIZER_FILES = (*VOCABULARY_FILES, *TOKENIZER_SETTINGS_FILES, *CHAT_TEMPLATE_FILES)
 CONFIG_FILES = ("config.json", "generation_config.json")
-COMPANION_FILES = ("*.py", "*processor_config.json", "LICENSE*", "LICENCE*", "NOTICE*", "USE_POLICY*")
+LICENCE_FILES = ("*LICEN[CS]E*", "[Ll]icen[cs]e*", "COPYING*", "NOTICE*", "Notice*", "USE_POLICY*")
+COMPANION_FILES = ("*.py", "*processor_config.json", *LICENCE_FILES)
 """Copied into a checkpoint as they are."""
 INIT_REPORT = "init_report.json"
 SINGLE_SHARD = "model.safetensors"

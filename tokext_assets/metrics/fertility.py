@@ -11,7 +11,7 @@ import xxhash
 
 from tokext_assets.corpus.documents import batches
 from tokext_assets.errors import UserError
-from tokext_assets.formats.huggingface import TokenizerFiles
+from tokext_assets.formats.tokenizer import Encoder
 from tokext_assets.metrics.intervals import MAX_GROUPS
 from tokext_assets.notices import progress
 
@@ -67,15 +67,13 @@ class Fertility:
         }
 
 
-def measure_fertility(
-    files: TokenizerFiles, documents: Iterable[str], origin: str, batch_size: int = 1000
-) -> Fertility:
+def measure_fertility(encoder: Encoder, documents: Iterable[str], origin: str, batch_size: int = 1000) -> Fertility:
     started = time.perf_counter()
-    uses, groups = np.zeros(files.size, np.int64), np.zeros(MAX_GROUPS, np.int64)
+    uses, groups = np.zeros(encoder.size, np.int64), np.zeros(MAX_GROUPS, np.int64)
     docs = words = chars = size = 0
     digest = TextDigest()
     for batch in batches(progress("counting tokens", " docs", items=documents), batch_size):
-        ids = files.encode(batch)
+        ids = encoder.encode(batch)
         lengths = list(map(len, ids))
         np.add.at(uses, np.fromiter(chain.from_iterable(ids), np.int64, sum(lengths)), 1)
         np.add.at(groups, np.arange(docs, docs + len(batch)) % MAX_GROUPS, lengths)

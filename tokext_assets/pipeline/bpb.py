@@ -14,8 +14,8 @@ from typing import Any
 from tokext_assets.config.evaluation import BpbSettings
 from tokext_assets.errors import UserError
 from tokext_assets.files import read_json
-from tokext_assets.formats.huggingface import open_tokenizer
 from tokext_assets.formats.models import INIT_REPORT, model_folder
+from tokext_assets.formats.opening import open_tokenizer
 from tokext_assets.metrics.intervals import paired_change
 from tokext_assets.notices import log
 from tokext_assets.pipeline import build

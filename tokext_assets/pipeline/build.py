@@ -8,7 +8,7 @@ from tokext_assets.config.corpus_choice import Member
 from tokext_assets.config.scripts import Characters
 from tokext_assets.corpus.build import Corpus, build_corpus
 from tokext_assets.corpus.documents import leading
-from tokext_assets.formats.huggingface import open_tokenizer
+from tokext_assets.formats.opening import open_tokenizer
 from tokext_assets.notices import collected_warnings, log
 from tokext_assets.pipeline.arm import Arm
 from tokext_assets.pipeline.devices import leased

@@ -11,7 +11,8 @@ import numpy as np
 from tokext_assets.corpus.cleaning import make_cleaner
 from tokext_assets.corpus.documents import parallel_of, read_documents
 from tokext_assets.files import read_json
-from tokext_assets.formats.huggingface import TokenizerFiles, open_tokenizer
+from tokext_assets.formats.huggingface import TokenizerFiles
+from tokext_assets.formats.opening import open_tokenizer
 from tokext_assets.metrics.fertility import measure_fertility, parity
 from tokext_assets.metrics.intervals import paired_change
 from tokext_assets.metrics.overlap import overlapping_documents

@@ -1,11 +1,11 @@
 """Whether results still follow from today's settings and inputs. From local files alone: it asks no Hub."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 
 from tokext_assets.config.languages import profile_files
-from tokext_assets.config.loading import Tree
+from tokext_assets.config.loading import Tree, unknown
 from tokext_assets.config.project import Project, Thresholds
 from tokext_assets.errors import UserError
 from tokext_assets.pipeline.arm import Arm
@@ -32,6 +32,18 @@ class Freshness:
         if lineage == record["fingerprints"]:
             return []
         return changed_inputs(record, {"fingerprints": lineage, "settings": arm.recipe.tree()})
+
+
+def with_results(project: Project, language: str, methods: Sequence[str] = ()) -> str:
+    """The language's name. One whose profile has since been removed keeps its results."""
+    results = Results(project.home)
+    name = language.lower() if language.lower() in results.languages() else project.language(language).name
+    if not (known := results.methods(name)):
+        raise UserError(f"{project.home} holds no results for {name}. Run `tokext run {name}` first.")
+    for method in methods:
+        if method not in known:
+            raise UserError(f"no results for that arm: {unknown('method', method, known)}.")
+    return name
 
 
 def current_comparison(project: Project, language: str, methods: list[str] | None = None) -> Comparison:

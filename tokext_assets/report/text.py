@@ -1,5 +1,6 @@
 """A comparison as tables of text, for the terminal, the Dagster UI and the HTML report."""
 
+import re
 from typing import Any
 
 from tokext_assets.metrics.intervals import Change
@@ -57,6 +58,12 @@ def as_text(comparison: Comparison, style: str = "simple") -> str:
     parts = [f"{comparison.language}: {comparison.recommendation.reason}", drawn(verdict_cells(comparison))]
     parts += [f"{title_of(found)}\n\n{drawn(cells_of(found))}" for found in comparison.tables]
     return "\n\n".join([*parts, "\n".join(f"- {note}" for note in [*comparison.flags, comparison.caution])])
+
+
+def fenced(text: str) -> str:
+    """A Markdown code block, fenced by more backticks than the text holds, so that users' text stays text."""
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    return f"{fence}\n{text}\n{fence}"
 
 
 def timeline_text(rows: list[dict[str, Any]]) -> str:

@@ -12,8 +12,8 @@ from tokext_assets.corpus.discovery import find_files, format_by_name
 from tokext_assets.corpus.documents import read_documents
 from tokext_assets.errors import UserError
 from tokext_assets.files import write_json
-from tokext_assets.formats.huggingface import open_tokenizer
 from tokext_assets.formats.models import model_folder
+from tokext_assets.formats.opening import open_tokenizer
 from tokext_assets.metrics.intervals import paired_change
 from tokext_assets.notices import log, warn
 

@@ -9,7 +9,7 @@ from tokext_assets.config.evaluation import EvaluateSettings
 from tokext_assets.corpus.documents import parallel_of, read_documents
 from tokext_assets.corpus.tally import Tally
 from tokext_assets.files import read_optional_json, write_json
-from tokext_assets.formats.huggingface import open_tokenizer
+from tokext_assets.formats.opening import from_pretrained, open_configured
 from tokext_assets.metrics.fertility import FORMAT_VERSION, measure_fertility, parity
 from tokext_assets.metrics.intervals import paired_change
 from tokext_assets.vocab.summary import SUMMARY
@@ -19,28 +19,31 @@ def evaluate(settings: EvaluateSettings, project: Path = Path()) -> dict[str, An
     """Returns the fertility report, and writes it to `output` if that is set."""
     started = time.perf_counter()
     corpus = settings.corpus.required("corpus")
-    files = open_tokenizer(settings.tokenizer, settings.trust_remote_code)
+    trust = settings.trust_remote_code
+    encoder = open_configured(
+        settings.tokenizer, settings.tokenizer_metadata, settings.tokenizer_options, trust
+    ).as_encoder()
     tally = Tally()
-    measured = measure_fertility(files, read_documents(corpus, tally), corpus.label, settings.batch_size)
+    measured = measure_fertility(encoder, read_documents(corpus, tally), corpus.label, settings.batch_size)
 
     new_tokens = read_optional_json(Path(settings.tokenizer) / SUMMARY).get("tokens_spliced")
     compared: dict[str, Any] = {}
     if settings.base_tokenizer:
-        base_files = open_tokenizer(settings.base_tokenizer, settings.trust_remote_code)
-        base = measure_fertility(base_files, read_documents(corpus), corpus.label, settings.batch_size)
+        base_encoder = from_pretrained(settings.base_tokenizer, trust_remote_code=trust).as_encoder()
+        base = measure_fertility(base_encoder, read_documents(corpus), corpus.label, settings.batch_size)
         compared["tokens_vs_base"] = asdict(paired_change(base.group_tokens, measured.group_tokens))
-        new_tokens = new_tokens or max(0, files.size - base_files.size)
+        new_tokens = new_tokens or max(0, encoder.size - base_encoder.size)
     if settings.parallel_corpus:
         english = parallel_of(corpus, settings.parallel_corpus.required("parallel_corpus"))
         compared["parity"] = parity(
-            measured, measure_fertility(files, read_documents(english), english.label), english.label
+            measured, measure_fertility(encoder, read_documents(english), english.label), english.label
         )
 
     report = {
         "format_version": FORMAT_VERSION,
         "label": settings.label or settings.tokenizer,
         "tokenizer": settings.tokenizer,
-        "vocab_size": files.size,
+        "vocab_size": encoder.size,
         "fix_mistral_regex": False,  # tokenizer.json is used as it is.
         "eval_corpus": corpus.tree(),
         "fertility_definition": "sum(tokens)/sum(words)",

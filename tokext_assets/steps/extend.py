@@ -14,7 +14,7 @@ from tokext_assets.corpus.counting import WordCounter, WordCounts, count_words
 from tokext_assets.corpus.documents import leading, read_documents
 from tokext_assets.files import read_json, staged_folder
 from tokext_assets.formats.bpe import family_of
-from tokext_assets.formats.huggingface import open_tokenizer
+from tokext_assets.formats.opening import open_configured
 from tokext_assets.notices import collected_warnings
 from tokext_assets.vocab.extend import CURVE_CHARS, REFERENCE_CHARS, TrainingText, extend_tokenizer
 from tokext_assets.vocab.summary import SUMMARY, write_summary
@@ -28,7 +28,8 @@ def extend(settings: ExtendSettings, project: Path = Path()) -> dict[str, Any]:
         language.warn_of_contradictions(settings.script_normalizer, settings.remove_script)
         members = _members(settings, language)
         model_id = settings.model_id or default_base_model(project, "model_id")
-        base = open_tokenizer(model_id, settings.trust_remote_code)
+        how = (settings.tokenizer_metadata, settings.tokenizer_options, settings.trust_remote_code)
+        base = open_configured(model_id, *how).as_files()
         family_of(base)  # Refuses a base that is not a BPE before the corpus is read.
         reference = leading(read_documents(reference_of(settings)), REFERENCE_CHARS, 5000)
         heldout = settings.heldout_corpus

@@ -9,17 +9,19 @@ from tokext_assets.config.languages import Language, Profile
 from tokext_assets.config.scripts import SCRIPT_RANGES, script_characters
 from tokext_assets.errors import UserError
 from tokext_assets.formats.bpe import Bpe, model_kind
-from tokext_assets.formats.huggingface import TokenizerFiles
+from tokext_assets.formats.tokenizer import Tokenizer
 from tokext_assets.vocab.curve import density
 from tokext_assets.vocab.patterns import choose_mode
 from tokext_assets.vocab.samples import excerpt, legible_pieces
 
 
-def inspect_tokenizer(files: TokenizerFiles, texts: list[str], language: Language | None) -> dict[str, Any]:
-    measured = density(sum(map(len, files.encode(texts))), texts)
-    report = {"tokenizer": files.name, "family": model_kind(files.spec), "vocab_size": files.size, "docs": len(texts)}
-    report |= measured | {"sample": legible_pieces(files.backend, excerpt(texts[0]))}
+def inspect_tokenizer(tokenizer: Tokenizer, texts: list[str], language: Language | None) -> dict[str, Any]:
+    encoder = tokenizer.as_encoder()
+    report = {"tokenizer": tokenizer.path, "family": tokenizer.library, "vocab_size": encoder.size, "docs": len(texts)}
+    report |= density(sum(map(len, encoder.encode(texts))), texts) | {"sample": []}
     try:
+        files = tokenizer.as_files()
+        report |= {"family": model_kind(files.spec), "sample": legible_pieces(files.backend, excerpt(texts[0]))}
         base = Bpe(files)
     except UserError as refusal:
         return report | {"advice": str(refusal)}

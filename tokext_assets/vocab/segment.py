@@ -13,7 +13,6 @@ from tokext_assets.cores import CORES, in_parallel
 from tokext_assets.corpus.counting import WordCounts
 from tokext_assets.corpus.word_table import buffers_of
 from tokext_assets.formats.bpe import BYTE_ALPHABET, METASPACE, Bpe
-from tokext_assets.vocab.units import code_points
 
 BARRIER = -1
 """In place of a symbol that no merge may use."""
@@ -55,7 +54,7 @@ def _initial_symbols(
     if base.byte_level:
         ids = np.array([base.ids.get(character, BARRIER) for character in BYTE_ALPHABET], np.int32)
         return text, ids, units.lengths(), []
-    codes = code_points(text.tobytes().decode().replace(" ", METASPACE))
+    codes = np.frombuffer(text.tobytes().decode().replace(" ", METASPACE).encode("utf-32-le"), np.uint32)
     ids = np.full(codes.max(initial=0) + 1, BARRIER, np.int32)
     missing: list[str] = []
     for character in map(chr, np.flatnonzero(np.bincount(codes))):

@@ -12,6 +12,7 @@ from tokext_assets.config.languages import Language
 from tokext_assets.config.scripts import Characters, character_class, having
 from tokext_assets.cores import in_parallel
 from tokext_assets.corpus.counting import CUT, WordCounts, summed
+from tokext_assets.corpus.word_table import strings_of
 from tokext_assets.formats.bpe import METASPACE, Bpe, steps_of
 from tokext_assets.notices import progress
 
@@ -69,20 +70,15 @@ def _units(block: WordCounts, plain_word: str, cutter: Tokenizer) -> list[WordCo
 def _cut(chunks: list[str], cutter: Tokenizer) -> tuple[pa.Array, np.ndarray]:
     """The units, and the chunk that each came from."""
     texts = [CUT.join(chunks[i : i + _CHUNKS_PER_TEXT]) + CUT for i in range(0, len(chunks), _CHUNKS_PER_TEXT)]
-    units: list[str] = []
-    starts: list[int] = []
-    position = 0
-    for text, encoding in zip(texts, cutter.encode_batch(texts), strict=True):
-        offsets = encoding.offsets
-        units += [text[start:end] for start, end in offsets]
-        starts += [position + start for start, _ in offsets]
-        position += len(text)
-    chunk_ends = np.flatnonzero(code_points("".join(texts)) == ord(CUT))
-    return pa.array(units, pa.large_string()), np.searchsorted(chunk_ends, starts)
-
-
-def code_points(text: str) -> np.ndarray:
-    return np.frombuffer(text.encode("utf-32-le"), np.uint32)
+    encodings = cutter.encode_batch(texts)
+    spans = np.fromiter(chain.from_iterable(chain.from_iterable(e.offsets for e in encodings)), np.int64)
+    begins = np.cumsum([0, *map(len, texts)])[:-1]
+    spans += np.repeat(begins, np.array([2 * len(encoding) for encoding in encodings], np.int64))
+    # Offsets count characters. Every second string between them is a unit, and the others are gaps.
+    data = np.frombuffer("".join(texts).encode(), np.uint8)
+    in_bytes = np.append(np.flatnonzero(data & 0xC0 != 0x80), len(data))[spans]
+    units = strings_of(data, np.append(in_bytes, len(data))).take(np.arange(0, len(spans), 2))
+    return units, np.searchsorted(np.flatnonzero(data == ord(CUT)), in_bytes[::2])
 
 
 def _unicode_normalizer(base: Bpe) -> normalizers.Normalizer | None:

@@ -30,7 +30,7 @@ from tokext_assets_tests.conftest import ENGLISH, HINDI, write_lines
     ],
 )
 def test_cleaning(normalizer, raw, cleaned):
-    assert make_cleaner(normalizer)(raw) == cleaned
+    assert make_cleaner(normalizer)(raw) == (cleaned, cleaned.encode())
 
 
 def test_a_missing_normalizer_gives_its_install_command(monkeypatch):
@@ -49,7 +49,10 @@ def test_the_splits_are_disjoint_by_content_and_every_row_is_accounted_for(texts
         )
         corpus = build_corpus(source, Path(folder, "out"))
         train, heldout, report = list(corpus.train()), list(corpus.heldout()), corpus.report
-    clean = make_cleaner()
+
+    def clean(text):
+        return make_cleaner()(text)[0]
+
     assert sorted([*train, *map(clean, heldout)]) == sorted({clean(text) for text in texts} - {""})
     assert 1 <= len(heldout) <= cap and set(heldout) <= set(texts)
     assert len(train) + len(heldout) + sum(report["dropped"].values()) == report["rows_read"] == len(texts)

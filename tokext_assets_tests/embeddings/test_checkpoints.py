@@ -7,8 +7,8 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from tokext_assets.embeddings.tables import Table
-from tokext_assets.formats.huggingface import open_tokenizer
 from tokext_assets.formats.models import model_folder
+from tokext_assets.formats.opening import open_tokenizer
 from tokext_assets_tests.bases import PYTHIA, SMOL
 from tokext_assets_tests.conftest import HINDI, edit, lines, load
 from tokext_assets_tests.embeddings.conftest import INPUT, OUTPUT, SMALL_BUDGETS, edit_weights, weights

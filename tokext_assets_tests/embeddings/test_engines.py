@@ -13,7 +13,7 @@ from tokenizers import Tokenizer
 from tokext_assets.embeddings.engines import refine
 from tokext_assets.embeddings.engines.focus import sparsemax
 from tokext_assets.formats.bpe import Bpe
-from tokext_assets.formats.huggingface import open_tokenizer
+from tokext_assets.formats.opening import open_tokenizer
 from tokext_assets_tests.bases import PYTHIA
 from tokext_assets_tests.conftest import ENGLISH, HINDI, load
 from tokext_assets_tests.embeddings.conftest import INPUT, OUTPUT, SMALL_BUDGETS, edit_weights, weights

@@ -13,7 +13,8 @@ from transformers import AutoModelForCausalLM
 from tokext_assets.config.embeddings import Hardware
 from tokext_assets.config.evaluation import Windowing
 from tokext_assets.formats.causal_lm import CausalLM
-from tokext_assets.formats.huggingface import open_tokenizer, prefix_id
+from tokext_assets.formats.huggingface import prefix_id
+from tokext_assets.formats.opening import open_tokenizer
 from tokext_assets.metrics.bpb import Protocol, score_documents
 from tokext_assets.metrics.windows import split_at, text_cuts
 from tokext_assets_tests.conftest import ENGLISH, HINDI, lines, load, write_lines

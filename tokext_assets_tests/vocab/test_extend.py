@@ -8,7 +8,7 @@ from transformers import AutoTokenizer
 
 from tokext_assets.errors import VerificationError
 from tokext_assets.formats.bpe import Bpe
-from tokext_assets.formats.huggingface import open_tokenizer
+from tokext_assets.formats.opening import open_tokenizer
 from tokext_assets.vocab import curve
 from tokext_assets.vocab.verify import verify_tokenizer
 from tokext_assets_tests.conftest import ENGLISH, HINDI, VIETNAMESE, edit, lines, load, write_lines

@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 
 from tokext_assets.corpus.counting import WordCounts
 from tokext_assets.formats.bpe import BYTE_ALPHABET, Bpe
-from tokext_assets.formats.huggingface import ModelFacts, TokenizerFiles, open_tokenizer
+from tokext_assets.formats.huggingface import ModelFacts, TokenizerFiles
+from tokext_assets.formats.opening import open_tokenizer
 from tokext_assets.vocab.learn import learn_tokens
 from tokext_assets.vocab.markers import holds_part_of
 from tokext_assets.vocab.segment import segment

@@ -9,8 +9,8 @@ from tokext_assets.embeddings.layout import read_layout
 from tokext_assets.embeddings.tables import Mixture, Table
 from tokext_assets.errors import UserError, first_line
 from tokext_assets.formats.causal_lm import resolve_hardware
-from tokext_assets.formats.huggingface import open_tokenizer
 from tokext_assets.formats.models import model_folder
+from tokext_assets.formats.opening import open_tokenizer
 from tokext_assets.notices import progress
 
 _BATCH = 128

@@ -1,0 +1,57 @@
+"""An export's model card, and what `tokext export` prints."""
+
+from pathlib import Path
+from typing import Any
+
+from tokext_assets.config.loading import dump_yaml
+from tokext_assets.formats.models import is_local
+from tokext_assets.report.comparison import Comparison
+from tokext_assets.report.text import as_text, fenced
+
+
+def instructions(manifest: dict[str, Any]) -> str:
+    steps = manifest["next_steps"]
+    lines = [
+        f"# Megatron Bridge\n{steps['megatron_bridge']}",
+        f"# Megatron-LM\n{steps['megatron_lm']}",
+        f"# Megatron-LM, in versions that have --legacy-tokenizer\n{steps['megatron_lm_legacy']}",
+    ]
+    return "\n\n".join([*lines, *([f"# {steps['padding']}"] if steps["padding"] else [])])
+
+
+def facts(manifest: dict[str, Any]) -> list[str]:
+    new = manifest["new_row_ids"]
+    return [
+        f"{manifest['vocab_size']:,} tokens in {manifest['rows']:,} rows. The {len(new):,} new ones are ids {new[0]} "
+        f"to {new[-1]}.",
+        "Every id of the base is unchanged."
+        if manifest["base_ids_kept"]
+        else "The base's ids were renumbered, so data that was tokenized with the base must be tokenized again.",
+        "The pre-tokenizer is still the base's, as llama.cpp needs."
+        if manifest["pretokenizer_is_base"]
+        else "The pre-tokenizer differs from the base's. llama.cpp needs a build with pretokenizer=keep.",
+    ]
+
+
+def model_card(manifest: dict[str, Any], comparison: Comparison) -> str:
+    base = manifest["base_model"]
+    header = {"library_name": "transformers", "tags": ["tokext", "tokenizer-extension", manifest["language"]]}
+    header |= {} if is_local(base) or Path(base).is_absolute() else {"base_model": base.partition("@")[0]}
+    licences = ", ".join(f"`{name}`" for name in manifest["licence_files"])
+    parts = [
+        f"---\n{dump_yaml(header)}---",
+        f"# A checkpoint extended for {manifest['language']}",
+        f"Made by tokext {manifest['tokext_version']} with the recipe `{manifest['method']}` and the engine "
+        f"`{manifest['engine']}`, from this base:",
+        fenced(base),
+        "It is a start for continued pretraining, and not ready for use before that.",
+        "\n".join(f"- {fact}" for fact in facts(manifest)),
+        "## Measured before any training",
+        fenced(as_text(comparison)),
+        "## Next",
+        fenced(instructions(manifest)),
+        "`tokext_manifest.json` has the sizes, the new row ids, the lineage and each file's checksum.",
+        "## Licence",
+        f"The base's terms apply: see {licences or 'its model page, since it came with no licence file'}.",
+    ]
+    return "\n\n".join(parts) + "\n"

@@ -1,0 +1,24 @@
+model_id: nvidia/NVIDIA-Nemotron-3-Nano-30B-A3B-Base-BF16
+trust_remote_code: true
+method: replace
+extension_size: 30000
+language: hindi
+script_normalizer: null
+remove_script: null
+batch_size: 1000
+output_dir: ./output/tokenizer_extension
+corpus:
+  hf_dataset: ai4bharat/sangraha
+  hf_name: verified
+  hf_split: hin
+  hf_data_dir: null
+  hf_data_files: null
+  hf_revision: null
+  streaming: false
+  path: null
+  glob: "*.parquet"
+  text_field: text
+  samples: 1000000
+  max_doc_chars: 20000
+  min_frequency: 0
+  diversify: true
