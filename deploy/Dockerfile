@@ -3,7 +3,7 @@
 #   docker build -f deploy/Dockerfile --target cuda -t tokext:cuda .
 
 FROM python:3.11-slim AS system
-RUN useradd --uid 10001 --create-home tokext
+RUN useradd --uid 10001 --create-home tokext && install -d -o tokext /opt/dagster
 ENV PIP_NO_CACHE_DIR=1 PYTHONUNBUFFERED=1 NUMBA_CACHE_DIR=/tmp/numba
 WORKDIR /home/tokext
 

@@ -29,7 +29,7 @@ def read_json(path: Path, loads: Callable[[bytes], Any] = json.loads) -> Any:
     """Not orjson by default: Transformers writes Infinity, and integers of over 64 bits, into its configs."""
     try:
         return loads(path.read_bytes().removeprefix(codecs.BOM_UTF8))
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise UserError(f"{path} is not valid JSON ({error}). Restore it, or download it again.") from error
 
 

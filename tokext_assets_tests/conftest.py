@@ -1,6 +1,8 @@
 import json
 import os
+import threading
 from functools import cache
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 from typing import NamedTuple
 
@@ -115,3 +117,30 @@ def model(base, tmp_path_factory):
         return write_model(tmp_path_factory.mktemp("model"), base(name), model_type, **keys)
 
     return make
+
+
+@pytest.fixture
+def hub(monkeypatch):
+    """Stands in for the Hub's API, on loopback: a model's commit, or an error. `close` takes it off the network."""
+    state = {"status": 200, "code": "", "sha": "a" * 40}
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_response(state["status"])
+            self.send_header("X-Error-Code", state["code"])
+            self.end_headers()
+            self.wfile.write(json.dumps({"id": "owner/model", "sha": state["sha"]}).encode())
+
+        def log_message(self, *_):
+            pass
+
+    def close():
+        server.shutdown()
+        server.server_close()
+
+    server = HTTPServer(("127.0.0.1", 0), Handler)
+    threading.Thread(target=server.serve_forever).start()
+    monkeypatch.setattr("huggingface_hub.constants.ENDPOINT", f"http://127.0.0.1:{server.server_port}")
+    state["close"] = close
+    yield state
+    close()

@@ -1,6 +1,8 @@
 storage:
   postgres:
     postgres_db:
+      # dagster-postgres installs this driver, and SQLAlchemy 2.1 would look for another.
+      scheme: postgresql+psycopg2
       hostname: tokext-postgres
       db_name: dagster
       username: dagster

@@ -45,13 +45,20 @@ def demo(overrides: Overrides = None) -> None:
 
 
 @app.command()
-def init(folder: Annotated[Path, typer.Argument(metavar="[DIR]")] = Path()) -> None:
+def init(
+    folder: Annotated[Path, typer.Argument(metavar="[DIR]")] = Path(),
+    samples: Annotated[
+        bool, typer.Option("--samples", help="Also add data/, with a little model-written text.")
+    ] = False,
+) -> None:
     """Add tokext.yaml, languages/ and workspace.yaml to a folder, overwriting nothing."""
-    files = {"tokext.yaml": "tokext.yaml", "workspace.yaml": "workspace.yaml", "languages/README.md": "languages.md"}
+    files = {name: TEMPLATES / name for name in ("tokext.yaml", "workspace.yaml")}
+    files["languages/README.md"] = TEMPLATES / "languages.md"
+    files |= {f"data/{name}": SAMPLES / name for name in ("hindi.txt", "english.txt") if samples}
     for name, template in files.items():
         exists = (folder / name).exists()
         if not exists:
-            write_bytes(folder / name, (TEMPLATES / template).read_bytes())
+            write_bytes(folder / name, template.read_bytes())
         print(f"{'kept' if exists else 'wrote'} {folder / name}")
 
 

@@ -38,15 +38,24 @@ def find_files(source: Source) -> list[Path]:
     if path.is_file():  # Before globbing, because a real name may hold brackets.
         return [path]
     if not path.is_dir():
-        found = [Path(match) for match in glob.glob(str(path), recursive=True)]  # noqa: PTH207 (it may be absolute)
+        folder = next(parent for parent in path.parents if parent.is_dir())
+        found = _matches(folder, str(path.relative_to(folder)))
     elif source.glob:
-        found = [path / match for match in glob.glob(source.glob, root_dir=path, recursive=True)]  # noqa: PTH207
+        found = _matches(path, source.glob)
     else:
         found = _data_files(path, source)
     if files := sorted(file for file in found if file.is_file()):
         return files
     within = f" with glob {source.glob}" if source.glob and path.is_dir() else ""
     raise UserError(f"no file matches {source.path}{within}. Check `path` and `glob`.")
+
+
+def _matches(folder: Path, pattern: str) -> list[Path]:
+    """The folder is no part of the pattern, so brackets in its name are safe. An extension matches in any case."""
+    stem, dot, extension = pattern.rpartition(".")
+    if dot and extension.isalpha():
+        pattern = f"{stem}.{''.join(f'[{letter.lower()}{letter.upper()}]' for letter in extension)}"
+    return [folder / match for match in glob.glob(pattern, root_dir=folder, recursive=True)]  # noqa: PTH207 (it skips hidden files)
 
 
 def _data_files(folder: Path, source: Source) -> list[Path]:

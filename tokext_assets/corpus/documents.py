@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from tokext_assets.config.sources import EvaluationText, Source
 from tokext_assets.corpus import hub
 from tokext_assets.corpus.discovery import find_files, format_of
-from tokext_assets.corpus.readers import read_values
+from tokext_assets.corpus.readers import MAX_RECORD_CHARS, read_values, too_long
 from tokext_assets.corpus.tally import Tally
 
 T = TypeVar("T")
@@ -21,22 +21,24 @@ BATCH_CHARS = 2_000_000
 def shards_of(source: Source) -> list[Shard]:
     if source.path:
         return [
-            partial(_documents, partial(read_values, file, format_of(file, source), source.text_field))
+            partial(_documents, partial(read_values, file, format_of(file, source), source.text_field), file)
             for file in find_files(source)
         ]
-    return [partial(_documents, partial(_hub_values, shard, source)) for shard in hub.open_shards(source)]
+    return [partial(_documents, partial(_hub_values, shard, source), source.label) for shard in hub.open_shards(source)]
 
 
 def _hub_values(shard: Any, source: Source, tally: Tally) -> Iterator[Any]:
     return hub.read_shard(shard, source)
 
 
-def _documents(values: Callable[[Tally], Iterator[Any]], tally: Tally) -> Iterator[str]:
+def _documents(values: Callable[[Tally], Iterator[Any]], origin: object, tally: Tally) -> Iterator[str]:
     for value in values(tally):
         if not isinstance(value, str):
             tally.drop_row("not_text")
         elif not value or value.isspace():
             tally.drop_row("blank")
+        elif len(value) > MAX_RECORD_CHARS:
+            raise too_long(origin)
         else:
             tally.rows += 1
             yield value

@@ -67,7 +67,7 @@ def _open(path: Path, mode: str = "rt") -> IO[Any]:
     return opener(path, mode, encoding="utf-8-sig" if mode == "rt" else None)
 
 
-def _too_long(path: Path) -> UserError:
+def too_long(path: object) -> UserError:
     return UserError(f"{path} holds a record of over {MAX_RECORD_CHARS:,} characters. Split it into documents.")
 
 
@@ -75,7 +75,7 @@ def _lines(path: Path) -> Iterator[str]:
     with _open(path) as file:
         while line := file.readline(MAX_RECORD_CHARS + 1):
             if len(line) > MAX_RECORD_CHARS:
-                raise _too_long(path)
+                raise too_long(path)
             yield line
 
 
@@ -88,7 +88,15 @@ def _read_parquet(path: Path, text_field: str, tally: Tally) -> Iterator[Any]:
         # Without a buffer, Arrow holds a whole row group, which is often the whole file.
         parquet = pq.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)
         column = required_column(parquet.schema_arrow.names, text_field, path)
-        for batch in parquet.iter_batches(256, columns=[column], use_threads=False):
+        for group in map(parquet.metadata.row_group, range(parquet.num_row_groups)):
+            for chunk in map(group.column, range(group.num_columns)):
+                # Before anything is unpacked.
+                if (
+                    chunk.path_in_schema == column
+                    and chunk.total_uncompressed_size > 4 * MAX_RECORD_CHARS * group.num_rows > 0
+                ):
+                    raise too_long(path)
+        for batch in parquet.iter_batches(64, columns=[column], use_threads=False):
             yield from batch.column(0).to_pylist()
 
 
@@ -99,7 +107,7 @@ def _read_json_lines(path: Path, text_field: str, tally: Tally) -> Iterator[Any]
         with io.BufferedReader(_open(path, "rb"), 1 << 20) as file:  # type: ignore[type-var]
             while data := file.readline(4 * MAX_RECORD_CHARS + 1):
                 if len(data) > MAX_RECORD_CHARS and len(data.decode(errors="replace")) > MAX_RECORD_CHARS:
-                    raise _too_long(path)
+                    raise too_long(path)
                 try:
                     yield orjson.loads(data)
                     number += 1
@@ -125,7 +133,7 @@ class _RecordLimit:
         text = self.file.read(size)
         self.since_record += len(text)
         if self.since_record > MAX_RECORD_CHARS:
-            raise _too_long(self.path)
+            raise too_long(self.path)
         return text.encode()
 
 

@@ -1,5 +1,6 @@
 """The Dagster instance in a project's home, which `tokext run` and `tokext ui` share."""
 
+from contextlib import suppress
 from pathlib import Path
 
 import dagster as dg
@@ -9,6 +10,7 @@ from filelock import FileLock
 from tokext_assets.config.loading import dump_yaml, merged, read_yaml
 from tokext_assets.config.project import Project
 from tokext_assets.defs.partitions import sync_keys
+from tokext_assets.errors import UserError
 from tokext_assets.files import staged_folder, write_bytes
 from tokext_assets.notices import warn
 from tokext_assets.pipeline.devices import concurrent_runs
@@ -48,7 +50,8 @@ def _configure(project: Project, folder: Path) -> None:
     """The queue's limit follows the profile. Whatever else the user put in the file stays."""
     path = folder / "dagster.yaml"
     current = read_yaml(path) if path.is_file() else _SETTINGS
-    # Unasked, at least two, so that a short run need not wait behind a long one.
-    limit = project.profile().max_concurrent_runs or max(2, concurrent_runs(project))
+    limit = 2  # Unasked, never fewer, so that a short run need not wait behind a long one.
+    with suppress(UserError):  # A broken file is reported with the partitions.
+        limit = project.profile().max_concurrent_runs or max(limit, concurrent_runs(project))
     if (wanted := merged(current, {"concurrency": {"runs": {"max_concurrent_runs": limit}}})) != current:
         write_bytes(path, dump_yaml(wanted).encode())

@@ -49,7 +49,7 @@ def refresh_reports(context: dg.SensorEvaluationContext) -> list[dg.RunRequest]:
 @dg.sensor(minimum_interval_seconds=30, default_status=RUNNING)
 def close_dead_runs(context: dg.SensorEvaluationContext) -> dg.SkipReason:
     """Fails local runs whose process is gone, which would otherwise hold their place in the queue for ever."""
-    if Project.here().profile().executor != "local":
+    if not isinstance(context.instance.run_launcher, dg.DefaultRunLauncher):
         return dg.SkipReason("Dagster's run monitoring does this on Kubernetes.")
     unfinished = [dg.DagsterRunStatus.STARTING, dg.DagsterRunStatus.STARTED, dg.DagsterRunStatus.CANCELING]
     records = context.instance.get_run_records(dg.RunsFilter(statuses=unfinished))

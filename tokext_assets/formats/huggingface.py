@@ -73,7 +73,7 @@ class TokenizerFiles:
     def backend(self) -> Tokenizer:
         """Ready to measure with: it neither truncates nor pads."""
         try:
-            spec = self.spec | {"truncation": None, "padding": None}
+            spec: Json = self.spec | {"truncation": None, "padding": None}
             merges = spec["model"].get("merges")
             # The older spelling of merges loads a third faster, but cannot hold a space or look like a header.
             if (

@@ -18,9 +18,8 @@ class SentencePiece:
     def __init__(self, path: Path) -> None:
         self.path = path
         try:
-            self._processor = SentencePieceProcessor(model_proto=path.read_bytes())
+            self._processor = SentencePieceProcessor(str(path))
             self.size = self._processor.vocab_size()
-            self._processor.encode("a")  # An empty file loads.
         except (RuntimeError, OSError) as error:
             raise UserError(
                 f"{path} is not a SentencePiece model ({first_line(error)}). Copy it again, or name its library."

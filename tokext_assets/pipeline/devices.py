@@ -47,7 +47,7 @@ def require_means(arm: Arm, hardware: Hardware) -> None:
     resources, total = arm.recipe.resources, psutil.virtual_memory().total / 1e9
     if (resources.memory_gb or 0) > total:
         raise UserError(
-            f"{arm} states resources.memory_gb={resources.memory_gb:g}, and this machine has {total:.0f} GB. "
+            f"resources.memory_gb is {resources.memory_gb:g}, and this machine has {total:.0f} GB. "
             "Run it on a larger machine, or lower that key."
         )
     insists = resources.gpus == 0 or hardware.device not in (None, "auto")

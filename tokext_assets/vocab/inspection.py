@@ -17,8 +17,8 @@ from tokext_assets.vocab.samples import excerpt, legible_pieces
 
 def inspect_tokenizer(tokenizer: Tokenizer, texts: list[str], language: Language | None) -> dict[str, Any]:
     encoder = tokenizer.as_encoder()
-    report = {"tokenizer": tokenizer.path, "family": tokenizer.library, "vocab_size": encoder.size, "docs": len(texts)}
-    report |= density(sum(map(len, encoder.encode(texts))), texts) | {"sample": []}
+    report: dict[str, Any] = {"tokenizer": tokenizer.path, "family": tokenizer.library, "vocab_size": encoder.size}
+    report |= {"docs": len(texts), **density(sum(map(len, encoder.encode(texts))), texts), "sample": []}
     try:
         files = tokenizer.as_files()
         report |= {"family": model_kind(files.spec), "sample": legible_pieces(files.backend, excerpt(texts[0]))}

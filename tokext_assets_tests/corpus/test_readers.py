@@ -64,6 +64,13 @@ def test_parquet_with_nulls_and_a_dictionary(tmp_path):
     assert (tally.rows, tally.dropped) == (7, {"not_text": 1, "blank": 1})
 
 
+def test_a_glob_works_under_a_folder_with_brackets_and_in_any_case(tmp_path):
+    (folder := tmp_path / "données [v2]").mkdir()
+    (folder / "a.TXT").write_text("one")
+    for source in (EvaluationText(path=f"{folder}/*.txt"), EvaluationText(path=str(folder), glob="*.txt")):
+        assert list(read_documents(source)) == ["one"]
+
+
 def test_a_folder_a_glob_and_a_stretch(tmp_path):
     (tmp_path / "d [x]").mkdir()
     for name in ("b.txt", "a.txt", "notes.md", ".hidden.txt"):

@@ -1,10 +1,7 @@
 """The sensors, a tick at a time, on a real instance."""
 
-import json
 import os
 import shutil
-import threading
-from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import dagster as dg
 import pytest
@@ -24,7 +21,9 @@ TOKENIZER, CHECKPOINT = ["extended_tokenizer", "fertility_report"], ["resized_ch
 
 def tick(sensor, cursor=None):
     with open_instance(Project.here()) as instance:
-        return sensor.evaluate_tick(dg.build_sensor_context(instance, cursor, definitions=defs))
+        return sensor.evaluate_tick(
+            dg.build_sensor_context(instance, cursor, definitions=defs, instance_ref=instance.get_ref())
+        )
 
 
 class Watcher:
@@ -77,24 +76,6 @@ def test_the_base_sensor_asks_once_for_exactly_what_a_change_made_stale(project,
     ]
     shutil.rmtree(project / "base")
     assert watcher.requested(2) == [] and "does not exist" in watcher.reason
-
-
-@pytest.fixture
-def hub(monkeypatch):
-    """Answers for a model's commit, as the Hub's API does."""
-    state = {"status": 200, "sha": "a" * 40}
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_GET(self):
-            self.send_response(state["status"])
-            self.end_headers()
-            self.wfile.write(json.dumps({"id": "owner/model", "sha": state["sha"]}).encode())
-
-    with HTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever).start()
-        monkeypatch.setattr("huggingface_hub.constants.ENDPOINT", f"http://127.0.0.1:{server.server_port}")
-        yield state
-        server.shutdown()
 
 
 def test_a_hub_base_is_watched_by_its_commit_and_an_outage_is_no_change(hub, tmp_path):

@@ -23,6 +23,9 @@ thresholds:
   max_reference_bpb_increase: 0.02
   max_unused_new_tokens: 0.75
 
+# For the steps that run the model. With no GPU, a small one runs on the CPU; `gpus: 0` insists on that for any.
+# resources: {gpus: 1, memory_gb: 32}
+
 # add, replace and expand are built in. Each recipe is one `method` partition.
 recipes:
 #  add-15k-refine:
