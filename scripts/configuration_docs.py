@@ -3,7 +3,7 @@
 import json
 from typing import Any, Literal, get_args, get_origin
 
-from tokext_assets.config import embeddings, evaluation, extend, languages, project, sources
+from tokext_assets.config import embeddings, evaluation, execution, extend, languages, project, sources
 from tokext_assets.config.loading import Settings
 
 INTRODUCTION = """# Configuration
@@ -12,11 +12,11 @@ Generated from the typed settings by `scripts/configuration_docs.py`.
 
 Settings come from YAML files and from dotted overrides, whose values are YAML too: `corpus.hf_dataset=null`,
 `models=[./a,./b]`. An unknown key is an error that suggests the nearest. On a step command, `-c FILE` reads a file,
-`-c default` reads Nemotron's stock settings, and `-d` prints the result and exits. A settings file may be 1 MiB and
-32 levels deep.
+`-c default` reads Nemotron's stock settings, and `-d` prints the result and exits.
 
 A recipe's settings are, from weakest to strongest: the defaults, the top level of `tokext.yaml`, its block under
 `recipes`, and the overrides given to `tokext run`. Paths in them are taken from the project's folder.
+`profiles` in that file holds [execution profiles](#execution-profiles) by name.
 """
 SECTIONS: dict[str, type[Settings]] = {
     "Sources": sources.Source,
@@ -24,6 +24,7 @@ SECTIONS: dict[str, type[Settings]] = {
     "Evaluation text": sources.EvaluationText,
     "Evaluation sets": sources.EvaluationSet,
     "Choice of corpora": extend.CorpusChoice,
+    "Choice of tokenizer": extend.TokenizerChoice,
     "Vocabulary": extend.VocabularySettings,
     "Hardware": embeddings.Hardware,
     "Engines": embeddings.EngineSettings,
@@ -34,6 +35,8 @@ SECTIONS: dict[str, type[Settings]] = {
     "evaluate": evaluation.EvaluateSettings,
     "eval-init": evaluation.EvalInitSettings,
     "Language profiles": languages.Profile,
+    "Pods": execution.Pod,
+    "Execution profiles": execution.ExecutionProfile,
 }
 LINKS = {model: f"[{title}](#{title.lower().replace(' ', '-')})" for title, model in SECTIONS.items()}
 

@@ -1,0 +1,94 @@
+# What programs may rely on. Add to it; never remove from it, and never reorder arguments.
+python: >-
+  Tokenizer UserError VerificationError compare eval_init evaluate extend from_pretrained init_embeddings query
+  write_metadata
+members of Tokenizer: >-
+  apply_chat_template bos_id chat_template cls_id detokenize eod eos_id library mask_id pad_id path sep_id tokenize
+  unk_id vocab_size
+arguments of compare: language project
+arguments of eval_init: keys
+arguments of evaluate: keys
+arguments of extend: keys
+arguments of from_pretrained: tokenizer_path metadata_path options
+arguments of init_embeddings: keys
+arguments of query: sql project
+arguments of write_metadata: tokenizer_path tokenizer_library chat_template tokenizer_class metadata_path overwrite
+arguments of tokenize: text
+arguments of detokenize: ids
+arguments of apply_chat_template: conversation chat_template tokenize add_generation_prompt variables
+tokext demo: overrides
+tokext init: folder --samples
+tokext run: arguments --method --until --dry-run --profile
+tokext ui: >-
+  --port
+tokext status: languages --json
+tokext gc: >-
+  --dry-run --json
+tokext compare: language --json --html --check --method --history
+tokext score: language checkpoint --method --label
+tokext export: language folder --method --tensor-parallel --stale
+tokext sql: query --json
+tokext extend: overrides --config -c --dry-run -d
+tokext init-embeddings: overrides --config -c --dry-run -d
+tokext evaluate: overrides --config -c --dry-run -d
+tokext eval-init: overrides --config -c --dry-run -d
+tokext inspect: tokenizer text overrides --language --json
+keys of extend: >-
+  tokenizer_metadata tokenizer_options method extension_size pretokenizer target_only script_normalizer remove_script
+  max_words corpus_fractions corpus corpora reference_corpus trust_remote_code model_id language heldout_corpus
+  batch_size output_dir
+keys of extend.corpus: >-
+  path glob format text_field hf_dataset hf_name hf_split hf_data_dir hf_data_files hf_revision streaming samples
+  max_doc_chars min_frequency diversify heldout_fraction heldout_docs hf_config
+keys of extend.heldout_corpus: >-
+  path glob format text_field hf_dataset hf_name hf_split hf_data_dir hf_data_files hf_revision streaming skip_docs
+  num_docs hf_config
+keys of init-embeddings: >-
+  dtype device method baseline subword focus calibrated refine untie pad_to_multiple_of hard_links seed corpus corpora
+  reference_corpus trust_remote_code base_model extended_tokenizer output_dir language arm
+keys of init-embeddings.baseline: num_samples mode norm_correction
+keys of init-embeddings.subword: >-
+  num_samples input_averaging output_averaging input_norm_correction output_norm_correction input_target_norm
+  output_target_norm temperature bert_model gemma_model input_hindi_norm output_hindi_norm
+keys of init-embeddings.focus: >-
+  num_samples fasttext_model fasttext_url candidate_pool sparsemax_temperature top_contributors
+keys of init-embeddings.calibrated: tokens reference_tokens
+keys of init-embeddings.refine: tokens minutes
+keys of evaluate: >-
+  tokenizer_metadata tokenizer_options tokenizer label corpus base_tokenizer parallel_corpus batch_size output
+  trust_remote_code
+keys of evaluate.parallel_corpus: >-
+  path glob format text_field hf_dataset hf_name hf_split hf_data_dir hf_data_files hf_revision streaming hf_config
+keys of eval-init: >-
+  dtype device max_length stride windows batch_tokens models base_model data_file text_field hf_dataset hf_config
+  hf_split skip_docs corpus max_docs max_tokens allow_token_cap_comparison output_json trust_remote_code
+keys of recipe: >-
+  method extension_size pretokenizer target_only script_normalizer remove_script max_words corpus_fractions corpus
+  corpora reference_corpus trust_remote_code base_model init bpb evaluation_sets thresholds resources
+keys of recipe.init: >-
+  dtype device method baseline subword focus calibrated refine untie pad_to_multiple_of hard_links seed
+keys of recipe.bpb: dtype device max_length stride windows batch_tokens max_docs max_bytes
+keys of recipe.evaluation_sets: >-
+  path glob format text_field hf_dataset hf_name hf_split hf_data_dir hf_data_files hf_revision streaming skip_docs
+  num_docs language parallel hf_config
+keys of recipe.thresholds: min_token_reduction max_reference_bpb_increase max_unused_new_tokens
+keys of recipe.resources: gpus memory_gb
+keys of language: >-
+  name script ranges word_characters normalizer fasttext encoder corpus evaluation_sets mix script_normalizer scripts
+keys of profile: executor url max_concurrent_runs cpu_steps gpu_steps
+keys of profile.cpu_steps: cores memory_gb image node_selector tolerations service_account
+keys of profile.gpu_steps: cores memory_gb image node_selector tolerations service_account resource
+assets: >-
+  base_tokenizer base_weights bpb_report comparison corpus extended_tokenizer fertility_report language
+  resized_checkpoint warehouse
+sensors: base_model_changed sync_partitions refresh_reports close_dead_runs note_killed_runs
+columns of fertility: >-
+  language method eval_set fertility bytes_per_token chars_per_token parity vs_base vs_base_low vs_base_high
+  new_tokens_used_share docs words tokens bytes tokens_spliced overlapping_docs eval_language role base_model result_id
+  run_id created_at is_latest corpus_fingerprint base_fingerprint tokenizer_fingerprint checkpoint_fingerprint
+  text_fingerprint comparison_key
+columns of bpb: >-
+  language method eval_set bpb loss vs_base vs_base_low vs_base_high num_docs num_tokens num_bytes max_length stride
+  windows dtype label eval_language role base_model result_id run_id created_at is_latest corpus_fingerprint
+  base_fingerprint tokenizer_fingerprint checkpoint_fingerprint text_fingerprint comparison_key
+columns of bpb_documents: language method eval_set result_id nats document tokens bytes

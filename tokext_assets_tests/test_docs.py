@@ -1,0 +1,59 @@
+"""The manual's commands run as written. A tiny random model stands in, as a folder with the Hub model's name."""
+
+import os
+import re
+import runpy
+import shutil
+import subprocess
+import sys
+import tomllib
+from pathlib import Path
+
+from tokext_assets_tests.bases import SMOL
+from tokext_assets_tests.conftest import HINDI, load
+
+ROOT = Path(__file__).parents[1]
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(encoding="utf-8"), re.DOTALL)
+
+
+def test_the_tutorial_runs(model):
+    shutil.copytree(model(tie_word_embeddings=True), Path("my-project", SMOL))
+    environment = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    subprocess.run(["bash", "-euc", "\n".join(blocks("first-run.md", "sh"))], check=True, env=environment)
+    assert len(load("my-project/hindi-checkpoint/tokext_manifest.json")["new_row_ids"]) == 300
+    assert len(list(Path("my-project/.tokext/artifacts/tokenizer").iterdir())) == 3  # As it says, one is reused.
+
+
+def test_the_python_example_runs(model, capsys):
+    shutil.copytree(model(), SMOL)
+    Path("data").mkdir()
+    shutil.copy(HINDI, "data")
+    exec(blocks("python.md", "python")[0], {})
+    assert "tokens_vs_base" in capsys.readouterr().out and Path("checkpoint/model.safetensors").is_file()
+
+
+def test_the_configuration_page_is_current():
+    page = runpy.run_path(str(ROOT / "scripts/configuration_docs.py"))["page"]()
+    assert (ROOT / "docs/configuration.md").read_text(encoding="utf-8") == page, "run scripts/configuration_docs.py"
+
+
+def test_every_link_leads_somewhere():
+    for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]:
+        for file, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
+            target = page.parent / file if file else page
+            assert target.is_file(), (page.name, file)
+            headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE) if anchor else [""]
+            assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings], (
+                page.name,
+                anchor,
+            )
+
+
+def test_the_lower_bounds_are_the_versions_that_the_tests_run_with():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    locked = (ROOT / "requirements.lock").read_text().lower().replace("_", "-").split()
+    extras = [name for extra in project["optional-dependencies"].values() for name in extra if ">=" in name]
+    assert [name for name in project["dependencies"] + extras if name.replace(">=", "==") not in locked] == []

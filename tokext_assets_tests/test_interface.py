@@ -1,0 +1,96 @@
+"""The two promises: programs written against a release keep working, and what it stored still opens."""
+
+import inspect
+import json
+import tarfile
+from pathlib import Path
+from typing import get_args
+
+import pytest
+from typer.main import get_command
+
+import tokext_assets
+from tokext_assets.cli.main import app
+from tokext_assets.config.embeddings import InitSettings
+from tokext_assets.config.evaluation import EvalInitSettings, EvaluateSettings
+from tokext_assets.config.execution import ExecutionProfile
+from tokext_assets.config.extend import ExtendSettings
+from tokext_assets.config.languages import Profile
+from tokext_assets.config.loading import Settings, read_yaml
+from tokext_assets.config.project import Recipe
+from tokext_assets.store.schema import TABLES
+from tokext_assets_tests.conftest import load
+
+HERE = Path(__file__).parent
+SETTINGS = {
+    "extend": ExtendSettings,
+    "init-embeddings": InitSettings,
+    "evaluate": EvaluateSettings,
+    "eval-init": EvalInitSettings,
+    "recipe": Recipe,
+    "language": Profile,
+    "profile": ExecutionProfile,
+}
+
+
+def blocks_in(annotation):
+    if isinstance(annotation, type) and issubclass(annotation, Settings):
+        return [annotation]
+    return [block for argument in get_args(annotation) for block in blocks_in(argument)]
+
+
+def keys_of(name, model, found):
+    """Each kind of block is listed once, under the first key that takes it."""
+    if model not in found:
+        found[model] = (f"keys of {name}", [*model.model_fields, *model.aliases])
+        for key, field in model.model_fields.items():
+            for block in blocks_in(field.annotation):
+                keys_of(f"{name}.{key}", block, found)
+
+
+def interface():
+    from tokext_assets.definitions import defs
+
+    blocks = {}
+    for name, model in SETTINGS.items():
+        keys_of(name, model, blocks)
+    tokenizer = tokext_assets.from_pretrained(None, {"library": "null"}, vocab_size=1)
+    public = {name: getattr(tokext_assets, name) for name in tokext_assets.__all__}
+    public |= {name: getattr(tokenizer, name) for name in ("tokenize", "detokenize", "apply_chat_template")}
+    return {
+        "python": tokext_assets.__all__,
+        "members of Tokenizer": [name for name in dir(tokenizer) if not name.startswith(("_", "as_"))],
+        **{
+            f"arguments of {n}": list(inspect.signature(f).parameters)
+            for n, f in public.items()
+            if inspect.isroutine(f)
+        },
+        **{f"tokext {n}": [o for p in c.params for o in p.opts] for n, c in get_command(app).commands.items()},
+        **dict(blocks.values()),
+        "assets": sorted(key.path[0] for key in defs.resolve_asset_graph().get_all_asset_keys()),
+        "sensors": [sensor.name for sensor in defs.sensors],
+        **{f"columns of {table}": list(columns) for table, columns in TABLES.items()},
+    }
+
+
+def test_everything_that_was_released_is_still_there():
+    pinned = {part: names.split() for part, names in read_yaml(HERE / "interface.yaml").items()}
+    assert interface() == pinned, "a name may be added to interface.yaml, and never removed from it"
+
+
+@pytest.mark.parametrize("archive", sorted((HERE / "stored").glob("*.tar.xz")), ids=lambda path: path.name)
+def test_a_stored_home_opens_whole(archive, tokext, tmp_path):
+    with tarfile.open(archive) as packed:
+        packed.extractall(tmp_path, filter="data")
+    arms = {arm["method"]: arm for arm in json.loads(tokext("status", "hindi", "--json").out)["arms"]}
+    assert [arms[method]["state"] for method in ("add", "replace")] == ["fresh", "fresh"]
+    assert arms["expand"]["state"] == ("failed" if Path(".tokext/failures").is_dir() else "missing")
+    assert arms["replace"]["overrides"] == {"extension_size": 30}
+    assert "build" not in tokext("run", "hindi", "--method", "add", "--dry-run").out
+    assert tokext_assets.compare("hindi")["tables"] == load(".tokext/reports/hindi.json")["tables"]
+
+    stored = [tokext_assets.query(f"select * from {table} order by all") for table in TABLES]
+    Path(".tokext/warehouse.duckdb").unlink()
+    assert all(stored) and stored == [tokext_assets.query(f"select * from {table} order by all") for table in TABLES]
+    tokext("export", "hindi", "--method", "add", "out")
+    assert tokext_assets.from_pretrained("out").vocab_size == 340 and Path("out/tokenizer_metadata.json").is_file()
