@@ -62,6 +62,9 @@ def explained(error: BaseException) -> str | None:
         return redacted(str(error))
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
         return f"{error.filename or 'writing failed'}: {error.strerror}. Free some space, then run again."
+    # Dagster's own database, whose errors come wrapped by SQLAlchemy.
+    if getattr(getattr(error, "orig", error), "sqlite_errorname", "").startswith(("SQLITE_FULL", "SQLITE_IOERR")):
+        return "Dagster's database in tokext's home could not be written. Free some space, then run again."
     if isinstance(error, OSError) and error.filename:
         return f"{error.filename2 or error.filename}: {error.strerror}. Check that path."
     return None

@@ -7,7 +7,7 @@ import sys
 import typer
 
 from tokext_assets.cli import platform, results, state, steps
-from tokext_assets.errors import UserError, explained
+from tokext_assets.errors import explained
 from tokext_assets.notices import log_to_stderr
 
 app = typer.Typer(
@@ -30,7 +30,7 @@ def main(arguments: list[str] | None = None) -> None:
     atexit.register(gc.freeze)  # Or Python's exit spends up to a second looking for cycles.
     try:
         app(arguments, prog_name="tokext")
-    except (UserError, OSError) as error:
+    except Exception as error:
         if not (message := explained(error)):
             raise
         print(f"error: {message}", file=sys.stderr)

@@ -7,6 +7,7 @@ import typer
 
 from tokext_assets.cli.options import AsJson, DryRun, print_json
 from tokext_assets.config.project import Project
+from tokext_assets.errors import redacted
 from tokext_assets.report import platform_text
 from tokext_assets.store.results import Results
 
@@ -25,7 +26,7 @@ def status(
     built = Results(project.home).languages()
     names = [name.lower() if name.lower() in built else project.language(name).name for name in languages or ()]
     found = project_status(project, names)
-    print_json(found) if as_json else print(platform_text.of_status(found.arms, found.problems))
+    print_json(found) if as_json else print(redacted(platform_text.of_status(found.arms, found.problems)))
 
 
 @app.command()

@@ -1,7 +1,7 @@
 """Redoes the arms that were built and that a change to their base made stale.
 
 `AutomationCondition.eager()` would request every cell of the grid, built or not, so this keeps a cursor: for each
-base, the signature that the last tick saw, and the fingerprints that were last acted on.
+base, the signature that the last tick saw, and the version of it that each arm was last checked against.
 """
 
 import json
@@ -58,7 +58,7 @@ def base_model_changed(context: dg.SensorEvaluationContext) -> dg.SensorResult:
     with_checkpoints = context.instance.get_materialized_partitions(dg.AssetKey("resized_checkpoint"))
     requests, waiting, states = [], [], {}
     for name, arms in by_base.items():
-        reached = {arm: _furthest_stage(results, *arm, with_checkpoints) for arm in arms}
+        reached = {arm: _furthest_stage(results, *arm, has_bpb, with_checkpoints) for arm, has_bpb in arms.items()}
         base = WatchedBase(project.home, name, set(reached.values()) != {Stage.tokenizer})
         state = states[name] = cursor.get(name, {})
         try:
@@ -73,17 +73,28 @@ def base_model_changed(context: dg.SensorEvaluationContext) -> dg.SensorResult:
             waiting.append(f"{name} must look the same at the next tick.")
         elif not (prints := base.fingerprints(signature)):
             requests.append(_fingerprinting(base, signature, state))
-        elif prints != state.get("handled"):
-            requests += _redoing(context.instance, results, reached, prints, state.get("handled", {}), signature)
-            state["handled"] = prints
+        else:
+            # An arm is looked at once for each version of what it needs, so a redo that fails is not asked for again.
+            handled, state["handled"] = state.get("handled", {}), {}
+            for (language, method), stage in reached.items():
+                key = arm_key(language, method)
+                needed = fingerprint(prints["base_tokenizer"], stage != Stage.tokenizer and prints["base_weights"])
+                is_news = handled.get(key) != needed and _is_partition(context.instance, language, method)
+                if is_news and (assets := _stale_assets(context.instance, results, language, method, stage, prints)):
+                    run_key = fingerprint(key, signature, results.files(language, method)[-1].name, handled.get(key))
+                    requests.append(
+                        dg.RunRequest(run_key, job_name=build_arm.name, asset_selection=assets, partition_key=key)
+                    )
+                state["handled"][key] = needed
     reason = None if requests else " ".join(waiting) or "No base has changed."
     return dg.SensorResult(requests, skip_reason=reason, cursor=json.dumps(states))
 
 
-def _furthest_stage(results: Results, language: str, method: str, with_checkpoints: set[str]) -> Stage:
-    if results.files(language, method, "bpb"):
+def _furthest_stage(results: Results, language: str, method: str, has_bpb: bool, with_checkpoints: set[str]) -> Stage:
+    if has_bpb:
         return Stage.bpb
-    return Stage.checkpoint if arm_key(language, method) in with_checkpoints else Stage.tokenizer
+    never_scored = arm_key(language, method) in with_checkpoints and not results.files(language, method, "bpb")
+    return Stage.checkpoint if never_scored else Stage.tokenizer
 
 
 def _fingerprinting(base: WatchedBase, signature: str, state: dict[str, Any]) -> dg.RunRequest:
@@ -94,32 +105,15 @@ def _fingerprinting(base: WatchedBase, signature: str, state: dict[str, Any]) ->
     return dg.RunRequest(fingerprint(state["asked"]), config, job_name=fingerprint_base.name)
 
 
-def _redoing(
-    instance: dg.DagsterInstance,
-    results: Results,
-    reached: dict[tuple[str, str], Stage],
-    prints: Prints,
-    handled: Prints,
-    signature: str,
-) -> list[dg.RunRequest]:
-    requests = []
-    for (language, method), stage in reached.items():
-        key, fertility = arm_key(language, method), results.latest(language, method, "fertility")
-        assert fertility
-        assets = []
-        # Only a change of that part counts, so that a redo that failed is not asked for again.
-        changed = {part for part in prints if prints[part] != handled.get(part)}
-        if "base_tokenizer" in changed and fertility["fingerprints"]["base_tokenizer"] != prints["base_tokenizer"]:
-            assets = stage.arm_assets
-        elif stage != Stage.tokenizer and _checkpoint_base(instance, results, language, method) != prints:
-            assets = stage.arm_assets[len(Stage.tokenizer.arm_assets) :] if "base_weights" in changed else []
-        if assets and _is_partition(instance, language, method):
-            run_key = fingerprint(key, signature, fertility["result_id"], handled)
-            selection = list(map(dg.AssetKey, assets))
-            requests.append(
-                dg.RunRequest(run_key, job_name=build_arm.name, asset_selection=selection, partition_key=key)
-            )
-    return requests
+def _stale_assets(
+    instance: dg.DagsterInstance, results: Results, language: str, method: str, stage: Stage, prints: Prints
+) -> list[dg.AssetKey]:
+    fertility, assets = results.latest(language, method, "fertility"), list(map(dg.AssetKey, stage.arm_assets))
+    if fertility and fertility["fingerprints"]["base_tokenizer"] != prints["base_tokenizer"]:
+        return assets
+    if stage != Stage.tokenizer and _checkpoint_base(instance, results, language, method) != prints:
+        return assets[len(Stage.tokenizer.arm_assets) :]
+    return []
 
 
 def _checkpoint_base(instance: dg.DagsterInstance, results: Results, language: str, method: str) -> Prints:

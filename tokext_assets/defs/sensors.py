@@ -73,7 +73,8 @@ def _is_dead(instance: dg.DagsterInstance, record: dg.RunRecord) -> bool:
         return True
 
 
-@dg.run_failure_sensor(minimum_interval_seconds=30, default_status=RUNNING)
+# The runs of `tokext run` belong to no code location.
+@dg.run_failure_sensor(minimum_interval_seconds=30, default_status=RUNNING, monitor_all_code_locations=True)
 def note_killed_runs(context: dg.RunFailureSensorContext) -> None:
     """Tells `tokext status` of a run that could not say so itself, such as one killed for its memory."""
     run, failures = context.dagster_run, Failures(Project.here().home)

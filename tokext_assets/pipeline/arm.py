@@ -1,5 +1,6 @@
 """One language under one recipe: its settings, and the fingerprints that follow from them. Builds nothing."""
 
+import json
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -11,7 +12,7 @@ from tokext_assets.config.loading import Tree, validate
 from tokext_assets.config.project import Project, default_base_model
 from tokext_assets.config.scripts import Characters
 from tokext_assets.config.sources import CorpusSettings, EvaluationSet
-from tokext_assets.errors import UserError
+from tokext_assets.errors import UserError, redacted
 from tokext_assets.pipeline.inputs import Inputs
 from tokext_assets.store.artifacts import ArtifactStore
 from tokext_assets.store.fingerprints import fingerprint
@@ -148,6 +149,10 @@ class Arm:
         inputs = self.checkpoint_inputs
         base = fingerprint(inputs["base_tokenizer"], inputs["base_weights"])
         return inputs | texts | {"base": base, "protocol": self.protocol}
+
+    def stored_settings(self) -> Tree:
+        """As a result records them: without what changes no result, and with any credential blanked."""
+        return json.loads(redacted(self.recipe.model_dump_json(exclude={"thresholds", "resources"})))
 
     def _anchored(self, source: Any) -> Any:
         return validate(type(source), self.project.anchored(source.given()))

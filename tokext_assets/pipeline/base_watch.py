@@ -16,21 +16,28 @@ from tokext_assets.formats import models
 from tokext_assets.pipeline.inputs import Inputs
 from tokext_assets.store.fingerprints import fingerprint, stat_signature
 from tokext_assets.store.overrides import OverrideStore
-from tokext_assets.store.results import Results
+from tokext_assets.store.results import Kind, Results
 
+_KINDS: tuple[Kind, ...] = ("fertility", "bpb")
 Prints = dict[str, str]
 """A base's fingerprints, under the names that result records give them."""
 
 
-def built_arms(project: Project) -> dict[str, list[tuple[str, str]]]:
-    """The language and method of each arm that has a result, by the base that it would be built on today."""
+def built_arms(project: Project) -> dict[str, dict[tuple[str, str], bool]]:
+    """By the base that they would be built on today: the arms that have a result, and whether that includes BPB."""
     results, store = Results(project.home), OverrideStore(project.home)
-    by_base: dict[str, list[tuple[str, str]]] = {}
+    by_base: dict[str, dict[tuple[str, str], bool]] = {}
     for language in results.languages():
-        overrides = store.read(language)
-        for method in results.methods(language):
-            if method in project.recipes and (base := project.base_model(method, overrides.of(method))):
-                by_base.setdefault(base, []).append((language, method))
+        stored = store.read(language)
+        for method in (method for method in results.methods(language) if method in project.recipes):
+            base, overrides = project.base_model(method, stored.of(method)), stored.of(method)
+            kinds = [kind for kind in _KINDS if results.files(language, method, kind)]
+            if base and "base_model" in overrides:
+                # `tokext run` named this base, and builds on it only as far as it was asked to.
+                latest = [results.latest(language, method, kind) for kind in kinds]
+                kinds = [r["kind"] for r in latest if r and Path(r["base_model"]).name == Path(base).name]
+            if base and kinds:
+                by_base.setdefault(base, {})[language, method] = "bpb" in kinds
     return by_base
 
 

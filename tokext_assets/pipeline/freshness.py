@@ -31,7 +31,7 @@ class Freshness:
             return [f"its inputs cannot be read: {error}"]
         if lineage == record["fingerprints"]:
             return []
-        return changed_inputs(record, {"fingerprints": lineage, "settings": arm.recipe.tree()})
+        return changed_inputs(record, {"fingerprints": lineage, "settings": arm.stored_settings()})
 
 
 def with_results(project: Project, language: str, methods: Sequence[str] = ()) -> str:

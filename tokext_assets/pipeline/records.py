@@ -1,12 +1,10 @@
 """What fertility and BPB records share: their text, their lineage, and their way into the warehouse."""
 
-import json
 from collections.abc import Iterator
 from typing import Any
 
 from tokext_assets.config.corpus_choice import is_bundled
 from tokext_assets.corpus.documents import read_documents
-from tokext_assets.errors import redacted
 from tokext_assets.pipeline import build
 from tokext_assets.pipeline.arm import REFERENCE, Arm, ScoredText
 from tokext_assets.store import warehouse
@@ -33,9 +31,8 @@ def describe(arm: Arm, text: ScoredText) -> dict[str, Any]:
 
 
 def store_record(arm: Arm, kind: Kind, run_id: str, fingerprints: dict[str, str], **fields: Any) -> tuple[Record, bool]:
-    settings = json.loads(redacted(arm.recipe.model_dump_json(exclude={"thresholds", "resources"})))
     header = {"language": arm.language.name, "method": arm.method, "label": None, "base_model": arm.base_model}
-    content = header | {"fingerprints": fingerprints, "settings": settings} | fields
+    content = header | {"fingerprints": fingerprints, "settings": arm.stored_settings()} | fields
     record, is_new = Results(arm.project.home).add(kind, run_id, content)
     if is_new:
         OverrideStore(arm.project.home).remember(arm.language.name, [arm.method], arm.overrides, pin_only=True)

@@ -74,6 +74,10 @@ def test_the_base_sensor_asks_once_for_exactly_what_a_change_made_stale(project,
         ("hindi|expand", TOKENIZER + CHECKPOINT),
         ("hindi|replace", TOKENIZER),
     ]
+
+    # A run that names another base has said how far it wants to go.
+    tokext("run", "hindi", "--method", "add", "--until", "tokenizer", base_model=model(seed=1))
+    assert watcher.requested() == []
     shutil.rmtree(project / "base")
     assert watcher.requested(2) == [] and "does not exist" in watcher.reason
 

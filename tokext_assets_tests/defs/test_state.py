@@ -101,6 +101,7 @@ def test_only_transient_errors_are_retried(project, tokext, monkeypatch, error, 
     assert not [path for path in Path(".tokext").rglob("*") if path.is_file() and b"hunter2" in path.read_bytes()]
 
 
+@pytest.mark.slow
 def test_arms_run_side_by_side_each_in_its_own_process(project, tokext, grid):
     append(
         project / "tokext.yaml", "  wide: {max_concurrent_runs: 3}\nrecipes:\n  add: {corpus: {min_frequency: 999}}\n"

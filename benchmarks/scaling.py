@@ -1,0 +1,37 @@
+"""Each stage of `tokext run` on the Malayalam corpus and on ten times as much, with Tekken and a tiny model."""
+
+import os
+import shutil
+
+from benchmarks.extend_speed import enlarged
+from benchmarks.harness import base_folder, measured, overrides, parser, show
+from tokext_assets.config.stages import Stage
+from tokext_assets_tests.bases import write_model
+
+
+def main() -> None:
+    arguments = parser(__doc__).parse_args()
+    root, source = (arguments.work / "scaling").resolve(), (arguments.corpora / "malayalam/train.jsonl.gz").resolve()
+    shutil.rmtree(root, ignore_errors=True)
+    model = write_model(root / "base", base_folder("tekken", arguments.work))
+    usage = {}
+    for times, corpus in {1: source, 10: enlarged(source, 10, root / "enlarged.jsonl.gz")}.items():
+        os.environ["TOKEXT_HOME"] = str(root / f"home-{times}")
+        run = ["run", "malayalam", "--method", "add", *overrides({"base_model": model, "corpus__path": corpus})]
+        for stage in Stage:  # Each reuses those before it.
+            usage[stage, times] = measured("-m", "tokext_assets", *run, "--until", stage)
+    show(
+        [
+            {
+                "stage": stage,
+                **{f"{n}x": f"{usage[stage, n].seconds:.0f} s, {usage[stage, n].peak_gb:.2f} GB" for n in (1, 10)},
+                "time grows": f"{usage[stage, 10].seconds / usage[stage, 1].seconds:.1f}",
+                "memory grows": f"{usage[stage, 10].peak_gb / usage[stage, 1].peak_gb:.2f}",
+            }
+            for stage in Stage
+        ]
+    )
+
+
+if __name__ == "__main__":
+    main()
