@@ -1,5 +1,6 @@
 """Language profiles: one YAML file each, the project's own on top of the shipped ones."""
 
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -119,12 +120,17 @@ class Language:
 
 
 def profile_files(project: Path) -> dict[str, Path]:
+    return {name: folder / file for name, (folder, file) in _listed(project).items()}
+
+
+def _listed(project: Path) -> dict[str, tuple[Path, str]]:
+    """As plain strings, since it is listed again for every language that is loaded."""
     folders = [folder for folder in (SHIPPED, project / "languages") if folder.is_dir()]
     return {
-        path.stem.lower(): path
+        file.rpartition(".")[0].lower(): (folder, file)
         for folder in folders
-        for path in sorted(folder.iterdir())
-        if path.suffix.lower() in (".yaml", ".yml") and not path.name.startswith(".")
+        for file in sorted(os.listdir(folder))  # noqa: PTH208
+        if file.lower().endswith((".yaml", ".yml")) and not file.startswith(".")
     }
 
 
@@ -139,11 +145,12 @@ def load_language(name: str, project: Path) -> Language:
 
 
 def _load_profile(name: str, project: Path) -> Profile:
-    files = profile_files(project)
+    files = _listed(project)
     name = name.strip().lower()
     if name not in files:
         raise UserError(f"{unknown('language', name, files)}; or add languages/{name}.yaml with its name and script.")
-    profile = validate(Profile, read_yaml(files[name]), files[name])
+    path = Path(*files[name])
+    profile = validate(Profile, read_yaml(path), path)
     if profile.name != name:
-        raise UserError(f"{files[name]} says `name: {profile.name}`. Make the name and the file's name agree.")
+        raise UserError(f"{path} says `name: {profile.name}`. Make the name and the file's name agree.")
     return profile

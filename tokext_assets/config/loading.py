@@ -88,7 +88,8 @@ def parse_yaml(text: str, origin: str | Path) -> Any:
     yaml = YAML(typ="safe", pure=True)
     try:
         depth = 0
-        for event in yaml.parse(text):
+        # Each level takes one of these signs, so a short file need not be parsed twice.
+        for event in yaml.parse(text) if sum(map(text.count, "[{:?-")) > MAX_DEPTH else ():
             depth += isinstance(event, CollectionStartEvent) - isinstance(event, CollectionEndEvent)
             if depth > MAX_DEPTH:
                 raise UserError(f"{origin} is nested more than {MAX_DEPTH} levels deep. Flatten it.")

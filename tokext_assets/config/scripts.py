@@ -60,9 +60,15 @@ def script_characters(name: str) -> Characters:
     if name in SCRIPT_RANGES:
         return characters_in(SCRIPT_RANGES[name])
     try:
-        return having(rf"\p{{Script={regex.escape(name)}}}", map(chr, range(sys.maxunicode + 1)))
+        return frozenset("".join(regex.findall(rf"\p{{Script={regex.escape(name)}}}+", _all_scripts())))
     except regex.error:
         raise ValueError(unknown("script", name, SCRIPT_RANGES) + ", or any Unicode script name") from None
+
+
+@cache
+def _all_scripts() -> str:
+    """Planes 0 to 3; the others hold no script."""
+    return "".join(map(chr, range(0x40000)))
 
 
 def union(sets: Iterable[Characters]) -> Characters:

@@ -6,6 +6,7 @@ from typing import Any, Literal
 from tokext_assets.config.languages import profile_files
 from tokext_assets.config.loading import Tree
 from tokext_assets.config.project import Project
+from tokext_assets.cores import paused_collector
 from tokext_assets.errors import UserError
 from tokext_assets.pipeline.freshness import Freshness, problems_of
 from tokext_assets.store.failures import Failures
@@ -35,6 +36,7 @@ class Status:
     format_version: int = FORMAT_VERSION
 
 
+@paused_collector()
 def project_status(project: Project, languages: list[str] | None = None) -> Status:
     freshness, failures = Freshness(project), Failures(project.home).by_partition()
     results, store = freshness.results, OverrideStore(project.home)
