@@ -64,6 +64,8 @@ def _place(given: str) -> Path | None:
     path = Path(given).expanduser()
     if path.is_file() and path.stat().st_size > MAX_FILE_BYTES:
         raise UserError(f"{path} is over {MAX_FILE_BYTES >> 20} MiB, too large for a tokenizer. Check the path.")
+    if path.is_file() and not path.stat().st_size:
+        raise UserError(f"{path} is empty. Copy or download it again.")
     return path if path.exists() else None
 
 

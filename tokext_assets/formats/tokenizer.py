@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Protocol
 
-from tokext_assets.config.loading import Settings, validate
+from tokext_assets.config.loading import validate
 from tokext_assets.cores import paused_collector
 from tokext_assets.errors import UserError, first_line
 from tokext_assets.formats.huggingface import TokenizerFiles, read_folder
@@ -130,7 +130,10 @@ def _load(library: str, path: str, options: dict[str, Any]) -> _Library:
         return read_named(path, validate(NamedOptions, options, origin))
     if library == "tiktoken":
         return read_tiktoken(_file(path), validate(TiktokenOptions, options, origin))
-    validate(Settings, options, origin)
+    if options:
+        raise UserError(
+            f"{path} is a {library} tokenizer, which takes no option '{next(iter(options))}'. Leave it out."
+        )
     if library == "huggingface":
         return read_folder(path, trust)
 

@@ -120,7 +120,7 @@ def test_a_subclass_named_in_a_file_needs_trust(base, tmp_path, tokext, refusal)
     ("name", "content", "arguments", "expected"),
     [
         ("t.model", "not a model", {}, "not a SentencePiece model"),
-        ("t.model", "", {}, "not a SentencePiece model"),
+        ("t.model", "", {}, "is empty"),
         ("t.json", '[{"rank": 1, "token_bytes": "AA=="}]', {}, "ranks do not count up"),
         ("t.json", "[", {}, "not valid JSON"),
         ("t.json", "{}", {}, "holds no vocabulary"),
