@@ -61,7 +61,7 @@ class DelayedBar(tqdm):
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
         interval = 0.2 if sys.stderr.isatty() else 15
-        super().__init__(*arguments, **options | {"delay": 2, "mininterval": interval, "leave": False})
+        super().__init__(*arguments, **options | {"delay": 2, "mininterval": interval, "leave": False, "position": 0})
 
     def refresh(self, *arguments: Any, **options: Any) -> Any:
         # The Hub's client refreshes its bars even when everything is cached.

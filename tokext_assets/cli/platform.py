@@ -175,7 +175,7 @@ def _print_folders(arms: list["Arm"], until: Stage) -> None:
 @app.command()
 def ui(port: Annotated[int, typer.Option(min=1, max=65535)] = 3000) -> None:
     """Serve the Dagster UI and its daemon on this project's home, on 127.0.0.1 only: the UI has no login."""
-    from tokext_assets.defs.instance import dagster_home, open_instance
+    from tokext_assets.defs.instance import home_for_dagster, open_instance
 
     try:
         socket.create_server(("127.0.0.1", port)).close()
@@ -185,7 +185,7 @@ def ui(port: Annotated[int, typer.Option(min=1, max=65535)] = 3000) -> None:
         ) from error
     project = Project.here()
     open_instance(project).dispose()
-    homes = {"DAGSTER_HOME": dagster_home(project), "TOKEXT_HOME": project.home, "TOKEXT_PROJECT": project.root}
+    homes = {"DAGSTER_HOME": home_for_dagster(project), "TOKEXT_HOME": project.home, "TOKEXT_PROJECT": project.root}
     log.info("The UI will be at http://127.0.0.1:%d; Ctrl-C stops it.", port)
     serve = ["dev", "--workspace", str(TEMPLATES / "workspace.yaml"), "--host", "127.0.0.1", "--port", str(port)]
     environment = os.environ | {name: str(folder) for name, folder in homes.items()}

@@ -1,5 +1,7 @@
 """The Dagster instance in a project's home, which `tokext run` and `tokext ui` share."""
 
+import glob
+import tempfile
 from contextlib import suppress
 from pathlib import Path
 
@@ -24,6 +26,16 @@ def dagster_home(project: Project) -> Path:
     return project.home / "dagster"
 
 
+def home_for_dagster(project: Project) -> Path:
+    """Dagster reads its settings through a glob, so under a folder with brackets it finds none, and sends telemetry."""
+    folder = dagster_home(project)
+    if glob.escape(str(folder)) == str(folder):
+        return folder
+    link = Path(tempfile.mkdtemp(prefix="tokext-"), "dagster")
+    link.symlink_to(folder)
+    return link
+
+
 def open_instance(project: Project) -> dg.DagsterInstance:
     folder = dagster_home(project)
     with FileLock(project.home / "locks" / "instance.lock"):
@@ -43,7 +55,8 @@ def open_instance(project: Project) -> dg.DagsterInstance:
 
 
 def _open(folder: Path) -> dg.DagsterInstance:
-    return dg.DagsterInstance.from_ref(InstanceRef.from_dir(str(folder), overrides={"compute_logs": _UNCAPTURED}))
+    settings = read_yaml(folder / "dagster.yaml") | {"compute_logs": _UNCAPTURED}  # Read here; see `home_for_dagster`.
+    return dg.DagsterInstance.from_ref(InstanceRef.from_dir(str(folder), overrides=settings))
 
 
 def _configure(project: Project, folder: Path) -> None:

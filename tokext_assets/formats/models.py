@@ -81,8 +81,16 @@ def weights_size(model: str) -> int:
     except UserError:
         if is_local(model):
             raise
-    files = _hub_info(model, files_metadata=True).siblings or ()
-    return sum(file.size or 0 for file in files if fnmatch(file.rfilename, "model*.safetensors"))
+
+    from huggingface_hub import get_hf_file_metadata, hf_hub_url
+
+    info, repository = _hub_info(model, files_metadata=True), model.partition("@")[0]
+    shards = [file for file in info.siblings or () if fnmatch(file.rfilename, "model*.safetensors")]
+    with _hub_errors(model):  # A mirror may list files without their sizes.
+        return sum(
+            shard.size or get_hf_file_metadata(hf_hub_url(repository, shard.rfilename, revision=info.sha)).size or 0
+            for shard in shards
+        )
 
 
 def _hub_info(model: str, **options: Any) -> Any:

@@ -7,14 +7,18 @@ import shutil
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import dagster as dg
 import pytest
 
 from tokext_assets.config.project import Project
 from tokext_assets.defs import steps
+from tokext_assets.defs.instance import home_for_dagster, open_instance
+from tokext_assets.formats.models import model_folder, weights_size
 from tokext_assets.pipeline import build, devices
 from tokext_assets.pipeline.arm import Arm
 from tokext_assets.store.artifacts import ArtifactStore
 from tokext_assets.store.results import Results
+from tokext_assets_tests.bases import PYTHIA
 from tokext_assets_tests.defs.conftest import append
 
 
@@ -145,3 +149,16 @@ def test_a_profile_that_cannot_be_used_is_named(project, refusal):
     append(project / "tokext.yaml", "  far: {executor: kubernetes}\n")
     assert "Did you mean 'far'" in refusal("run", "hindi", "--profile", "fa")
     assert "has no url" in refusal("run", "hindi", "--profile", "far")
+
+
+def test_dagster_keeps_its_settings_under_a_folder_with_brackets(tmp_path):
+    project = Project(tmp_path / "runs [old]")
+    with open_instance(project) as instance, dg.DagsterInstance.from_config(str(home_for_dagster(project))) as of_ui:
+        assert not instance.telemetry_enabled and not of_ui.telemetry_enabled
+        assert "hindi" in of_ui.get_dynamic_partitions("language")
+
+
+def test_a_hub_model_has_its_size_before_it_is_fetched(tmp_path, monkeypatch):
+    size = (model_folder(PYTHIA) / "model.safetensors").stat().st_size
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
+    assert weights_size(PYTHIA) == size and not list(tmp_path.rglob("*.safetensors"))
