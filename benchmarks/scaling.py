@@ -1,4 +1,4 @@
-"""Each stage of `tokext run` on the Malayalam corpus and on ten times as much, with Tekken and a tiny model."""
+"""Each stage of `tokext run` on Malayalam and on ten times as much, with SmolLM2's tokenizer and a tiny model."""
 
 import os
 import shutil
@@ -13,11 +13,12 @@ def main() -> None:
     arguments = parser(__doc__).parse_args()
     root, source = (arguments.work / "scaling").resolve(), (arguments.corpora / "malayalam/train.jsonl.gz").resolve()
     shutil.rmtree(root, ignore_errors=True)
-    model = write_model(root / "base", base_folder("tekken", arguments.work))
+    model = write_model(root / "base", base_folder("smol", arguments.work))
     usage = {}
     for times, corpus in {1: source, 10: enlarged(source, 10, root / "enlarged.jsonl.gz")}.items():
         os.environ["TOKEXT_HOME"] = str(root / f"home-{times}")
-        run = ["run", "malayalam", "--method", "add", *overrides({"base_model": model, "corpus__path": corpus})]
+        keys = {"base_model": model, "corpus__path": corpus, "extension_size": 2000, "init__calibrated__tokens": 4000}
+        run = ["run", "malayalam", "--method", "add", *overrides(keys)]
         for stage in Stage:  # Each reuses those before it.
             usage[stage, times] = measured("-m", "tokext_assets", *run, "--until", stage)
     show(
