@@ -9,7 +9,6 @@ from tokext_assets.cli.options import AsJson, DryRun, print_json
 from tokext_assets.config.project import Project
 from tokext_assets.errors import redacted
 from tokext_assets.report import platform_text
-from tokext_assets.store.results import Results
 
 app = typer.Typer()
 
@@ -20,12 +19,11 @@ def status(
     as_json: AsJson = False,
 ) -> None:
     """Show which arms are fresh, stale (and why), failed or missing, and the overrides that stay with them."""
+    from tokext_assets.pipeline.freshness import language_name
     from tokext_assets.pipeline.status import project_status
 
     project = Project.here()
-    built = Results(project.home).languages()
-    names = [name.lower() if name.lower() in built else project.language(name).name for name in languages or ()]
-    found = project_status(project, names)
+    found = project_status(project, [language_name(project, name) for name in languages or ()])
     print_json(found) if as_json else print(redacted(platform_text.of_status(found.arms, found.problems)))
 
 

@@ -1,6 +1,5 @@
 """Copies an arm's checkpoint out of the store, with what the next tool and the next person need to know."""
 
-import hashlib
 import shutil
 from datetime import UTC, datetime
 from pathlib import Path
@@ -19,6 +18,7 @@ from tokext_assets.pipeline.arm import Arm
 from tokext_assets.pipeline.freshness import Freshness, current_comparison
 from tokext_assets.pipeline.inputs import Inputs
 from tokext_assets.store.artifacts import ArtifactStore
+from tokext_assets.store.fingerprints import sha256_of
 from tokext_assets.store.overrides import OverrideStore
 from tokext_assets.store.results import Record, Results
 
@@ -108,8 +108,5 @@ def _copy(source: Path, folder: Path) -> None:
 
 
 def _checksums(folder: Path) -> dict[str, str]:
-    checksums = {}
-    for path in progress("hashing", " files", items=sorted(path for path in folder.rglob("*") if path.is_file())):
-        with path.open("rb") as file:
-            checksums[path.relative_to(folder).as_posix()] = hashlib.file_digest(file, "sha256").hexdigest()
-    return checksums
+    files = progress("hashing", " files", items=sorted(path for path in folder.rglob("*") if path.is_file()))
+    return {path.relative_to(folder).as_posix(): sha256_of(path) for path in files}

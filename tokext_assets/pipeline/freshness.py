@@ -34,10 +34,14 @@ class Freshness:
         return changed_inputs(record, {"fingerprints": lineage, "settings": arm.stored_settings()})
 
 
+def language_name(project: Project, given: str) -> str:
+    """A language whose profile has since been removed keeps its results, and so its name."""
+    return given.lower() if given.lower() in Results(project.home).languages() else project.language(given).name
+
+
 def with_results(project: Project, language: str, methods: Sequence[str] = ()) -> str:
-    """The language's name. One whose profile has since been removed keeps its results."""
-    results = Results(project.home)
-    name = language.lower() if language.lower() in results.languages() else project.language(language).name
+    """The language's name, if it and each of those arms have results."""
+    results, name = Results(project.home), language_name(project, language)
     if not (known := results.methods(name)):
         raise UserError(f"{project.home} holds no results for {name}. Run `tokext run {name}` first.")
     for method in methods:

@@ -15,6 +15,11 @@ def fingerprint(*inputs: Any) -> str:
     return hashlib.sha256(orjson.dumps(inputs, default=str, option=orjson.OPT_SORT_KEYS)).hexdigest()[:20]
 
 
+def sha256_of(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
 def stat_signature(path: Path) -> list[Any]:
     """Changes when the file does. A copy can keep its modification time, but not its change time."""
     stat = path.stat()
@@ -34,7 +39,6 @@ class ContentHashes:
         memo = self.folder / fingerprint(stat_signature(path))
         if memo.is_file():
             return memo.read_text()
-        with path.open("rb") as file:
-            digest = hashlib.file_digest(file, "sha256").hexdigest()
+        digest = sha256_of(path)
         write_bytes(memo, digest.encode())
         return digest
