@@ -5,6 +5,7 @@ from functools import cache
 from pathlib import Path
 
 from benchmarks.harness import overrides, parser, read_texts, show, tokext
+from tokext_assets.compat.init_embeddings import init_embeddings
 from tokext_assets.config.embeddings import InitSettings
 from tokext_assets.config.evaluation import Windowing
 from tokext_assets.config.step_files import step_settings
@@ -12,7 +13,6 @@ from tokext_assets.formats.causal_lm import CausalLM
 from tokext_assets.formats.models import model_folder
 from tokext_assets.formats.opening import open_tokenizer
 from tokext_assets.metrics.bpb import Protocol, score_documents
-from tokext_assets.steps.init_embeddings import init_embeddings
 from tokext_assets_tests.bases import PYTHIA, SMOL
 
 MODELS = {"hindi": SMOL, "vietnamese": PYTHIA}

@@ -10,9 +10,12 @@ import shutil
 from benchmarks.harness import base_folder, measured, parser, show
 from tokext_assets.config.loading import dump_yaml
 from tokext_assets.config.project import Project
-from tokext_assets.pipeline.arm import Arm
-from tokext_assets.pipeline.inputs import Inputs
-from tokext_assets.pipeline.status import project_status
+from tokext_assets.graph.arm import Arm
+from tokext_assets.graph.inputs import Inputs
+from tokext_assets.graph.registry import all_stages
+from tokext_assets.graph.resolve import given_spec
+from tokext_assets.graph.status import project_status
+from tokext_assets.store.builds import Builds
 from tokext_assets.store.results import Results
 from tokext_assets_tests.bases import write_model
 
@@ -48,11 +51,13 @@ def main() -> None:
         (root / f"languages/{name}.yaml").write_text(dump_yaml(profile))
     project = Project.here()
     results, inputs = Results(project.home), Inputs(project.home)
-    records = results.history()
-    for arm in (Arm(project, name, method, {}, inputs) for name in names for method in project.recipes):
-        for record in records:
-            own = {"language": arm.language.name, "method": arm.method, "fingerprints": arm.lineage(record["kind"])}
-            results.add(record["kind"], "copy", {k: v for k, v in record.items() if k != "result_id"} | own)
+    builds, stages = Builds(project.home), {stage.name: stage for stage in all_stages()}
+    built = [*builds.read("hindi", "add").artifacts.values(), *results.history()]
+    for arm in (Arm(given_spec(project, name, method, {}), inputs) for name in names for method in project.recipes):
+        for build in built:
+            own = {"language": arm.spec.language.name, "method": arm.spec.method}
+            copy = build.model_copy(update=own | {"fingerprints": arm.step(stages[build.kind]).lineage})
+            builds.note(copy, results.path(results.add(copy.model_dump())[0]) if hasattr(copy, "sets") else None)
     assert sum(arm.state == "fresh" for arm in project_status(project, names).arms) == LANGUAGES * RECIPES
 
     peer = measured("-c", PEER, results.folder).seconds

@@ -5,8 +5,9 @@ import shutil
 
 from benchmarks.extend_speed import enlarged
 from benchmarks.harness import base_folder, measured, overrides, parser, show
-from tokext_assets.config.stages import Stage
 from tokext_assets_tests.bases import write_model
+
+STAGES = ("corpus", "tokenizer", "checkpoint", "bpb")
 
 
 def main() -> None:
@@ -19,7 +20,7 @@ def main() -> None:
         os.environ["TOKEXT_HOME"] = str(root / f"home-{times}")
         keys = {"base_model": model, "corpus__path": corpus, "extension_size": 2000, "init__calibrated__tokens": 4000}
         run = ["run", "malayalam", "--method", "add", *overrides(keys)]
-        for stage in Stage:  # Each reuses those before it.
+        for stage in STAGES:  # Each reuses those before it.
             usage[stage, times] = measured("-m", "tokext_assets", *run, "--until", stage)
     show(
         [
@@ -29,7 +30,7 @@ def main() -> None:
                 "time grows": f"{usage[stage, 10].seconds / usage[stage, 1].seconds:.1f}",
                 "memory grows": f"{usage[stage, 10].peak_gb / usage[stage, 1].peak_gb:.2f}",
             }
-            for stage in Stage
+            for stage in STAGES
         ]
     )
 

@@ -1,7 +1,26 @@
 """Extend an LLM's tokenizer for a language, and hand a verified checkpoint to continued pretraining."""
 
 import importlib
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:  # For editors, which do not run `__getattr__`.
+    from tokext_assets.api import (
+        Tokenizer,
+        UserError,
+        VerificationError,
+        compare,
+        eval_init,
+        evaluate,
+        export,
+        extend,
+        from_pretrained,
+        init_embeddings,
+        query,
+        run,
+        score,
+        status,
+        write_metadata,
+    )
 
 __version__ = "0.2.0"
 __all__ = [
@@ -11,10 +30,14 @@ __all__ = [
     "compare",
     "eval_init",
     "evaluate",
+    "export",
     "extend",
     "from_pretrained",
     "init_embeddings",
     "query",
+    "run",
+    "score",
+    "status",
     "write_metadata",
 ]
 
@@ -24,3 +47,7 @@ def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(importlib.import_module(f"{__name__}.api"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

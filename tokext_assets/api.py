@@ -1,76 +1,200 @@
 """The public Python API, which `tokext_assets` exports. Everything else is internal.
 
-A step takes the keys of its command, nested as dicts. Each imports its libraries when it is called.
+Settings are the keys of the matching command, nested as dicts. Each function imports its libraries when it is called.
 """
 
+import inspect
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, TypeVar
 
-from tokext_assets.config.embeddings import InitSettings
+from tokext_assets.config.embeddings import EngineName, InitSettings
 from tokext_assets.config.evaluation import EvalInitSettings, EvaluateSettings
-from tokext_assets.config.extend import ExtendSettings
-from tokext_assets.config.loading import S, validate
-from tokext_assets.config.project import Project
+from tokext_assets.config.extend import ExtendSettings, Pretokenizer
+from tokext_assets.config.loading import S, Settings, validate
+from tokext_assets.config.project import Project, Recipe
 from tokext_assets.errors import UserError as UserError
 from tokext_assets.errors import VerificationError as VerificationError
 from tokext_assets.formats.metadata import write_metadata as write_metadata
 from tokext_assets.formats.opening import from_pretrained as from_pretrained
 from tokext_assets.formats.tokenizer import Tokenizer as Tokenizer
 
+Text = str | Path | Iterable[str] | Iterable[Mapping[str, Any]] | Mapping[str, Any]
+"""A path, a list of documents, a `Dataset`, or a dict of a source's keys, whose `path` may be any of those."""
+Folder = str | Path
+F = TypeVar("F", bound=Callable[..., Any])
 
+
+def _with_keys_of(model: type[Settings]) -> Callable[[F], F]:
+    """Lists the model's keys in the function's signature, so that a notebook completes them."""
+
+    def decorate(function: F) -> F:
+        signature = inspect.signature(function)
+        *own, rest = signature.parameters.values()
+        keys = [
+            inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None if f.default_factory else f.default)
+            if not f.is_required()
+            else inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY)
+            for name, f in model.model_fields.items()
+            if name not in signature.parameters
+        ]
+        function.__signature__ = signature.replace(parameters=[*own, *keys, rest])  # type: ignore[attr-defined]
+        return function
+
+    return decorate
+
+
+@_with_keys_of(Recipe)
+def run(
+    language: str | Sequence[str],
+    method: str | Sequence[str] | None = None,
+    *,
+    until: str | None = None,
+    dry_run: bool = False,
+    profile: str | None = None,
+    project: Folder | None = None,
+    base_model: Any = None,
+    corpus: Text | None = None,
+    reference_corpus: Text | None = None,
+    extension_size: int | Literal["auto"] | None = None,
+    pretokenizer: Pretokenizer | None = None,
+    init: EngineName | Mapping[str, Any] | None = None,
+    **keys: Any,
+) -> dict[str, Any]:
+    """`tokext run`. Returns `arms`, each with its `folders`, and `comparisons` by language.
+
+    `method` names recipes; unset, all are built. The other keywords are a recipe's keys, and override `tokext.yaml`.
+    If an arm fails, the others are still built, and then its error is raised.
+    """
+    from tokext_assets.commands import run as command
+    from tokext_assets.commands.objects import Converter
+    from tokext_assets.store.given import keep_given
+
+    found, texts = _project(project), {"corpus": corpus, "reference_corpus": reference_corpus}
+    named = {"base_model": base_model, "extension_size": extension_size, "pretokenizer": pretokenizer, "init": init}
+    keys |= {key: value for key, value in (texts | named).items() if value is not None}
+    with tempfile.TemporaryDirectory() as scratch:
+        overrides = Converter(Path(scratch), partial(keep_given, found.home)).settings(keys)
+    if found.profile(profile).url and str(found.home) in str(overrides):
+        raise UserError("a submitted run cannot read this process's memory. Give paths on the instance's own volume.")
+    outcome = command.run(found, _listed(language), _listed(method), overrides, until, dry_run, profile)
+    if not isinstance(outcome, command.Finished):
+        return asdict(outcome)
+    if outcome.crashes:
+        raise RuntimeError("\n".join([*outcome.crashes, *outcome.mistakes]))
+    if outcome.mistakes:
+        raise UserError("\n".join(dict.fromkeys(outcome.mistakes)))
+    arms = [asdict(arm) | {"folders": {name: str(path) for name, path in arm.folders.items()}} for arm in outcome.arms]
+    return {"arms": arms, "comparisons": {each.language: each.as_dict() for each in outcome.comparisons}}
+
+
+def status(language: str | Sequence[str] | None = None, *, project: Folder | None = None) -> dict[str, Any]:
+    """What `tokext status --json` prints."""
+    from tokext_assets.graph.status import project_status
+
+    return asdict(project_status(_project(project), _listed(language)))
+
+
+def compare(language: str, project: Folder | None = None) -> dict[str, Any]:
+    """What `tokext compare LANGUAGE --json` prints."""
+    from tokext_assets.commands import results
+
+    return results.compare(_project(project), language).as_dict()
+
+
+def score(
+    language: str, checkpoint: Folder, method: str, *, label: str | None = None, project: Folder | None = None
+) -> dict[str, Any]:
+    """`tokext score`: scores a checkpoint that was trained from the arm `method`, and returns the comparison."""
+    from tokext_assets.commands import results
+
+    return results.score(_project(project), language, method, str(checkpoint), label).as_dict()
+
+
+def export(
+    language: str,
+    folder: Folder,
+    method: str,
+    *,
+    tensor_parallel: int = 1,
+    stale: bool = False,
+    project: Folder | None = None,
+) -> dict[str, Any]:
+    """`tokext export`: writes the checkpoint of the arm `method` into `folder`, and returns its manifest."""
+    from tokext_assets.handoff.export import export
+
+    return export(_project(project), language, method, Path(folder), tensor_parallel, stale)
+
+
+def query(sql: str, project: Folder | None = None) -> list[dict[str, Any]]:
+    """The rows of a read-only query on the warehouse."""
+    from tokext_assets.graph.registry import warehouse_of
+
+    return warehouse_of(_project(project).home).query(sql).to_pylist()
+
+
+@_with_keys_of(ExtendSettings)
 def extend(**keys: Any) -> dict[str, Any]:
     """Learns new tokens, writes `<output_dir>/<method>/`, and returns its summary."""
-    from tokext_assets.steps.extend import extend
+    from tokext_assets.compat.extend import extend
 
-    return extend(_settings(ExtendSettings, keys))
+    opened = _take_tokenizers(keys, "model_id")
+    with _settings(ExtendSettings, keys) as settings:
+        return extend(settings, opened=opened)
 
 
+@_with_keys_of(InitSettings)
 def init_embeddings(**keys: Any) -> dict[str, Any]:
     """Gives the new tokens their rows, writes the checkpoint into `output_dir`, and returns its report."""
-    from tokext_assets.steps.init_embeddings import init_embeddings
+    from tokext_assets.compat.init_embeddings import init_embeddings
 
-    return init_embeddings(_settings(InitSettings, keys))
+    with _settings(InitSettings, keys) as settings:
+        return init_embeddings(settings)
 
 
+@_with_keys_of(EvaluateSettings)
 def evaluate(**keys: Any) -> dict[str, Any]:
     """Returns a tokenizer's fertility report."""
-    from tokext_assets.steps.evaluate import evaluate
+    from tokext_assets.compat.evaluate import evaluate
 
-    return evaluate(_settings(EvaluateSettings, keys))
+    opened = _take_tokenizers(keys, "tokenizer", "base_tokenizer")
+    with _settings(EvaluateSettings, keys) as settings:
+        return evaluate(settings, opened)
 
 
+@_with_keys_of(EvalInitSettings)
 def eval_init(**keys: Any) -> dict[str, Any]:
     """Returns the bits-per-byte report of one or more checkpoints."""
-    from tokext_assets.steps.eval_init import eval_init
+    from tokext_assets.compat.eval_init import eval_init
 
-    return eval_init(_settings(EvalInitSettings, keys))
-
-
-def compare(language: str, project: str | Path | None = None) -> dict[str, Any]:
-    """What `tokext compare LANGUAGE --json` prints."""
-    from tokext_assets.pipeline.freshness import current_comparison, with_results
-
-    found = _project(project)
-    return current_comparison(found, with_results(found, language)).as_dict()
+    with _settings(EvalInitSettings, keys) as settings:
+        return eval_init(settings)
 
 
-def query(sql: str, project: str | Path | None = None) -> list[dict[str, Any]]:
-    """The rows of a read-only query on the warehouse."""
-    from tokext_assets.store import warehouse
-
-    return warehouse.query(_project(project).home, sql).to_pylist()
-
-
-def _project(folder: str | Path | None) -> Project:
+def _project(folder: Folder | None) -> Project:
     return Project(Path(folder).expanduser().resolve()) if folder else Project.here()
 
 
-def _settings(model: type[S], keys: dict[str, Any]) -> S:
-    def plain(value: Any) -> Any:
-        if isinstance(value, dict):
-            return {key: plain(item) for key, item in value.items()}
-        if isinstance(value, list | tuple):
-            return list(map(plain, value))
-        return str(value) if isinstance(value, Path) else value
+def _listed(names: str | Sequence[str] | None) -> list[str]:
+    return [names] if isinstance(names, str) else list(names or ())
 
-    return validate(model, plain(keys))
+
+def _take_tokenizers(keys: dict[str, Any], *names: str) -> dict[str, Tokenizer]:
+    """Opens those that are objects, and leaves their names in `keys`."""
+    from tokext_assets.commands.objects import name_of, opened_tokenizer
+
+    opened = {name: found for name in names if (found := opened_tokenizer(name, keys.get(name)))}
+    keys |= {name: name_of(keys[name]) for name in opened}
+    return opened
+
+
+@contextmanager
+def _settings(model: type[S], keys: dict[str, Any]) -> Iterator[S]:
+    from tokext_assets.commands.objects import Converter
+
+    with tempfile.TemporaryDirectory() as scratch:
+        yield validate(model, Converter(Path(scratch)).settings(keys))

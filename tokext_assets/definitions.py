@@ -1,16 +1,13 @@
 """The code location that `workspace.yaml` names."""
 
-import os
-
 import dagster as dg
 
 from tokext_assets.config.project import Project
-from tokext_assets.defs import arms, base_sensor, bases, languages, reports, sensors
+from tokext_assets.defs import base_sensor, bases, languages, refresh, reports, sensors, stage_assets
 
 
 def _executor() -> dg.ExecutorDefinition | None:
-    """With no profile named, no file is read, so a broken one cannot stop the code from loading."""
-    if os.environ.get("TOKEXT_PROFILE") and Project.here().profile().executor == "kubernetes":
+    if Project.here().executor == "kubernetes":
         from tokext_assets.defs.kubernetes import executor
 
         return executor
@@ -18,14 +15,22 @@ def _executor() -> dg.ExecutorDefinition | None:
 
 
 defs = dg.Definitions(
-    assets=dg.load_assets_from_modules([bases, languages, arms, reports]),
-    jobs=[bases.observe_bases],
+    assets=[
+        bases.base_tokenizer,
+        bases.base_weights,
+        languages.language,
+        *stage_assets.stage_assets,
+        reports.comparison,
+        reports.warehouse,
+    ],
+    jobs=[stage_assets.try_an_arm, bases.observe_bases],
     sensors=[
         base_sensor.base_model_changed,
         sensors.sync_partitions,
-        sensors.refresh_reports,
+        refresh.refresh_reports,
         sensors.close_dead_runs,
         sensors.note_killed_runs,
+        sensors.flag_project_mistakes,
     ],
     executor=_executor(),
 )

@@ -1,4 +1,4 @@
-"""The two ways tokext refuses to go on, and which errors are worth another try."""
+"""The ways in which tokext refuses to go on, and which errors are worth another try."""
 
 import errno
 import importlib
@@ -18,6 +18,14 @@ class UserError(Exception):
 
 class VerificationError(UserError):
     """An output broke one of its invariants, so it was not published."""
+
+
+class ProjectFileError(UserError):
+    """A mistake in one recipe of `tokext.yaml`, which need not stop the other recipes."""
+
+
+class NotFetchedError(UserError):
+    """An input is not on this machine, and this command does not download it."""
 
 
 def optional_module(name: str, package: str, needed_for: str) -> ModuleType:

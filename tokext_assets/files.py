@@ -1,10 +1,13 @@
 """Writing that a crash cannot tear: everything is written under a temporary name, then renamed into place."""
 
 import codecs
+import fcntl
 import glob
 import json
 import os
 import shutil
+import signal
+import sys
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -14,23 +17,56 @@ from typing import Any
 import orjson
 
 from tokext_assets.errors import UserError
+from tokext_assets.notices import warn
+
+PARTIAL = ".*." + "[0-9a-f]" * 12 + ".partial"
+"""Matches what `temporary_sibling` names."""
+_WRITER_LOCK = "writer.lock"
 
 
 def temporary_sibling(path: Path) -> Path:
     return path.with_name(f".{path.name}.{uuid.uuid4().hex[:12]}.partial")
 
 
-def leftovers_of(path: Path) -> list[Path]:
-    """What killed writers of `path` left. Only one who holds its lock can know that they are dead."""
-    return list(path.parent.glob(f".{glob.escape(path.name)}.*.partial"))
+@contextmanager
+def unwinding_on_sigterm() -> Iterator[None]:
+    """Schedulers stop a job with SIGTERM, which by default would skip the removal of its unfinished files."""
+    before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)
 
 
-def read_json(path: Path, loads: Callable[[bytes], Any] = json.loads) -> Any:
+def is_abandoned(partial: Path) -> bool:
+    """Whether the writer of this unfinished folder is dead. The kernel frees its lock however it died."""
+    try:
+        with (partial / _WRITER_LOCK).open("r+b") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except FileNotFoundError:
+        return partial.is_dir()
+    except OSError:  # It is held, or this file system has no locks to tell by.
+        return False
+    return True
+
+
+def require_free_space(staging: Path, needed: int, what: str, remedy: str) -> None:
+    if needed > (free := shutil.disk_usage(staging).free):
+        place = next(folder for folder in staging.parents if not folder.match(PARTIAL))
+        raise UserError(
+            f"{what} needs up to {needed / 1e9:.1f} GB in {place}, and {free / 1e9:.1f} GB are free. "
+            f"Free some space, or {remedy}."
+        )
+
+
+def read_json(
+    path: Path, loads: Callable[[bytes], Any] = json.loads, remedy: str = "Restore it, or download it again."
+) -> Any:
     """Not orjson by default: Transformers writes Infinity, and integers of over 64 bits, into its configs."""
     try:
         return loads(path.read_bytes().removeprefix(codecs.BOM_UTF8))
     except (ValueError, RecursionError) as error:
-        raise UserError(f"{path} is not valid JSON ({error}). Restore it, or download it again.") from error
+        raise UserError(f"{path} is not valid JSON ({error}). {remedy}") from error
 
 
 def read_optional_json(path: Path) -> dict[str, Any]:
@@ -73,21 +109,33 @@ def staged_folder(target: Path, marker: str | None = None) -> Iterator[Path]:
     """Yields an empty folder that becomes `target` if the block succeeds, and leaves no trace if it fails.
 
     An existing `target` is replaced only if it is empty, or is an earlier output: one that holds the file `marker`.
-    Files that the user added to an earlier output are carried over.
+    Files that the user added to an earlier output are carried over. The folder's parent is scratch space.
     """
     target = target.resolve()
     _earlier_output(target, marker)
+    for leftover in filter(is_abandoned, target.parent.glob(f".{glob.escape(target.name)}{PARTIAL[2:]}")):
+        shutil.rmtree(leftover, ignore_errors=True)
     created = [parent for parent in target.parents if not parent.exists()]
-    staging = temporary_sibling(target)
-    staging.mkdir(parents=True)
+    partial = temporary_sibling(target)
     try:
-        yield staging
-        _publish(staging, target, marker)
+        (staging := partial / "staged").mkdir(parents=True)
+        with (partial / _WRITER_LOCK).open("wb") as lock:
+            with suppress(OSError):
+                fcntl.flock(lock, fcntl.LOCK_EX)
+            yield staging
+            _publish(staging, target, marker)
     finally:
-        shutil.rmtree(staging, ignore_errors=True)
+        shutil.rmtree(partial, ignore_errors=True)
         for parent in created:
             with suppress(OSError):  # Not empty: it holds the output.
                 parent.rmdir()
+
+
+def warn_of_replacing(target: Path, marker: str, described: Callable[[Any], str], key: str) -> None:
+    """`described` is given the earlier output's marker."""
+    if _earlier_output(target, marker):
+        earlier = described(read_json(target / marker))
+        warn(f"this replaces the earlier output in {target} ({earlier}). To keep both, give another {key}.")
 
 
 def folder_listing(folder: Path) -> list[str]:
@@ -112,7 +160,8 @@ def _publish(staging: Path, target: Path, marker: str | None) -> None:
     if not outdated:
         staging.replace(target)
         return
-    earlier = target.replace(temporary_sibling(target))
+    # It may hold the user's own files, so it must not look like an abandoned build if a kill leaves it.
+    earlier = target.replace(temporary_sibling(target).with_suffix(".earlier"))
     staging.replace(target)
     for name in set(folder_listing(earlier)) - outdated - set(folder_listing(target)):
         (earlier / name).replace(target / name)
@@ -121,7 +170,9 @@ def _publish(staging: Path, target: Path, marker: str | None) -> None:
 
 def read_versioned(path: Path, known_version: int) -> Any:
     """Refuses a file of a newer format, which this release would misread."""
-    content = read_json(path, orjson.loads)
+    content = read_json(path, orjson.loads, "Restore it, or delete it.")
+    if not (isinstance(content, dict) and isinstance(content.get("format_version"), int)):
+        raise UserError(f"{path} has no format_version, so tokext did not write it. Restore it, or delete it.")
     if content["format_version"] > known_version:
         raise UserError(f"{path} was written by a newer tokext (format {content['format_version']}). Upgrade tokext.")
     return content

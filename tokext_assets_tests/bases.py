@@ -1,15 +1,17 @@
-"""Real tokenizers of every family, and tiny random models to put behind them."""
+"""Real tokenizers of every family, whole or cut down, and tiny random models to put behind them."""
 
 import base64
 import json
 import shutil
+from functools import cache
 from importlib.metadata import distribution
 from pathlib import Path
 
 from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, processors
 
 from tokext_assets.formats.bpe import BYTE_ALPHABET
-from tokext_assets.formats.models import TOKENIZER_FILES, files_in, tokenizer_folder
+from tokext_assets.formats.models import TOKENIZER_FILES, files_in, model_folder, tokenizer_folder
+from tokext_assets_tests.shrinking import kept_tokens, shrink
 
 SMOL = "HuggingFaceTB/SmolLM2-135M"
 PYTHIA = "EleutherAI/pythia-70m"
@@ -25,21 +27,44 @@ def packaged(package, path):
     return Path(distribution(package).locate_file(path))
 
 
-def write_base(name, folder):
+def write_base(name, folder, tiny=False):
     folder.mkdir(parents=True)
     if name in ON_THE_HUB:
-        for path in files_in(tokenizer_folder(ON_THE_HUB[name]), (*TOKENIZER_FILES, "config.json")):
+        for path in files_in(hub_folder(ON_THE_HUB[name]), (*TOKENIZER_FILES, "config.json")):
             shutil.copyfile(path, folder / path.name)
-        return folder
-    tokenizer, config = {"tekken": tekken, "llama3": llama3, "qwen": qwen}.get(name, sentencepiece)(name, folder)
-    tokenizer.save(str(folder / "tokenizer.json"))
-    (folder / "tokenizer_config.json").write_text(json.dumps({"tokenizer_class": "PreTrainedTokenizerFast"} | config))
+    else:
+        make = {"tekken": tekken, "llama3": llama3, "qwen": qwen}.get(name, sentencepiece)
+        tokenizer, config = make(name, folder, tiny)
+        tokenizer.save(str(folder / "tokenizer.json"))
+        config = {"tokenizer_class": "PreTrainedTokenizerFast"} | config
+        (folder / "tokenizer_config.json").write_text(json.dumps(config))
+    if tiny:
+        shrink(folder)
     return folder
 
 
-def from_ranks(tokens, pattern, first_id=0, below=()):
+hub_folder = cache(tokenizer_folder)
+
+
+def write_small_pythia(folder, texts):
+    """pythia-70m's own weights, with only the tokens that these texts need: its head is most of its cost."""
+    from safetensors.torch import load_file, save_file
+
+    write_base("neox", folder)
+    real = Tokenizer.from_file(str(folder / "tokenizer.json"))
+    old_ids = shrink(folder, {token for text in texts for token in real.encode(text).tokens})
+    weights = load_file(model_folder(PYTHIA) / "model.safetensors")
+    for table in ("gpt_neox.embed_in.weight", "embed_out.weight"):
+        weights[table] = weights[table][old_ids]
+    save_file(weights, folder / "model.safetensors", {"format": "pt"})
+    return folder
+
+
+def from_ranks(tokens, pattern, tiny, first_id=0, below=()):
     """A tiktoken vocabulary as BPE: every way to split a token in two is a merge, as in the Hub's conversions."""
-    ranks = {token.decode("latin-1").translate(BYTE_ALPHABET): rank for rank, token in enumerate(tokens)}
+    tokens = [token.decode("latin-1").translate(BYTE_ALPHABET) for token in tokens]
+    kept = kept_tokens(tokens) if tiny else set(tokens)
+    ranks = {token: rank for rank, token in enumerate(token for token in tokens if token in kept)}
     merges = []
     for token in ranks:
         splits = [(token[:i], token[i:]) for i in range(1, len(token)) if token[:i] in ranks and token[i:] in ranks]
@@ -53,25 +78,26 @@ def from_ranks(tokens, pattern, first_id=0, below=()):
     return tokenizer
 
 
-def tekken(name, folder):
+def tekken(name, folder, tiny):
     data = json.loads(packaged("mistral-common", "mistral_common/data/tekken_240718.json").read_text())
     config = data["config"]
     count = config["default_num_special_tokens"]
-    specials = ["<unk>", "<s>", "</s>", *(f"<SPECIAL_{i}>" for i in range(3, count))]
+    specials = ["<unk>", "<s>", "</s>", *(f"<SPECIAL_{i}>" for i in range(3, 20 if tiny else count))]
     tokens = [base64.b64decode(entry["token_bytes"]) for entry in data["vocab"][: config["default_vocab_size"] - count]]
-    tokenizer = from_ranks(tokens, config["pattern"], count, specials)
+    tokenizer = from_ranks(tokens, config["pattern"], tiny, len(specials), specials)
     tokenizer.add_special_tokens(specials)
     return tokenizer, {"bos_token": "<s>", "eos_token": "</s>"}
 
 
+@cache
 def llama3_tokens():
     lines = packaged("llama-models", "llama_models/llama3/tokenizer.model").read_text().splitlines()
     return [base64.b64decode(line.split()[0]) for line in lines]
 
 
-def llama3(name, folder):
+def llama3(name, folder, tiny):
     """Its special tokens lie above the BPE vocabulary, and outside it."""
-    tokenizer = from_ranks(llama3_tokens(), LLAMA3_PATTERN)
+    tokenizer = from_ranks(llama3_tokens(), LLAMA3_PATTERN, tiny)
     bos, eos = "<|begin_of_text|>", "<|end_of_text|>"
     tokenizer.add_special_tokens([bos, eos, *(f"<|reserved_special_token_{i}|>" for i in range(254))])
     template = processors.TemplateProcessing(single=f"{bos} $A", special_tokens=[(bos, tokenizer.token_to_id(bos))])
@@ -79,9 +105,9 @@ def llama3(name, folder):
     return tokenizer, {"bos_token": bos, "eos_token": eos}
 
 
-def qwen(name, folder):
+def qwen(name, folder, tiny):
     """Qwen's pipeline, class and model type, over the start of Llama 3's vocabulary, which Qwen's shares."""
-    tokenizer = from_ranks(llama3_tokens()[:30_000], LLAMA3_PATTERN.replace("{1,3}", ""))
+    tokenizer = from_ranks(llama3_tokens()[:30_000], LLAMA3_PATTERN.replace("{1,3}", ""), tiny)
     tokenizer.model.ignore_merges = False
     tokenizer.normalizer = normalizers.NFC()
     tokenizer.add_special_tokens(["<|endoftext|>", "<|im_start|>", "<|im_end|>"])
@@ -90,7 +116,7 @@ def qwen(name, folder):
     return tokenizer, {"tokenizer_class": "Qwen2Tokenizer", "eos_token": "<|endoftext|>"}
 
 
-def sentencepiece(name, folder):
+def sentencepiece(name, folder, tiny):
     """Mistral v1's vocabulary, under each of the ways in which the Hub's files handle spaces."""
     from sentencepiece import SentencePieceProcessor
 

@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 import threading
 from functools import cache
 from http.server import BaseHTTPRequestHandler, HTTPServer
@@ -10,10 +11,19 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from tokext_assets.cli.main import main
+from tokext_assets.compat.extend import extend
 from tokext_assets.config.corpus_choice import BUNDLED_ENGLISH, SAMPLES
 from tokext_assets.config.extend import ExtendSettings
 from tokext_assets.config.loading import validate
-from tokext_assets.steps.extend import extend
+from tokext_assets.config.project import Project
+from tokext_assets.formats.opening import open_tokenizer
+from tokext_assets.graph.arm import Arm
+from tokext_assets.graph.ensure import ensure
+from tokext_assets.graph.inputs import Inputs
+from tokext_assets.graph.registry import stages_until
+from tokext_assets.graph.resolve import given_spec, pin
+from tokext_assets.notices import log
+from tokext_assets.store.overrides import OverrideStore
 from tokext_assets_tests.bases import write_base, write_model
 
 settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
@@ -28,6 +38,16 @@ VIETNAMESE = [
     "Chúng tôi sẽ đi vào thành phố bằng tàu hỏa, rồi ăn tối ở một quán nhỏ bên sông.",
     "Trong năm nay, nhiều học sinh của trường đã được vào đại học.",
 ]
+SETTINGS = """
+base_model: ./base
+extension_size: 200
+corpora:
+  hindi: {path: hindi.txt, heldout_fraction: 0.2}
+init: {method: subword}
+bpb: {max_docs: 4}
+profiles:
+  local: {max_concurrent_runs: 1}
+"""
 CORPORA = Path(__file__).parents[2] / "shared" / "corpora"
 needs_corpora = pytest.mark.skipif(not CORPORA.is_dir(), reason="the development corpora are not beside the checkout")
 
@@ -49,6 +69,29 @@ def edit(path, **changes):
     Path(path).write_text(json.dumps(load(path) | changes), encoding="utf-8")
 
 
+def append(path, text):
+    Path(path).write_text(Path(path).read_text() + text)
+
+
+def vocab_size(folder):
+    return open_tokenizer(folder).size
+
+
+def build(*methods, until=None, language="hindi", **overrides):
+    """What `tokext run` builds, without Dagster, whose bookkeeping takes longer than a tiny arm does."""
+    project = Project.here()
+    specs = [given_spec(project, language, method, overrides) for method in methods]
+    OverrideStore(project.home).start_run(language, list(methods), overrides)
+    for spec in specs:
+        pin(project, spec)
+        last = ensure(Arm(spec, Inputs(project.home)), stages_until(until), "no run")
+    return last.step
+
+
+def stored(kind):
+    return sorted(Path(".tokext/artifacts", kind).glob("*"))
+
+
 class Outcome(NamedTuple):
     status: int
     out: str
@@ -58,6 +101,7 @@ class Outcome(NamedTuple):
 @pytest.fixture(autouse=True)
 def _own_project(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(log, "handlers", [])  # A command leaves one that writes to an earlier test's capture.
     for name in ("TOKEXT_HOME", "TOKEXT_PROJECT", "DAGSTER_HOME"):
         monkeypatch.delenv(name, raising=False)
 
@@ -93,7 +137,13 @@ def refusal(tokext):
 
 @pytest.fixture(scope="session")
 def base(tmp_path_factory):
-    return cache(lambda name: write_base(name, tmp_path_factory.mktemp("base") / name))
+    """The folder of a tokenizer, cut down unless its name ends in `-whole`."""
+
+    @cache
+    def make(name):
+        return write_base(name.removesuffix("-whole"), tmp_path_factory.mktemp("base") / name, "-whole" not in name)
+
+    return make
 
 
 @pytest.fixture(scope="session")
@@ -120,6 +170,33 @@ def model(base, tmp_path_factory):
 
 
 @pytest.fixture
+def project(model, tmp_path):
+    shutil.copytree(model(), tmp_path / "base")
+    shutil.copy(HINDI, tmp_path / "hindi.txt")
+    (tmp_path / "tokext.yaml").write_text(SETTINGS)
+    return tmp_path
+
+
+@pytest.fixture
+def sql(tokext):
+    return lambda query: json.loads(tokext("sql", query, "--json").out)
+
+
+@pytest.fixture
+def compared(tokext):
+    return lambda *arguments: json.loads(tokext("compare", *(arguments or ["hindi"]), "--json").out)
+
+
+@pytest.fixture
+def grid(tokext):
+    def states():
+        arms = json.loads(tokext("status", "hindi", "--json").out)["arms"]
+        return {arm["method"]: (arm["state"], arm["built"], *arm["reasons"]) for arm in arms}
+
+    return states
+
+
+@pytest.fixture
 def hub(monkeypatch):
     """Stands in for the Hub's API, on loopback: a model's commit, or an error. `close` takes it off the network."""
     state = {"status": 200, "code": "", "sha": "a" * 40}
@@ -139,7 +216,7 @@ def hub(monkeypatch):
         server.server_close()
 
     server = HTTPServer(("127.0.0.1", 0), Handler)
-    threading.Thread(target=server.serve_forever).start()
+    threading.Thread(target=server.serve_forever, args=[0.01]).start()
     monkeypatch.setattr("huggingface_hub.constants.ENDPOINT", f"http://127.0.0.1:{server.server_port}")
     state["close"] = close
     yield state

@@ -1,17 +1,22 @@
 # What programs may rely on. Add to it; never remove from it, and never reorder arguments.
 python: >-
-  Tokenizer UserError VerificationError compare eval_init evaluate extend from_pretrained init_embeddings query
-  write_metadata
+  Tokenizer UserError VerificationError compare eval_init evaluate export extend from_pretrained init_embeddings query
+  run score status write_metadata
 members of Tokenizer: >-
   apply_chat_template bos_id chat_template cls_id detokenize eod eos_id library mask_id pad_id path sep_id tokenize
   unk_id vocab_size
 arguments of compare: language project
 arguments of eval_init: keys
 arguments of evaluate: keys
+arguments of export: language folder method tensor_parallel stale project
 arguments of extend: keys
 arguments of from_pretrained: tokenizer_path metadata_path options
 arguments of init_embeddings: keys
 arguments of query: sql project
+arguments of run: >-
+  language method until dry_run profile project base_model corpus reference_corpus extension_size pretokenizer init keys
+arguments of score: language checkpoint method label project
+arguments of status: language project
 arguments of write_metadata: tokenizer_path tokenizer_library chat_template tokenizer_class metadata_path overwrite
 arguments of tokenize: text
 arguments of detokenize: ids
@@ -81,7 +86,8 @@ keys of profile.gpu_steps: cores memory_gb image node_selector tolerations servi
 assets: >-
   base_tokenizer base_weights bpb_report comparison corpus extended_tokenizer fertility_report language
   resized_checkpoint warehouse
-sensors: base_model_changed sync_partitions refresh_reports close_dead_runs note_killed_runs
+jobs: build_arm check_project compare_language fingerprint_base observe_bases publish_warehouse try_an_arm
+sensors: base_model_changed sync_partitions refresh_reports close_dead_runs note_killed_runs flag_project_mistakes
 columns of fertility: >-
   language method eval_set fertility bytes_per_token chars_per_token parity vs_base vs_base_low vs_base_high
   new_tokens_used_share docs words tokens bytes tokens_spliced overlapping_docs eval_language role base_model result_id

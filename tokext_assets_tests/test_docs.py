@@ -1,16 +1,15 @@
 """The manual's commands run as written. A tiny random model stands in, as a folder with the Hub model's name."""
 
-import os
 import re
 import runpy
+import shlex
 import shutil
 import subprocess
-import sys
 import tomllib
 from pathlib import Path
 
 from tokext_assets_tests.bases import SMOL
-from tokext_assets_tests.conftest import HINDI, load
+from tokext_assets_tests.conftest import HINDI, build, load
 
 ROOT = Path(__file__).parents[1]
 
@@ -19,10 +18,17 @@ def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(encoding="utf-8"), re.DOTALL)
 
 
-def test_the_tutorial_runs(model):
+def test_the_tutorial_runs(model, tokext, monkeypatch, tmp_path):
+    """`tokext` runs in this process, which spares each line the import of its libraries."""
     shutil.copytree(model(tie_word_embeddings=True), Path("my-project", SMOL))
-    environment = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
-    subprocess.run(["bash", "-euc", "\n".join(blocks("first-run.md", "sh"))], check=True, env=environment)
+    for block in blocks("first-run.md", "sh"):
+        for line in [block] if "<<" in block else block.splitlines():
+            if line.startswith(("tokext ", "cd ")):
+                program, *arguments = shlex.split(line)
+                {"tokext": tokext, "cd": monkeypatch.chdir}[program](*arguments)
+            else:
+                subprocess.run(["bash", "-euc", line], check=True)
+    monkeypatch.chdir(tmp_path)
     assert len(load("my-project/hindi-checkpoint/tokext_manifest.json")["new_row_ids"]) == 300
     assert len(list(Path("my-project/.tokext/artifacts/tokenizer").iterdir())) == 3  # As it says, one is reused.
 
@@ -33,6 +39,12 @@ def test_the_python_example_runs(model, capsys):
     shutil.copy(HINDI, "data")
     exec(blocks("python.md", "python")[0], {})
     assert "tokens_vs_base" in capsys.readouterr().out and Path("checkpoint/model.safetensors").is_file()
+
+
+def test_the_documented_queries_run(project, sql):
+    build("add")
+    queries = [block.split("\n", 1)[1] for block in blocks("storage.md", "sql")]
+    assert len(queries) == 3 and all(map(sql, queries))
 
 
 def test_the_configuration_page_is_current():

@@ -18,10 +18,11 @@ from tokext_assets.config.extend import ExtendSettings
 from tokext_assets.config.languages import Profile
 from tokext_assets.config.loading import Settings, read_yaml
 from tokext_assets.config.project import Recipe
-from tokext_assets.store.schema import TABLES
-from tokext_assets_tests.conftest import load
+from tokext_assets.graph.registry import warehouse_of
+from tokext_assets_tests.conftest import append, load
 
 HERE = Path(__file__).parent
+TABLES = warehouse_of(HERE).columns
 SETTINGS = {
     "extend": ExtendSettings,
     "init-embeddings": InitSettings,
@@ -48,6 +49,11 @@ def keys_of(name, model, found):
                 keys_of(f"{name}.{key}", block, found)
 
 
+def argument_count(function):
+    code = function.__code__
+    return code.co_argcount + code.co_kwonlyargcount + bool(code.co_flags & inspect.CO_VARKEYWORDS)
+
+
 def interface():
     from tokext_assets.definitions import defs
 
@@ -61,13 +67,17 @@ def interface():
         "python": tokext_assets.__all__,
         "members of Tokenizer": [name for name in dir(tokenizer) if not name.startswith(("_", "as_"))],
         **{
-            f"arguments of {n}": list(inspect.signature(f).parameters)
+            # Keys of the settings are listed below, and not again as keywords.
+            f"arguments of {n}": [
+                p for p in inspect.signature(f).parameters if p in f.__code__.co_varnames[: argument_count(f)]
+            ]
             for n, f in public.items()
             if inspect.isroutine(f)
         },
         **{f"tokext {n}": [o for p in c.params for o in p.opts] for n, c in get_command(app).commands.items()},
         **dict(blocks.values()),
         "assets": sorted(key.path[0] for key in defs.resolve_asset_graph().get_all_asset_keys()),
+        "jobs": sorted(job.name for job in defs.resolve_all_job_defs() if not job.name.startswith("__")),
         "sensors": [sensor.name for sensor in defs.sensors],
         **{f"columns of {table}": list(columns) for table, columns in TABLES.items()},
     }
@@ -92,5 +102,11 @@ def test_a_stored_home_opens_whole(archive, tokext, tmp_path):
     stored = [tokext_assets.query(f"select * from {table} order by all") for table in TABLES]
     Path(".tokext/warehouse.duckdb").unlink()
     assert all(stored) and stored == [tokext_assets.query(f"select * from {table} order by all") for table in TABLES]
+    assert tokext("gc").out == "Nothing to free.\n"
     tokext("export", "hindi", "--method", "add", "out")
     assert tokext_assets.from_pretrained("out").vocab_size == 340 and Path("out/tokenizer_metadata.json").is_file()
+
+    checkpoints = sorted(Path(".tokext/artifacts/checkpoint").iterdir())
+    append("hindi.txt", "एक और वाक्य यहाँ है।\n")
+    tokext("gc")
+    assert all(map(Path.is_dir, checkpoints))

@@ -8,6 +8,7 @@ import typer
 
 from tokext_assets.cli import platform, results, state, steps
 from tokext_assets.errors import explained
+from tokext_assets.files import unwinding_on_sigterm
 from tokext_assets.notices import log_to_stderr
 
 app = typer.Typer(
@@ -29,7 +30,8 @@ def main(arguments: list[str] | None = None) -> None:
     sys.setswitchinterval(0.0002)
     atexit.register(gc.freeze)  # Or Python's exit spends up to a second looking for cycles.
     try:
-        app(arguments, prog_name="tokext")
+        with unwinding_on_sigterm():
+            app(arguments, prog_name="tokext")
     except Exception as error:
         if not (message := explained(error)):
             raise

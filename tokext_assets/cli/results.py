@@ -1,6 +1,5 @@
 """Commands that read, add or hand on results: `compare`, `score`, `export` and `sql`."""
 
-import uuid
 from decimal import Decimal
 from pathlib import Path
 from typing import Annotated, Any
@@ -11,7 +10,6 @@ from tokext_assets.cli.options import AsJson, print_json
 from tokext_assets.config.project import Project
 from tokext_assets.files import write_bytes
 from tokext_assets.notices import log
-from tokext_assets.store.results import Results
 
 app = typer.Typer()
 
@@ -21,22 +19,23 @@ def compare(
     language: str,
     as_json: AsJson = False,
     html: Annotated[Path | None, typer.Option(help="Also write the report, as one HTML file.")] = None,
-    check: Annotated[bool, typer.Option("--check", help="Exit 1 unless every arm's verdict is pass.")] = False,
+    check: Annotated[bool, typer.Option("--check", help="Exit 1 unless every arm is up to date and passes.")] = False,
     methods: Annotated[list[str] | None, typer.Option("--method", help="Only this arm; repeatable.")] = None,
     history: Annotated[str | None, typer.Option(metavar="METHOD", help="Show this arm over time instead.")] = None,
 ) -> None:
     """Compare a language's arms with their base, and say which to take."""
-    from tokext_assets.pipeline.freshness import current_comparison, with_results
+    from tokext_assets.commands import results
+    from tokext_assets.graph.changes import timeline
+    from tokext_assets.graph.resolve import with_results
     from tokext_assets.report import text
-    from tokext_assets.report.history import timeline
+    from tokext_assets.store.results import Results
 
     project = Project.here()
-    language = with_results(project, language, [history] if history else methods or [])
     if history:
-        rows = timeline(Results(project.home).history(language, history))
+        rows = timeline(Results(project.home).history(with_results(project, language, [history]), history))
         print_json(rows) if as_json else print(text.timeline_text(rows))
         return
-    comparison = current_comparison(project, language, methods)
+    comparison = results.compare(project, language, methods or [])
     print_json(comparison.as_dict()) if as_json else print(text.as_text(comparison))
     if html:
         from tokext_assets.report.charts import charts_of
@@ -56,15 +55,10 @@ def score(
     label: Annotated[str | None, typer.Option(help="Its name in the comparison. Unset: the folder's.")] = None,
 ) -> None:
     """Score a checkpoint that you went on to pretrain into the comparison, under the arm that it came from."""
-    from tokext_assets.pipeline.arm import Arm
-    from tokext_assets.pipeline.bpb import score_trained
-    from tokext_assets.pipeline.freshness import current_comparison, with_results
+    from tokext_assets.commands import results
     from tokext_assets.report.text import as_text
 
-    project = Project.here()
-    language = with_results(project, language, [method])
-    score_trained(Arm(project, language, method), checkpoint, label or Path(checkpoint).name, f"score-{uuid.uuid4()}")
-    print(as_text(current_comparison(project, language)))
+    print(as_text(results.score(Project.here(), language, method, checkpoint, label)))
 
 
 @app.command()
@@ -78,20 +72,18 @@ def export(
     """Write an arm's checkpoint as a self-contained folder, with its manifest, model card and the lines to run next."""
     from tokext_assets.handoff import card
     from tokext_assets.handoff.export import export
-    from tokext_assets.pipeline.freshness import with_results
 
-    project, method = Project.here(), method.lower()
-    manifest = export(project, with_results(project, language, [method]), method, folder, tensor_parallel, stale)
+    manifest = export(Project.here(), language, method, folder, tensor_parallel, stale)
     print(f"Wrote {folder}", *card.facts(manifest), "", card.instructions(manifest), sep="\n")
 
 
 @app.command()
 def sql(query: str, as_json: AsJson = False) -> None:
     """Run a read-only query on the warehouse: the tables fertility, bpb and bpb_documents."""
+    from tokext_assets.graph.registry import warehouse_of
     from tokext_assets.report.step_text import table
-    from tokext_assets.store import warehouse
 
-    result = warehouse.query(Project.here().home, query)
+    result = warehouse_of(Project.here().home).query(query)
     rows = [list(map(_plain, row)) for row in zip(*(column.to_pylist() for column in result.columns), strict=True)]
     if as_json:
         print_json([dict(zip(result.column_names, row, strict=True)) for row in rows])

@@ -19,18 +19,17 @@ def status(
     as_json: AsJson = False,
 ) -> None:
     """Show which arms are fresh, stale (and why), failed or missing, and the overrides that stay with them."""
-    from tokext_assets.pipeline.freshness import language_name
-    from tokext_assets.pipeline.status import project_status
+    from tokext_assets.graph.registry import reports
+    from tokext_assets.graph.status import project_status
 
-    project = Project.here()
-    found = project_status(project, [language_name(project, name) for name in languages or ()])
-    print_json(found) if as_json else print(redacted(platform_text.of_status(found.arms, found.problems)))
+    found, titles = project_status(Project.here(), languages), {each.name: each.metric.title for each in reports()}
+    print_json(found) if as_json else print(redacted(platform_text.of_status(found.arms, found.problems, titles)))
 
 
 @app.command()
 def gc(dry_run: DryRun = False, as_json: AsJson = False) -> None:
     """Free the artifacts that no current recipe and no latest result needs. Results are never deleted."""
-    from tokext_assets.pipeline.garbage import collect_garbage
+    from tokext_assets.graph.garbage import collect_garbage
 
     found = collect_garbage(Project.here(), dry_run)
     print_json(list(map(asdict, found))) if as_json else print(platform_text.of_garbage(found, dry_run))

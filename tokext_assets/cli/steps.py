@@ -32,7 +32,7 @@ def _settings(step: str, model: Any, config: str | None, overrides: list[str] | 
 def extend(overrides: Overrides = None, config: ConfigFile = None, describe: Describe = False) -> None:
     """Learn new tokens from a corpus, and write an extended tokenizer."""
     settings = _settings("extend", ExtendSettings, config, overrides, describe)
-    from tokext_assets.steps.extend import extend
+    from tokext_assets.compat.extend import extend
 
     print(step_text.of_extend(extend(settings)))
 
@@ -41,7 +41,7 @@ def extend(overrides: Overrides = None, config: ConfigFile = None, describe: Des
 def init_embeddings(overrides: Overrides = None, config: ConfigFile = None, describe: Describe = False) -> None:
     """Give an extended tokenizer's new tokens their rows, and write a checkpoint."""
     settings = _settings("init-embeddings", InitSettings, config, overrides, describe)
-    from tokext_assets.steps.init_embeddings import init_embeddings
+    from tokext_assets.compat.init_embeddings import init_embeddings
 
     print(step_text.of_init(init_embeddings(settings), settings.output_dir))
 
@@ -50,7 +50,7 @@ def init_embeddings(overrides: Overrides = None, config: ConfigFile = None, desc
 def evaluate(overrides: Overrides = None, config: ConfigFile = None, describe: Describe = False) -> None:
     """Measure a tokenizer's fertility on a text, and print the report as JSON."""
     settings = _settings("evaluate", EvaluateSettings, config, overrides, describe)
-    from tokext_assets.steps.evaluate import evaluate
+    from tokext_assets.compat.evaluate import evaluate
 
     print_json(evaluate(settings))
 
@@ -59,7 +59,7 @@ def evaluate(overrides: Overrides = None, config: ConfigFile = None, describe: D
 def eval_init(overrides: Overrides = None, config: ConfigFile = None, describe: Describe = False) -> None:
     """Measure checkpoints' bits per byte on a text."""
     settings = _settings("eval-init", EvalInitSettings, config, overrides, describe)
-    from tokext_assets.steps.eval_init import BASE_LABEL, eval_init
+    from tokext_assets.compat.eval_init import BASE_LABEL, eval_init
 
     print(step_text.of_eval_init(eval_init(settings), BASE_LABEL))
 

@@ -14,7 +14,8 @@ def _hindi_means_target(value: Any) -> Any:
 
 
 HindiMeansTarget = BeforeValidator(_hindi_means_target)
-Engine = Annotated[Literal["baseline", "subword", "focus", "calibrated", "refine"], AnyCase]
+EngineName = Literal["baseline", "subword", "focus", "calibrated", "refine"]
+Engine = Annotated[EngineName, AnyCase]
 Weighting = Annotated[
     Literal["uniform", "char_weighted", "max_char", "first", "bert_weighted", "gemma_weighted"], AnyCase
 ]
@@ -29,6 +30,10 @@ class Hardware(Settings):
         pattern=r"^(auto|cpu|mps|cuda(:\d+(,\d+)*)?)$",
         description="`cpu`, `cuda:N`, `cuda:N,M`, or `cuda` to shard over all GPUs. Unset: GPUs if there are any.",
     )
+
+    @property
+    def runs_the_base(self) -> bool:
+        return True
 
 
 class Examples(Settings):

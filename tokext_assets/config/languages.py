@@ -1,15 +1,15 @@
 """Language profiles: one YAML file each, the project's own on top of the shipped ones."""
 
 import os
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import Field, PositiveFloat, field_validator, model_validator
 
-from tokext_assets.config.loading import Settings, read_yaml, unknown, validate
+from tokext_assets.config.loading import Settings, Tree, read_yaml, unknown, validate
 from tokext_assets.config.scripts import UNSPACED_SCRIPTS, Characters, characters_in, having, script_characters, union
 from tokext_assets.config.sources import AnyCase, CommaSeparated, CorpusSettings, EvaluationSet, Name, Normalizer
 from tokext_assets.errors import UserError
@@ -63,6 +63,7 @@ class Language:
 
     profile: Profile
     mixed: Mapping[str, "Language"] = field(default_factory=dict)
+    file: Path | None = field(default=None, compare=False)
 
     @property
     def name(self) -> str:
@@ -134,23 +135,23 @@ def _listed(project: Path) -> dict[str, tuple[Path, str]]:
     }
 
 
-def load_language(name: str, project: Path) -> Language:
+def load_language(name: str, project: Path, anchored: Callable[[Tree], Tree] = dict) -> Language:
     """Reads only the files that this language needs, so that a broken one stops no other."""
-    profile = _load_profile(name, project)
-    members = {member: _load_profile(member, project) for member in profile.mix}
+    language = _load_profile(name, project, anchored)
+    members = {member: _load_profile(member, project, anchored) for member in language.profile.mix}
     for member in members.values():
-        if member.mix:
-            raise UserError(f"the mix {profile.name} names another mix, {member.name}. List its languages instead.")
-    return Language(profile, {member: Language(found) for member, found in members.items()})
+        if member.profile.mix:
+            raise UserError(f"the mix {language.name} names another mix, {member.name}. List its languages instead.")
+    return replace(language, mixed=members)
 
 
-def _load_profile(name: str, project: Path) -> Profile:
+def _load_profile(name: str, project: Path, anchored: Callable[[Tree], Tree]) -> Language:
     files = _listed(project)
     name = name.strip().lower()
     if name not in files:
         raise UserError(f"{unknown('language', name, files)}; or add languages/{name}.yaml with its name and script.")
     path = Path(*files[name])
-    profile = validate(Profile, read_yaml(path), path)
+    profile = validate(Profile, anchored(read_yaml(path)), path)
     if profile.name != name:
         raise UserError(f"{path} says `name: {profile.name}`. Make the name and the file's name agree.")
-    return profile
+    return Language(profile, file=path)

@@ -2,7 +2,7 @@
 
 import difflib
 import io
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
@@ -47,6 +47,9 @@ class Settings(BaseModel):
 
     def tree(self) -> Tree:
         return self.model_dump(mode="json")
+
+    def given(self) -> Tree:
+        return self.model_dump(mode="json", exclude_unset=True)
 
 
 S = TypeVar("S", bound=Settings)
@@ -158,3 +161,12 @@ def merged(lower: Mapping[str, Any], upper: Mapping[str, Any]) -> Tree:
         both_blocks = isinstance(value, dict) and isinstance(result.get(key), dict)
         result[key] = merged(result[key], value) if both_blocks else value
     return result
+
+
+def leaves(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Each value under its dotted key."""
+    for key, value in tree.items():
+        if isinstance(value, dict):
+            yield from leaves(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value

@@ -1,11 +1,13 @@
 """`tokext.yaml`: a project's base model, corpora, thresholds, recipes and execution profiles.
 
 A recipe is a method with its budget, engine and base. Its settings are, from weakest to strongest: the defaults, the
-top level of `tokext.yaml`, its own block under `recipes`, and the overrides given to `tokext run`.
+top level of `tokext.yaml`, its own block under `recipes`, and the overrides that the run was given.
 """
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cached_property, reduce
 from pathlib import Path
@@ -18,15 +20,17 @@ from tokext_assets.config.evaluation import BpbSettings
 from tokext_assets.config.execution import LOCAL, ExecutionProfile, Resources
 from tokext_assets.config.extend import CorpusChoice, VocabularySettings
 from tokext_assets.config.languages import Language, load_language
-from tokext_assets.config.loading import Settings, Tree, merged, read_yaml, unknown, validate
+from tokext_assets.config.loading import Settings, Tree, leaves, merged, read_yaml, unknown, validate
 from tokext_assets.config.sources import EvaluationSet, Name, layered
-from tokext_assets.errors import UserError
+from tokext_assets.config.variants import NAMING, Variant
+from tokext_assets.errors import ProjectFileError, UserError
 
 PROJECT_FILE = "tokext.yaml"
 BUILT_IN_RECIPES = ("add", "replace", "expand")
 BASE = "base"
 """The `method` under which the base's own results are stored."""
 _PATH_KEYS = ("path", "base_model", "hf_dataset", "fasttext_model", "bert_model", "gemma_model")
+_active_root: ContextVar[Path | None] = ContextVar("active_root", default=None)
 
 
 class Thresholds(Settings):
@@ -61,7 +65,16 @@ class Project:
     @classmethod
     def here(cls) -> "Project":
         """Dagster's processes do not all start in the project's folder, so `tokext ui` names it for them."""
-        return cls(Path(os.environ.get("TOKEXT_PROJECT") or Path.cwd()).resolve())
+        return cls(_active_root.get() or Path(os.environ.get("TOKEXT_PROJECT") or Path.cwd()).resolve())
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        """Makes this the project that assets find, for runs in this process."""
+        token = _active_root.set(self.root)
+        try:
+            yield
+        finally:
+            _active_root.reset(token)
 
     @cached_property
     def home(self) -> Path:
@@ -88,19 +101,64 @@ class Project:
 
     def language(self, name: str) -> Language:
         if name not in self._languages:
-            self._languages[name] = load_language(name, self.root)
+            self._languages[name] = load_language(name, self.root, self.anchored)
         return self._languages[name]
 
+    def variant(self, name: str) -> Variant | None:
+        return Variant.named(name, self.recipes)
+
     def recipe(self, name: str, overrides: Tree) -> Recipe:
-        if name not in self.recipes:
-            raise UserError(f"{unknown('method', name, self.recipes)}; or add it under `recipes` in {PROJECT_FILE}.")
+        """Of a recipe's name, or a variant's."""
         if (key := (name, repr(overrides))) not in self._recipes:
-            if overrides:  # So that a mistake in the file is blamed on the file.
-                self.recipe(name, {})
-            shared = {key: value for key, value in self._file.items() if key not in ("recipes", "profiles")}
-            keys = self.anchored(_stacked([shared, self.recipes[name], overrides]))
-            self._recipes[key] = validate(Recipe, keys, "" if overrides else f"{PROJECT_FILE} (recipe {name})")
+            keys, variant = self.anchored(stacked(self._layers(name, overrides).values())), self.variant(name)
+            if overrides or variant:  # So that a mistake in the file is blamed on the file.
+                self.recipe(variant.recipe if variant else name, {})
+                recipe = validate(Recipe, keys, name if variant else "")
+            else:
+                try:
+                    recipe = validate(Recipe, keys, f"{PROJECT_FILE} (recipe {name})")
+                except UserError as error:
+                    raise ProjectFileError(str(error)) from error
+            if variant:
+                _refuse_contradiction(name, variant, recipe)
+            self._recipes[key] = recipe
         return self._recipes[key]
+
+    def thresholds(self, overrides: Tree) -> Thresholds:
+        """Those of the top level, which judge an arm whose recipe is gone or broken."""
+        return validate(Thresholds, merged(self._file, overrides).get("thresholds"))
+
+    def origins(self, language: Language, method: str, overrides: Tree) -> dict[str, str]:
+        """For each path that an arm is given, the file and the key that hold it."""
+        layers = {f"{each.file}: ": each.profile.given() for each in (*language.mixed.values(), language)}
+        return {
+            self.anchored(value, "path"): place + key
+            for place, layer in (layers | self._layers(method, overrides)).items()
+            for key, value in leaves(layer)
+            if key.endswith(".path") and isinstance(value, str)
+        }
+
+    def _layers(self, name: str, overrides: Tree) -> dict[str, Tree]:
+        """Weakest first, each under the words that introduce one of its keys in a message."""
+        variant = self.variant(name)
+        if (recipe := variant.recipe if variant else name) not in self.recipes:
+            raise UserError(
+                f"{unknown('method', name, self.recipes)}; or give {NAMING}; or add it under `recipes` in "
+                f"{PROJECT_FILE}."
+            )
+        return {
+            f"{PROJECT_FILE}: ": {
+                key: value for key, value in self._file.items() if key not in ("recipes", "profiles")
+            },
+            f"{PROJECT_FILE}: recipes.{recipe}.": self.recipes[recipe],
+            f"the name {name}: ": variant.settings if variant else {},
+            "the override ": overrides,
+        }
+
+    @cached_property
+    def executor(self) -> str:
+        """With no profile named, no file is read, so a broken one cannot stop the code from loading."""
+        return self.profile().executor if os.environ.get("TOKEXT_PROFILE") else LOCAL
 
     def profile(self, name: str | None = None) -> ExecutionProfile:
         """Unnamed, the one in TOKEXT_PROFILE, by which a deployed instance knows its own."""
@@ -115,7 +173,7 @@ class Project:
 
     def base_model(self, recipe: str, overrides: Tree) -> str | None:
         """Reads this one key, so that a mistake elsewhere in a recipe does not hide its base."""
-        named = (self._file | self.recipes[recipe] | overrides).get("base_model")
+        named = stacked(self._layers(recipe, overrides).values()).get("base_model")
         return self.anchored(named, "base_model") if isinstance(named, str) else None
 
     def anchored(self, value: Any, key: str = "") -> Any:
@@ -129,7 +187,14 @@ class Project:
         return value
 
 
-def _stacked(layers: Iterable[Tree]) -> Tree:
+def _refuse_contradiction(name: str, variant: Variant, recipe: Recipe) -> None:
+    found = {"extension_size": recipe.extension_size, "init.method": recipe.init.method}
+    for key, value in leaves(variant.settings):
+        if found[key] != value:
+            raise UserError(f"the name {name} sets {key}={value}, and an override sets {found[key]}. Drop one of them.")
+
+
+def stacked(layers: Iterable[Tree]) -> Tree:
     def onto(lower: Tree, upper: Tree) -> Tree:
         sources = {
             key: layered(lower[key], upper[key])

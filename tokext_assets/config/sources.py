@@ -60,9 +60,6 @@ class Source(Settings):
     def label(self) -> str:
         return self.path or f"hf:{self.hf_dataset}:{self.hf_name or '-'}:{self.hf_split or 'train'}"
 
-    def given(self) -> Tree:
-        return self.model_dump(mode="json", exclude_unset=True)
-
     def required(self, key: str) -> Self:
         if not self.is_set:
             raise UserError(

@@ -11,31 +11,26 @@ from typing import Any
 import dagster as dg
 
 from tokext_assets.config.project import Project
-from tokext_assets.config.stages import Stage
-from tokext_assets.defs.partitions import arm_key
+from tokext_assets.defs.partitions import arm_key, is_partition
+from tokext_assets.defs.stage_assets import build_arm
 from tokext_assets.defs.steps import step
 from tokext_assets.errors import UserError
-from tokext_assets.pipeline.base_watch import Prints, WatchedBase, built_arms
+from tokext_assets.graph.base_watch import WatchedBase, arms_by_base
+from tokext_assets.graph.state import States
 from tokext_assets.store.fingerprints import fingerprint
-from tokext_assets.store.results import Results
 
 FINGERPRINT_AGAIN_SECONDS = 1800
 """If the run that fingerprints a base fails or is killed, it is asked for again this often."""
 
-build_arm = dg.define_asset_job("build_arm", Stage.bpb.arm_assets)
 
-
-class BaseConfig(dg.Config):
-    base_model: str
-    with_weights: bool
-
-
-@dg.op
-def hash_base(context: dg.OpExecutionContext, config: BaseConfig) -> None:
+@dg.op(config_schema={"base_model": str, "with_weights": bool})
+def hash_base(context: dg.OpExecutionContext) -> None:
+    """Fetches the base if need be, and remembers the hash of each of its files."""
+    name = context.op_config["base_model"]
     with step(context):
-        prints = WatchedBase(Project.here().home, config.base_model, config.with_weights).record()
-    for asset, value in prints.items():
-        context.log_event(dg.AssetObservation(asset, metadata={"fingerprints": {config.base_model: value}}))
+        found = WatchedBase(Project.here().home, name, context.op_config["with_weights"]).record()
+    for asset in sorted(found.keys() & {"base_tokenizer", "base_weights"}):
+        context.log_event(dg.AssetObservation(asset, metadata={"fingerprints": {name: found[asset]}}))
 
 
 @dg.job
@@ -45,86 +40,52 @@ def fingerprint_base() -> None:
 
 
 @dg.sensor(
-    jobs=[fingerprint_base, build_arm], minimum_interval_seconds=20, default_status=dg.DefaultSensorStatus.RUNNING
+    jobs=[fingerprint_base, build_arm],
+    minimum_interval_seconds=20,
+    default_status=dg.DefaultSensorStatus.RUNNING,
+    description="New weights redo checkpoints and BPB; a new tokenizer redoes everything after the corpus.",
 )
 def base_model_changed(context: dg.SensorEvaluationContext) -> dg.SensorResult:
-    """New weights redo checkpoints and BPB; a new tokenizer redoes everything after the corpus."""
-    project, cursor = Project.here(), json.loads(context.cursor or "{}")
+    states, cursor = States(Project.here()), json.loads(context.cursor or "{}")
     try:
-        by_base = built_arms(project)
+        by_base = arms_by_base(states)
     except UserError as error:
         return dg.SensorResult(skip_reason=str(error))
-    results = Results(project.home)
-    with_checkpoints = context.instance.get_materialized_partitions(dg.AssetKey("resized_checkpoint"))
-    requests, waiting, states = [], [], {}
+    requests, waiting, memories = [], [], {}
     for name, arms in by_base.items():
-        reached = {arm: _furthest_stage(results, *arm, has_bpb, with_checkpoints) for arm, has_bpb in arms.items()}
-        base = WatchedBase(project.home, name, set(reached.values()) != {Stage.tokenizer})
-        state = states[name] = cursor.get(name, {})
+        base = WatchedBase(states.project.home, name, any(arm.has_weights for arm in arms))
+        memory = memories[name] = cursor.get(name, {})
         try:
             signature = base.signature()
         except (UserError, OSError) as error:
-            state.pop("seen", None)
+            memory.pop("seen", None)
             waiting.append(str(error))
             continue
         # A preallocated, half-written shard loads silently as zeros.
-        settled, state["seen"] = state.get("seen") == signature, signature
+        settled, memory["seen"] = memory.get("seen") == signature, signature
         if not settled:
             waiting.append(f"{name} must look the same at the next tick.")
-        elif not (prints := base.fingerprints(signature)):
-            requests.append(_fingerprinting(base, signature, state))
+        elif not (found := base.fingerprints(signature)):
+            requests.append(_fingerprinting(base, signature, memory))
         else:
             # An arm is looked at once for each version of what it needs, so a redo that fails is not asked for again.
-            handled, state["handled"] = state.get("handled", {}), {}
-            for (language, method), stage in reached.items():
-                key = arm_key(language, method)
-                needed = fingerprint(prints["base_tokenizer"], stage != Stage.tokenizer and prints["base_weights"])
-                is_news = handled.get(key) != needed and _is_partition(context.instance, language, method)
-                if is_news and (assets := _stale_assets(context.instance, results, language, method, stage, prints)):
-                    run_key = fingerprint(key, signature, results.files(language, method)[-1].name, handled.get(key))
+            handled, memory["handled"] = memory.get("handled", {}), {}
+            for arm in arms:
+                key = arm_key(arm.language, arm.method)
+                needed = memory["handled"][key] = fingerprint(found if arm.has_weights else found["base_tokenizer"])
+                is_news = handled.get(key) != needed and is_partition(context.instance, arm.language, arm.method)
+                if is_news and (assets := [dg.AssetKey(stage.asset) for stage in arm.stale_stages(states)]):
+                    run_key = fingerprint(key, signature, [b.time for b in arm.builds.values()], handled.get(key))
                     requests.append(
                         dg.RunRequest(run_key, job_name=build_arm.name, asset_selection=assets, partition_key=key)
                     )
-                state["handled"][key] = needed
     reason = None if requests else " ".join(waiting) or "No base has changed."
-    return dg.SensorResult(requests, skip_reason=reason, cursor=json.dumps(states))
+    return dg.SensorResult(requests, skip_reason=reason, cursor=json.dumps(memories))
 
 
-def _furthest_stage(results: Results, language: str, method: str, has_bpb: bool, with_checkpoints: set[str]) -> Stage:
-    if has_bpb:
-        return Stage.bpb
-    never_scored = arm_key(language, method) in with_checkpoints and not results.files(language, method, "bpb")
-    return Stage.checkpoint if never_scored else Stage.tokenizer
-
-
-def _fingerprinting(base: WatchedBase, signature: str, state: dict[str, Any]) -> dg.RunRequest:
-    asked_for, at = state.get("asked", (None, 0))
+def _fingerprinting(base: WatchedBase, signature: str, memory: dict[str, Any]) -> dg.RunRequest:
+    asked_for, at = memory.get("asked", (None, 0))
     if asked_for != signature or time.time() - at > FINGERPRINT_AGAIN_SECONDS:
-        state["asked"] = [signature, time.time()]
-    config = dg.RunConfig({hash_base.name: BaseConfig(base_model=base.name, with_weights=base.with_weights)})
-    return dg.RunRequest(fingerprint(state["asked"]), config, job_name=fingerprint_base.name)
-
-
-def _stale_assets(
-    instance: dg.DagsterInstance, results: Results, language: str, method: str, stage: Stage, prints: Prints
-) -> list[dg.AssetKey]:
-    fertility, assets = results.latest(language, method, "fertility"), list(map(dg.AssetKey, stage.arm_assets))
-    if fertility and fertility["fingerprints"]["base_tokenizer"] != prints["base_tokenizer"]:
-        return assets
-    if stage != Stage.tokenizer and _checkpoint_base(instance, results, language, method) != prints:
-        return assets[len(Stage.tokenizer.arm_assets) :]
-    return []
-
-
-def _checkpoint_base(instance: dg.DagsterInstance, results: Results, language: str, method: str) -> Prints:
-    """The base that the arm's BPB was measured on or, where it stops at its checkpoint, that this was made from."""
-    parts = ("base_tokenizer", "base_weights")
-    if record := results.latest(language, method, "bpb"):
-        return {part: record["fingerprints"][part] for part in parts}
-    of_arm = dg.AssetRecordsFilter(dg.AssetKey("resized_checkpoint"), [arm_key(language, method)])
-    made = instance.fetch_materializations(of_arm, 1).records[0].asset_materialization
-    return {part: str(made.metadata[part].value) for part in parts if made and part in made.metadata}
-
-
-def _is_partition(instance: dg.DagsterInstance, language: str, method: str) -> bool:
-    return instance.has_dynamic_partition("language", language) and instance.has_dynamic_partition("method", method)
+        memory["asked"] = [signature, time.time()]
+    config = {"ops": {hash_base.name: {"config": {"base_model": base.name, "with_weights": base.with_weights}}}}
+    return dg.RunRequest(fingerprint(memory["asked"]), config, job_name=fingerprint_base.name)

@@ -6,7 +6,8 @@ import dagster as dg
 
 from tokext_assets.config.project import Project
 from tokext_assets.errors import UserError
-from tokext_assets.pipeline.inputs import Inputs
+from tokext_assets.graph.inputs import Inputs, Reach
+from tokext_assets.graph.resolve import methods_of
 from tokext_assets.store.fingerprints import fingerprint
 from tokext_assets.store.overrides import OverrideStore
 
@@ -16,14 +17,15 @@ def named_bases(project: Project) -> list[str]:
     store = OverrideStore(project.home)
     stored = [arm for language in store.languages() for arm in store.read(language).by_method.items()]
     arms = [*((method, {}) for method in project.recipes), *stored]
-    named = {project.base_model(method, overrides) for method, overrides in arms if method in project.recipes}
+    methods = methods_of(project)
+    named = {project.base_model(method, overrides) for method, overrides in arms if method in methods}
     return sorted(filter(None, named))
 
 
 def _observed(of_base: Callable[[Inputs, str], str]) -> dg.ObserveResult:
     project = Project.here()
     # Looks only at what is already on this machine: observing downloads nothing.
-    inputs, found = Inputs(project.home, offline=True), {}
+    inputs, found = Inputs(project.home, Reach.LOCAL), {}
     for base in named_bases(project):
         try:
             found[base] = of_base(inputs, base)
@@ -32,16 +34,22 @@ def _observed(of_base: Callable[[Inputs, str], str]) -> dg.ObserveResult:
     return dg.ObserveResult(metadata={"fingerprints": found}, data_version=dg.DataVersion(fingerprint(found)))
 
 
-@dg.observable_source_asset(group_name="inputs")
+@dg.observable_source_asset(
+    group_name="inputs", description="The tokenizer files of each base. A change redoes everything after the corpus."
+)
 def base_tokenizer() -> dg.ObserveResult:
-    """The tokenizer files of each base. A change redoes everything after the corpus."""
     return _observed(Inputs.base_tokenizer)
 
 
-@dg.observable_source_asset(group_name="inputs")
+@dg.observable_source_asset(
+    group_name="inputs", description="The weights and config of each base. A change redoes checkpoints and BPB."
+)
 def base_weights() -> dg.ObserveResult:
-    """The weights and config of each base. A change redoes checkpoints and BPB."""
     return _observed(Inputs.base_weights)
 
 
-observe_bases = dg.define_asset_job("observe_bases", [base_tokenizer.key, base_weights.key])
+observe_bases = dg.define_asset_job(
+    "observe_bases",
+    [base_tokenizer.key, base_weights.key],
+    description="Fingerprints each base that is on this machine.",
+)

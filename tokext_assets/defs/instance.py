@@ -14,8 +14,8 @@ from tokext_assets.config.project import Project
 from tokext_assets.defs.partitions import sync_keys
 from tokext_assets.errors import UserError
 from tokext_assets.files import staged_folder, write_bytes
+from tokext_assets.graph.devices import concurrent_runs
 from tokext_assets.notices import warn
-from tokext_assets.pipeline.devices import concurrent_runs
 
 _SETTINGS = {"telemetry": {"enabled": False}, "nux": {"enabled": False}}
 # Capturing a step's output would swallow the progress bars of a run in this process.

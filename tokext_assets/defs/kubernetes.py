@@ -4,7 +4,7 @@ Op tags are fixed when the code loads, and a backfill from the UI brings no run 
 recipe more GPUs than another. The pods are therefore worked out when a run starts.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -12,21 +12,30 @@ import dagster as dg
 from dagster._core.execution.retries import RetryMode
 from dagster_k8s import k8s_job_executor
 
-from tokext_assets.config.execution import ExecutionProfile, Pod, Resources
+from tokext_assets.config.execution import ExecutionProfile, Pod
 from tokext_assets.config.loading import Tree, merged
 from tokext_assets.config.project import Project
+from tokext_assets.config.spec import Spec
+from tokext_assets.defs.run_settings import TRY_ARM, spec_of
 from tokext_assets.errors import UserError
-from tokext_assets.pipeline.arm import Arm
+from tokext_assets.graph.plan import needs_device
+from tokext_assets.graph.registry import all_stages
 
-GPU_STEPS = ("resized_checkpoint", "bpb_report")
 
-
-def step_pod(profile: ExecutionProfile, resources: Resources, step: str) -> Tree:
-    if step not in GPU_STEPS:
-        return _pod(profile.cpu_steps, None, {})
-    if not resources.gpus:
-        return _pod(profile.cpu_steps, resources.memory_gb, {})
-    return _pod(profile.gpu_steps, resources.memory_gb, {profile.gpu_steps.resource: str(resources.gpus)})
+def step_pods(profile: ExecutionProfile, spec: Spec | None, steps: Sequence[str]) -> dict[str, Tree]:
+    """A step gets GPUs if it will run a stage that declares hardware: its own, or an ancestor that has no step."""
+    pods, stages = {}, {stage.asset: stage.with_ancestors() for stage in all_stages()} | {TRY_ARM: list(all_stages())}
+    for step in steps:
+        own = [stage for stage in stages.get(step, ()) if stage.asset == step or stage.asset not in steps]
+        if not (spec and needs_device(Project.here().home, spec, own)):
+            pods[step] = _pod(profile.cpu_steps, None, {})
+        elif gpus := spec.recipe.resources.gpus:
+            pods[step] = _pod(
+                profile.gpu_steps, spec.recipe.resources.memory_gb, {profile.gpu_steps.resource: str(gpus)}
+            )
+        else:
+            pods[step] = _pod(profile.cpu_steps, spec.recipe.resources.memory_gb, {})
+    return pods
 
 
 def _pod(pod: Pod, memory_gb: float | None, gpus: dict[str, str]) -> Tree:
@@ -54,12 +63,11 @@ class _FittedPods(dg.Executor):
         return RetryMode.ENABLED
 
     def execute(self, plan_context: Any, execution_plan: Any) -> Iterator[dg.DagsterEvent]:
-        project, resources = Project.here(), Resources()
-        language, _, method = plan_context.dagster_run.tags.get("dagster/partition", "").partition("|")
-        if method:
+        spec, steps = None, execution_plan.step_keys_to_execute
+        if {TRY_ARM, *(stage.asset for stage in all_stages())} & set(steps):
             with suppress(UserError):  # The first step reports it.
-                resources = Arm(project, language, method).recipe.resources
-        pods = {key: step_pod(project.profile(), resources, key) for key in execution_plan.step_keys_to_execute}
+                spec = spec_of(plan_context.instance, plan_context.dagster_run.run_id)
+        pods = step_pods(Project.here().profile(), spec, steps)
         config = merged({"per_step_k8s_config": pods}, self.context.executor_config)
         create = k8s_job_executor.executor_creation_fn
         assert create

@@ -1,22 +1,27 @@
 """Materialises partitions on this machine, on the instance that the UI shows. Needs no daemon."""
 
+import os
 import socket
 import subprocess
 import sys
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 import dagster as dg
 
+from tokext_assets.config.loading import Tree
 from tokext_assets.config.project import Project
+from tokext_assets.config.spec import Spec
 from tokext_assets.definitions import defs
 from tokext_assets.defs.instance import open_instance
-from tokext_assets.defs.partitions import arm_key
+from tokext_assets.defs.partitions import arm_key, sync_keys
+from tokext_assets.defs.run_settings import config_for
 from tokext_assets.defs.sensors import HOST_TAG
-from tokext_assets.files import read_optional_json, write_json
+from tokext_assets.files import read_json, read_optional_json, unwinding_on_sigterm, write_json
+from tokext_assets.graph.stage import Stage
 from tokext_assets.notices import log_to_stderr
 from tokext_assets.store.results import Results
 
@@ -31,44 +36,51 @@ class LocalRuns:
         self.project, self.instance, self.side_by_side = project, instance, side_by_side
         self.mistakes: list[str] = []
         self.crashes: list[str] = []
+        self._processes: list[subprocess.Popen[bytes]] = []
         self._tags = {HOST_TAG: socket.gethostname()}
 
-    def build(self, methods: dict[str, list[str]], assets: Sequence[str]) -> None:
-        """`methods` are by language, and `assets` are those of an arm."""
+    def build(self, specs: Sequence[Spec], stages: Sequence[Stage]) -> None:
+        configs = {arm_key(spec.language.name, spec.method): config_for(self.project, spec) for spec in specs}
+        sync_keys(self.instance, self.project)  # A new variant is a new partition.
         observe = defs.resolve_job_def("observe_bases")
         self._note(observe.execute_in_process(_QUIET, self.instance, raise_on_error=False, tags=self._tags))
-        languages = self._each(["language", "corpus"], list(methods))
-        if assets:
-            self._each(assets, [arm_key(language, method) for language in languages for method in methods[language]])
-            self._each(["comparison"], [name for name in languages if Results(self.project.home).files(name)])
-        self.materialize(["warehouse"], None)
+        first: dict[str, Tree] = {}
+        for key, config in configs.items():
+            first.setdefault(key.keys_by_dimension["language"], config)
+        languages = self._each(["language", *(stage.asset for stage in stages if not stage.by_method)], first)
+        if assets := [stage.asset for stage in stages if stage.by_method]:
+            self._each(assets, {k: c for k, c in configs.items() if k.keys_by_dimension["language"] in languages})
+            self._each(["comparison"], {name: {} for name in languages if Results(self.project.home).files(name)})
+        self.materialize(["warehouse"], None, {})
 
-    def materialize(self, assets: Sequence[str], partition: str | None) -> bool:
-        result = dg.materialize(
-            list(defs.assets or ()),  # type: ignore[arg-type]
-            run_config=_QUIET,
-            instance=self.instance,
-            partition_key=partition,
-            selection=list(assets),
-            raise_on_error=False,
-            tags=self._tags,
+    def materialize(self, assets: Sequence[str], partition: str | None, config: Tree) -> bool:
+        job = _job_of(tuple(assets))
+        result = job.execute_in_process(
+            _QUIET | config, self.instance, partition, raise_on_error=False, tags=self._tags
         )
         return self._note(result)
 
-    def _each(self, assets: Sequence[str], partitions: Sequence[str]) -> list[str]:
-        """Returns the partitions that succeeded."""
-        if min(self.side_by_side, len(partitions)) < 2:
-            return [partition for partition in partitions if self.materialize(assets, partition)]
+    def _each(self, assets: Sequence[str], configs: Mapping[str, Tree]) -> list[str]:
+        """`configs` are by partition. Returns the partitions that succeeded."""
+        if min(self.side_by_side, len(configs)) < 2:
+            return [partition for partition, config in configs.items() if self.materialize(assets, partition, config)]
         with ThreadPoolExecutor(self.side_by_side) as pool:
-            outcomes = list(pool.map(partial(self._in_own_process, assets), partitions))
-        return [partition for partition, succeeded in zip(partitions, outcomes, strict=True) if succeeded]
+            try:
+                outcomes = list(pool.map(partial(self._in_own_process, assets), configs, configs.values()))
+            finally:  # On an interrupt, the pool would otherwise wait for them to finish.
+                for process in self._processes:
+                    process.terminate()
+        return [partition for partition, succeeded in zip(configs, outcomes, strict=True) if succeeded]
 
-    def _in_own_process(self, assets: Sequence[str], partition: str) -> bool:
+    def _in_own_process(self, assets: Sequence[str], partition: str, config: Tree) -> bool:
         """Not a pool's worker, which would wait for ever if this process were killed."""
         with tempfile.TemporaryDirectory() as scratch:
-            report = Path(scratch, "outcome.json")
-            status = subprocess.call([sys.executable, "-m", __name__, str(report), partition, *assets])
-            outcome = read_optional_json(report)
+            task, report = Path(scratch, "task.json"), Path(scratch, "outcome.json")
+            write_json(task, {"assets": assets, "partition": str(partition), "config": config})
+            homes = {"TOKEXT_PROJECT": str(self.project.root), "TOKEXT_HOME": str(self.project.home)}
+            process = subprocess.Popen([sys.executable, "-m", __name__, task, report], env=os.environ | homes)
+            self._processes.append(process)
+            status, outcome = process.wait(), read_optional_json(report)
         if status == _INTERRUPTED:
             raise KeyboardInterrupt
         self.mistakes += outcome.get("mistakes", [])
@@ -90,17 +102,24 @@ class LocalRuns:
         return result.success
 
 
-def _work(report: str, partition: str, *assets: str) -> None:
+@cache
+def _job_of(assets: tuple[str, ...]) -> dg.JobDefinition:
+    job = dg.define_asset_job("tokext_run", list(assets))
+    return dg.Definitions(assets=defs.assets, jobs=[job]).resolve_job_def(job.name)
+
+
+def _work(task: str, report: str) -> None:
     log_to_stderr()
     project = Project.here()
     with open_instance(project) as instance:
         runs = LocalRuns(project, instance)
-        succeeded = runs.materialize(assets, partition)
+        succeeded = runs.materialize(**read_json(Path(task)))
     write_json(Path(report), {"succeeded": succeeded, "mistakes": runs.mistakes, "crashes": runs.crashes})
 
 
 if __name__ == "__main__":
     try:
-        _work(*sys.argv[1:])
+        with unwinding_on_sigterm():
+            _work(*sys.argv[1:])
     except KeyboardInterrupt:
         sys.exit(_INTERRUPTED)

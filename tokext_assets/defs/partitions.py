@@ -1,14 +1,16 @@
 """Both dimensions are dynamic, and follow YAML that is read at run time."""
 
+import json
 from contextlib import suppress
 
 import dagster as dg
+from filelock import FileLock
 
 from tokext_assets.config.languages import profile_files
 from tokext_assets.config.project import Project
 from tokext_assets.errors import UserError
-from tokext_assets.pipeline.arm import Arm
-from tokext_assets.pipeline.freshness import problems_of
+from tokext_assets.graph.resolve import methods_of, problems_of
+from tokext_assets.store.variants import Variants
 
 by_language = dg.DynamicPartitionsDefinition(name="language")
 by_method = dg.DynamicPartitionsDefinition(name="method")
@@ -19,28 +21,60 @@ def arm_key(language: str, method: str) -> dg.MultiPartitionKey:
     return dg.MultiPartitionKey({"language": language, "method": method})
 
 
-def arm_of(context: dg.AssetExecutionContext) -> Arm:
-    # The key may be a plain string; dimensions are in alphabetical order.
-    language, method = str(context.partition_key).split("|")
-    return Arm(Project.here(), language, method)
+def is_partition(instance: dg.DagsterInstance, language: str, method: str) -> bool:
+    return instance.has_dynamic_partition("language", language) and instance.has_dynamic_partition("method", method)
 
 
 def sync_keys(instance: dg.DagsterInstance, project: Project) -> list[str]:
-    """Returns what is wrong with the project's files. A broken one stops no other, and loses no key that it had."""
+    """Returns what is wrong with the project. A broken file stops no other, and loses no key that it had."""
     files, valid = profile_files(project.root), []
     for name in sorted(files):
         with suppress(UserError):
             valid.append(project.language(name).name)
-    _sync(instance, "language", valid, set(files))
-    with suppress(UserError):
-        _sync(instance, "method", list(project.recipes), set(project.recipes))
-    return problems_of(project)
+    with FileLock(project.home / "locks" / "partitions.lock"):
+        _sync(instance, "language", valid, set(files))
+        with suppress(UserError):
+            _follow_the_user(instance, project)
+            _sync(instance, "method", methods := methods_of(project), set(methods))
+    return project_problems(instance, project)
+
+
+def project_problems(instance: dg.DagsterInstance, project: Project) -> list[str]:
+    """What is wrong with its files, and with each partition that was added by hand and that nothing defines."""
+    problems = problems_of(project)
+    for dimension, load in {"language": project.language, "method": lambda key: project.recipe(key, {})}.items():
+        for key in sorted(set(instance.get_dynamic_partitions(dimension)) - _synced(instance, dimension)):
+            try:
+                load(key)
+            except UserError as error:
+                if str(error) not in problems:
+                    problems.append(f"the {dimension} partition '{key}' cannot be built: {error} Or delete it.")
+    return problems
+
+
+def _follow_the_user(instance: dg.DagsterInstance, project: Project) -> None:
+    """A variant joins the project when its partition is added in the UI, and leaves when that is deleted."""
+    known, synced = set(instance.get_dynamic_partitions("method")), _synced(instance, "method")
+    for key in filter(project.variant, known - synced):
+        with suppress(UserError):
+            project.recipe(key, {})
+            Variants(project.home).add(key)
+    for key in filter(project.variant, synced - known):
+        Variants(project.home).remove(key)
 
 
 def _sync(instance: dg.DagsterInstance, dimension: str, valid: list[str], named: set[str]) -> None:
-    known = set(instance.get_dynamic_partitions(dimension))
+    known, synced = set(instance.get_dynamic_partitions(dimension)), _synced(instance, dimension)
     if new := [key for key in valid if key not in known]:
         instance.add_dynamic_partitions(dimension, new)
-    # A backfill would fail on a key that nothing defines. Its history stays, and returns with the key.
-    for key in known - named:
+    # A backfill would fail on a key that nothing defines any more. Its history stays, and returns with the key.
+    for key in (known & synced) - named:
         instance.delete_dynamic_partition(dimension, key)
+    if (now := (known | set(valid)) & named) != synced:
+        instance.daemon_cursor_storage.set_cursor_values({f"tokext/{dimension}": json.dumps(sorted(now))})
+
+
+def _synced(instance: dg.DagsterInstance, dimension: str) -> set[str]:
+    """The keys that the project had at the last sync. Any other was added by hand, and is not ours to delete."""
+    name = f"tokext/{dimension}"
+    return set(json.loads(instance.daemon_cursor_storage.get_cursor_values({name}).get(name, "[]")))

@@ -6,51 +6,89 @@ from typing import Any
 import dagster as dg
 
 from tokext_assets.config.project import Project
-from tokext_assets.defs import metadata
-from tokext_assets.defs.partitions import by_language
-from tokext_assets.defs.steps import step
+from tokext_assets.defs import events
+from tokext_assets.defs.partitions import by_language, is_partition
+from tokext_assets.defs.steps import NO_CONFIG, step
 from tokext_assets.files import to_json, write_bytes
-from tokext_assets.pipeline.freshness import current_comparison
+from tokext_assets.graph.inputs import Reach
+from tokext_assets.graph.registry import reports, warehouse_of
+from tokext_assets.graph.state import ArmState, States
 from tokext_assets.report.text import as_text
-from tokext_assets.store.warehouse import DATABASE, publish
+from tokext_assets.store.fingerprints import fingerprint
 
-_REPORTS = ["fertility_report", "bpb_report"]
+_REPORTS = [report.asset for report in reports()]
 
 
 def report_page(project: Project, language: str) -> Path:
     return project.home / "reports" / f"{language}.html"
 
 
-@dg.asset(partitions_def=by_language, deps=_REPORTS, group_name="results")
+def comparison_signature(project: Project, language: str) -> str:
+    """Changes whenever the comparison may have. It reads no input's content, so a sensor can afford it."""
+    states = States(project, Reach.FILE_TIMES)
+    arms = [_digest(states, states.of(language, method)) for method in states.built_methods(language)]
+    return fingerprint(arms, [path.name for path in states.results.files(language)])
+
+
+def _digest(states: States, state: ArmState) -> str:
+    thresholds, built = states.thresholds(state), [build.time for build in state.builds.values()]
+    return fingerprint(
+        state.method, built, list(state.current.values()), state.reasons, thresholds and thresholds.tree()
+    )
+
+
+@dg.asset(partitions_def=by_language, deps=_REPORTS, group_name="results", config_schema=NO_CONFIG)
 def comparison(context: dg.AssetExecutionContext) -> dg.MaterializeResult:
     """The language's arms side by side, with a verdict, and as one HTML file to send on."""
     from tokext_assets.report.charts import charts_of
     from tokext_assets.report.html import as_html
 
-    project = Project.here()
+    project, language = Project.here(), context.partition_key
     with step(context):
-        found = current_comparison(project, context.partition_key)
-    charts = charts_of(found)
-    page = report_page(project, found.language)
-    write_bytes(page, as_html(found, charts).encode())
-    write_bytes(page.with_suffix(".json"), to_json(found.as_dict()))
+        signature = comparison_signature(project, language)  # First, so that a change from here on is noticed.
+        states = States(project)
+        arms = [states.of(language, method) for method in states.built_methods(language)]
+        found = states.comparison(language, [arm for arm in arms if arm.records])
+        charts, page = charts_of(found), report_page(project, language)
+        write_bytes(page, as_html(found, charts).encode())
+        write_bytes(page.with_suffix(".json"), to_json(found.as_dict()))
     shown: dict[str, Any] = {
         "recommendation": found.recommendation.reason,
-        "comparison": metadata.verbatim(as_text(found)),
-        **{name: metadata.chart(name, uri) for name, uri in charts.items()},
+        "verdicts": ", ".join(f"{arm.method}: {arm.verdict}{' (stale)' * bool(arm.stale)}" for arm in found.arms),
+        "comparison": events.verbatim(as_text(found)),
+        **{name: dg.MetadataValue.md(f"![{name}]({uri})") for name, uri in charts.items()},
         "html_report": dg.MetadataValue.path(page),
+        "arms_checked": _recheck(context.op_execution_context, states, language, arms),
     }
-    return dg.MaterializeResult(metadata=shown)
+    return dg.MaterializeResult(metadata=shown, data_version=dg.DataVersion(signature))
 
 
-@dg.asset(deps=_REPORTS, group_name="results", kinds={"duckdb"})
+def _recheck(context: dg.OpExecutionContext, states: States, language: str, arms: list[ArmState]) -> dict[str, str]:
+    """Tells Dagster of each arm whose state is not what the last comparison found."""
+    last = events.latest_materialization(context.instance, "comparison", language)
+    entry = last.asset_materialization.metadata.get("arms_checked") if last and last.asset_materialization else None
+    before: Any = entry.value if entry else {}
+    digests = {arm.method: _digest(states, arm) for arm in arms}
+    for arm in arms:
+        if before.get(arm.method) != digests[arm.method] and is_partition(context.instance, language, arm.method):
+            events.report_state(context, arm, states.thresholds(arm))
+    return digests
+
+
+@dg.asset(deps=_REPORTS, group_name="results", kinds={"duckdb"}, config_schema=NO_CONFIG)
 def warehouse(context: dg.AssetExecutionContext) -> dg.MaterializeResult:
-    """Every result ever recorded, with its lineage, rebuilt from the result files."""
-    home = Project.here().home
+    """Every result ever recorded, with its lineage, in one DuckDB file."""
+    database = warehouse_of(Project.here().home)
     with step(context):
-        rows = {f"{table}_rows": count for table, count in publish(home).items()}
-    return dg.MaterializeResult(metadata=rows | {"path": dg.MetadataValue.path(home / DATABASE)})
+        published = database.publish()
+    shown: dict[str, Any] = {f"{table}_rows": count for table, count in published.rows.items()}
+    shown |= {"ignored_files": " ".join(published.problems) or "none", "path": dg.MetadataValue.path(database.path)}
+    return dg.MaterializeResult(metadata=shown, data_version=dg.DataVersion(published.results))
 
 
-compare_language = dg.define_asset_job("compare_language", [comparison])
-publish_warehouse = dg.define_asset_job("publish_warehouse", [warehouse])
+compare_language = dg.define_asset_job(
+    "compare_language", [comparison], description="Redoes a language's comparison, and marks its stale arms."
+)
+publish_warehouse = dg.define_asset_job(
+    "publish_warehouse", [warehouse], description="Adds any new results to the DuckDB warehouse."
+)

@@ -1,4 +1,4 @@
-"""Housekeeping: partitions follow the project's files, reports follow results, and dead runs are closed."""
+"""Housekeeping: partitions follow the project's files, mistakes in those are shown, and dead runs are closed."""
 
 import socket
 import time
@@ -8,47 +8,48 @@ import dagster as dg
 import psutil
 
 from tokext_assets.config.project import Project
-from tokext_assets.defs.partitions import sync_keys
-from tokext_assets.defs.reports import compare_language, publish_warehouse, report_page
-from tokext_assets.store import warehouse
+from tokext_assets.defs.languages import check_project
+from tokext_assets.defs.partitions import project_problems, sync_keys
+from tokext_assets.errors import redacted
 from tokext_assets.store.failures import Failures
-from tokext_assets.store.results import Results
+from tokext_assets.store.fingerprints import fingerprint
 
 RUNNING = dg.DefaultSensorStatus.RUNNING
 HOST_TAG = "tokext/host"
-QUIET_SECONDS = 45
-"""Reports wait this long after a result, since more usually follow, and a run or backfill ends with its own."""
 STARTING_SECONDS = 600
 
 
-@dg.sensor(minimum_interval_seconds=10, default_status=RUNNING)
+@dg.sensor(
+    minimum_interval_seconds=10,
+    default_status=RUNNING,
+    description="Makes a partition of each file in languages/, and of each recipe in tokext.yaml.",
+)
 def sync_partitions(context: dg.SensorEvaluationContext) -> dg.SkipReason:
-    """Makes a partition of each file in languages/, and of each recipe in tokext.yaml."""
     problems = sync_keys(context.instance, Project.here())
     for problem in problems:
         context.log.warning(problem)
     return dg.SkipReason(" ".join(problems) or "Every language and recipe is a partition.")
 
 
-@dg.sensor(jobs=[compare_language, publish_warehouse], minimum_interval_seconds=30, default_status=RUNNING)
-def refresh_reports(context: dg.SensorEvaluationContext) -> list[dg.RunRequest]:
-    """Redoes a comparison, and the warehouse, when results are newer. A backfill skips both if one arm fails."""
-    project = Project.here()
-    results, requests, quiet = Results(project.home), [], []
-    for language in set(results.languages()) & set(context.instance.get_dynamic_partitions("language")):
-        files, page = results.files(language), report_page(project, language)
-        if files and time.time() - (written := files[-1].stat().st_mtime) > QUIET_SECONDS:
-            quiet.append(files[-1].name)
-            if not page.exists() or page.stat().st_mtime < written:
-                requests.append(dg.RunRequest(files[-1].name, job_name=compare_language.name, partition_key=language))
-    if quiet and not warehouse.is_current(project.home):
-        requests.append(dg.RunRequest(f"warehouse {max(quiet)}", job_name=publish_warehouse.name))
-    return requests
+@dg.sensor(
+    job=check_project,
+    minimum_interval_seconds=10,
+    default_status=RUNNING,
+    description="Shows a broken language file or recipe as a failed run, and as a failed check on `language`.",
+)
+def flag_project_mistakes(context: dg.SensorEvaluationContext) -> dg.SensorResult:
+    problems = redacted(" ".join(project_problems(context.instance, Project.here())))
+    if (seen := fingerprint(problems)) == (context.cursor or fingerprint("")):
+        return dg.SensorResult(skip_reason=problems or "No file has a mistake.")
+    return dg.SensorResult([dg.RunRequest()], cursor=seen)
 
 
-@dg.sensor(minimum_interval_seconds=30, default_status=RUNNING)
+@dg.sensor(
+    minimum_interval_seconds=30,
+    default_status=RUNNING,
+    description="Fails local runs whose process is gone, which would otherwise hold their place in the queue for ever.",
+)
 def close_dead_runs(context: dg.SensorEvaluationContext) -> dg.SkipReason:
-    """Fails local runs whose process is gone, which would otherwise hold their place in the queue for ever."""
     if not isinstance(context.instance.run_launcher, dg.DefaultRunLauncher):
         return dg.SkipReason("Dagster's run monitoring does this on Kubernetes.")
     unfinished = [dg.DagsterRunStatus.STARTING, dg.DagsterRunStatus.STARTED, dg.DagsterRunStatus.CANCELING]
@@ -74,9 +75,13 @@ def _is_dead(instance: dg.DagsterInstance, record: dg.RunRecord) -> bool:
 
 
 # The runs of `tokext run` belong to no code location.
-@dg.run_failure_sensor(minimum_interval_seconds=30, default_status=RUNNING, monitor_all_code_locations=True)
+@dg.run_failure_sensor(
+    minimum_interval_seconds=30,
+    default_status=RUNNING,
+    monitor_all_code_locations=True,
+    description="Tells `tokext status` of a run that could not say so itself, such as one killed for its memory.",
+)
 def note_killed_runs(context: dg.RunFailureSensorContext) -> None:
-    """Tells `tokext status` of a run that could not say so itself, such as one killed for its memory."""
     run, failures = context.dagster_run, Failures(Project.here().home)
     if not (partition := context.partition_key):
         return

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from typing import Any
 
 import dagster as dg
 
@@ -10,6 +11,9 @@ from tokext_assets.config.project import Project
 from tokext_assets.errors import RETRY_SECONDS, explained, first_line, is_transient, redacted
 from tokext_assets.notices import log
 from tokext_assets.store.failures import Failures
+
+NO_CONFIG: Any = dg.Shape({})
+"""An op with no schema would accept any config, and ignore it."""
 
 
 class _ToRunLog(logging.Handler):
@@ -22,13 +26,13 @@ class _ToRunLog(logging.Handler):
 
 
 @contextmanager
-def step(context: dg.AssetExecutionContext | dg.OpExecutionContext) -> Iterator[None]:
+def step(context: dg.AssetExecutionContext | dg.OpExecutionContext, partition: str | None = None) -> Iterator[None]:
     """Shows notices in the run's log, retries what may pass, and notes for `status` what failed."""
     handler = _ToRunLog(context.log)
     log.addHandler(handler)
     log.setLevel(logging.INFO)
     failures, name = Failures(Project.here().home), context.op_def.name
-    partition = str(context.partition_key) if context.has_partition_key else None
+    partition = str(context.partition_key) if context.has_partition_key else partition
     try:
         yield
     except Exception as error:

@@ -7,11 +7,11 @@ from typing import Any
 import requests
 
 from tokext_assets.config.loading import Tree, unknown
-from tokext_assets.config.stages import Stage
 from tokext_assets.errors import UserError, first_line, redacted
+from tokext_assets.graph.stage import Stage
 
 OVERRIDES_TAG = "tokext/overrides"
-"""Carries the methods and overrides to the `language` asset, since the instance's home is not on this machine."""
+"""Carries the methods and overrides to each of the backfill's runs: the instance's home is not on this machine."""
 
 _KEYS = """{ assetNodeOrError(assetKey: {path: ["extended_tokenizer"]}) {
   ... on AssetNode { partitionKeysByDimension { name partitionKeys } } } }"""
@@ -34,13 +34,15 @@ def resolve_keys(url: str, languages: Sequence[str], methods: Sequence[str] | No
     return wanted["language"], wanted["method"]
 
 
-def submit_backfill(url: str, languages: list[str], methods: list[str], until: Stage, overrides: Tree) -> str:
+def submit_backfill(
+    url: str, languages: list[str], methods: list[str], stages: Sequence[Stage], overrides: Tree
+) -> str:
     """Returns the backfill's page."""
     tag = json.dumps({"methods": methods, "overrides": overrides})
     if redacted(tag) != tag:
         raise UserError("an override holds a credential, which the instance would store. Give it as a Secret there.")
     arms = [f"{language}|{method}" for language in languages for method in methods]
-    partitions = dict.fromkeys(["language", "corpus"], languages) | dict.fromkeys(until.arm_assets, arms)
+    partitions = {"language": languages} | {stage.asset: arms if stage.by_method else languages for stage in stages}
     selection = [
         {"assetKey": {"path": [asset]}, "partitions": {"ranges": [{"start": key, "end": key} for key in keys]}}
         for asset, keys in partitions.items()

@@ -12,8 +12,7 @@ from tokext_assets.embeddings.layout import Layout, stored_tensors
 from tokext_assets.embeddings.plan import Plan
 from tokext_assets.embeddings.shards import Replacement, copy_shard, read_header, rewrite_shard
 from tokext_assets.embeddings.tables import Table
-from tokext_assets.errors import UserError
-from tokext_assets.files import read_json, write_config
+from tokext_assets.files import read_json, require_free_space, write_config
 from tokext_assets.formats import models
 from tokext_assets.notices import progress
 
@@ -22,11 +21,7 @@ def require_space(layout: Layout, plan: Plan, tables: list[Table], hard_links: b
     edited = {tensor.shard for tensor in layout.tables}
     needed = sum(shard.stat().st_size for shard in layout.shards if shard in edited or not hard_links)
     needed += sum(table.values[0].nbytes * plan.rows for table in tables)
-    if needed > (free := shutil.disk_usage(folder).free):
-        raise UserError(
-            f"the checkpoint needs up to {needed / 1e9:.1f} GB in {folder.parent}, and {free / 1e9:.1f} GB are free. "
-            "Free some space, or set hard_links=true."
-        )
+    require_free_space(folder, needed, "the checkpoint", "set hard_links=true")
 
 
 def write_weights(

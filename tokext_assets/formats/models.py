@@ -6,6 +6,8 @@ from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
 
+from safetensors import SafetensorError, safe_open
+
 from tokext_assets.errors import UserError, first_line, is_transient
 from tokext_assets.files import read_optional_json
 from tokext_assets.notices import DelayedBar
@@ -17,8 +19,11 @@ CHAT_TEMPLATE_FILES = ("chat_template.jinja", "chat_template.json", "additional_
 TOKENIZER_FILES = (*VOCABULARY_FILES, *TOKENIZER_SETTINGS_FILES, *CHAT_TEMPLATE_FILES)
 CONFIG_FILES = ("config.json", "generation_config.json")
 LICENCE_FILES = ("*LICEN[CS]E*", "[Ll]icen[cs]e*", "COPYING*", "NOTICE*", "Notice*", "USE_POLICY*")
-COMPANION_FILES = ("*.py", "*processor_config.json", *LICENCE_FILES)
+CARRIED_FILES = ("*processor_config.json", *LICENCE_FILES)
+"""No score depends on these, but a checkpoint holds them."""
+COMPANION_FILES = ("*.py", *CARRIED_FILES)
 """Copied into a checkpoint as they are."""
+LONE_TOKENIZER_FILES = ("*.model", "*.model.v*", "*.tiktoken", "tekken*.json")
 INIT_REPORT = "init_report.json"
 SINGLE_SHARD = "model.safetensors"
 SHARD_INDEX = "model.safetensors.index.json"
@@ -37,6 +42,21 @@ def model_folder(model: str, offline: bool = False) -> Path:
 
 def files_in(folder: Path, patterns: tuple[str, ...]) -> list[Path]:
     return sorted({path for pattern in patterns for path in folder.glob(pattern) if path.is_file()})
+
+
+def tokenizer_files(folder: Path) -> list[Path]:
+    """All that its tokenizer is made from. With no `tokenizer.json`, that may be another library's file, or code."""
+    converted = () if (folder / "tokenizer.json").is_file() else (*LONE_TOKENIZER_FILES, "*.py")
+    return files_in(folder, (*TOKENIZER_FILES, *converted))
+
+
+def is_whole(shard: Path) -> bool:
+    """Whether a safetensors file is as long as its header says."""
+    try:
+        with safe_open(shard, "numpy"):
+            return True
+    except SafetensorError:
+        return False
 
 
 def weight_shards(folder: Path) -> list[Path]:

@@ -14,7 +14,6 @@ from tokext_assets.formats.metadata import NULL_LIBRARIES, Metadata, metadata_be
 from tokext_assets.formats.tokenizer import Tokenizer
 
 _HUGGING_FACE_FILES = ("tokenizer.json", "tokenizer_config.json", "config.json")
-_LONE_FILES = ("*.model", "*.model.v*", "*.tiktoken", "tekken*.json")
 _RANK_LINE = re.compile(rb"(\xef\xbb\xbf)?\s*[A-Za-z0-9+/]+=* +\d+\s")
 MAX_FILE_BYTES = 512 << 20
 
@@ -88,7 +87,9 @@ def _found(given: str, place: Path | None) -> Metadata:
 
 def _library_of(place: Path) -> str:
     if place.is_dir():
-        lone = [] if models.files_in(place, _HUGGING_FACE_FILES) else models.files_in(place, _LONE_FILES)
+        lone = (
+            [] if models.files_in(place, _HUGGING_FACE_FILES) else models.files_in(place, models.LONE_TOKENIZER_FILES)
+        )
         if len(lone) > 1:
             raise UserError(f"{place} holds several tokenizers ({', '.join(f.name for f in lone)}). Give one file.")
         return _library_of(lone[0]) if lone else "huggingface"
@@ -101,7 +102,11 @@ def _library_of(place: Path) -> str:
 
 
 def _lone_file(folder: Path, library: str) -> Path:
-    candidates = [file for file in models.files_in(folder, (*_LONE_FILES, "*.json")) if _library_of(file) == library]
+    candidates = [
+        file
+        for file in models.files_in(folder, (*models.LONE_TOKENIZER_FILES, "*.json"))
+        if _library_of(file) == library
+    ]
     if len(candidates) != 1:
         raise UserError(f"{folder} holds {len(candidates)} {library} files. Give the one to open.")
     return candidates[0]

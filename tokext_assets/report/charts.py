@@ -26,12 +26,14 @@ def budget_chart(curves: Mapping[str, list[dict[str, Any]]], unspaced: bool) -> 
         axes.plot(x, y, label=method, linestyle=_LINES[index % len(_LINES)], markersize=4, **_style(index))
     axes.set(xlabel="new tokens", ylabel="bytes a token" if unspaced else "tokens a word", ylim=(0, None))
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-    axes.legend(frameon=False)
+    _legend(figure)
     return _data_uri(figure)
 
 
 def charts_of(comparison: Comparison) -> dict[str, str]:
     """Only the arms of the first held-out table are drawn, since those alone are known to be comparable."""
+    if not comparison.tables:
+        return {}
     first = comparison.tables[0]
     shown = list(dict.fromkeys(row.method for row in first.rows[1:]))
     curves = {arm.method: arm.budget_curve for arm in comparison.arms if arm.method in shown}
@@ -41,7 +43,7 @@ def charts_of(comparison: Comparison) -> dict[str, str]:
         axes.axhline(0, color="#999999", linewidth=1)
         axes.plot(0, 0, "k+", label="base")
         for row in first.rows[1:]:
-            if (tokens := row.tokens_vs_base) and (bpb := row.bpb_vs_base):
+            if (tokens := row.figures["tokens_vs_base"]) and (bpb := row.figures["bpb_vs_base"]):
                 label = f"{row.method} ({row.label})".replace("$", r"\$") if row.label else row.method
                 style = _style(shown.index(row.method))
                 style["fillstyle"] = "none" if row.label else "full"
@@ -49,9 +51,17 @@ def charts_of(comparison: Comparison) -> dict[str, str]:
         axes.set(xlabel="tokens saved", ylabel="BPB against the base")
         for axis in (axes.xaxis, axes.yaxis):
             axis.set_major_formatter(PercentFormatter(1))
-        axes.legend(frameon=False)
+        _legend(figure)
         charts["bpb_against_tokens"] = _data_uri(figure)
     return charts
+
+
+def _legend(figure: Figure) -> None:
+    """Below the axes and in a box, where its markers cannot be taken for data."""
+    labels = figure.axes[0].get_legend_handles_labels()[1]
+    figure.legend(
+        loc="outside lower center", ncols=max(1, min(4, 52 // (6 + max(map(len, labels))))), edgecolor="#cccccc"
+    )
 
 
 def _bars(change: Change) -> list[list[float]]:
@@ -65,7 +75,7 @@ def _style(index: int) -> dict[str, Any]:
 
 
 def _canvas(title: str) -> tuple[Figure, Axes]:
-    figure = Figure(figsize=(5.4, 3.5), layout="constrained")
+    figure = Figure(figsize=(4.8, 3.8), layout="constrained")
     axes = figure.subplots()
     axes.set_title(title, loc="left", fontsize=10.5)
     axes.spines[["top", "right"]].set_visible(False)

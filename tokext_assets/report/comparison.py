@@ -1,13 +1,23 @@
 """A language's results side by side, but only those that share evaluation text, protocol and base."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
-from typing import Any
+from typing import Any, cast, get_args
 
 from tokext_assets.config.project import BASE, Thresholds
 from tokext_assets.metrics.intervals import Change
 from tokext_assets.report import CAUTION, verdict
+from tokext_assets.report.metric import Metric
 from tokext_assets.report.verdict import Check, Status
-from tokext_assets.store.results import Record, same_tokenizer
+from tokext_assets.store.records import (
+    BpbRecord,
+    CountedSet,
+    FertilityRecord,
+    LikelihoodRecord,
+    Record,
+    Role,
+    ScoredSet,
+)
 
 FORMAT_VERSION = 1
 POOR_START = 2.0
@@ -17,23 +27,31 @@ POOR_START = 2.0
 @dataclass(frozen=True)
 class ArmResults:
     method: str
-    fertility: Record
-    bpb: Record | None
+    records: dict[str, Record]
+    """The latest of each report, all of one tokenizer."""
+    superseded: list[Record]
+    """Those of an earlier tokenizer."""
     trained: list[Record]
-    thresholds: Thresholds
+    thresholds: Thresholds | None
     stale: list[str]
+
+    @property
+    def fertility(self) -> FertilityRecord | None:
+        return cast(FertilityRecord | None, self.records.get("fertility"))
+
+    @property
+    def bpb(self) -> BpbRecord | None:
+        return cast(BpbRecord | None, self.records.get("bpb"))
+
+    def has_tokenizer_of(self, record: Record) -> bool:
+        return bool(self.fertility and self.fertility.fingerprints["tokenizer"] == record.fingerprints["tokenizer"])
 
 
 @dataclass(frozen=True)
 class Row:
     method: str
-    fertility: float
-    bytes_per_token: float
-    tokens: int
-    parity: float | None
-    tokens_vs_base: Change | None
-    bpb: float | None
-    bpb_vs_base: Change | None
+    figures: dict[str, Any]
+    """Each metric's compared figures, and its `Change` from the base. None where it was not measured."""
     label: str | None = None
     """Of a checkpoint that the user pretrained."""
 
@@ -45,8 +63,8 @@ class Table:
     base_model: str
     docs: int
     unspaced: bool
-    fertility_key: str
-    bpb_key: str | None
+    keys: dict[str, str]
+    """The `comparison_key` of each metric that it shows."""
     protocol: dict[str, Any] | None
     rows: list[Row] = field(default_factory=list)
 
@@ -57,13 +75,13 @@ class ArmSummary:
     verdict: Status
     checks: list[Check]
     stale: list[str]
-    tokens_spliced: int
-    serving_gain_estimate: float | None
-    reference_changed_share: float
-    pretokenizer: dict[str, Any]
-    budget_curve: list[dict[str, Any]]
-    samples: list[dict[str, Any]]
-    lineage: dict[str, str]
+    tokens_spliced: int | None = None
+    serving_gain_estimate: float | None = None
+    reference_changed_share: float | None = None
+    pretokenizer: dict[str, Any] = field(default_factory=dict)
+    budget_curve: list[dict[str, Any]] = field(default_factory=list)
+    samples: list[dict[str, Any]] = field(default_factory=list)
+    lineage: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -73,121 +91,137 @@ class Comparison:
     arms: list[ArmSummary]
     tables: list[Table]
     flags: list[str]
+    metrics: Sequence[Metric]
     caution: str = CAUTION
 
     def as_dict(self) -> dict[str, Any]:
-        return {"format_version": FORMAT_VERSION, **asdict(self)}
+        return {
+            "format_version": FORMAT_VERSION,
+            "language": self.language,
+            "recommendation": asdict(self.recommendation),
+            "arms": list(map(asdict, self.arms)),
+            "tables": list(map(self._flat, self.tables)),
+            "flags": self.flags,
+            "caution": self.caution,
+        }
+
+    def _flat(self, table: Table) -> dict[str, Any]:
+        tree = asdict(table)
+        keys = tree.pop("keys")
+        rows = [{"method": row["method"], **row["figures"], "label": row["label"]} for row in tree.pop("rows")]
+        return tree | {f"{metric.name}_key": keys.get(metric.name) for metric in self.metrics} | {"rows": rows}
 
 
-def compare(language: str, arms: list[ArmResults]) -> Comparison:
+def compare(language: str, arms: list[ArmResults], metrics: Sequence[Metric], problems: Sequence[str]) -> Comparison:
     tables: list[Table] = []
-    # Arms with BPB first, so that one without joins a table that is already there.
-    for arm in sorted(arms, key=lambda arm: _current(arm, arm.bpb) is None):
-        for counted in arm.fertility["sets"]:
-            _place(tables, arm, counted, _current(arm, arm.bpb))
+    # Arms with the most reports first, so that one with fewer joins a table that is already there.
+    for arm in sorted(arms, key=lambda arm: -len(arm.records)):
+        for counted in arm.fertility.sets if arm.fertility else ():
+            _place(tables, metrics, arm, counted, arm.records, None)
             for record in arm.trained:
-                if _current(arm, record) and _scored(record, counted):
-                    _place(tables, arm, counted, record)
-    summaries = [_summary(arm) for arm in arms]
+                if arm.has_tokenizer_of(record) and _same_set(record, counted):
+                    own = {"fertility": arm.records["fertility"]}
+                    own |= {metric.name: record for metric in metrics if record.kind in metric.kinds}
+                    _place(tables, metrics, arm, counted, own, record.label)
+    summaries = [_summary(arm, metrics) for arm in arms]
     candidates = [
         verdict.Candidate.of(arm.method, arm.fertility, arm.bpb)
         for arm, summary in zip(arms, summaries, strict=True)
-        if summary.verdict == "pass" and arm.bpb
+        if summary.verdict == "pass" and arm.fertility and arm.bpb
     ]
-    tables.sort(key=lambda table: ["heldout", "extra", "reference"].index(table.role))
-    return Comparison(language, verdict.recommend(candidates), summaries, tables, _flags(arms, tables))
+    tables.sort(key=lambda table: get_args(Role).index(table.role))
+    recommendation = verdict.recommend(candidates, [arm.method for arm in arms if arm.stale])
+    return Comparison(language, recommendation, summaries, tables, [*_flags(arms, tables, metrics), *problems], metrics)
 
 
-def _current(arm: ArmResults, record: Record | None) -> Record | None:
-    """A BPB record of an earlier tokenizer says nothing of this one."""
-    return record if record and same_tokenizer(record, arm.fertility) else None
+def _same_set(record: Record, counted: CountedSet) -> ScoredSet[Any] | None:
+    return next((s for s in record.sets if (s.eval_set, s.source) == (counted.eval_set, counted.source)), None)
 
 
-def _scored(record: Record | None, counted: Record) -> Record | None:
-    sets = record["sets"] if record else ()
-    return next((s for s in sets if (s["eval_set"], s["source"]) == (counted["eval_set"], counted["source"])), None)
-
-
-def _place(tables: list[Table], arm: ArmResults, counted: Record, record: Record | None) -> None:
-    scored = _scored(record, counted)
-    bpb_key = scored["comparison_key"] if scored else None
-    alike = (t for t in tables if (t.eval_set, t.fertility_key) == (counted["eval_set"], counted["comparison_key"]))
-    table = next((t for t in alike if bpb_key in (None, t.bpb_key)), None)
+def _place(
+    tables: list[Table],
+    metrics: Sequence[Metric],
+    arm: ArmResults,
+    counted: CountedSet,
+    records: dict[str, Record],
+    label: str | None,
+) -> None:
+    scored = {name: found for name, record in records.items() if (found := _same_set(record, counted))}
+    keys = {name: found.comparison_key for name, found in scored.items()}
+    table = next((t for t in tables if t.eval_set == counted.eval_set and keys.items() <= t.keys.items()), None)
     if table is None:
-        protocol = scored and {key: scored["base"][key] for key in ("windows", "max_length", "num_docs", "num_bytes")}
+        shown = ("windows", "max_length", "num_docs", "num_bytes")
+        protocol = {key: getattr(scored["bpb"].base, key) for key in shown} if "bpb" in scored else None
+        base_model, base = records["fertility"].base_model, Row(BASE, _figures(metrics, scored, of_base=True))
         table = Table(
-            eval_set=counted["eval_set"],
-            role=counted["role"],
-            base_model=arm.fertility["base_model"],
-            docs=counted["base"]["docs"],
-            unspaced=counted["unspaced"],
-            fertility_key=counted["comparison_key"],
-            bpb_key=bpb_key,
-            protocol=protocol,
-            rows=[_row(BASE, counted, scored, None)],
+            counted.eval_set, counted.role, base_model, counted.base.docs, counted.unspaced, keys, protocol, [base]
         )
         tables.append(table)
-    table.rows.append(_row(arm.method, counted, scored, record["label"] if record else None))
+    table.rows.append(Row(arm.method, _figures(metrics, scored, of_base=False), label))
 
 
-def _row(method: str, counted: Record, scored: Record | None, label: str | None) -> Row:
-    side = "base" if method == BASE else "arm"
-    changes = [Change(**s["vs_base"]) if s and method != BASE else None for s in (counted, scored)]
-    figures = {key: counted[side][key] for key in ("fertility", "bytes_per_token", "tokens", "parity")}
-    bpb = scored[side]["bpb"] if scored else None
-    return Row(method, **figures, tokens_vs_base=changes[0], bpb=bpb, bpb_vs_base=changes[1], label=label)
+def _figures(metrics: Sequence[Metric], scored: dict[str, ScoredSet[Any]], of_base: bool) -> dict[str, Any]:
+    figures: dict[str, float | Change | None] = {}
+    for metric in metrics:
+        found = scored.get(metric.name)
+        side = found and (found.base if of_base else found.arm)
+        figures |= {figure.name: getattr(side, figure.name, None) for figure in metric.figures if figure.compared}
+        figures[metric.change_key] = found.vs_base if found and not of_base else None
+    return figures
 
 
-def _summary(arm: ArmResults) -> ArmSummary:
-    fertility, bpb = arm.fertility, _current(arm, arm.bpb)
-    checks = [*verdict.fertility_checks(fertility, arm.thresholds), verdict.reference_check(bpb, arm.thresholds)]
+def _summary(arm: ArmResults, metrics: Sequence[Metric]) -> ArmSummary:
+    checks = [check for metric in metrics for check in metric.checks(arm.records.get(metric.name), arm.thresholds)]
+    status, fertility, bpb = verdict.status_of(checks, bool(arm.stale)), arm.fertility, arm.bpb
+    if not fertility:
+        return ArmSummary(arm.method, status, checks, arm.stale)
     newest = bpb or fertility
-    lineage = {key: newest[key] for key in ("base_model", "run_id", "created_at")} | newest["fingerprints"]
+    lineage = {"base_model": newest.base_model, "run_id": newest.run_id, "created_at": newest.time}
     kept = ("tokens_spliced", "reference_changed_share", "pretokenizer", "budget_curve", "samples")
     return ArmSummary(
         arm.method,
-        verdict.status_of(checks),
+        status,
         checks,
         arm.stale,
         serving_gain_estimate=_serving_gain(fertility, bpb) if bpb else None,
-        lineage=lineage | ({"engine": bpb["engine"]} if bpb else {}),
-        **{key: fertility[key] for key in kept},
+        lineage=lineage | newest.fingerprints | ({"engine": bpb.engine} if bpb else {}),
+        **{key: getattr(fertility, key) for key in kept},
     )
 
 
-def _serving_gain(fertility: Record, bpb: Record) -> float:
+def _serving_gain(fertility: FertilityRecord, bpb: BpbRecord) -> float:
     """Text generated in a given time, against the base, if a token's cost follows the parameters that it passes."""
-    base, own = (sum(s[side]["tokens"] for s in verdict.sets_of(fertility, "heldout")) for side in ("base", "arm"))
-    parameters = bpb["parameters_per_token"]
-    return round(base * parameters["base"] / (own * parameters["resized"]), 3)
+    heldout = [counted for counted in fertility.sets if counted.role == "heldout"]
+    base, own = sum(s.base.tokens for s in heldout), sum(s.arm.tokens for s in heldout)
+    return round(base * bpb.parameters_per_token["base"] / (own * bpb.parameters_per_token["resized"]), 3)
 
 
-def _flags(arms: list[ArmResults], tables: list[Table]) -> list[str]:
-    flags = []
-    if len({arm.fertility["tokens_spliced"] for arm in arms}) > 1:
-        budgets = ", ".join(f"{arm.method} {arm.fertility['tokens_spliced']:,}" for arm in arms)
-        flags.append(f"The arms' tokens_spliced differ ({budgets}), so they are not like for like.")
+def _flags(arms: list[ArmResults], tables: list[Table], metrics: Sequence[Metric]) -> list[str]:
+    flags, titles = [], {metric.name: metric.title for metric in metrics}
+    budgets = {arm.method: arm.fertility.tokens_spliced for arm in arms if arm.fertility}
+    if len(set(budgets.values())) > 1:
+        listed = ", ".join(f"{method} {budget:,}" for method, budget in budgets.items())
+        flags.append(f"The arms' tokens_spliced differ ({listed}), so they are not like for like.")
     names = [table.eval_set for table in tables]
     if apart := sorted({name for name in names if names.count(name) > 1}):
         flags.append(f"Results on {', '.join(apart)} are in separate tables: their text, protocol or base differs.")
     for arm in arms:
         if arm.stale:
             flags.append(f"{arm.method} is stale; changed since: {'; '.join(arm.stale)}.")
-        for record in filter(None, [arm.bpb, *arm.trained]):
-            name = f"{arm.method}'s {record['label'] or 'BPB'}"
-            if not _current(arm, record):
+        for record in [*arm.records.values(), *arm.superseded, *arm.trained] if arm.fertility else ():
+            name = f"{arm.method}'s {record.label or titles.get(record.kind)}"
+            if not arm.has_tokenizer_of(record):
                 flags.append(f"{name} is stale, and left out: it was measured with an earlier tokenizer.")
-            elif any(s["base"]["dtype"] != s["arm"]["dtype"] for s in record["sets"]):
+            elif isinstance(record, LikelihoodRecord) and any(s.base.dtype != s.arm.dtype for s in record.sets):
                 flags.append(f"{name} and the base's were computed in different dtypes. Set bpb.dtype.")
-        bpb = _current(arm, arm.bpb)
-        for scored in verdict.sets_of(bpb, "heldout") if bpb else ():
-            if (ratio := 1 + scored["vs_base"]["value"]) > POOR_START:
-                start = f"{arm.method} starts at {ratio:.1f} times the base's BPB on {scored['eval_set']}"
+        for scored in arm.bpb.sets if arm.bpb else ():
+            if scored.role == "heldout" and (ratio := 1 + scored.vs_base.value) > POOR_START:
+                start = f"{arm.method} starts at {ratio:.1f} times the base's BPB on {scored.eval_set}"
                 flags.append(f"{start}. init.method=refine starts closer.")
-        for counted in arm.fertility["sets"]:
-            if counted["overlapping_docs"]:
-                share = f"{counted['overlapping_docs']:,} of {counted['arm']['docs']:,} documents"
-                flags.append(f"{counted['eval_set']} overlaps the training text in {share}, which flatters the arms.")
-            if counted["bundled"]:
+        for counted in arm.fertility.sets if arm.fertility else ():
+            if counted.overlapping_docs:
+                share = f"{counted.overlapping_docs:,} of {counted.arm.docs:,} documents"
+                flags.append(f"{counted.eval_set} overlaps the training text in {share}, which flatters the arms.")
+            if counted.bundled:
                 flags.append("The reference text is only the small bundled English sample. Set reference_corpus.")
     return list(dict.fromkeys(flags))

@@ -22,7 +22,7 @@ def as_html(comparison: Comparison, charts: dict[str, str]) -> str:
     return environment.get_template("report.html.jinja").render(
         comparison=comparison,
         verdicts=text.verdict_cells(comparison),
-        tables=[(text.title_of(table), text.cells_of(table)) for table in comparison.tables],
+        tables=[(text.title_of(table), text.cells_of(table, comparison.metrics)) for table in comparison.tables],
         charts=charts,
         sentences=list(sentences.values())[:4],
         lineage=(["", *(arm.method for arm in comparison.arms)], lineage),

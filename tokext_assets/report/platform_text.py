@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from tokext_assets.report.history import leaves
+from tokext_assets.config.loading import leaves
 from tokext_assets.report.step_text import table
 
 
@@ -12,15 +12,16 @@ def size(count: float) -> str:
     return f"{count / 1e9:,.1f} GB" if count >= 1e9 else f"{count / 1e6:,.1f} MB"
 
 
-def of_status(arms: Sequence[Any], problems: Sequence[str]) -> str:
-    """Languages that were never run share one line."""
+def of_status(arms: Sequence[Any], problems: Sequence[str], titles: Mapping[str, str]) -> str:
+    """Languages that were never run share one line. `titles` has each report's, by its name."""
     started = {arm.language for arm in arms if arm.state != "missing" or arm.overrides}
     methods = list(dict.fromkeys(arm.method for arm in arms))
     grid: dict[str, dict[str, str]] = {}
     notes: dict[tuple[str, str], list[str]] = {}
     for arm in (arm for arm in arms if arm.language in started):
-        partly = arm.built == "tokenizer" and arm.state != "failed"
-        grid.setdefault(arm.language, {})[arm.method] = arm.state + " (no BPB)" * partly
+        lacks = ", ".join(title for name, title in titles.items() if arm.stages.get(name) == "missing")
+        partly = f" (no {lacks})" if lacks and arm.state != "failed" else ""
+        grid.setdefault(arm.language, {})[arm.method] = arm.state + partly
         if arm.reasons:
             notes.setdefault((arm.language, f"{arm.state}: {'; '.join(arm.reasons)}"), []).append(arm.method)
         if arm.overrides:
@@ -40,14 +41,15 @@ def _as_typed(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
-def of_plan(
-    stages: Sequence[str], builds: Mapping[tuple[str, str], list[bool]], sizes: Mapping[tuple[str, str], int], free: int
-) -> str:
-    rows = ([*arm, *("build" if new else "reuse" for new in cells), size(sizes[arm])] for arm, cells in builds.items())
-    needed = sum(sizes.values())
+def of_plan(arms: Sequence[Any], free: int) -> str:
+    rows = (
+        [arm.language, arm.method, *("build" if new else "reuse" for new in arm.builds.values()), size(arm.bytes)]
+        for arm in arms
+    )
+    needed = sum(arm.bytes for arm in arms)
     verdict = f"It needs about {size(needed)} of disk, and {size(free)} are free."
     advice = " Free some with `tokext gc`, or move TOKEXT_HOME." if needed > free else ""
-    return f"{table(rows, ['language', 'method', *stages, 'disk'])}\n\n{verdict}{advice}"
+    return f"{table(rows, ['language', 'method', *arms[0].builds, 'disk'])}\n\n{verdict}{advice}"
 
 
 def of_garbage(found: Sequence[Any], dry_run: bool) -> str:

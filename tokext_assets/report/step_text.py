@@ -19,6 +19,13 @@ def segmentation(pieces: Sequence[Sequence[Any]]) -> str:
     return "|".join(f"{text}×{count}" if count > 1 else text for text, count in pieces)
 
 
+def before_and_after(samples: list[dict[str, Any]]) -> str:
+    return "\n\n".join(
+        "\n".join(f"{side:6} {sum(n for _, n in s[side]):3} {segmentation(s[side])}" for side in ("before", "after"))
+        for s in samples
+    )
+
+
 def budget_curve(summary: dict[str, Any], style: str = "simple") -> str:
     keys = ("budget", "fertility", "bytes_per_token", "parameters_added", "never_used", "rarely_used")
     rows = ([point[key] for key in keys] for point in summary["budget_curve"])

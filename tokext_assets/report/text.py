@@ -1,10 +1,12 @@
 """A comparison as tables of text, for the terminal, the Dagster UI and the HTML report."""
 
 import re
+from collections.abc import Sequence
 from typing import Any
 
 from tokext_assets.metrics.intervals import Change
-from tokext_assets.report.comparison import Comparison, Row, Table
+from tokext_assets.report.comparison import ArmSummary, Comparison, Table
+from tokext_assets.report.metric import Metric
 from tokext_assets.report.step_text import table
 
 Cells = tuple[list[str], list[list[str]]]
@@ -21,20 +23,22 @@ def title_of(found: Table) -> str:
     return f"{title}; base {found.base_model}"
 
 
-def cells_of(found: Table) -> Cells:
-    columns: dict[str, Any] = {
-        "method": lambda row: f"{row.method} ({row.label})" if row.label else row.method,
-        "fertility": lambda row: f"{row.fertility:.3f}",
-        "bytes/token": lambda row: f"{row.bytes_per_token:.2f}",
-    }
-    if found.unspaced:  # What lies between spaces is a clause there, so fertility comes second.
-        columns["fertility"] = columns.pop("fertility")
-    columns["tokens vs base (95%)"] = lambda row: _change(row.tokens_vs_base)
-    if any(row.parity for row in found.rows):
-        columns["parity"] = lambda row: f"{row.parity:.2f}" if row.parity else "-"
-    if found.protocol:
-        columns |= {"BPB": _bpb, "BPB vs base (95%)": lambda row: _change(row.bpb_vs_base)}
-    return list(columns), [[cell(row) for cell in columns.values()] for row in found.rows]
+def cells_of(found: Table, metrics: Sequence[Metric]) -> Cells:
+    columns = {"method": [f"{row.method} ({row.label})" if row.label else row.method for row in found.rows]}
+    for metric in (metric for metric in metrics if metric.name in found.keys):
+        # What lies between spaces is a clause in some scripts.
+        for figure in sorted(metric.figures, key=lambda figure: found.unspaced and figure.needs_words):
+            values = [row.figures.get(figure.name) for row in found.rows]
+            if figure.header and any(value is not None for value in values):
+                columns[figure.header] = ["-" if value is None else format(value, figure.format) for value in values]
+        columns[f"{metric.change_in} vs base (95%)"] = [_change(row.figures[metric.change_key]) for row in found.rows]
+    return list(columns), [list(cells) for cells in zip(*columns.values(), strict=True)]
+
+
+def unmet(arm: ArmSummary) -> list[str]:
+    return [*dict.fromkeys(check.description for check in arm.checks if not check.passed)] + ["not up to date"] * bool(
+        arm.stale
+    )
 
 
 def verdict_cells(comparison: Comparison) -> Cells:
@@ -42,9 +46,9 @@ def verdict_cells(comparison: Comparison) -> Cells:
         [
             arm.method,
             arm.verdict + " (stale)" * bool(arm.stale),
-            f"{arm.tokens_spliced:,}",
+            "-" if arm.tokens_spliced is None else f"{arm.tokens_spliced:,}",
             f"{arm.serving_gain_estimate:.2f}x" if arm.serving_gain_estimate else "-",
-            "; ".join(check.description for check in arm.checks if not check.passed) or "-",
+            "; ".join(unmet(arm)) or "-",
         ]
         for arm in comparison.arms
     ]
@@ -56,7 +60,7 @@ def as_text(comparison: Comparison, style: str = "simple") -> str:
         return table(cells[1], cells[0], style)
 
     parts = [f"{comparison.language}: {comparison.recommendation.reason}", drawn(verdict_cells(comparison))]
-    parts += [f"{title_of(found)}\n\n{drawn(cells_of(found))}" for found in comparison.tables]
+    parts += [f"{title_of(found)}\n\n{drawn(cells_of(found, comparison.metrics))}" for found in comparison.tables]
     return "\n\n".join([*parts, "\n".join(f"- {note}" for note in [*comparison.flags, comparison.caution])])
 
 
@@ -77,10 +81,6 @@ def timeline_text(rows: list[dict[str, Any]]) -> str:
         for row in rows
     )
     return table(cells, ["when (UTC)", "result", "figures", "what changed"])
-
-
-def _bpb(row: Row) -> str:
-    return "-" if row.bpb is None else f"{row.bpb:.3f}"
 
 
 def _change(change: Change | None) -> str:

@@ -4,9 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from tokext_assets.config.project import Thresholds
 from tokext_assets.metrics.intervals import paired_change
-from tokext_assets.store.results import Record
+from tokext_assets.store.records import BpbRecord, FertilityRecord
 
 Status = Literal["pass", "fail", "incomplete"]
 
@@ -19,37 +18,15 @@ CLOSE_IN_BPB = 0.05
 class Check:
     name: str
     value: float | None
-    threshold: float
+    threshold: float | None
     passed: bool | None
     description: str
 
 
-def sets_of(record: Record, role: str) -> list[Record]:
-    return [scored for scored in record["sets"] if scored["role"] == role]
-
-
-def fertility_checks(record: Record, thresholds: Thresholds) -> list[Check]:
-    saved, least = -max(s["vs_base"]["value"] for s in sets_of(record, "heldout")), thresholds.min_token_reduction
-    unused, most = record["unused_share"], thresholds.max_unused_new_tokens
-    return [
-        Check("token_reduction", saved, least, saved >= least, f"{saved:.1%} fewer tokens (at least {least:.0%})"),
-        Check(
-            "unused_new_tokens", unused, most, unused <= most, f"{unused:.0%} of new tokens unused (at most {most:.0%})"
-        ),
-    ]
-
-
-def reference_check(record: Record | None, thresholds: Thresholds) -> Check:
-    most = thresholds.max_reference_bpb_increase
-    if record is None:
-        return Check("reference_bpb", None, most, None, "reference BPB not measured")
-    rise = sets_of(record, "reference")[0]["vs_base"]["value"]
-    return Check("reference_bpb", rise, most, rise <= most, f"reference BPB {rise:+.1%} (at most {most:+.1%})")
-
-
-def status_of(checks: Sequence[Check]) -> Status:
+def status_of(checks: Sequence[Check], stale: bool) -> Status:
+    """A stale arm's figures are of something that today's settings would not build, so they cannot pass it."""
     outcomes = {check.passed for check in checks}
-    return "fail" if False in outcomes else "incomplete" if None in outcomes else "pass"
+    return "fail" if False in outcomes else "incomplete" if stale or None in outcomes else "pass"
 
 
 @dataclass(frozen=True)
@@ -62,11 +39,14 @@ class Candidate:
     nats: list[float]
 
     @classmethod
-    def of(cls, method: str, fertility: Record, bpb: Record) -> "Candidate":
-        counted, scored = sets_of(fertility, "heldout"), sets_of(bpb, "heldout")
-        tokens = [count for s in counted for count in s["arm"]["group_tokens"]]
-        nats = [value for s in scored for value in s["arm"]["documents"]["nats"]]
-        return cls(method, tuple(s["comparison_key"] for s in counted + scored), tokens, nats)
+    def of(cls, method: str, fertility: FertilityRecord, bpb: BpbRecord) -> "Candidate":
+        counted, scored = (
+            [s for s in fertility.sets if s.role == "heldout"],
+            [s for s in bpb.sets if s.role == "heldout"],
+        )
+        tokens: list[float] = [count for s in counted for count in s.arm.group_tokens]
+        nats = [value for s in scored for value in s.arm.documents.nats]
+        return cls(method, (*(s.comparison_key for s in counted), *(s.comparison_key for s in scored)), tokens, nats)
 
 
 @dataclass(frozen=True)
@@ -75,8 +55,12 @@ class Recommendation:
     reason: str
 
 
-def recommend(candidates: Sequence[Candidate]) -> Recommendation:
+def recommend(candidates: Sequence[Candidate], stale: Sequence[str] = ()) -> Recommendation:
     """Fewest tokens, since that saving lasts; among arms that are level in tokens, a clearly better start."""
+    if stale and not candidates:
+        return Recommendation(
+            None, f"No arm is recommended while its results are stale. Run again: {', '.join(stale)}."
+        )
     if not candidates:
         return Recommendation(None, "No arm has passed every check, so none is recommended.")
     if len({candidate.key for candidate in candidates}) > 1:

@@ -1,28 +1,29 @@
-"""Artifacts by fingerprint. A folder that exists is whole, and is never built or changed again."""
+"""Artifacts by key. Each is published whole, never changed, and built again only if it is damaged or gone."""
 
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from filelock import FileLock, Timeout
 
 from tokext_assets.errors import UserError
-from tokext_assets.files import leftovers_of, read_json, staged_folder, temporary_sibling, write_json
+from tokext_assets.files import read_json, staged_folder, temporary_sibling, write_json
+from tokext_assets.notices import warn
+from tokext_assets.store.checksums import damage_of, record_checksums
 
 _MEASUREMENT = "measurement.json"
 
 
-@dataclass(frozen=True)
-class Artifact:
+class Address(NamedTuple):
+    kind: str
+    key: str
+
+
+class Artifact(NamedTuple):
     folder: Path
     reused: bool
-
-    @property
-    def fingerprint(self) -> str:
-        return self.folder.name
 
 
 class ArtifactStore:
@@ -30,29 +31,36 @@ class ArtifactStore:
         self.home, self.before_publishing = home, before_publishing
         self._read: set[Path] = set()
 
-    def folder(self, kind: str, fingerprint: str) -> Path:
-        return self.home / "artifacts" / kind / fingerprint
+    def folder(self, address: Address) -> Path:
+        return self.home.joinpath("artifacts", *address)
 
-    def has(self, kind: str, fingerprint: str) -> bool:
-        return self.folder(kind, fingerprint).is_dir()
+    def has(self, address: Address) -> bool:
+        return (folder := self.folder(address)).is_dir() and not damage_of(folder)
+
+    def damage(self, address: Address) -> str | None:
+        """None too for an artifact that is not there: deleting one is allowed."""
+        return damage_of(folder) if (folder := self.folder(address)).is_dir() else None
 
     def folders(self, kind: str) -> list[Path]:
         """The unfinished ones too, whether they are being built or their build was killed."""
         return sorted((self.home / "artifacts" / kind).glob("*"))
 
-    def get(self, kind: str, fingerprint: str, build: Callable[[Path], object]) -> Artifact:
-        folder, reused = self.folder(kind, fingerprint), True
-        if not folder.is_dir():
+    def get(self, address: Address, build: Callable[[Path], object]) -> Artifact:
+        folder, reused = self.folder(address), True
+        if not self.has(address):
             folder.parent.mkdir(parents=True, exist_ok=True)
             # Arms share corpora and base scores: the second to need one waits for the first.
             with self._lock(folder):
+                if damage := self.damage(address):
+                    warn(f"a stored {address.kind} is damaged, so it is built again: {damage}.")
+                    self.remove(folder)
                 if not (reused := folder.is_dir()):
                     self._build(folder, build)
         self._read.add(folder)
         return Artifact(folder, reused)
 
-    def measured(self, kind: str, fingerprint: str, measure: Callable[[], Any]) -> Any:
-        artifact = self.get(kind, fingerprint, lambda folder: write_json(folder / _MEASUREMENT, measure()))
+    def measured(self, address: Address, measure: Callable[[], Any]) -> Any:
+        artifact = self.get(address, lambda folder: write_json(folder / _MEASUREMENT, measure()))
         return read_json(artifact.folder / _MEASUREMENT)
 
     @contextmanager
@@ -71,15 +79,14 @@ class ArtifactStore:
         shutil.rmtree(folder if folder.name.startswith(".") else folder.replace(temporary_sibling(folder)))
 
     def _build(self, folder: Path, build: Callable[[Path], object]) -> None:
-        for leftover in leftovers_of(folder):
-            shutil.rmtree(leftover)
         self._read.discard(folder)
         with staged_folder(folder) as staging:
             build(staging)
+            record_checksums(staging)
             self.before_publishing()
             if gone := [read for read in self._read if not read.is_dir()]:
                 raise UserError(f"{gone[0]} was removed while it was in use, so nothing was stored. Run again.")
 
     def _lock(self, folder: Path) -> FileLock:
-        fingerprint = folder.name.lstrip(".").partition(".")[0]
-        return FileLock(self.home / "locks" / f"{folder.parent.name}-{fingerprint}.lock")
+        key = folder.name.lstrip(".").partition(".")[0]
+        return FileLock(self.home / "locks" / f"{folder.parent.name}-{key}.lock")

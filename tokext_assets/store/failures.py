@@ -1,9 +1,13 @@
-"""Why an asset's last attempt at a partition failed. A later success removes the note."""
+"""Why an asset's last attempt at a partition failed. A later success removes the note.
+
+Dagster has the same failure. The note lets `status` answer without opening an instance, which may be a cluster's.
+"""
 
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
+from tokext_assets.errors import UserError
 from tokext_assets.files import read_versioned, write_json
 
 FORMAT_VERSION = 1
@@ -27,7 +31,7 @@ class Failures:
         for path in self.folder.glob("*.json"):
             try:
                 notes.append(read_versioned(path, FORMAT_VERSION))
-            except FileNotFoundError:  # A running step has just cleared it.
+            except (FileNotFoundError, UserError):  # Just cleared, or damaged: Dagster has the failure too.
                 continue
         found: dict[str, list[dict[str, Any]]] = {}
         for note in sorted(notes, key=lambda note: note["failed_at"]):

@@ -1,78 +1,223 @@
-"""The DuckDB warehouse: rebuilt from the result records under a lock, and renamed into place.
+"""The DuckDB warehouse. New records are added to a copy of it, under a lock, and the copy is renamed into place.
 
-DuckDB lets one process write, and none while another reads, so inserting into it would lose results.
+DuckDB lets one process write, and none while another reads, so inserting into the file itself would lose results.
 """
 
+import shutil
+from collections.abc import Sequence
+from contextlib import suppress
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 import duckdb
 import pyarrow as pa
 from filelock import FileLock
+from pydantic import ValidationError
 
+from tokext_assets.config.project import BASE
 from tokext_assets.errors import UserError, first_line
-from tokext_assets.files import temporary_sibling
+from tokext_assets.files import read_json, temporary_sibling, write_json
+from tokext_assets.notices import warn
+from tokext_assets.store.fingerprints import fingerprint
+from tokext_assets.store.records import Record, Stored
 from tokext_assets.store.results import Results
-from tokext_assets.store.schema import SCHEMA_VERSION, TABLES, rows_of
+from tokext_assets.store.schema import SCHEMA_VERSION, Row, Table, row_of, sides
 
 DATABASE = "warehouse.duckdb"
+_FILES = "warehouse_files"
+_FILE_COLUMNS: dict[str, type] = dict.fromkeys(
+    ("file", "version", "kind", "language", "method", "label", "result_id"), str
+)
+_ARROW_TYPES = {str: pa.string(), int: pa.int64(), float: pa.float64(), bool: pa.bool_(), datetime: pa.timestamp("us")}
+_ROWS_AT_ONCE = 100_000
 
 
-def publish(home: Path) -> dict[str, int]:
-    """Returns the number of rows in each table."""
-    path = home / DATABASE
-    with FileLock(home / "locks" / "warehouse.lock"):
-        records = Results(home).history()
-        tables = rows_of(records)
-        for leftover in home.glob(f".{DATABASE}.*"):
-            leftover.unlink()
-        temporary = temporary_sibling(path)
+class Published(Stored):
+    """What the database was made from. Kept beside it, so that any change to the file itself shows."""
+
+    database: str
+    results: str
+    rows: dict[str, int]
+    problems: list[str]
+
+
+class Warehouse:
+    def __init__(self, home: Path, tables: Sequence[Table]) -> None:
+        self.home, self.path, self.tables = home, home / DATABASE, tables
+        self.columns = {name: columns for table in tables for name, columns in table.columns().items()}
+        self._memo = home / "hashes" / "warehouse.json"
+
+    def signature(self) -> str:
+        """Changes when a result is added, changed or removed."""
+        return _signature(*self._listing())
+
+    def is_current(self) -> bool:
+        return bool((published := self._intact()) and published.results == self.signature())
+
+    def publish(self) -> Published:
+        with FileLock(self.home / "locks" / "warehouse.lock"):
+            (results, files), published = self._listing(), self._intact()
+            signature = _signature(results, files)
+            if not (published and published.results == signature):
+                rows = self._rewrite(results, files, extend=published is not None)
+                problems = list(results.problems.values())
+                published = Published(database=self._identity(), results=signature, rows=rows, problems=problems)
+                write_json(self._memo, published.model_dump())
+        for problem in published.problems:
+            warn(problem)
+        return published
+
+    def query(self, sql: str) -> pa.Table:
+        if not Results(self.home).arms():
+            raise UserError(f"{self.home} holds no results yet. Run `tokext demo` or `tokext run LANGUAGE` first.")
+        if self.is_current() and (published := self._intact()):  # No lock, so that a read-only home can be queried.
+            for problem in published.problems:
+                warn(problem)
+        else:
+            self.publish()
         try:
+            # `read_only` alone would still let COPY write files.
+            with duckdb.connect(self.path, read_only=True, config={"enable_external_access": False}) as connection:
+                relation = connection.sql(sql)  # None for a statement that returns no rows.
+                return pa.table({}) if relation is None else relation.to_arrow_table()
+        except duckdb.Error as error:
+            raise UserError(
+                f"the query failed: {error}\nQueries are read-only; the tables are {', '.join(self.columns)}."
+            ) from error
+
+    def _listing(self) -> tuple[Results, dict[str, str]]:
+        """Each record's file, oldest first, with what changes if it does."""
+        results, files = Results(self.home), {}
+        for path in results.files():
+            with suppress(FileNotFoundError):
+                stat = path.stat()
+                files["/".join(path.parts[-3:])] = f"{stat.st_size} {stat.st_mtime_ns}"
+        return results, files
+
+    def _identity(self) -> str:
+        stat = self.path.stat()
+        return fingerprint(SCHEMA_VERSION, list(self.columns.items()), stat.st_size, stat.st_mtime_ns)
+
+    def _intact(self) -> Published | None:
+        """None if the file is missing, was changed, has other tables, or is held for writing: a new one mends all."""
+        with suppress(OSError, UserError, ValidationError, duckdb.Error):
+            published = Published.model_validate(read_json(self._memo))
+            if published.database == self._identity():
+                duckdb.connect(self.path, read_only=True, config={"enable_external_access": False}).close()
+                return published
+        return None
+
+    def _rewrite(self, results: Results, files: dict[str, str], extend: bool) -> dict[str, int]:
+        for leftover in self.home.glob(f".{DATABASE}.*"):
+            leftover.unlink()
+        temporary = temporary_sibling(self.path)
+        try:
+            if extend:
+                shutil.copyfile(self.path, temporary)
             with duckdb.connect(temporary) as connection:
-                for name, columns in TABLES.items():
-                    connection.from_arrow(pa.Table.from_pylist(tables[name], pa.schema(columns))).create(name)
-                connection.execute(
-                    "create table warehouse_info as select ? as schema_version, ? as records",
-                    [SCHEMA_VERSION, len(records)],
-                )
+                rows = self._fill(connection, results, files, extend)
             # A log that a killed writer left would be replayed onto the new file.
-            if (log := path.with_name(f"{DATABASE}.wal")).exists():
+            if (log := self.path.with_name(f"{DATABASE}.wal")).exists():
                 log.replace(log.with_suffix(".wal.old"))
-            temporary.replace(path)
+            temporary.replace(self.path)
         except (duckdb.IOException, duckdb.TransactionException, duckdb.FatalException) as error:
             raise UserError(
-                f"{path} could not be written ({first_line(error)}). No result is lost: free some space, and run again."
+                f"{self.path} could not be written ({first_line(error)}). No result is lost: free some space, and "
+                "run again."
             ) from error
         finally:
             temporary.unlink(missing_ok=True)
-    return {name: len(rows) for name, rows in tables.items()}
+        return rows
+
+    def _fill(self, connection: Any, results: Results, files: dict[str, str], extend: bool) -> dict[str, int]:
+        known = dict(connection.execute(f"select file, version from {_FILES}").fetchall()) if extend else {}
+        # A removed record may have supplied the base's rows for others, so then everything is read again.
+        if not (extend and known.items() <= files.items()):
+            known = {}
+            for name, columns in (self.columns | {_FILES: _FILE_COLUMNS}).items():
+                connection.execute(f'drop table if exists "{name}"')
+                connection.from_arrow(_arrow([], columns)).create(name)
+        loader = _Loader(connection, self.tables)
+        for name in (name for name in files if name not in known):
+            if record := results.read(path := results.folder / name):
+                if record.kind in loader.by_kind:
+                    loader.add(record, {"file": name, "version": files[name]})
+                else:
+                    results.problems[path] = f"{path} is of a report that this tokext lacks, and is ignored."
+        loader.flush()
+        for table in self.tables:
+            connection.execute(_MARK_LATEST.format(table=table.name), [table.kinds, BASE])
+        connection.execute(
+            f"create or replace table warehouse_info as select ? as schema_version, count(*) as records from {_FILES}",
+            [SCHEMA_VERSION],
+        )
+        return {name: connection.execute(f'select count(*) from "{name}"').fetchone()[0] for name in self.columns}
 
 
-def query(home: Path, sql: str) -> pa.Table:
-    if not Results(home).files():
-        raise UserError(f"{home} holds no results yet. Run `tokext demo` or `tokext run LANGUAGE` first.")
-    if not is_current(home):
-        publish(home)
-    try:
-        with _read_only(home) as connection:
-            relation = connection.sql(sql)  # None for a statement that returns no rows.
-            return pa.table({}) if relation is None else relation.to_arrow_table()
-    except duckdb.Error as error:
-        raise UserError(
-            f"the query failed: {error}\nQueries are read-only; the tables are {', '.join(TABLES)}."
-        ) from error
+# A base's row is the latest for as long as some latest result is compared with it.
+_MARK_LATEST = f"""
+with newest as (
+    select max(result_id) as result_id from {_FILES} where kind in $1 group by kind, language, method, label
+),
+compared as (select language, eval_set, comparison_key from "{{table}}" semi join newest using (result_id))
+update "{{table}}" set is_latest = not is_latest where is_latest != case when method = $2
+    then (language, eval_set, comparison_key) in (select (language, eval_set, comparison_key) from compared)
+    else result_id in (select result_id from newest) end
+"""
 
 
-def is_current(home: Path) -> bool:
-    """False too when the file is missing or damaged, or a notebook holds it for writing: a new one mends all three."""
-    try:
-        with _read_only(home) as connection:
-            built_from = connection.execute("select schema_version, records from warehouse_info").fetchall()
-    except duckdb.Error:
-        return False
-    return built_from == [(SCHEMA_VERSION, len(Results(home).files()))]
+class _Loader:
+    """Inserts records in batches, so that memory does not grow with their number."""
+
+    def __init__(self, connection: Any, tables: Sequence[Table]) -> None:
+        self.connection, self.by_kind = connection, {kind: table for table in tables for kind in table.kinds}
+        self.columns = {name: columns for table in tables for name, columns in table.columns().items()}
+        self.columns[_FILES] = _FILE_COLUMNS
+        self.rows: dict[str, list[Row]] = {}
+        self.documents: dict[str, list[pa.Table]] = {}
+        self.held = 0
+        bases = 'select language, eval_set, comparison_key from "{}" where method = ?'
+        self.bases = {t.name: set(connection.execute(bases.format(t.name), [BASE]).fetchall()) for t in tables}
+
+    def add(self, record: Record, file: Row) -> None:
+        """Each record holds the base's figures too, of which the first copy becomes the row."""
+        table = self.by_kind[record.kind]
+        self.rows.setdefault(_FILES, []).append(dict(record) | file)
+        for scored, of_base in sides(record):
+            base = (record.language, scored.eval_set, scored.comparison_key)
+            if of_base and base in self.bases[table.name]:
+                continue
+            self.bases[table.name].add(base)
+            self.rows.setdefault(table.name, []).append(row := row_of(record, scored, of_base))
+            self.held += 100  # It keeps its whole record alive.
+            if table.per_document:
+                self._add_documents(table.documents_name, row)
+        if self.held > _ROWS_AT_ONCE:
+            self.flush()
+
+    def _add_documents(self, name: str, row: Row) -> None:
+        lists = dict(row["documents"])
+        count = len(next(iter(lists.values())))
+        lists["document"] = range(count)
+        columns = {
+            column: pa.array(lists[column], _ARROW_TYPES[kind]) if column in lists else pa.repeat(row[column], count)
+            for column, kind in self.columns[name].items()
+        }
+        self.documents.setdefault(name, []).append(pa.table(columns))
+        self.held += count
+
+    def flush(self) -> None:
+        for name, rows in self.rows.items():
+            self.connection.from_arrow(_arrow(rows, self.columns[name])).insert_into(name)
+        for name, parts in self.documents.items():
+            self.connection.from_arrow(pa.concat_tables(parts).combine_chunks()).insert_into(name)
+        self.rows, self.documents, self.held = {}, {}, 0
 
 
-def _read_only(home: Path) -> Any:
-    # `read_only` alone would still let COPY write files.
-    return duckdb.connect(home / DATABASE, read_only=True, config={"enable_external_access": False})
+def _arrow(rows: list[Row], columns: dict[str, type]) -> pa.Table:
+    return pa.Table.from_pylist(rows, pa.schema({name: _ARROW_TYPES[kind] for name, kind in columns.items()}))
+
+
+def _signature(results: Results, files: dict[str, str]) -> str:
+    return fingerprint(files, sorted(map(str, results.problems)))

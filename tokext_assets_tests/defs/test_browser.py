@@ -6,7 +6,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from tokext_assets.store.results import Results
-from tokext_assets_tests.conftest import HINDI, lines, write_lines
+from tokext_assets_tests.conftest import HINDI, build, lines, write_lines
 from tokext_assets_tests.defs.servers import served, wait_for
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
@@ -22,7 +22,7 @@ def page():
 
 
 def test_the_ui_shows_the_lineage_and_materialises_another_partition(project, tokext, page, sql):
-    tokext("run", "hindi", "--method", "add", "--until", "tokenizer", extension_size=70)
+    tokext("run", "hindi", "--until", "corpus", extension_size=70)
     with served() as url:
         page.route(lambda address: not address.startswith(url), lambda route: route.abort())
         page.set_default_timeout(60_000)
@@ -36,7 +36,7 @@ def test_the_ui_shows_the_lineage_and_materialises_another_partition(project, to
         page.get_by_role("button", name="Launch 1 run").click()
         expect(page.get_by_text("Launched run")).to_be_visible(timeout=30_000)
         record = wait_for(lambda: Results(project / ".tokext").latest("hindi", "expand", "fertility"))
-        page.goto(f"{url}/runs/{record['run_id']}")
+        page.goto(f"{url}/runs/{record.run_id}")
         expect(page.get_by_text("Success", exact=True).first).to_be_visible(timeout=60_000)
     assert sql("select distinct tokens_spliced as n from fertility where method = 'expand'") == [{"n": 70}]
 
@@ -44,7 +44,7 @@ def test_the_ui_shows_the_lineage_and_materialises_another_partition(project, to
 def test_the_report_leads_with_the_verdict_and_keeps_corpus_text_as_text(project, tokext, page):
     attack = "<script>document.title='ran'</script><b>"
     write_lines(project / "hindi.txt", [f"{attack} {line}" for line in lines(HINDI)])
-    tokext("run", "hindi", "--method", "add", "--method", "expand")
+    build("add", "expand")
     tokext("compare", "hindi", "--html", "report.html")
     requests = []
     page.on("request", lambda request: requests.append(request.url))
@@ -60,3 +60,7 @@ def test_the_report_leads_with_the_verdict_and_keeps_corpus_text_as_text(project
     # A piece that began with a vowel sign would be drawn on a dotted circle.
     assert not page.evaluate("[...document.querySelectorAll('.tokens span')].some(s => /^\\p{M}/u.test(s.textContent))")
     assert "checkpoint" in page.locator("table.lineage").inner_text()
+
+    page.set_viewport_size({"width": 390, "height": 800})
+    hidden = "e => e.scrollWidth > e.clientWidth + 1 || e.getBoundingClientRect().right > 390"
+    assert page.evaluate(f"[...document.querySelectorAll('html, .scroll, td, img')].filter({hidden}).length") == 0

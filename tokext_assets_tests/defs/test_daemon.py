@@ -9,8 +9,7 @@ from pathlib import Path
 import pytest
 
 from tokext_assets.store.results import Results
-from tokext_assets_tests.conftest import VIETNAMESE, write_lines
-from tokext_assets_tests.defs.conftest import append
+from tokext_assets_tests.conftest import VIETNAMESE, append, write_lines
 from tokext_assets_tests.defs.servers import (
     TOKEXT,
     finished_backfill,
@@ -33,6 +32,13 @@ def by_sensor(url):
     return [run for run in runs(url) if run["jobName"] == "build_arm"]
 
 
+def warehouse_rows(url):
+    query = """{ assetNodeOrError(assetKey: {path: ["warehouse"]}) { ... on AssetNode {
+      assetMaterializations(limit: 1) { metadataEntries { label ... on IntMetadataEntry { intValue } } } } } }"""
+    made = graphql(url, query)["assetNodeOrError"]["assetMaterializations"]
+    return next((e["intValue"] for each in made for e in each["metadataEntries"] if e["label"] == "bpb_rows"), None)
+
+
 def test_a_new_language_is_backfilled_and_new_weights_redo_only_checkpoints_and_bpb(project, model, tokext, sql):
     settings = project / "tokext.yaml"
     settings.write_text(settings.read_text().replace("max_concurrent_runs: 1", "max_concurrent_runs: 2"))
@@ -46,6 +52,7 @@ def test_a_new_language_is_backfilled_and_new_weights_redo_only_checkpoints_and_
         (project / "languages/kinh.yaml").write_text("name: kinh\nscript: vietnamese\ncorpus: {path: kinh.txt}")
         wait_for(lambda: "kinh" in partition_keys(url, "language"))
         assert "broken" not in partition_keys(url, "language")
+        wait_for(lambda: [run["status"] for run in runs(url) if run["jobName"] == "check_project"] == ["FAILURE"])
 
         params = {"assetSelection": [{"path": [asset]} for asset in ASSETS.split()], "partitionNames": ["kinh"]}
         launched = graphql(url, LAUNCH, params=params)["launchPartitionBackfill"]
@@ -57,12 +64,17 @@ def test_a_new_language_is_backfilled_and_new_weights_redo_only_checkpoints_and_
         # The backfill skipped the comparison, since one arm failed.
         wait_for((project / ".tokext/reports/kinh.html").is_file)
         assert not by_sensor(url)
+        assert "incomplete" not in (project / ".tokext/reports/kinh.json").read_text()
+        wait_for(lambda: warehouse_rows(url) == 6)
+        jobs = [run["jobName"] for run in runs(url)]
+        assert jobs.count("compare_language") == jobs.count("publish_warehouse") == 1
 
         (project / "base/README.md").write_text("touched")
         shutil.copy(model(seed=1) / "model.safetensors", project / "base")
         wait_for(lambda: [run["status"] for run in by_sensor(url)] == ["SUCCESS"] * 2, 600)
         assert {run["tags"]["dagster/partition"] for run in by_sensor(url)} == {"kinh|add", "kinh|replace"}
         assert all(run["steps"] == {"resized_checkpoint", "bpb_report"} for run in by_sensor(url))
+        wait_for(lambda: warehouse_rows(url) == 12)
 
     with served() as url:
         time.sleep(70)  # Three ticks.

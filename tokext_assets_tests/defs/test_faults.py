@@ -13,12 +13,13 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import duckdb
+import psutil
 import pytest
 
+from tokext_assets.graph.registry import warehouse_of
 from tokext_assets.store.results import Results
-from tokext_assets.store.warehouse import query
-from tokext_assets_tests.defs.conftest import append
-from tokext_assets_tests.defs.servers import TOKEXT, running
+from tokext_assets_tests.conftest import append, load
+from tokext_assets_tests.defs.servers import TOKEXT, running, wait_for
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("project")]
 
@@ -41,7 +42,7 @@ def without_reports(found):
 
 def figures(home):
     sql = "select method, eval_set, {0} from {0} where is_latest order by all"
-    return [query(home, sql.format(table)).to_pylist() for table in ("fertility", "bpb")]
+    return [warehouse_of(home).query(sql.format(table)).to_pylist() for table in ("fertility", "bpb")]
 
 
 def writing(home=HOME):
@@ -71,8 +72,8 @@ def test_kills_at_random_moments_tear_nothing_and_lose_nothing(tmp_path):
         assert before.items() <= after.items()
         before, records = after, Results(HOME).history()
         if records:
-            stored = query(HOME, "select result_id from fertility union select result_id from bpb")
-            assert set(stored.column(0).to_pylist()) == {record["result_id"] for record in records}
+            stored = warehouse_of(HOME).query("select result_id from fertility union select result_id from bpb")
+            assert set(stored.column(0).to_pylist()) == {record.result_id for record in records}
     assert mid_write >= KILLS // 2
 
     every = [f"--method={name}" for name in names]
@@ -95,16 +96,41 @@ def test_six_runs_at_once_beside_a_notebook_lose_nothing(tokext):
         assert published.sql("select count(*) from bpb where method != 'base'").fetchall() == [(6,)]
 
 
+def test_two_runs_of_one_arm_at_once_each_report_their_own_budget():
+    command = [*TOKEXT, "run", "hindi", "--method", "add"]
+    with ExitStack() as stack:
+        options = {"stdout": subprocess.PIPE, "text": True}
+        runs = {
+            size: stack.enter_context(running([*command, f"extension_size={size}"], **options)) for size in (20, 35)
+        }
+        for size, process in runs.items():
+            printed = process.communicate(timeout=300)[0]
+            assert next(line for line in printed.splitlines() if line.startswith("add ")).split()[2] == str(size)
+            assert load(Path(printed.split("checkpoint: ")[1].strip(), "init_report.json"))["new_rows"] == size
+
+
+def test_sigterm_stops_the_arms_that_run_in_other_processes(tmp_path):
+    append(tmp_path / "tokext.yaml", "  wide: {max_concurrent_runs: 2}\n")
+    with running(
+        [*TOKEXT, "run", "hindi", "--profile", "wide", "init.method=refine", "init.refine.tokens=10000000"]
+    ) as process:
+        wait_for(lambda: any(HOME.glob("artifacts/checkpoint/.*")))
+        children = psutil.Process(process.pid).children()
+        process.terminate()
+        assert process.wait(60) == 143 and len(children) == 2 and not any(child.is_running() for child in children)
+    assert not list(HOME.glob("artifacts/checkpoint/*"))
+
+
 WRITER = """
 import sys
 from pathlib import Path
-from tokext_assets.store import results, warehouse
+from tokext_assets.graph.registry import warehouse_of
+from tokext_assets.store import results
 home = Path(".tokext")
 record = results.Results(home).history("hindi", "add")[0]
 for i in range(10):
-    fields = {key: value for key, value in record.items() if key not in ("result_id", "created_at", "run_id")}
-    results.Results(home).add("fertility", "run", fields | {"method": f"writer-{sys.argv[1]}-{i}"})
-    warehouse.publish(home)
+    results.Results(home).add(record.model_dump(exclude={"created_at"}) | {"method": f"writer-{sys.argv[1]}-{i}"})
+    warehouse_of(home).publish()
 """
 
 
@@ -129,7 +155,7 @@ def small_disk(tmp_path):
     subprocess.call(["umount", "--lazy", tmp_path / HOME])
 
 
-@pytest.mark.parametrize("free_kb", [0, 300, 2500, 9000])
+@pytest.mark.parametrize("free_kb", [0, 300, 1200, 2000])
 def test_a_full_disk_is_named_and_the_next_run_carries_on(small_disk, tokext, free_kb):
     subprocess.run([*TOKEXT, "run", "hindi", "--method", "add", "--until", "tokenizer"], check=True)
     before = contents()

@@ -13,8 +13,8 @@ import duckdb
 import pytest
 
 from tokext_assets.config.loading import dump_yaml, merged, read_yaml
+from tokext_assets.graph.registry import warehouse_of
 from tokext_assets.store.results import Results
-from tokext_assets.store.warehouse import is_current
 from tokext_assets_tests.defs.cluster import PROGRAMS, api_server, kubelet, postgres
 from tokext_assets_tests.defs.servers import finished_backfill, free_port, partition_keys, running, runs, wait_for
 
@@ -102,7 +102,13 @@ def test_a_submitted_backfill_runs_a_pod_a_step_with_gpus_only_where_needed(kube
         printed = tokext("run", "hindi", "--profile", "cluster", "--method", "large", extension_size=70).out
         assert finished_backfill(url, printed.strip().rpartition("/")[2]) == "COMPLETED_SUCCESS"
         assert not (project / ".tokext/warehouse.duckdb").exists() or "publish_warehouse" in str(runs(url))
-        wait_for(lambda: is_current(project / ".tokext") and (project / ".tokext/reports/hindi.html").is_file(), 300)
+        warehouse = warehouse_of(project / ".tokext")
+        wait_for(lambda: warehouse.is_current() and (project / ".tokext/reports/hindi.html").is_file(), 300)
+        jobs = kubectl.items("jobs")
+        printed = tokext("run", "hindi", "--profile", "cluster", "--method", "large", extension_size=70).out
+        assert finished_backfill(url, printed.strip().rpartition("/")[2]) == "COMPLETED_SUCCESS"
+        first = {job["metadata"]["name"] for job in jobs}
+        again = [job for job in kubectl.items("jobs") if job["metadata"]["name"] not in first]
         dump = ["pg_dump", "-h", "127.0.0.1", "-p", str(database["port"]), "-U", "dagster"]
         stored = subprocess.check_output(dump, env=os.environ | {"PGPASSWORD": password}, text=True)
 
@@ -111,7 +117,8 @@ def test_a_submitted_backfill_runs_a_pod_a_step_with_gpus_only_where_needed(kube
         assert warehouse.sql("select max(tokens_spliced), count(bpb) > 0 from fertility, bpb").fetchall() == [
             (70, True)
         ]
-    jobs = kubectl.items("jobs")
+    assert {job["metadata"]["labels"].get("dagster/op") for job in again} >= GPU_STEPS
+    assert "nvidia.com/gpu" not in json.dumps(again), "a cache hit started a GPU pod"
     assert "bpb_report" in stored and all(secret not in stored + json.dumps(jobs) for secret in (password, token))
 
     pods = {job["metadata"]["labels"].get("dagster/op", "the run"): job["spec"]["template"] for job in jobs}

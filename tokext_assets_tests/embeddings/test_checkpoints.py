@@ -1,4 +1,5 @@
 import shutil
+import signal
 from collections import namedtuple
 from pathlib import Path
 
@@ -10,14 +11,16 @@ from tokext_assets.embeddings.tables import Table
 from tokext_assets.formats.models import model_folder
 from tokext_assets.formats.opening import open_tokenizer
 from tokext_assets_tests.bases import PYTHIA, SMOL
-from tokext_assets_tests.conftest import HINDI, edit, lines, load
+from tokext_assets_tests.conftest import HINDI, edit, lines, load, vocab_size
 from tokext_assets_tests.embeddings.conftest import INPUT, OUTPUT, SMALL_BUDGETS, edit_weights, weights
 
 MAMBA = {"mamba_num_heads": 4, "mamba_head_dim": 16, "n_groups": 1, "ssm_state_size": 8, "chunk_size": 16}
+ROWS = object()
+"""Stands for the size of the vocabulary."""
 ARCHITECTURES = {
     "tied": ("smol", "llama", {"tie_word_embeddings": True, "dtype": "bfloat16"}),
     "untied, sharded": ("llama2", "llama", {"shard": "30KB"}),
-    "padded": ("neox", "gpt_neox", {"vocab_size": 50688, "dtype": "float16"}),
+    "padded": ("neox", "gpt_neox", {"vocab_size": 2688, "dtype": "float16"}),
     "biased": ("smol", "phi", {}),
     "nested": ("gemma", "gemma3", {}),
     "capped logits": ("gemma", "gemma2", {"final_logit_softcapping": 0.5}),
@@ -25,11 +28,11 @@ ARCHITECTURES = {
     "per-layer table": (
         "gemma",
         "gemma4_text",
-        {"vocab_size_per_layer_input": 32000, "hidden_size_per_layer_input": 8},
+        {"vocab_size_per_layer_input": ROWS, "hidden_size_per_layer_input": 8},
     ),
     "hybrid": ("smol", "nemotron_h", {"hybrid_override_pattern": "M*-", "num_hidden_layers": 3, **MAMBA}),
     "overruled pattern": ("qwen", "qwen2", {}),
-    "a layer as wide as the vocabulary": ("llama2", "llama", {"intermediate_size": 32000, "num_hidden_layers": 1}),
+    "a layer as wide as the vocabulary": ("llama2", "llama", {"intermediate_size": ROWS, "num_hidden_layers": 1}),
 }
 
 
@@ -45,9 +48,9 @@ def is_tied(model):
 
 @pytest.mark.parametrize(("how", "engine"), [("add", "subword"), ("replace", "subword"), ("replace", "calibrated")])
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
-def test_the_checkpoint_reloads_and_is_the_base_on_old_tokens(model, resize, architecture, how, engine):
+def test_the_checkpoint_reloads_and_is_the_base_on_old_tokens(base, model, resize, architecture, how, engine):
     name, model_type, keys = ARCHITECTURES[architecture]
-    folder = model(name, model_type, **keys)
+    folder = model(name, model_type, **{k: vocab_size(base(name)) if v is ROWS else v for k, v in keys.items()})
     report = resize(folder, name, how, method=engine, **SMALL_BUDGETS | {"calibrated__tokens": 200})
     before, after = reloaded(folder), reloaded("out")
     assert is_tied(before) == is_tied(after) == report["tied"]
@@ -73,7 +76,7 @@ def test_the_checkpoint_reloads_and_is_the_base_on_old_tokens(model, resize, arc
 
 @pytest.mark.parametrize(("hub_id", "name"), [(SMOL, "smol"), (PYTHIA, "neox")])
 def test_real_models_keep_their_text_and_padding_is_negligible(resize, hub_id, name):
-    report = resize(hub_id, name, "expand")
+    report = resize(hub_id, f"{name}-whole", "expand")
     prompt = AutoTokenizer.from_pretrained("out")("The capital of France is", return_tensors="pt")
     with torch.no_grad():
         found, expected = (
@@ -86,12 +89,13 @@ def test_real_models_keep_their_text_and_padding_is_negligible(resize, hub_id, n
 
 def test_after_replace_every_id_names_the_same_string(model, resize, tmp_path):
     folder = shutil.copytree(model("llama3", hidden_size=8), tmp_path / "base")
-    edit(folder / "config.json", eos_token_id=[128001, 128009], extra={"image_token_index": 128010})
+    bos = vocab_size(folder) - 256
+    edit(folder / "config.json", eos_token_id=[bos + 1, bos + 9], extra={"image_token_index": bos + 10})
     edit(
         folder / "generation_config.json",
-        eos_token_id=[128001, 128008],
-        suppress_tokens=[128002],
-        bad_words_ids=[[128003]],
+        eos_token_id=[bos + 1, bos + 8],
+        suppress_tokens=[bos + 2],
+        bad_words_ids=[[bos + 3]],
     )
     resize(folder, "llama3", "replace")
     config, generation, new = load("out/config.json"), load("out/generation_config.json"), open_tokenizer("out").backend
@@ -102,7 +106,7 @@ def test_after_replace_every_id_names_the_same_string(model, resize, tmp_path):
         *generation["eos_token_id"],
     ]
     found += [generation["suppress_tokens"][0], generation["bad_words_ids"][0][0], *new.encode("").ids]
-    expected = [128000, 128001, 128009, 128010, 128001, 128008, 128002, 128003, 128000]
+    expected = [bos + offset for offset in (0, 1, 9, 10, 1, 8, 2, 3, 0)]
     assert found != expected
     assert list(map(new.id_to_token, found)) == list(map(open_tokenizer(folder).backend.id_to_token, expected))
 
@@ -121,7 +125,7 @@ def test_only_shards_with_a_table_change_and_the_index_is_the_truth(model, resiz
             untouched if hard_links else set()
         )
     written = load("out/model.safetensors.index.json")
-    assert written["weight_map"] == index and len(weights("out")[INPUT]) == 33000
+    assert written["weight_map"] == index and len(weights("out")[INPUT]) == 3000
     assert written["metadata"]["total_size"] == sum(tensor.nbytes for tensor in weights("out").values())
     assert Path("out/modeling_own.py").exists() and not Path("out/model-stray.safetensors").exists()
 
@@ -130,7 +134,7 @@ def test_only_shards_with_a_table_change_and_the_index_is_the_truth(model, resiz
 def test_untie_adds_a_head_and_says_what_it_costs(model, resize, source):
     shard = "30KB" if source == "sharded" else "1GB"
     folder = model_folder(source) if "/" in source else model(tie_word_embeddings=True, shard=shard)
-    report = resize(folder, "gpt2" if "/" in source else "smol", untie=True, subword__output_averaging="first")
+    report = resize(folder, "gpt2-whole" if "/" in source else "smol", untie=True, subword__output_averaging="first")
     after = reloaded("out")
     inputs, outputs = after.get_input_embeddings().weight, after.get_output_embeddings().weight
     kept = report["kept_rows"]
@@ -151,7 +155,9 @@ def test_our_own_checkpoint_can_be_extended_again(model, resize, tokext):
     resize(model(), output_dir="first")
     tokext("extend", model_id="first", method="add", extension_size=30, corpus__path=HINDI, output_dir="again")
     report = resize("first", extended_tokenizer="again/add")
-    assert load("out/generation_config.json")["suppress_tokens"] == list(range(49152 + 230, report["rows"]))
+    assert load("out/generation_config.json")["suppress_tokens"] == list(
+        range(vocab_size(model()) + 230, report["rows"])
+    )
 
 
 def test_the_chat_template_reaches_the_checkpoint(base, model, resize):
@@ -179,10 +185,13 @@ def lose_a_shard(folder):
             lambda f: edit(f / "config.json", model_type="own", auto_map={"AutoConfig": "own.Config"}),
             "trust_remote_code=true",
         ),
-        (lambda f: edit(f / "config.json", vocab_size=49000), "row_count_mismatch"),
-        (lambda f: edit(f / "config.json", vocab_size_per_layer_input=49000), "second vocabulary"),
+        (lambda f: edit(f / "config.json", vocab_size=vocab_size(f) - 50), "row_count_mismatch"),
+        (lambda f: edit(f / "config.json", vocab_size_per_layer_input=vocab_size(f) - 50), "second vocabulary"),
         (lambda f: (f / "model.safetensors").rename(f / "pytorch_model.bin"), "safetensors weights only"),
-        (lambda f: edit_weights(f, lambda t: t.update(routes=torch.zeros(49152, 2, dtype=torch.long))), "routes"),
+        (
+            lambda f: edit_weights(f, lambda t: t.update(routes=torch.zeros(vocab_size(f), 2, dtype=torch.long))),
+            "routes",
+        ),
         (lambda f: edit_weights(f, lambda t: t[INPUT].zero_()), "mostly zeros"),
         (lambda f: edit_weights(f, lambda t: t[OUTPUT][7].fill_(torch.nan)), "not finite"),
         (truncate, "truncated"),
@@ -202,7 +211,7 @@ def test_a_tokenizer_that_does_not_fit_is_refused(base, model, extended, refusal
     assert "id_remap.json, which is missing" in message(extended("smol"), arm="replace")
     assert "nothing to add" in message(base("smol"))
     assert "not made from this base" in message(extended("gpt2"))
-    assert "row_count_mismatch" in message(extended("smol"), base_model=model(vocab_size=60000))
+    assert "row_count_mismatch" in message(extended("smol"), base_model=model(vocab_size=6000))
     assert "one of the inputs" in message(extended("smol"), output_dir=model())
     broken = shutil.copytree(extended("smol", "replace"), tmp_path / "broken")
     edit(broken / "id_remap.json", **{"5": 999_999})
@@ -213,11 +222,29 @@ def test_a_tokenizer_that_does_not_fit_is_refused(base, model, extended, refusal
     assert "temperature" in message(extended("smol"), subword__temperature=0)
 
 
-@pytest.mark.parametrize(("row", "expected"), [(9, "kept rows"), (49160, "not finite")])
+@pytest.mark.parametrize(("row", "expected"), [(-9, "kept rows"), (8, "not finite")])
 def test_verification_stops_a_wrong_checkpoint(model, extended, refusal, monkeypatch, row, expected):
-    resized = Table.resized
+    resized, row = Table.resized, vocab_size(model()) + row
     monkeypatch.setattr(Table, "resized", lambda *a: resized(*a).index_fill_(0, torch.tensor(row), torch.inf))
     assert expected in refusal("init-embeddings", base_model=model(), extended_tokenizer=extended("smol"))
+
+
+def test_a_stopped_job_leaves_no_unfinished_checkpoint(model, extended, tokext, resize, monkeypatch):
+    def stopped(*_):
+        assert tokext("gc").out == "Nothing to free.\n"  # It is still being written.
+        shutil.copytree(*Path().glob(".out.*"), "as-a-kill-leaves-it")
+        signal.raise_signal(signal.SIGTERM)
+
+    with monkeypatch.context() as patch:
+        patch.setattr("tokext_assets.embeddings.resize.write_configs", stopped)
+        tokext("init-embeddings", base_model=model(), extended_tokenizer=extended("smol"), output_dir="out", status=143)
+    assert not list(Path().glob(".out*"))
+    for clean_up in (lambda: resize(model()), lambda: tokext("gc")):
+        shutil.copytree("as-a-kill-leaves-it", ".out.0123456789ab.partial")
+        clean_up()
+        assert not list(Path().glob(".out*"))
+    again = tokext("init-embeddings", base_model=model(), extended_tokenizer=extended("smol"), output_dir="out")
+    assert "replaces the earlier output in out (200 rows by subword)" in again.err
 
 
 def test_a_full_disk_is_foreseen(model, extended, refusal, monkeypatch):
@@ -233,4 +260,4 @@ def test_a_special_token_with_no_row_gets_the_mean(model, resize, tokext, tmp_pa
     tokext("extend", model_id=folder, method="add", extension_size=9, corpus__path=HINDI, output_dir="own")
     report = resize(folder, extended_tokenizer="own/add")
     assert "<image_soft_token>" in report["warnings"][0] and report["new_rows"] == 10
-    torch.testing.assert_close(weights("out")[OUTPUT][49152], weights(folder)[OUTPUT].mean(0))
+    torch.testing.assert_close(weights("out")[OUTPUT][vocab_size(model())], weights(folder)[OUTPUT].mean(0))

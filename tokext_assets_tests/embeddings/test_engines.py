@@ -14,12 +14,11 @@ from tokext_assets.embeddings.engines import refine
 from tokext_assets.embeddings.engines.focus import sparsemax
 from tokext_assets.formats.bpe import Bpe
 from tokext_assets.formats.opening import open_tokenizer
-from tokext_assets_tests.bases import PYTHIA
-from tokext_assets_tests.conftest import ENGLISH, HINDI, load
+from tokext_assets_tests.bases import PYTHIA, write_small_pythia
+from tokext_assets_tests.conftest import ENGLISH, HINDI, lines, load
 from tokext_assets_tests.embeddings.conftest import INPUT, OUTPUT, SMALL_BUDGETS, edit_weights, weights
 
 ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
-SIZE = 49152
 
 
 def new_rows(report, name=INPUT, folder="out"):
@@ -35,7 +34,9 @@ def pieces_of(base_folder, report):
 
 def targets_of(folder):
     tokenizer = Tokenizer.from_file(f"{folder}/tokenizer.json")
-    return [i for i in range(SIZE) if any("\u0900" <= c <= "\u097f" for c in tokenizer.decode([i]))]
+    return [
+        i for i in range(tokenizer.get_vocab_size()) if any("\u0900" <= c <= "\u097f" for c in tokenizer.decode([i]))
+    ]
 
 
 @pytest.mark.parametrize("how", ["add", "replace"])
@@ -95,9 +96,9 @@ def test_weightings_by_another_models_similarity(model, resize, weighting):
 @pytest.mark.parametrize("mode", ["mean_all", "mean_target", "hf_default"])
 def test_baselines_leave_out_reserved_rows(model, resize, tmp_path, mode, how):
     folder = shutil.copytree(model(), tmp_path / "base")
-    edit_weights(folder, lambda t: (t[INPUT].add_(0.5)[20000:30000].mul_(1e-9), t[OUTPUT][20000:30000].fill_(9)))
+    edit_weights(folder, lambda t: (t[INPUT].add_(0.5)[500:700].mul_(1e-9), t[OUTPUT][500:700].fill_(9)))
     report, base = resize(folder, how=how, method="baseline", baseline__mode=mode), weights(folder)
-    trained = [*range(20000), *range(30000, SIZE)]
+    trained = [*range(500), *range(700, len(base[INPUT]))]
     ids = sorted(set(targets_of(folder)) & set(trained)) if mode == "mean_target" else trained
     rows = new_rows(report, OUTPUT)
     torch.testing.assert_close(
@@ -167,14 +168,17 @@ def test_an_engine_that_lacks_what_it_needs_is_refused(model, extended, refusal,
     assert "pip install fasttext-wheel" in message(method="focus", language="hindi")
 
 
-def test_on_a_real_model_calibrated_beats_the_mean_of_pieces_and_refine_beats_both(resize, tokext):
-    keys = SMALL_BUDGETS | {"calibrated__tokens": 2000, "refine__tokens": 4000}
+@pytest.mark.parametrize("whole", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_on_a_real_model_calibrated_beats_the_mean_of_pieces_and_refine_beats_both(resize, tokext, whole):
+    pythia = PYTHIA if whole else write_small_pythia(Path("pythia"), lines(ENGLISH) + lines(HINDI))
+    tokext("extend", model_id=pythia, method="add", extension_size=200, corpus__path=HINDI, output_dir="own")
+    keys = SMALL_BUDGETS | {"calibrated__tokens": 2000, "refine__tokens": 4000, "extended_tokenizer": "own/add"}
     for engine in ("subword", "calibrated", "refine"):
-        report = resize(PYTHIA, "neox", method=engine, output_dir=engine, **keys)
+        report = resize(pythia, method=engine, output_dir=engine, **keys)
     assert report["engine"]["padding_probability"] < 1e-4
 
     def bpb(text, models):
-        tokext("eval-init", base_model=PYTHIA, models=models, data_file=text, max_docs=4, output_json="bpb.json")
+        tokext("eval-init", base_model=pythia, models=models, data_file=text, max_docs=4, output_json="bpb.json")
         return [result["bpb"] for result in load("bpb.json")["results"].values()]
 
     _, mean, calibrated, refined = bpb(HINDI, "[subword,calibrated,refine]")
@@ -197,7 +201,10 @@ def test_refine_saves_the_model_that_it_trained(model, resize, tokext, name, mod
     from tokext_assets.corpus.build import build_corpus
 
     folder = model(name, model_type, **keys)
-    report = resize(folder, name, "replace", method="refine", refine__tokens=3000, **SMALL_BUDGETS)
+    # The curve leaves padding rows out, and among so few rows they would not be negligible.
+    report = resize(
+        folder, name, "replace", method="refine", refine__tokens=3000, pad_to_multiple_of=1, **SMALL_BUDGETS
+    )
     heldout = build_corpus(CorpusSettings(path=str(HINDI)), Path("corpus")).folder / "heldout.parquet"
     tokext("eval-init", models="out", data_file=heldout, output_json="bpb.json")
     curve = report["engine"]["heldout_curve"]

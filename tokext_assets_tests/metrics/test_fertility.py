@@ -21,7 +21,10 @@ def test_the_report_counts_raw_text_with_no_special_tokens(tokext, base, tmp_pat
     keys = {"corpus__text_field": "tgt", "corpus__skip_docs": 1, "corpus__num_docs": 3, "batch_size": 2}
     printed = tokext("evaluate", tokenizer="truncating", corpus__path="a.jsonl", output="out/r.json", **keys).out
     report = load("out/r.json")
-    assert report == json.loads(printed) and (report["label"], report["vocab_size"]) == ("truncating", 32000)
+    assert report == json.loads(printed) and (report["label"], report["vocab_size"]) == (
+        "truncating",
+        tokenizer.get_vocab_size(),
+    )
     chars = sum(map(len, texts))
     assert report["totals"].items() >= {"docs": 3, "words": 5, "tokens": len(ids), "chars": chars}.items()
     expected = {"fertility": round(len(ids) / 5, 4), "chars_per_token": round(chars / len(ids), 3)}

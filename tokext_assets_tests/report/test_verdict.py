@@ -4,6 +4,7 @@ import pytest
 from tokext_assets.report.comparison import Row, Table
 from tokext_assets.report.text import cells_of
 from tokext_assets.report.verdict import Candidate, recommend
+from tokext_assets.stages.fertility import FERTILITY
 
 LENGTHS = np.random.default_rng(0).gamma(3, 100, 50)
 
@@ -31,7 +32,6 @@ def test_an_arm_is_recommended_only_on_a_clear_difference(arms, taken, reason):
 
 @pytest.mark.parametrize(("unspaced", "first"), [(True, "bytes/token"), (False, "fertility")])
 def test_unspaced_scripts_lead_with_a_measure_that_needs_no_words(unspaced, first):
-    table = Table(
-        "heldout", "heldout", "m", 1, unspaced, "k", None, None, [Row("base", 9, 2, 9, None, None, None, None)]
-    )
-    assert cells_of(table)[0][1] == first
+    figures = {"fertility": 9, "bytes_per_token": 2, "tokens_vs_base": None}
+    table = Table("heldout", "heldout", "m", 1, unspaced, {"fertility": "k"}, None, [Row("base", figures)])
+    assert cells_of(table, [FERTILITY.metric])[0][1] == first

@@ -45,7 +45,7 @@ def assert_round_trips(before, after):
 
 
 @pytest.mark.parametrize("method", METHODS)
-@pytest.mark.parametrize("name", BASES)
+@pytest.mark.parametrize("name", [*BASES, *(pytest.param(f"{name}-whole", marks=pytest.mark.slow) for name in BASES)])
 def test_an_extension_keeps_its_promises(base, extended, name, method):
     before, after = base(name), extended(name, method)
     old, new, summary = raw(before).get_vocab(), raw(after).get_vocab(), load(after / "summary.json")
@@ -66,7 +66,7 @@ def test_an_extension_keeps_its_promises(base, extended, name, method):
 
     spec, base_spec = load(after / "tokenizer.json"), load(before / "tokenizer.json")
     assert spec["model"].get("ignore_merges") == base_spec["model"].get("ignore_merges")
-    assert spec["normalizer"] == base_spec["normalizer"] or (name, method) == ("mistral-always", "expand")
+    assert spec["normalizer"] == base_spec["normalizer"] or ("mistral-always" in name and method == "expand")
     if method == "expand":
         assert len(spec["added_tokens"]) == len(base_spec["added_tokens"]) + 200
     else:

@@ -185,8 +185,11 @@ def test_pruning_a_special_token_is_refused(refusal, usual, base, tmp_path):
 
 def test_an_earlier_output_is_replaced_but_the_users_files_are_not(summary_of, refusal, usual):
     summary_of()
+    assert summary_of()["warnings"] == []
     Path("out/add/notes.md").write_text("mine")
-    assert summary_of(extension_size=10)["tokens_spliced"] == 10 and Path("out/add/notes.md").read_text() == "mine"
+    summary = summary_of(extension_size=10)
+    assert summary["tokens_spliced"] == 10 and Path("out/add/notes.md").read_text() == "mine"
+    assert "replaces the earlier output in out/add (200 tokens of hindi" in summary["warnings"][0]
     refusal("extend", **usual | {"corpus__path": ENGLISH})
     assert load("out/add/summary.json")["tokens_spliced"] == 10 and len(list(Path("out").iterdir())) == 1
     Path("out/add/summary.json").unlink()

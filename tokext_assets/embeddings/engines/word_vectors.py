@@ -1,22 +1,16 @@
 """fastText vectors for `focus`: the user's file, a download, or vectors trained on the corpus."""
 
-import gzip
-import os
-import shutil
 import tempfile
-import urllib.request
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
 
 from tokext_assets.embeddings.context import Context
 from tokext_assets.embeddings.token_stream import mixed_sample
 from tokext_assets.errors import UserError, first_line, optional_module
-from tokext_assets.files import temporary_sibling
 from tokext_assets.formats.bpe import Bpe
+from tokext_assets.formats.fasttext_files import vectors_file
 from tokext_assets.notices import log
 
-PUBLISHED_URL = "https://dl.fbaipublicfiles.com/fasttext/vectors-crawl/cc.{code}.300.bin.gz"
 TRAINING_CHARS = 3_000_000
 
 
@@ -26,40 +20,14 @@ def word_of(bpe: Bpe, token_id: int) -> str:
 
 def load_vectors(context: Context) -> Any:
     fasttext = optional_module("fasttext", "fasttext-wheel", "method=focus (missing_fasttext)")
-    settings, code = context.job.settings.focus, context.job.language.profile.fasttext
+    settings = context.job.settings.focus
     if not (settings.fasttext_model or settings.fasttext_url):
         return _train(fasttext, context)
-    url = settings.fasttext_url
-    if url == "published":
-        if not code:
-            raise UserError(f"{context.job.language.name} has no fastText code. Add `fasttext` to its profile.")
-        url = PUBLISHED_URL.format(code=code)
-    cache = Path(os.environ.get("FASTTEXT_CACHE_DIR") or Path(tempfile.gettempdir()) / "fasttext")
-    path = Path(settings.fasttext_model or cache / Path(urlsplit(url or "").path).name.removesuffix(".gz"))
-    if not path.is_file():
-        if not url:
-            raise UserError(f"focus.fasttext_model, {path}, does not exist. Check it, or set focus.fasttext_url.")
-        _download(url, path)
+    path = vectors_file(settings, context.job.language)
     try:
         return fasttext.load_model(str(path))
     except ValueError as error:
         raise UserError(f"{path} is not a fastText .bin model: {first_line(error)}") from error
-
-
-def _download(url: str, path: Path) -> None:
-    log.info("downloading fastText vectors to %s", path)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = temporary_sibling(path)
-    try:
-        with urllib.request.urlopen(url, timeout=60) as response, partial.open("wb") as file:
-            shutil.copyfileobj(
-                gzip.GzipFile(fileobj=response) if urlsplit(url).path.endswith(".gz") else response, file
-            )
-        partial.replace(path)
-    except (OSError, EOFError, ValueError) as error:
-        raise UserError(f"focus.fasttext_url did not download: {first_line(error)}. Check it.") from error
-    finally:
-        partial.unlink(missing_ok=True)
 
 
 def _train(fasttext: Any, context: Context) -> Any:

@@ -1,0 +1,119 @@
+"""`run`: resolves each arm's settings once, then plans it, builds it here, or submits it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from itertools import product
+from pathlib import Path
+
+from tokext_assets.config.loading import Tree
+from tokext_assets.config.project import Project
+from tokext_assets.config.spec import Spec
+from tokext_assets.errors import ProjectFileError, UserError
+from tokext_assets.graph.arm import Arm
+from tokext_assets.graph.devices import concurrent_runs
+from tokext_assets.graph.plan import Plan, check_inputs, make_plan
+from tokext_assets.graph.registry import stages_until
+from tokext_assets.graph.resolve import given_spec
+from tokext_assets.graph.stage import ArtifactStage, Report, Stage
+from tokext_assets.graph.state import States
+from tokext_assets.report.comparison import Comparison
+from tokext_assets.store.artifacts import Address
+from tokext_assets.store.overrides import OverrideStore
+
+
+@dataclass(frozen=True)
+class BuiltArm:
+    language: str
+    method: str
+    folders: dict[str, Path]
+    """By stage, in the stages' order."""
+
+
+@dataclass
+class Finished:
+    arms: list[BuiltArm] = field(default_factory=list)
+    comparisons: list[Comparison] = field(default_factory=list)
+    mistakes: list[str] = field(default_factory=list)
+    """What stopped an arm, where the user can mend it."""
+    crashes: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Submitted:
+    languages: list[str]
+    methods: list[str]
+    page: str | None
+    """Of the backfill. None in a dry run."""
+
+
+def run(
+    project: Project,
+    languages: Sequence[str],
+    methods: Sequence[str] | None,
+    overrides: Tree,
+    until: str | None = None,
+    dry_run: bool = False,
+    profile: str | None = None,
+) -> Finished | Plan | Submitted:
+    stages = stages_until(until)
+    if not languages:
+        raise UserError("no language is named. Give one, such as `tokext run hindi`.")
+    if url := project.profile(profile).url:
+        from tokext_assets.defs.submission import resolve_keys, submit_backfill
+
+        given_spec(project, "hindi", "add", overrides)  # A mistyped key is refused here, and not in a pod.
+        names, recipes = resolve_keys(url, languages, methods)
+        return Submitted(names, recipes, None if dry_run else submit_backfill(url, names, recipes, stages, overrides))
+    if project.profile(profile).executor != "local":
+        raise UserError("that profile runs on Kubernetes, and has no url. Set it to the deployed instance's UI.")
+
+    finished, specs = Finished(), []
+    names = list(dict.fromkeys(project.language(language).name for language in languages))
+    for language, method in product(names, dict.fromkeys(name.lower() for name in methods or project.recipes)):
+        try:
+            specs.append(given_spec(project, language, method, overrides))
+        except ProjectFileError as error:
+            if methods or dry_run:
+                raise
+            finished.mistakes.append(str(error))  # One broken recipe stops no other.
+    if dry_run:
+        return make_plan(project.home, specs, stages)
+    # Before the overrides are stored, so that a mistyped path leaves the partitions as they were.
+    arms, unready = check_inputs(project.home, specs, stages)
+    finished.mistakes += unready
+    if arms:
+        _build(project, [arm.spec for arm in arms], stages, concurrent_runs(project, profile), finished)
+        finished.arms = [_built(arm, stages) for arm in arms]
+    return finished
+
+
+def _build(project: Project, specs: list[Spec], stages: list[Stage], side_by_side: int, finished: Finished) -> None:
+    from tokext_assets.defs.instance import open_instance
+    from tokext_assets.defs.local import LocalRuns
+
+    by_language: dict[str, dict[str, Spec]] = {}
+    for spec in specs:
+        by_language.setdefault(spec.language.name, {})[spec.method] = spec
+    for language, own in by_language.items():
+        OverrideStore(project.home).start_run(language, list(own), specs[0].overrides)
+    with project.active(), open_instance(project) as instance:
+        runs = LocalRuns(project, instance, side_by_side)
+        runs.build(specs, stages)
+    finished.mistakes += runs.mistakes
+    finished.crashes += runs.crashes
+
+    states = States(project)
+    for language, own in by_language.items() if any(isinstance(stage, Report) for stage in stages) else ():
+        arms = [
+            states.of(language, method, (own[method], stages) if method in own else None)
+            for method in states.results.methods(language)
+        ]
+        if arms := [arm for arm in arms if arm.records]:
+            finished.comparisons.append(states.comparison(language, arms))
+
+
+def _built(arm: Arm, stages: list[Stage]) -> BuiltArm:
+    of_arm = (stage for stage in stages if isinstance(stage, ArtifactStage) and stage.by_method)
+    addresses = [Address(stage.name, arm.step(stage).lineage[stage.name]) for stage in of_arm]
+    folders = {address.kind: arm.store.folder(address) for address in addresses if arm.store.has(address)}
+    return BuiltArm(arm.spec.language.name, arm.spec.method, folders)

@@ -1,0 +1,59 @@
+"""`tokext evaluate`."""
+
+import time
+from collections.abc import Mapping
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from tokext_assets.config.evaluation import EvaluateSettings
+from tokext_assets.corpus.documents import parallel_of, read_documents
+from tokext_assets.corpus.tally import Tally
+from tokext_assets.files import read_optional_json, write_json
+from tokext_assets.formats.opening import from_pretrained, open_configured
+from tokext_assets.formats.tokenizer import Tokenizer
+from tokext_assets.metrics.fertility import FORMAT_VERSION, measure_fertility, parity
+from tokext_assets.metrics.intervals import paired_change
+from tokext_assets.vocab.summary import SUMMARY
+
+
+def evaluate(settings: EvaluateSettings, opened: Mapping[str, Tokenizer] = {}) -> dict[str, Any]:
+    """Returns the fertility report, and writes it to `output` if that is set. `opened` is as in `extend`."""
+    started = time.perf_counter()
+    corpus = settings.corpus.required("corpus")
+    trust = settings.trust_remote_code
+    how = (settings.tokenizer_metadata, settings.tokenizer_options, trust)
+    encoder = (opened.get("tokenizer") or open_configured(settings.tokenizer, *how)).as_encoder()
+    tally = Tally()
+    measured = measure_fertility(encoder, read_documents(corpus, tally), corpus.label, settings.batch_size)
+
+    new_tokens = read_optional_json(Path(settings.tokenizer) / SUMMARY).get("tokens_spliced")
+    compared: dict[str, Any] = {}
+    if settings.base_tokenizer:
+        theirs = opened.get("base_tokenizer") or from_pretrained(settings.base_tokenizer, trust_remote_code=trust)
+        base_encoder = theirs.as_encoder()
+        base = measure_fertility(base_encoder, read_documents(corpus), corpus.label, settings.batch_size)
+        compared["tokens_vs_base"] = asdict(paired_change(base.group_tokens, measured.group_tokens))
+        new_tokens = new_tokens or max(0, encoder.size - base_encoder.size)
+    if settings.parallel_corpus:
+        english = parallel_of(corpus, settings.parallel_corpus.required("parallel_corpus"))
+        compared["parity"] = parity(
+            measured, measure_fertility(encoder, read_documents(english), english.label), english.label
+        )
+
+    report = {
+        "format_version": FORMAT_VERSION,
+        "label": settings.label or settings.tokenizer,
+        "tokenizer": settings.tokenizer,
+        "vocab_size": encoder.size,
+        "fix_mistral_regex": False,  # tokenizer.json is used as it is.
+        "eval_corpus": corpus.tree(),
+        "fertility_definition": "sum(tokens)/sum(words)",
+        "totals": measured.totals(),
+        "metrics": measured.metrics(new_tokens) | compared,
+        "dropped": dict(tally.dropped),
+        "elapsed_sec": round(time.perf_counter() - started, 2),
+    }
+    if settings.output:
+        write_json(Path(settings.output).expanduser(), report)
+    return report

@@ -1,0 +1,85 @@
+"""`tokext init-embeddings`."""
+
+import tempfile
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from tokext_assets.config.corpus_choice import members_of, reference_of
+from tokext_assets.config.embeddings import InitSettings
+from tokext_assets.config.languages import load_language
+from tokext_assets.config.project import default_base_model
+from tokext_assets.corpus.build import Corpus, build_corpus
+from tokext_assets.errors import UserError
+from tokext_assets.files import read_optional_json, staged_folder, warn_of_replacing
+from tokext_assets.formats.models import INIT_REPORT, model_folder
+from tokext_assets.store.fingerprints import fingerprint, stat_signature
+from tokext_assets.vocab.summary import SUMMARY
+
+
+def init_embeddings(settings: InitSettings, project: Path = Path()) -> dict[str, Any]:
+    """Writes the checkpoint into `output_dir`, and returns its report."""
+    tokenizer, output = Path(settings.extended_tokenizer).expanduser(), Path(settings.output_dir).expanduser()
+    base_model = settings.base_model or default_base_model(project, "base_model")
+    if output.resolve() in (tokenizer.resolve(), Path(base_model).expanduser().resolve()):
+        raise UserError(f"output_dir, {output}, is one of the inputs. Choose another folder.")
+    summary = read_optional_json(tokenizer / SUMMARY)
+    language = load_language(settings.language or summary.get("language") or "hindi", project)
+    _require_text(settings)
+
+    from tokext_assets.embeddings.context import Job
+    from tokext_assets.embeddings.resize import resize_checkpoint
+
+    warn_of_replacing(
+        output, INIT_REPORT, lambda was: f"{was.get('new_rows')} rows by {was.get('method')}", "output_dir"
+    )
+    with staged_folder(output, INIT_REPORT) as folder, tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
+
+        @cache
+        def corpora() -> list[tuple[Corpus, float]]:
+            return [
+                (build_corpus(member.corpus, Path(scratch, str(i)), member.language, member.normalizer), member.weight)
+                for i, member in enumerate(members_of(language, settings, None))
+            ]
+
+        @cache
+        def reference() -> Corpus:
+            return build_corpus(reference_of(settings), Path(scratch, "reference"))
+
+        resume = _resume_file(settings, base_model, tokenizer, output)
+        job = Job(
+            settings,
+            language,
+            base_model,
+            tokenizer,
+            settings.arm,
+            corpora,
+            reference,
+            resume,
+            settings.trust_remote_code,
+        )
+        report = resize_checkpoint(job, folder)
+    resume.unlink(missing_ok=True)
+    return report
+
+
+def _require_text(settings: InitSettings) -> None:
+    """With no language named, its default corpus would be a large download that nobody asked for."""
+    has_vectors = settings.focus.fasttext_model or settings.focus.fasttext_url
+    reads_text = settings.runs_the_base or (settings.method == "focus" and not has_vectors)
+    if reads_text and not (settings.language or settings.corpus.is_set or settings.corpora):
+        vectors = "focus.fasttext_model, " if settings.method == "focus" else ""
+        raise UserError(
+            f"method={settings.method} learns from text, and none is named (corpus_source_unset). "
+            f"Set {vectors}corpus.path, or language to stream that language's default corpus."
+        )
+
+
+def _resume_file(settings: InitSettings, base_model: str, tokenizer: Path, output: Path) -> Path:
+    """Named after the settings and the inputs, so that only the same job resumes from it."""
+    places = [tokenizer, *(Path(c.path) for c in (settings.corpus, settings.reference_corpus) if c.path)]
+    if settings.method == "refine":
+        places.append(model_folder(base_model))
+    files = [file for place in places for file in (sorted(place.rglob("*")) if place.is_dir() else [place])]
+    key = fingerprint(settings.tree(), [stat_signature(file) for file in files if file.is_file()])
+    return output.resolve().with_name(f".{output.resolve().name}.{key}.resume")

@@ -1,0 +1,89 @@
+"""An asset for each stage, and the jobs that build an arm."""
+
+import inspect
+from functools import partial
+
+import dagster as dg
+
+from tokext_assets.config.project import Project
+from tokext_assets.config.variants import NAMING
+from tokext_assets.defs import events
+from tokext_assets.defs.partitions import arm_key, by_arm, by_language, sync_keys
+from tokext_assets.defs.run_settings import CHANGES, FORM, SETTINGS, TRY_AN_ARM, TRY_ARM, settings, spec_of
+from tokext_assets.defs.steps import NO_CONFIG, step
+from tokext_assets.graph.arm import Arm
+from tokext_assets.graph.ensure import ensure
+from tokext_assets.graph.inputs import Inputs
+from tokext_assets.graph.registry import all_stages
+from tokext_assets.graph.stage import Stage
+
+
+def asset_of(stage: Stage) -> dg.AssetsDefinition:
+    partitions = by_arm if stage.by_method else by_language
+
+    @dg.asset(
+        name=stage.asset,
+        description=inspect.getdoc(stage),
+        deps=[need.asset for need in (*stage.needs, *stage.after) if need.asset],
+        partitions_def=partitions,
+        group_name="arms" if stage.by_method else "inputs",
+        kinds=set(stage.kinds),
+        code_version=str(stage.version),
+        config_schema=NO_CONFIG,
+        resource_defs={SETTINGS: settings},
+        check_specs=[
+            dg.AssetCheckSpec(n, asset=stage.asset, partitions_def=partitions) for n in events.check_names(stage)
+        ],
+    )
+    def materialize(context: dg.AssetExecutionContext) -> dg.MaterializeResult:
+        with step(context):
+            spec = spec_of(context.instance, context.run.run_id)
+            on_done = partial(events.materialize_elsewhere, context.op_execution_context, spec)
+            outcome = ensure(Arm(spec, Inputs(Project.here().home)), [stage], context.run.run_id, on_done)
+        checks = events.checks_of(stage, outcome.record, spec.recipe.thresholds, [])
+        return dg.MaterializeResult(
+            metadata=events.metadata_of(outcome),
+            data_version=dg.DataVersion(outcome.data_version),
+            check_results=[dg.AssetCheckResult(**check) for check in checks],
+        )
+
+    return materialize
+
+
+stage_assets = list(map(asset_of, all_stages()))
+
+build_arm = dg.define_asset_job(
+    "build_arm",
+    [stage.asset for stage in all_stages() if stage.by_method],
+    description=(
+        "Builds and scores the arms that you pick, and anything upstream that is missing. To compare another budget or "
+        f"engine, add a `method` partition: {NAMING}."
+    ),
+)
+
+
+@dg.op(
+    name=TRY_ARM,
+    config_schema={
+        "language": dg.Field(str, description="Such as hindi."),
+        "recipe": dg.Field(str, default_value="add", description="add, replace, expand, or one from tokext.yaml."),
+        **CHANGES,
+    },
+)
+def build_everything(context: dg.OpExecutionContext) -> None:
+    """Builds every stage of one arm, and reuses what is already built."""
+    project = Project.here()
+    with step(context):
+        spec = spec_of(context.instance, context.run.run_id)
+    sync_keys(context.instance, project)
+    with step(context, arm_key(spec.language.name, spec.method)):
+        on_done = partial(events.materialize_elsewhere, context, spec)
+        ensure(Arm(spec, Inputs(project.home)), all_stages(), context.run.run_id, on_done)
+    context.log.info("%s is built. The asset `comparison` shows it beside the others within a minute.", spec)
+
+
+@dg.job(name=TRY_AN_ARM, config={"ops": {TRY_ARM: {"config": FORM}}})
+def try_an_arm() -> None:
+    """Start here: builds one language with one recipe. In the Launchpad, set `extension_size` or `engine` to get an
+    arm of its own, such as add-300, which the comparison shows beside the others."""
+    build_everything()

@@ -1,0 +1,164 @@
+"""One language under one recipe: the keys that follow from its spec, and what each stage is shown of it."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import Any, TypeVar
+
+from tokext_assets.config.corpus_choice import Member
+from tokext_assets.config.embeddings import Hardware
+from tokext_assets.config.loading import Tree
+from tokext_assets.config.project import Recipe
+from tokext_assets.config.sources import CorpusSettings, EvaluationSet, Source
+from tokext_assets.config.spec import Spec, without_credentials
+from tokext_assets.errors import UserError
+from tokext_assets.graph import devices
+from tokext_assets.graph.inputs import Inputs
+from tokext_assets.graph.stage import ArtifactStage, Input, Report, Stage
+from tokext_assets.store.artifacts import Address, ArtifactStore
+from tokext_assets.store.fingerprints import fingerprint
+from tokext_assets.store.records import Lineage
+
+T = TypeVar("T")
+
+
+class Arm:
+    """Builds nothing."""
+
+    def __init__(self, spec: Spec, inputs: Inputs) -> None:
+        self.spec, self.inputs, self.home = spec, inputs, inputs.home
+        self.store = ArtifactStore(inputs.home, inputs.confirm)
+        self._steps: dict[Stage, Step] = {}
+        self._remembered: dict[Any, Any] = {}
+
+    def __str__(self) -> str:
+        return str(self.spec)
+
+    def step(self, stage: Stage) -> "Step":
+        if stage not in self._steps:
+            self._steps[stage] = Step(self, stage)
+        return self._steps[stage]
+
+    def once(self, name: Any, find: Callable[[], T]) -> T:
+        if name not in self._remembered:
+            self._remembered[name] = find()
+        return self._remembered[name]
+
+    def stored_settings(self, stage: Stage) -> Tree:
+        """As a record holds them: without what changes no result, and with any credential blanked."""
+        tree = self.spec.recipe.model_dump(mode="json", exclude={"thresholds", "resources"})
+        for each in stage.with_ancestors():
+            if each.hardware:
+                tree[each.hardware] = getattr(self.step(each).settings, each.hardware).tree()
+        return without_credentials(tree)
+
+
+class Step:
+    """A stage of an arm. The stage's code is given this, and so sees only the settings that count in its key."""
+
+    def __init__(self, arm: Arm, stage: Stage) -> None:
+        self._arm, self._spec, self.stage = arm, arm.spec, stage
+        self.inputs, self.store, self.home, self.once = arm.inputs, arm.store, arm.home, arm.once
+        self.language, self.trust_remote_code = arm.spec.language, arm.spec.recipe.trust_remote_code
+
+    def __str__(self) -> str:
+        return str(self._spec)
+
+    @cached_property
+    def settings(self) -> Recipe:
+        """Reading a key that the stage does not declare raises AttributeError."""
+        view = self._spec.recipe.model_copy()
+        for key in vars(view).keys() - set(self.stage.reads):
+            del vars(view)[key]
+        if self.stage.hardware:
+            vars(view)[self.stage.hardware] = self._with_dtype(getattr(view, self.stage.hardware))
+        return view
+
+    @cached_property
+    def lineage(self) -> Lineage:
+        inherited: Lineage = {}
+        needs: Lineage = {}
+        for need in self.stage.needs:
+            if isinstance(need, Input):
+                if found := self.once(need, lambda need=need: need.fingerprint(self)):  # type: ignore[misc]
+                    needs[need.name] = found
+            else:
+                inherited |= (theirs := self.of(need).lineage)
+                needs |= (
+                    {name: theirs[name] for name in need.key_names()} if isinstance(need, ArtifactStage) else theirs
+                )
+        lineage = inherited | needs | self.stage.own_keys(self, needs)
+        if isinstance(self.stage, Report) and self.stage.version > 1:
+            lineage[f"{self.stage.name}_version"] = str(self.stage.version)
+        return {name: key for name, key in lineage.items() if key}
+
+    @property
+    def base_model(self) -> str:
+        return self._spec.base_model
+
+    @property
+    def members(self) -> list[Member]:
+        return self._spec.members
+
+    @property
+    def reference(self) -> CorpusSettings:
+        return self._spec.reference
+
+    @property
+    def evaluation_sets(self) -> dict[str, tuple[Member, EvaluationSet]]:
+        return self._spec.evaluation_sets
+
+    def set_name(self, member: Member, name: str) -> str:
+        return self._spec.set_name(member, name)
+
+    def of(self, ancestor: Stage) -> "Step":
+        return self._arm.step(ancestor)
+
+    def folder(self, stage: ArtifactStage) -> Path:
+        """Of this stage or an ancestor, which is built by the time this one is."""
+        return self.store.folder(Address(stage.name, self.lineage[stage.name]))
+
+    def address(self, kind: str, *identity: Any) -> Address:
+        """For something that the stage keeps on the way, and that other arms may share."""
+        return Address(kind, fingerprint(kind, self.stage.version, identity))
+
+    def text_fingerprint(self, source: Source) -> str:
+        try:
+            return self.inputs.text(source)
+        except UserError as error:
+            if origin := self._spec.origins.get(source.path or ""):
+                raise UserError(f"{origin}: {error}") from error
+            raise
+
+    @property
+    def hardware(self) -> Hardware | None:
+        """None unless, with these settings, the stage runs a model."""
+        found = getattr(self.settings, self.stage.hardware) if self.stage.hardware else None
+        return found if found and found.runs_the_base else None
+
+    def require_capacity(self) -> None:
+        if self.hardware:
+            devices.require_capacity(self._spec, self.hardware)
+
+    @contextmanager
+    def device(self) -> Iterator[Any]:
+        """Waits for a device if the stage runs a model, and yields its hardware settings with that device."""
+        assert self.stage.hardware, f"{self.stage.name} declares no hardware"
+        if not (hardware := self.hardware):
+            yield getattr(self.settings, self.stage.hardware)
+            return
+        with devices.leased(self._spec, hardware, self.home) as leased:
+            yield leased.model_copy(update={"dtype": hardware.dtype or "float32"})
+
+    def _with_dtype(self, hardware: Hardware) -> Hardware:
+        """An unset dtype that comes to float32 stays unset, as the keys that are already stored have it."""
+        on_cpu = hardware.device in ("cpu", "mps") or (hardware.device in (None, "auto") and not self._gpus)
+        if hardware.dtype or on_cpu or not hardware.runs_the_base:
+            return hardware
+        dtype = self.inputs.default_dtype(runs_elsewhere=self._spec.executor != "local")
+        return hardware if dtype == "float32" else hardware.model_copy(update={"dtype": dtype})
+
+    @property
+    def _gpus(self) -> int:
+        return self._spec.recipe.resources.gpus

@@ -1,0 +1,52 @@
+"""Puts into words why two builds of one stage have different keys."""
+
+from typing import Any
+
+from tokext_assets.config.loading import Tree, leaves
+from tokext_assets.graph.registry import all_inputs, all_stages, reports
+from tokext_assets.graph.stage import ArtifactStage, Stage
+from tokext_assets.store.records import Build, Lineage, Record
+
+
+def changes_since(build: Build, stage: Stage, lineage: Lineage, settings: Tree) -> list[str]:
+    """Empty when the keys are the same, even if a setting that changes nothing differs."""
+    if build.fingerprints == lineage:
+        return []
+    # A stage by language has no settings or inputs of its own to blame, so it is named itself.
+    labels = {
+        name: f"the {name.replace('_', ' ')}"
+        for each in all_stages()
+        if isinstance(each, ArtifactStage) and not each.by_method
+        for name in each.key_names()
+    } | {each.name: each.label for each in all_inputs()}
+    inputs = [label for name, label in labels.items() if label and build.fingerprints.get(name) != lineage.get(name)]
+    read = [{key for each in stages for key in each.reads} for stages in (all_stages(), stage.with_ancestors())]
+    was, now, of_others = dict(leaves(build.settings)), dict(leaves(settings)), read[0] - read[1]
+    changed = [
+        f"{key} ({was[key]} -> {value})"
+        for key, value in now.items()
+        if key in was and was[key] != value and key.partition(".")[0] not in of_others
+    ]
+    if build.kind != stage.name:
+        return inputs + changed or ["the checkpoint"]
+    return inputs + changed or [
+        "tokext's own code" if now.keys() <= was.keys() else "tokext's own code, or a new setting"
+    ]
+
+
+def timeline(records: list[Record]) -> list[dict[str, Any]]:
+    """One arm over time, with what changed between two results of a kind."""
+    rows, by_kind = [], {kind: report for report in reports() for kind in report.metric.kinds}
+    previous: dict[str, Record] = {}
+    for record in (record for record in records if record.kind in by_kind):
+        report, before = by_kind[record.kind], previous.get(record.kind)
+        rows.append(
+            {
+                "created_at": record.time,
+                **{key: getattr(record, key) for key in ("kind", "label", "run_id", "result_id")},
+                "figures": {s.eval_set: getattr(s.arm, report.metric.headline.name) for s in record.sets},
+                "changed": changes_since(before, report, record.fingerprints, record.settings) if before else [],
+            }
+        )
+        previous[record.kind] = record
+    return rows

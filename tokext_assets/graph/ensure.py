@@ -1,0 +1,88 @@
+"""Builds a stage and whatever it needs, or finds them built."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from tokext_assets.graph.arm import Arm, Step
+from tokext_assets.graph.registry import warehouse_of
+from tokext_assets.graph.stage import ArtifactStage, Report, Stage
+from tokext_assets.store.builds import Builds
+from tokext_assets.store.fingerprints import fingerprint
+from tokext_assets.store.overrides import OverrideStore
+from tokext_assets.store.records import Build, Lineage, Record
+from tokext_assets.store.results import Results
+
+
+@dataclass(frozen=True)
+class Outcome:
+    step: Step
+    reused: bool
+    record: Record | None = None
+
+    @property
+    def data_version(self) -> str:
+        return self.step.lineage[self.step.stage.name] if self.record is None else fingerprint(self.step.lineage)
+
+
+def ensure(arm: Arm, stages: Iterable[Stage], run_id: str, on_done: Callable[[Outcome], None] | None = None) -> Outcome:
+    """Returns the last stage's outcome. `on_done` is told of each, ancestors too."""
+    for stage in dict.fromkeys(each for wanted in stages for each in wanted.with_ancestors()):
+        outcome = _report(arm, stage, run_id) if isinstance(stage, Report) else _artifact(arm, stage, run_id)
+        if stage.by_method:
+            OverrideStore(arm.home).keep(arm.spec)
+        if on_done:
+            on_done(outcome)
+    return outcome
+
+
+def is_pending(arm: Arm, stage: Stage) -> bool:
+    """Whether the stage has work to do, beyond writing down what the store already knows."""
+    step = arm.step(stage)
+    if isinstance(stage, Report):
+        return not (_current_record(arm, stage) or stage.is_measured(step))
+    assert isinstance(stage, ArtifactStage)
+    return not all(map(arm.store.has, stage.parts(step)))
+
+
+def add_record(arm: Arm, stage: Report, run_id: str, fields: dict[str, Any]) -> Record:
+    record, is_new = Results(arm.home).add(_header(arm, stage, run_id) | fields)
+    # On a shared volume, pods write only result files, and the `warehouse` asset is the one publisher.
+    if is_new and arm.spec.executor == "local":
+        warehouse_of(arm.home).publish()
+    return record
+
+
+def _artifact(arm: Arm, stage: Stage, run_id: str) -> Outcome:
+    assert isinstance(stage, ArtifactStage)
+    step = arm.step(stage)
+    artifacts = [arm.store.get(address, build) for address, build in stage.parts(step).items()]
+    if stage.by_method:
+        Builds(arm.home).note(Build(**_header(arm, stage, run_id)))
+    return Outcome(step, all(artifact.reused for artifact in artifacts))
+
+
+def _report(arm: Arm, stage: Report, run_id: str) -> Outcome:
+    step, current = arm.step(stage), _current_record(arm, stage)
+    record = current or add_record(arm, stage, run_id, stage.measure(step))
+    Builds(arm.home).note(record, Results(arm.home).path(record))
+    return Outcome(step, current is not None, record)
+
+
+def _current_record(arm: Arm, stage: Report) -> Record | None:
+    lineage, latest = (
+        arm.step(stage).lineage,
+        Results(arm.home).latest(arm.spec.language.name, arm.spec.method, stage.name),
+    )
+    return latest if latest and latest.fingerprints == lineage else None
+
+
+def _header(arm: Arm, stage: Stage, run_id: str) -> dict[str, Any]:
+    lineage: Lineage = arm.step(stage).lineage
+    names = {"language": arm.spec.language.name, "method": arm.spec.method, "base_model": arm.spec.base_model}
+    return names | {
+        "kind": stage.name,
+        "run_id": run_id,
+        "fingerprints": lineage,
+        "settings": arm.stored_settings(stage),
+    }

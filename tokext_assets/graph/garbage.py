@@ -1,0 +1,107 @@
+"""Finds the artifacts that nothing current needs. Results, and the cached scores behind them, always stay."""
+
+import shutil
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import product
+from pathlib import Path
+
+from tokext_assets.config.languages import profile_files
+from tokext_assets.config.loading import leaves
+from tokext_assets.config.project import Project
+from tokext_assets.config.spec import Spec
+from tokext_assets.errors import NotFetchedError, UserError
+from tokext_assets.files import PARTIAL, is_abandoned
+from tokext_assets.graph.arm import Arm
+from tokext_assets.graph.registry import all_stages
+from tokext_assets.graph.resolve import methods_of
+from tokext_assets.graph.stage import ArtifactStage
+from tokext_assets.graph.state import States
+from tokext_assets.store.artifacts import ArtifactStore
+from tokext_assets.store.checksums import CHECKSUMS
+from tokext_assets.store.given import GIVEN
+
+_STEP_OUTPUTS = ("", "output/", "output/*/")
+"""Where the step commands write unless told otherwise."""
+
+
+@dataclass(frozen=True)
+class Garbage:
+    kind: str
+    path: Path
+    bytes: int
+
+
+def collect_garbage(project: Project, dry_run: bool) -> list[Garbage]:
+    store, states = ArtifactStore(project.home), States(project)
+    stages = [stage for stage in all_stages() if isinstance(stage, ArtifactStage)]
+    kinds = [GIVEN, *(kind for stage in stages for kind in (*stage.intermediate_kinds, stage.name))]
+    # Listed first, so that what a run publishes meanwhile is not a candidate.
+    stored = [(kind, folder) for kind in kinds for folder in store.folders(kind)]
+    needed = {*_of_current_settings(states, stages), *_of_latest_builds(states, store, stages), *_of_overrides(states)}
+    found = []
+    for kind, folder in stored:
+        if folder.name not in needed:
+            with store.unless_busy(folder) as idle:
+                if idle and folder.is_dir():
+                    found.append(Garbage(kind, folder, _size(folder)))
+                    if not dry_run:
+                        store.remove(folder)
+    for folder in (folder for place in _STEP_OUTPUTS for folder in sorted(project.root.glob(place + PARTIAL))):
+        if is_abandoned(folder):
+            found.append(Garbage("unfinished output", folder, _size(folder)))
+            if not dry_run:
+                shutil.rmtree(folder)
+    return found
+
+
+def _of_latest_builds(states: States, store: ArtifactStore, stages: list[ArtifactStage]) -> Iterator[str]:
+    """A stale arm keeps each artifact until it has a newer one, and a checkpoint until a newer one is scored."""
+    unknown = set()
+    for language, method in (arm for arm in states.built_arms() if arm[1] in states.methods):
+        state = states.stored(language, method)
+        for build in (state.builds | state.superseded).values():
+            yield from build.fingerprints.values()
+        made = {each for stage in state.builds for each in stage.with_ancestors()}
+        if not any(stage in state.builds for stage in stages):
+            unknown |= {stage.name for stage in stages if stage not in made}
+    # The first release did not note whose an artifact is, so one that it built and never scored may be such an arm's.
+    if unowned := [f.name for kind in unknown for f in store.folders(kind) if not (f / CHECKSUMS).is_file()]:
+        scored = {key for record in states.results.history() for key in record.fingerprints.values()}
+        yield from (key for key in unowned if key not in scored and not key.startswith("."))
+
+
+def _of_current_settings(states: States, stages: list[ArtifactStage]) -> Iterator[str]:
+    project, built = states.project, set(states.built_arms())
+    for language, method in product(profile_files(project.root), methods_of(project)):
+        try:
+            arm = Arm(Spec.resolve(project, language, method, states.overrides_of(language, method)), states.inputs)
+            made = {each for stage in states.stored(language, method).builds for each in stage.with_ancestors()}
+        except UserError as error:
+            if (language, method) in built:
+                raise _cannot_tell(language, method, error) from error
+            continue
+        for stage in stages:
+            try:
+                step = arm.step(stage)
+                yield from (address.key for address in (*stage.parts(step), *stage.intermediates(step)))
+            except UserError as error:
+                if stage in made and not isinstance(error, NotFetchedError):
+                    raise _cannot_tell(language, method, error) from error
+
+
+def _of_overrides(states: States) -> Iterator[str]:
+    """Text and tokenizers that came through the Python API, for as long as an arm's overrides name them."""
+    for language in profile_files(states.project.root):
+        for _, value in leaves(states.overrides(language).by_method):
+            yield from Path(value).parts[-2:] if isinstance(value, str) else ()
+
+
+def _cannot_tell(language: str, method: str, error: UserError) -> UserError:
+    return UserError(f"cannot tell what {language}/{method} needs, so nothing was removed: {error}")
+
+
+def _size(folder: Path) -> int:
+    """A shard that is hard-linked to the base's frees nothing."""
+    stats = (path.stat() for path in folder.rglob("*") if path.is_file())
+    return sum(stat.st_size for stat in stats if stat.st_nlink == 1)

@@ -1,0 +1,182 @@
+"""Fingerprints of what comes from outside: text, models and other files."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import asdict
+from enum import Enum, auto
+from pathlib import Path
+from typing import Any, TypeVar
+
+from tokext_assets.config.keyed import keyed
+from tokext_assets.config.sources import Source
+from tokext_assets.corpus import hub
+from tokext_assets.corpus.discovery import find_files, format_of
+from tokext_assets.errors import NotFetchedError, UserError
+from tokext_assets.files import write_bytes
+from tokext_assets.formats import models
+from tokext_assets.formats.huggingface import ModelFacts
+from tokext_assets.graph.devices import gpu_dtype
+from tokext_assets.store.fingerprints import ContentHashes, fingerprint, stat_signature
+
+S = TypeVar("S", bound=Source)
+T = TypeVar("T")
+
+# Where text lies and how it is fetched change nothing that is made from it; `min_frequency` acts later.
+_NOT_CONTENT = {"path", "glob", "streaming", "min_frequency", "parallel", "language"}
+
+
+class Reach(Enum):
+    """How far a command goes to learn what its inputs are."""
+
+    FETCH = auto()
+    """Asks the Hub, and downloads what a build needs."""
+    ASK = auto()
+    """Asks the Hub, but downloads no weights."""
+    LOCAL = auto()
+    """Reads files on this machine alone."""
+    FILE_TIMES = auto()
+    """Does not even read them: quick enough for a sensor, and good only for noticing a change."""
+
+
+class Inputs:
+    """Remembers each answer, so that one step sees one version of each input."""
+
+    def __init__(self, home: Path, reach: Reach = Reach.FETCH) -> None:
+        self.home, self.reach = home, reach
+        self._offline = reach in (Reach.LOCAL, Reach.FILE_TIMES)
+        self._hashes = ContentHashes(home / "hashes")
+        self._known: dict[tuple[str, str], Any] = {}
+        self._watched: list[tuple[str, Callable[[Inputs], Any], Any]] = []
+
+    def text(self, source: Source) -> str:
+        return self._once("text", source.model_dump_json(), lambda inputs: inputs._text(source), source.label)
+
+    def pinned(self, source: S) -> S:
+        """The source at the commit that its fingerprint names."""
+        commit = self._commit(source)
+        return source.model_copy(update={"hf_revision": commit}) if commit else source
+
+    def base_tokenizer(self, model: str) -> str:
+        def of_files(inputs: Inputs) -> str:
+            folder = models.tokenizer_folder(model, inputs._offline)
+            return fingerprint(inputs.named(models.tokenizer_files(folder)), asdict(ModelFacts.read(folder)))
+
+        return self._once("tokenizer", model, of_files, model)
+
+    def base_weights(self, model: str) -> str:
+        def of_files(inputs: Inputs) -> str:
+            folder = inputs._model_folder(model)
+            others = models.files_in(folder, (*models.CONFIG_FILES, "*.py"))
+            return fingerprint(inputs.named([*models.weight_shards(folder), *others]))
+
+        return self._once("weights", model, of_files, model)
+
+    def base_files(self, model: str) -> list[tuple[str, str]]:
+        """The licence and processor files, which a checkpoint carries."""
+        return self._once("files", model, lambda inputs: inputs.carried_files(inputs._model_folder(model)), model)
+
+    def carried_files(self, folder: Path) -> list[tuple[str, str]]:
+        return self.named(models.files_in(folder, models.CARRIED_FILES))
+
+    def other_model(self, model: str) -> str | None:
+        """One that only helps an engine. On the Hub, its commit stands for it, so nothing is downloaded."""
+        if (folder := Path(model).expanduser()).is_dir():
+            patterns = (*models.TOKENIZER_FILES, "config.json", "*.py", "*.safetensors", "pytorch_model*.bin")
+            return self.files(model, models.files_in(folder, patterns))
+
+        def ask() -> str | None:
+            with suppress(UserError):  # Loading it reports why.
+                return models.current_commit(model)
+            return None
+
+        return self._last_seen(("model", model), ask)
+
+    def files(self, label: str, paths: list[Path]) -> str:
+        return self._once("paths", label, lambda inputs: fingerprint(inputs._contents(paths)), label)
+
+    def named(self, files: list[Path]) -> list[tuple[str, str]]:
+        return list(zip((file.name for file in files), self._contents(files), strict=True))
+
+    def default_dtype(self, runs_elsewhere: bool) -> str:
+        """A login node, or a pod with no GPU, takes the answer of the last machine that ran a model in this home."""
+
+        def find(_: Inputs) -> str:
+            memo, found = self.home / "hashes" / "dtype", gpu_dtype()
+            last = memo.read_text() if memo.is_file() else "float32"
+            if not found and (self._offline or runs_elsewhere):
+                return last
+            if (found := found or "float32") != last and self.reach == Reach.FETCH:
+                write_bytes(memo, found.encode())
+            return found
+
+        return self._once("dtype", str(runs_elsewhere), find)
+
+    def confirm(self) -> None:
+        """Refuses to go on if an input changed since it was fingerprinted: what was built would bear a wrong name."""
+        now = Inputs(self.home, Reach.LOCAL)
+        for label, find, known in self._watched:
+            if find(now) != known:
+                raise UserError(
+                    f"{label} changed while it was being read, so nothing was stored. Run again once it is complete."
+                )
+
+    def _once(self, kind: str, name: str, find: Callable[["Inputs"], T], watched_as: str | None = None) -> T:
+        if (kind, name) not in self._known:
+            self._known[kind, name] = found = find(self)
+            if watched_as:
+                self._watched.append((watched_as, find, found))
+        return self._known[kind, name]
+
+    def _contents(self, files: list[Path]) -> list[str]:
+        if self.reach == Reach.FILE_TIMES:
+            return [fingerprint(stat_signature(file)) for file in files]
+        return self._hashes.of(files)
+
+    def _model_folder(self, model: str) -> Path:
+        if self.reach == Reach.FETCH or models.is_local(model):
+            return models.model_folder(model)
+        try:
+            models.weight_shards(folder := models.model_folder(model, offline=True))
+        except UserError as error:
+            raise NotFetchedError(f"the current weights of {model} are not on this machine.") from error
+        return folder
+
+    def _text(self, source: Source) -> str:
+        content: Any
+        if source.path:
+            files = find_files(source)
+            content = [self._contents(files), [format_of(file, source) for file in files]]
+        elif folder := _local_folder(source):
+            content = self.named(sorted(path for path in folder.rglob("*") if path.is_file()))
+        elif source.hf_data_files and "/" not in (source.hf_dataset or ""):
+            given = source.hf_data_files
+            groups = given.values() if isinstance(given, dict) else [given]
+            patterns = [p for group in groups for p in ([group] if isinstance(group, str) else group) if "://" not in p]
+            content = [self._contents(find_files(Source(path=pattern))) for pattern in patterns]
+        else:
+            content = self._commit(source)
+        return fingerprint(keyed(source, _NOT_CONTENT), content)
+
+    def _commit(self, source: Source) -> str | None:
+        name = source.hf_dataset
+        if not name or "/" not in name or Path(name).is_dir():
+            return None
+        return self._last_seen(("data set", name, source.hf_revision), lambda: hub.current_commit(source))
+
+    def _last_seen(self, name: tuple[Any, ...], ask: Callable[[], str | None]) -> str | None:
+        """When the Hub cannot be asked, the last commit seen: a lost network must not look like a change."""
+
+        def find(_: Inputs) -> str | None:
+            memo = self.home / "hashes" / fingerprint(*name)
+            if not self._offline and (commit := ask()):
+                write_bytes(memo, commit.encode())
+            return memo.read_text() if memo.is_file() else None
+
+        return self._once("commit", repr(name), find)
+
+
+def _local_folder(source: Source) -> Path | None:
+    """A data set folder, or the folder of a packaged loader, such as `json`, whose name has no owner."""
+    name = source.hf_dataset or ""
+    candidates = [name] if "/" in name else [name, source.hf_data_dir]
+    return next((Path(path) for path in candidates if path and Path(path).is_dir()), None)

@@ -1,0 +1,52 @@
+"""Finds the stages, and says which of them a run builds."""
+
+import importlib
+import pkgutil
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from tokext_assets.config.loading import unknown
+from tokext_assets.errors import UserError
+from tokext_assets.graph.stage import Input, Report, Stage
+
+if TYPE_CHECKING:
+    from tokext_assets.store.warehouse import Warehouse
+
+_PACKAGE = "tokext_assets.stages"
+
+
+@cache
+def all_stages() -> tuple[Stage, ...]:
+    """Each after those that it needs."""
+    names = [module.name for module in pkgutil.iter_modules(importlib.import_module(_PACKAGE).__path__)]
+    objects = (value for name in names for value in vars(importlib.import_module(f"{_PACKAGE}.{name}")).values())
+    found = {stage for value in objects if isinstance(value, Stage) for stage in value.with_ancestors()}
+    if len({stage.name for stage in found}) < len(found):
+        raise TypeError(f"two stages have one name: {sorted(stage.name for stage in found)}")
+    return tuple(sorted(found, key=lambda stage: (len(stage.with_ancestors()), not stage.goes_with, stage.name)))
+
+
+def reports() -> list[Report]:
+    return [stage for stage in all_stages() if isinstance(stage, Report)]
+
+
+def all_inputs() -> list[Input]:
+    return list(dict.fromkeys(need for stage in all_stages() for need in stage.needs if isinstance(need, Input)))
+
+
+def stages_until(name: str | None) -> list[Stage]:
+    """With no name, all of them."""
+    if name is None:
+        return list(all_stages())
+    last = {stage.name: stage for stage in all_stages() if not stage.goes_with}
+    if name.lower() not in last:
+        raise UserError(f"--until: {unknown('stage', name, last)}.")
+    needed = last[name.lower()].with_ancestors()
+    return [stage for stage in all_stages() if stage in needed or stage.goes_with in needed]
+
+
+def warehouse_of(home: Path) -> "Warehouse":
+    from tokext_assets.store.warehouse import Warehouse
+
+    return Warehouse(home, [report.metric for report in reports()])

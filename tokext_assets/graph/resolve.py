@@ -1,0 +1,98 @@
+"""The edge: where a project's files and stored overrides become a spec. Nothing below it reads them."""
+
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from functools import partial
+
+from tokext_assets.config.languages import profile_files
+from tokext_assets.config.loading import Tree, unknown
+from tokext_assets.config.project import Project, stacked
+from tokext_assets.config.spec import Spec
+from tokext_assets.errors import UserError
+from tokext_assets.store.overrides import OverrideStore
+from tokext_assets.store.results import Results
+from tokext_assets.store.specs import Specs, spec_key
+from tokext_assets.store.variants import Variants
+
+
+def methods_of(project: Project) -> list[str]:
+    """The recipes, and the variants that were asked for."""
+    return [*project.recipes, *filter(project.variant, Variants(project.home).names())]
+
+
+def given_spec(project: Project, language: str, method: str, overrides: Tree) -> Spec:
+    if "method" in overrides:
+        raise UserError(
+            "`method` is what tells recipes apart. Choose them with --method NAME; the engine is init.method."
+        )
+    return Spec.resolve(project, language, method, overrides)
+
+
+def partition_spec(project: Project, language: str, method: str, changes: Tree | None = None) -> Spec:
+    """With the overrides that stay with the partition, and `changes` on top of them."""
+    overrides = OverrideStore(project.home).read(language).of(method, project.variant(method))
+    if changes:
+        return given_spec(project, language, method, stacked([overrides, changes]))
+    return Spec.resolve(project, language, method, overrides, inherited=True)
+
+
+def first_sound(methods: Iterable[str], resolve: Callable[[str], Spec]) -> Spec:
+    """A recipe that is broken or gone must not stop the corpus that the others need."""
+    for method in methods:
+        with suppress(UserError):
+            return resolve(method)
+    return resolve("add")
+
+
+def pin(project: Project, spec: Spec) -> str:
+    """Stores the spec for the steps of a run, and returns its hash."""
+    if project.variant(spec.method):
+        Variants(project.home).add(spec.method)
+    return Specs(project.home).save(spec)
+
+
+def pinned_spec(project: Project, key: str) -> Spec:
+    tree = Specs(project.home).read(key)
+    if spec_key(tree) == key:
+        return Spec.from_tree(tree)
+    # It held a credential, which is not stored. The project's files supply it, if they still give these settings.
+    language, method = tree["profiles"][0]["name"], tree["method"]
+    stored = OverrideStore(project.home).read(language).of(method, project.variant(method))
+    for overrides in (tree["overrides"], stored):
+        if spec_key((spec := Spec.resolve(project, language, method, overrides, tree["inherited"])).tree()) == key:
+            return spec
+    raise UserError(f"the settings of {language}/{method} hold a credential, and changed during the run. Run it again.")
+
+
+def language_name(project: Project, given: str) -> str:
+    """A language whose profile has since been removed keeps its results, and so its name."""
+    return given.lower() if given.lower() in Results(project.home).languages() else project.language(given).name
+
+
+def with_results(project: Project, language: str, methods: Sequence[str] = ()) -> str:
+    """The language's name, if it and each of those arms have results."""
+    results, name = Results(project.home), language_name(project, language)
+    if not (known := results.methods(name)):
+        raise UserError(f"{project.home} holds no results for {name}. Run `tokext run {name}` first.")
+    for method in methods:
+        if method not in known:
+            raise UserError(f"no results for that arm: {unknown('method', method, known)}.")
+    return name
+
+
+def problems_of(project: Project) -> list[str]:
+    """What is wrong with each language file and recipe. A broken one stops no other."""
+    problems = [_problem(partial(project.language, name)) for name in profile_files(project.root)]
+    if unreadable := _problem(lambda: project.recipes):
+        problems.append(unreadable)
+    else:
+        problems += [_problem(partial(project.recipe, name, {})) for name in project.recipes]
+    return list(dict.fromkeys(filter(None, problems)))
+
+
+def _problem(load: Callable[[], object]) -> str | None:
+    try:
+        load()
+    except UserError as error:
+        return str(error)
+    return None

@@ -1,0 +1,141 @@
+"""What a stage declares. Its key, its plan, its status, its asset and its pod all follow from this."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from tokext_assets.config.keyed import keyed
+from tokext_assets.config.project import Recipe
+from tokext_assets.metrics.intervals import paired_change
+from tokext_assets.report.metric import Metric
+from tokext_assets.store.artifacts import Address
+from tokext_assets.store.fingerprints import fingerprint
+from tokext_assets.store.records import Lineage
+
+if TYPE_CHECKING:
+    from tokext_assets.graph.arm import Step
+
+
+class Markdown(str):
+    """Text that the UI renders."""
+
+
+@dataclass(frozen=True)
+class Input:
+    """Something that a stage needs, and that tokext does not make."""
+
+    name: str
+    label: str
+    """How a message names it when it has changed."""
+    fingerprint: Callable[["Step"], str | None]
+    """None where the arm has no such input, which then counts in no key."""
+    asset: str | None = None
+    """The asset that stands for it in Dagster."""
+    of_base: bool = False
+    """Whether it is part of the base model, which a sensor watches."""
+
+
+class Stage(ABC):
+    """A subclass's docstring describes its asset."""
+
+    name: str
+    asset: str
+    version: int = 1
+    """Raise it when a change to the code changes what the stage makes."""
+    needs: Sequence["Stage | Input"] = ()
+    reads: Sequence[str] = ()
+    """Keys of the recipe. They count in the stage's key, and the stage can see no others."""
+    hardware: str | None = None
+    """The key among those that holds the device and dtype, if the stage runs a model."""
+    after: Sequence["Stage"] = ()
+    """Built first, but no part of the key."""
+    goes_with: "Stage | None" = None
+    """`--until` that stage builds this one too."""
+    by_method: bool = True
+    """False for an asset that is partitioned by language alone."""
+    kinds: frozenset[str] = frozenset()
+    """The icons of its asset."""
+
+    def ignored(self, settings: Recipe) -> set[str]:
+        """Of what it reads, the dotted keys that change no result."""
+        return set()
+
+    def key(self, *identity: Any) -> str:
+        return fingerprint(self.name, self.version, identity)
+
+    def counted_settings(self, step: "Step") -> dict[str, Any]:
+        return keyed(step.settings, self.ignored(step.settings))
+
+    @abstractmethod
+    def own_keys(self, step: "Step", needs: Lineage) -> Lineage:
+        """What this stage adds to its lineage, given the key of each thing that it needs. Empty removes one."""
+
+    @property
+    def parents(self) -> list["Stage"]:
+        return [need for need in (*self.needs, *self.after) if isinstance(need, Stage)]
+
+    def with_ancestors(self) -> list["Stage"]:
+        """In an order in which they can be built."""
+        return list(dict.fromkeys([*(stage for parent in self.parents for stage in parent.with_ancestors()), self]))
+
+
+class ArtifactStage(Stage):
+    """Makes a folder, which every arm with the same key shares."""
+
+    intermediate_kinds: Sequence[str] = ()
+    """What else it keeps in the store, for `gc`."""
+
+    @abstractmethod
+    def build(self, step: "Step", folder: Path) -> None: ...
+
+    def own_keys(self, step: "Step", needs: Lineage) -> Lineage:
+        return {self.name: self.key(needs, self.counted_settings(step))}
+
+    def key_names(self) -> list[str]:
+        return [self.name]
+
+    def parts(self, step: "Step") -> dict[Address, Callable[[Path], object]]:
+        """Each folder, with what builds it."""
+        return {Address(self.name, step.lineage[self.name]): lambda folder: self.build(step, folder)}
+
+    def intermediates(self, step: "Step") -> list[Address]:
+        return []
+
+    def estimated_bytes(self, step: "Step", address: Address | None) -> int:
+        """For `run --dry-run`. The address is None while an input has not been downloaded."""
+        return 0
+
+    def describe(self, step: "Step") -> dict[str, Any]:
+        """What the UI shows of the stored artifact."""
+        return {}
+
+
+class Report(Stage):
+    """Measures an arm against its base, and adds a record to the arm's results."""
+
+    metric: Metric
+
+    @property
+    def name(self) -> str:  # type: ignore[override]
+        return self.metric.name
+
+    @abstractmethod
+    def measure(self, step: "Step") -> dict[str, Any]:
+        """The record's own fields. `sets` is one of them: a `scored_set` for each evaluation set."""
+
+    def own_keys(self, step: "Step", needs: Lineage) -> Lineage:
+        return {self.name: self.key(self.counted_settings(step))} if self.reads else {}
+
+    def is_measured(self, step: "Step") -> bool:
+        """Whether the store holds every figure already, so that a new record would need no model."""
+        return False
+
+    def scored_set(
+        self, described: dict[str, Any], base: Any, arm: Any, paired: Sequence[Sequence[float]], *comparable_by: Any
+    ) -> dict[str, Any]:
+        """`paired` has the base's and the arm's amounts by document, from which the change and its interval come."""
+        versioned = comparable_by if self.version == 1 else (*comparable_by, self.version)
+        change = asdict(paired_change(*paired))
+        return described | {"comparison_key": fingerprint(*versioned), "vs_base": change, "base": base, "arm": arm}

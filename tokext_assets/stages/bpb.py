@@ -1,0 +1,146 @@
+"""The bits-per-byte report.
+
+Windows are cut where the base's tokenizer fills them, so every arm of a base is scored on the same spans, and the
+base only once.
+"""
+
+import math
+from collections.abc import Iterator
+from contextlib import nullcontext
+from functools import cache
+from itertools import islice
+from typing import Any
+
+from tokext_assets.config.evaluation import BpbSettings
+from tokext_assets.config.project import Recipe
+from tokext_assets.errors import UserError
+from tokext_assets.files import read_json
+from tokext_assets.formats.models import INIT_REPORT, model_folder
+from tokext_assets.formats.opening import open_tokenizer
+from tokext_assets.graph.arm import Step
+from tokext_assets.graph.stage import Report
+from tokext_assets.notices import log
+from tokext_assets.report.metric import Criterion, Metric
+from tokext_assets.stages.checkpoint import CHECKPOINT
+from tokext_assets.stages.fertility import FERTILITY
+from tokext_assets.stages.texts import EVALUATION_SETS, ScoredText, scored_texts
+from tokext_assets.store.artifacts import Address
+from tokext_assets.store.fingerprints import fingerprint
+from tokext_assets.store.records import Lineage
+from tokext_assets.store.schema import CHANGE, Figure
+
+MAX_DOCUMENT_SHARE = 10
+"""Under `max_bytes`, a document is cut to this part of it, so that one long one cannot be the whole sample."""
+
+
+class BpbReport(Report):
+    """Bits per byte, for the arm and its base, on each evaluation set."""
+
+    asset = "bpb_report"
+    needs = (CHECKPOINT, EVALUATION_SETS)
+    after = (FERTILITY,)  # A comparison reads the two together.
+    reads = ("bpb",)
+    hardware = "bpb"
+    kinds = frozenset({"pytorch"})
+    metric = Metric(
+        name="bpb",
+        title="BPB",
+        change_in="BPB",
+        other_kinds=("trained",),
+        figures=(
+            Figure("bpb", compared=True, header="BPB"),
+            Figure("loss"),
+            *CHANGE,
+            *(Figure(name, int) for name in ("num_docs", "num_tokens", "num_bytes", "max_length", "stride")),
+            *(Figure(name, str) for name in ("windows", "dtype", "label")),
+        ),
+        per_document=(Figure("nats"), Figure("tokens", int), Figure("bytes", int)),
+        criteria=(
+            Criterion(
+                "reference_bpb",
+                "max_reference_bpb_increase",
+                lambda record: next(s.vs_base.value for s in record.sets if s.role == "reference"),
+                "reference BPB {value:+.1%} (at most {threshold:+.1%})",
+                unmeasured="reference BPB not measured",
+            ),
+        ),
+    )
+
+    def ignored(self, settings: Recipe) -> set[str]:
+        return {"bpb.device", "bpb.batch_tokens"}
+
+    def own_keys(self, step: Step, needs: Lineage) -> Lineage:
+        theirs = step.of(CHECKPOINT).lineage
+        base = fingerprint(theirs["base_tokenizer"], theirs["base_weights"])
+        return {"base": base, "protocol": fingerprint(self.counted_settings(step)["bpb"])}
+
+    def is_measured(self, step: Step) -> bool:
+        return all(step.store.has(at) for key in ("base", "checkpoint") for at in _addresses(step, step.lineage[key]))
+
+    def measure(self, step: Step) -> dict[str, Any]:
+        report = read_json(step.folder(CHECKPOINT) / INIT_REPORT)
+        kept = {key: report[key] for key in ("parameters_added", "parameters_per_token")} | {"engine": report["method"]}
+        return kept | {"sets": self.sets(step, str(step.folder(CHECKPOINT)), step.lineage["checkpoint"])}
+
+    def sets(self, step: Step, model: str, weights: str) -> list[dict[str, Any]]:
+        """`weights` is the key of `model`."""
+        base_key, protocol = step.lineage["base"], step.lineage["protocol"]
+        # One model after the other, so that only one is in memory.
+        of_base = _scores(step, step.base_model, base_key, "the base")
+        of_arm = _scores(step, model, weights, "the checkpoint")
+        sets = []
+        for text, base, own in zip(scored_texts(step), of_base, of_arm, strict=True):
+            paired, comparable_by = [side["documents"]["nats"] for side in (base, own)], own["text_fingerprint"]
+            sets.append(self.scored_set(text.described(step), base, own, paired, base_key, comparable_by, protocol))
+        return sets
+
+
+def _addresses(step: Step, weights: str) -> list[Address]:
+    cut_by = (step.lineage["base_tokenizer"], step.lineage["protocol"])
+    return [step.address("bpb", weights, *cut_by, text.fingerprint) for text in scored_texts(step)]
+
+
+def _scores(step: Step, model: str, weights: str, name: str) -> list[dict[str, Any]]:
+    addresses, trust = _addresses(step, weights), step.trust_remote_code
+
+    @cache
+    def scorer(settings: BpbSettings) -> Any:
+        from tokext_assets.formats.causal_lm import CausalLM, context_length, read_config
+        from tokext_assets.metrics.bpb import Protocol, score_documents
+
+        log.info("%s: scoring %s", step, name)
+        context = context_length(read_config(model_folder(step.base_model), trust))
+        protocol = Protocol.of(settings, True, [open_tokenizer(step.base_model, trust)], [context])
+        lm, files = CausalLM.load(model_folder(model), settings, trust), open_tokenizer(model, trust)
+        described = protocol.describe() | {"dtype": lm.dtype}
+        return lambda text: score_documents(lm, files, _capped(step, text), protocol).summary() | described
+
+    def measured(settings: BpbSettings, address: Address, text: ScoredText) -> dict[str, Any]:
+        def measure() -> dict[str, Any]:
+            if not math.isfinite((found := scorer(settings)(text))["bpb"]):
+                raise UserError(f"{model} gives scores that are not finite on {text.name}. Try bpb.dtype=float32.")
+            return found
+
+        return step.store.measured(address, measure)
+
+    # The device is taken before any score's lock: in the other order, two arms could each wait for the other.
+    with nullcontext(step.settings.bpb) if all(map(step.store.has, addresses)) else step.device() as settings:
+        try:
+            return [measured(settings, *pair) for pair in zip(addresses, scored_texts(step), strict=True)]
+        finally:
+            scorer.cache_clear()  # The model leaves the GPU before the lock does.
+
+
+def _capped(step: Step, text: ScoredText) -> Iterator[str]:
+    max_docs, max_bytes = step.settings.bpb.max_docs, step.settings.bpb.max_bytes
+    size, longest = 0, max(1000, max_bytes // MAX_DOCUMENT_SHARE)
+    for document in islice(text.documents(step), max_docs if max_docs > 0 else None):
+        if max_bytes > 0 and len(encoded := document.encode()) > longest:
+            document = encoded[:longest].decode(errors="ignore").rsplit(" ", 1)[0] or document[:1]
+        yield document
+        size += len(document.encode())
+        if 0 < max_bytes <= size:
+            return
+
+
+BPB = BpbReport()

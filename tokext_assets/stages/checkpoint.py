@@ -1,0 +1,123 @@
+"""The checkpoint stage."""
+
+from pathlib import Path
+from typing import Any
+
+from tokext_assets.config.project import Recipe
+from tokext_assets.config.variants import ENGINES
+from tokext_assets.files import read_json
+from tokext_assets.formats import models
+from tokext_assets.formats.fasttext_files import vectors_file
+from tokext_assets.formats.huggingface import ModelFacts
+from tokext_assets.graph.arm import Step
+from tokext_assets.graph.inputs import Reach
+from tokext_assets.graph.stage import ArtifactStage, Input, Markdown
+from tokext_assets.notices import log
+from tokext_assets.report import step_text
+from tokext_assets.report.text import fenced
+from tokext_assets.stages.corpus import CORPUS
+from tokext_assets.stages.inputs import BASE_WEIGHTS
+from tokext_assets.stages.tokenizer import TOKENIZER
+from tokext_assets.store.artifacts import Address
+from tokext_assets.store.fingerprints import fingerprint
+from tokext_assets.store.records import Lineage
+
+_BLOCKS_READ = {"calibrated": {"subword"}, "refine": {"subword", "calibrated"}}
+"""The other engines whose settings an engine reads, beside its own."""
+
+
+def _helpers(step: Step) -> str | None:
+    init, found = step.settings.init, []
+    if init.method == "focus" and init.focus.fasttext_model:
+        path = vectors_file(init.focus, step.language, step.inputs.reach == Reach.FETCH)
+        found.append(step.inputs.files(str(path), [path]))
+    weightings = {init.subword.input_averaging, init.subword.output_averaging} if init.method == "subword" else ()
+    names = {
+        "bert_weighted": init.subword.bert_model or step.language.profile.encoder,
+        "gemma_weighted": init.subword.gemma_model,
+    }
+    found += filter(
+        None, (step.inputs.other_model(name) for weighting, name in names.items() if weighting in weightings)
+    )
+    return fingerprint(found) if found else None
+
+
+HELPERS = Input("helpers", "the engine's fastText file or helper model", _helpers)
+BASE_FILES = Input(
+    "base_files",
+    "the base's licence or processor files",
+    lambda step: fingerprint(step.inputs.base_files(step.base_model)),
+    of_base=True,
+)
+
+
+class CheckpointStage(ArtifactStage):
+    """The base with rows for the new tokens, verified: what continued pretraining starts from."""
+
+    name, asset = "checkpoint", "resized_checkpoint"
+    needs = (TOKENIZER, BASE_WEIGHTS, BASE_FILES, HELPERS)
+    reads = ("init",)
+    hardware = "init"
+    kinds = frozenset({"pytorch"})
+
+    def ignored(self, settings: Recipe) -> set[str]:
+        unused = set(ENGINES) - {settings.init.method} - _BLOCKS_READ.get(settings.init.method, set())
+        return {f"init.{key}" for key in ("device", "hard_links", *unused)}
+
+    def own_keys(self, step: Step, needs: Lineage) -> Lineage:
+        """Laid out as the keys that are already stored are. Any newer input comes last, where the arm has it."""
+        newer, profile = dict(needs), step.language.profile
+        identity = [
+            newer.pop(TOKENIZER.name),
+            newer.pop(BASE_WEIGHTS.name),
+            self.counted_settings(step)["init"],
+            [profile.encoder, profile.fasttext] if step.settings.init.method in ("subword", "focus") else [],
+        ]
+        others = {name: key for name, key in newer.items() if name != BASE_FILES.name}
+        without_files = self.key(*identity, *[others] * bool(others))
+        # A checkpoint whose key lacks the base's files is still right if it holds exactly those files.
+        stored = step.store.folder(Address(self.name, without_files))
+        if step.inputs.base_files(step.base_model) == step.inputs.carried_files(stored):
+            return {self.name: without_files, BASE_FILES.name: ""}
+        return {self.name: self.key(*identity, newer)}
+
+    def build(self, step: Step, folder: Path) -> None:
+        from tokext_assets.embeddings.context import Job
+        from tokext_assets.embeddings.resize import resize_checkpoint
+
+        resume_file = step.home / "resume" / step.lineage[self.name]
+        with step.device() as settings:
+            log.info("%s: making the checkpoint (%s)", step, settings.method)
+            job = Job(
+                settings=settings,
+                language=step.language,
+                base_model=step.base_model,
+                extended_tokenizer=step.folder(TOKENIZER),
+                arm="replace" if step.of(TOKENIZER).settings.method == "replace" else "add",
+                corpora=lambda: [(CORPUS.text(step, member), member.weight) for member in step.members],
+                reference=lambda: CORPUS.text(step, None),
+                resume_file=resume_file,
+                trust_remote_code=step.trust_remote_code,
+            )
+            resize_checkpoint(job, folder)
+        resume_file.unlink(missing_ok=True)
+
+    def estimated_bytes(self, step: Step, address: Address | None) -> int:
+        facts, learning = ModelFacts.read(models.tokenizer_folder(step.base_model)), step.of(TOKENIZER)
+        rows = (TOKENIZER.budget(learning) + step.settings.init.pad_to_multiple_of) * (1 if facts.tied else 2)
+        tokenizer = TOKENIZER.estimated_bytes(learning, None)
+        return models.weights_size(step.base_model) + 4 * rows * (facts.hidden_size or 0) + tokenizer
+
+    def describe(self, step: Step) -> dict[str, Any]:
+        report = read_json(step.folder(self) / models.INIT_REPORT)
+        counts = ("rows", "kept_rows", "new_rows", "padding_rows", "parameters_added", "tied", "dtype")
+        return {key: report[key] for key in counts} | {
+            **{part: step.lineage[part] for part in ("base_tokenizer", "base_weights")},
+            "engine": report["method"],
+            "engine_report": report["engine"],
+            "sample_sources": Markdown(fenced(step_text.sample_sources(report))),
+            "warnings": " ".join(report["warnings"]) or "none",
+        }
+
+
+CHECKPOINT = CheckpointStage()

@@ -1,0 +1,130 @@
+"""The fertility report."""
+
+from collections.abc import Callable
+from functools import cache
+from itertools import chain
+from typing import Any
+
+import numpy as np
+
+from tokext_assets.config.spec import REFERENCE
+from tokext_assets.corpus.cleaning import make_cleaner
+from tokext_assets.corpus.documents import parallel_of, read_documents
+from tokext_assets.files import read_json
+from tokext_assets.formats.huggingface import TokenizerFiles
+from tokext_assets.formats.opening import open_tokenizer
+from tokext_assets.graph.arm import Step
+from tokext_assets.graph.stage import Report
+from tokext_assets.metrics.fertility import measure_fertility, parity
+from tokext_assets.metrics.overlap import overlapping_documents
+from tokext_assets.report.metric import Criterion, Metric
+from tokext_assets.stages.corpus import CORPUS
+from tokext_assets.stages.texts import EVALUATION_SETS, ScoredText, scored_texts
+from tokext_assets.stages.tokenizer import TOKENIZER
+from tokext_assets.store.records import Lineage
+from tokext_assets.store.schema import CHANGE, Figure
+from tokext_assets.vocab.summary import SUMMARY
+
+_KEPT_OF_SUMMARY = (
+    "tokens_spliced",
+    "final_vocab_size",
+    "pretokenizer",
+    "reference_changed_share",
+    "budget_curve",
+    "corpus_curve",
+    "samples",
+    "warnings",
+)
+
+
+class FertilityReport(Report):
+    """Tokens per word, for the arm and its base, on each evaluation set."""
+
+    asset = "fertility_report"
+    needs = (TOKENIZER, EVALUATION_SETS)
+    goes_with = TOKENIZER
+    metric = Metric(
+        name="fertility",
+        title="fertility",
+        change_in="tokens",
+        figures=(
+            Figure("fertility", compared=True, header="fertility", needs_words=True),
+            Figure("bytes_per_token", compared=True, header="bytes/token", format=".2f"),
+            Figure("chars_per_token"),
+            Figure("parity", compared=True, header="parity", format=".2f"),
+            *CHANGE,
+            Figure("new_tokens_used_share"),
+            *(Figure(name, int, compared=name == "tokens") for name in ("docs", "words", "tokens", "bytes")),
+            Figure("tokens_spliced", int),
+            Figure("overlapping_docs", int),
+        ),
+        criteria=(
+            Criterion(
+                "token_reduction",
+                "min_token_reduction",
+                lambda record: -max(s.vs_base.value for s in record.sets if s.role == "heldout"),
+                "{value:.1%} fewer tokens (at least {threshold:.0%})",
+            ),
+            Criterion(
+                "unused_new_tokens",
+                "max_unused_new_tokens",
+                lambda record: record.unused_share,
+                "{value:.0%} of new tokens unused (at most {threshold:.0%})",
+            ),
+        ),
+    )
+
+    def own_keys(self, step: Step, needs: Lineage) -> Lineage:
+        return super().own_keys(step, needs) | {"base": step.of(TOKENIZER).lineage["base_tokenizer"]}
+
+    def measure(self, step: Step) -> dict[str, Any]:
+        summary, lineage = read_json(step.folder(TOKENIZER) / SUMMARY), step.lineage
+        base_files = cache(lambda: open_tokenizer(step.base_model, step.trust_remote_code))
+        files = cache(lambda: open_tokenizer(step.folder(TOKENIZER)))
+        sets = []
+        used: set[int] = set()
+        for text in scored_texts(step):
+            base = _counted(step, text, lineage["base_tokenizer"], base_files, 0)
+            own = _counted(step, text, lineage["tokenizer"], files, summary["tokens_spliced"])
+            used_here = own.pop("new_tokens")
+            used.update(used_here if text.role != REFERENCE else ())
+            described = text.described(step) | {"overlapping_docs": _overlap(step, text)}
+            paired = [base["group_tokens"], own["group_tokens"]]
+            sets.append(self.scored_set(described, base, own, paired, lineage["base"], own["text_fingerprint"]))
+        kept = {key: summary[key] for key in _KEPT_OF_SUMMARY}
+        return kept | {"unused_share": 1 - len(used) / summary["tokens_spliced"], "sets": sets}
+
+
+def _counted(
+    step: Step, text: ScoredText, tokenizer: str, files: Callable[[], TokenizerFiles], new_tokens: int
+) -> dict[str, Any]:
+    def measure() -> dict[str, Any]:
+        found = measure_fertility(files(), text.documents(step), f"the evaluation set {text.name}")
+        figures = found.totals() | found.metrics(new_tokens) | {"parity": None}
+        if text.own and text.own.parallel:
+            english = parallel_of(text.own, step.inputs.pinned(text.own.parallel))
+            figures["parity"] = parity(
+                found, measure_fertility(files(), read_documents(english), english.label), english.label
+            )
+        if new_tokens:
+            figures["new_tokens"] = np.flatnonzero(found.uses[-new_tokens:])
+        return figures | {"group_tokens": found.group_tokens, "text_fingerprint": found.text_fingerprint}
+
+    return step.store.measured(step.address("fertility", tokenizer, text.fingerprint), measure)
+
+
+def _overlap(step: Step, text: ScoredText) -> int:
+    """Held-out text is disjoint from training text by construction; a user's own file need not be."""
+    if not (text.own and text.member):
+        return 0
+    clean = make_cleaner(text.member.normalizer)
+
+    def measure() -> int:
+        training = chain.from_iterable(CORPUS.text(step, member).train() for member in [*step.members, None])
+        return overlapping_documents(text.documents(step), training, clean)
+
+    corpora = [step.lineage[name] for name in CORPUS.key_names()]
+    return step.store.measured(step.address("overlap", corpora, text.fingerprint), measure)
+
+
+FERTILITY = FertilityReport()

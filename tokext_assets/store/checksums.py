@@ -1,0 +1,83 @@
+"""The sizes and checksums of an artifact's files, recorded when it is published, and the damage that they reveal."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from tokext_assets.errors import UserError
+from tokext_assets.files import read_optional_json, read_versioned, write_bytes, write_json
+from tokext_assets.formats.models import INIT_REPORT, is_whole
+from tokext_assets.notices import progress
+from tokext_assets.store.fingerprints import sha256_of
+from tokext_assets.vocab.summary import SUMMARY
+
+FORMAT_VERSION = 1
+CHECKSUMS = ".checksums.json"
+_DAMAGE_NOTE = ".damaged"
+_LAST_BYTES = {".json": (b"}", b"]"), ".parquet": (b"PAR1",)}
+
+
+def checksums_of(folder: Path) -> dict[str, str]:
+    files = progress("hashing", " files", items=file_names(folder))
+    return {name: sha256_of(folder / name) for name in files}
+
+
+def file_names(folder: Path) -> list[str]:
+    """Relative to the folder, without hidden ones."""
+    files = (path for path in folder.rglob("*") if path.is_file() and not path.name.startswith("."))
+    return sorted(path.relative_to(folder).as_posix() for path in files)
+
+
+def record_checksums(folder: Path) -> None:
+    sums = checksums_of(folder)
+    files = {name: {"size": (folder / name).stat().st_size, "sha256": digest} for name, digest in sums.items()}
+    write_json(folder / CHECKSUMS, {"format_version": FORMAT_VERSION, "files": files})
+
+
+def recorded_files(folder: Path) -> dict[str, dict[str, Any]] | None:
+    """None for an artifact that was published before checksums were recorded."""
+    path = folder / CHECKSUMS
+    return read_versioned(path, FORMAT_VERSION)["files"] if path.is_file() else None
+
+
+def mark_damaged(folder: Path, damage: str) -> None:
+    """For damage that only a checksum shows, so that the next run need not read every byte to find it again."""
+    write_bytes(folder / _DAMAGE_NOTE, damage.encode())
+
+
+def damage_of(folder: Path) -> str | None:
+    """What is wrong with a published artifact, judged without reading its large files."""
+    if (note := folder / _DAMAGE_NOTE).is_file():
+        return note.read_text()
+    try:
+        files = recorded_files(folder)
+        if files is None:
+            return _damage_by_format(folder)
+        for name, recorded in files.items():
+            if (size := (folder / name).stat().st_size) != recorded["size"]:
+                return f"{folder / name} has {size:,} bytes, and had {recorded['size']:,} when it was stored"
+    except FileNotFoundError as error:
+        return f"{error.filename} is missing"
+    except (UserError, KeyError, TypeError):
+        return f"the list of files in {folder} cannot be read"
+    return None
+
+
+def ends_whole(path: Path) -> bool:
+    """Whether the file ends as its format does, which one that was cut short nearly never does."""
+    if path.suffix not in _LAST_BYTES:
+        return path.suffix != ".safetensors" or is_whole(path)
+    with path.open("rb") as file:
+        file.seek(max(0, file.seek(0, os.SEEK_END) - 16))
+        return file.read().rstrip().endswith(_LAST_BYTES[path.suffix])
+
+
+def _damage_by_format(folder: Path) -> str | None:
+    names = file_names(folder)
+    if cut := next((name for name in names if not ends_whole(folder / name)), None):
+        return f"{folder / cut} is cut short"
+    for report in (INIT_REPORT, SUMMARY):
+        for name in read_optional_json(folder / report).get("files", ()):
+            if not (folder / name).exists():
+                return f"{folder / name} is missing"
+    return None if names else f"{folder} is empty"

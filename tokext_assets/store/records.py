@@ -1,0 +1,122 @@
+"""What is stored of a finished stage: how it was made and, for a report, its figures."""
+
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from typing import Any, Generic, Literal, TypeVar
+
+from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, field_serializer
+
+from tokext_assets.metrics.intervals import Change
+
+FORMAT_VERSION = 1
+
+Lineage = dict[str, str]
+"""The key of a stage, and of everything that it was made from, by name."""
+Role = Literal["heldout", "extra", "reference"]
+
+
+class Stored(BaseModel):
+    # A report may keep more than the comparison reads, and a later release may add fields.
+    model_config = ConfigDict(frozen=True, extra="allow", defer_build=True)
+
+
+class Build(Stored):
+    format_version: int = FORMAT_VERSION
+    kind: str
+    """The stage's name, or `trained` for the BPB of a checkpoint that the user went on to pretrain."""
+    created_at: AwareDatetime = Field(default_factory=lambda: datetime.now(UTC))
+    run_id: str
+    language: str
+    method: str
+    base_model: str
+    fingerprints: Lineage
+    settings: dict[str, Any]
+
+    @property
+    def time(self) -> str:
+        return self.created_at.isoformat(timespec="microseconds")
+
+    @field_serializer("created_at")
+    def _as_text(self, _: datetime) -> str:
+        return self.time
+
+
+class Figures(Stored):
+    """One model's figures on one text."""
+
+    text_fingerprint: str
+
+
+F = TypeVar("F", bound=Figures, covariant=True)
+
+
+class ScoredSet(Stored, Generic[F]):
+    eval_set: str
+    role: Role
+    source: str
+    eval_language: str
+    unspaced: bool
+    bundled: bool
+    comparison_key: str
+    """Equal where figures may be compared: the same base, text and protocol."""
+    vs_base: Change
+    base: F
+    arm: F
+
+
+class Record(Build):
+    result_id: str
+    label: str | None = None
+    sets: Sequence[ScoredSet[Figures]] = Field(min_length=1)
+
+
+class TokenCounts(Figures):
+    fertility: float
+    bytes_per_token: float
+    parity: float | None
+    docs: int
+    tokens: int
+    group_tokens: list[int]
+
+
+class CountedSet(ScoredSet[TokenCounts]):
+    overlapping_docs: int
+
+
+class FertilityRecord(Record):
+    tokens_spliced: int
+    unused_share: float
+    reference_changed_share: float
+    pretokenizer: dict[str, Any]
+    budget_curve: list[dict[str, Any]]
+    samples: list[dict[str, Any]]
+    sets: Sequence[CountedSet] = Field(min_length=1)
+
+
+class DocumentScores(Stored):
+    nats: list[float]
+    tokens: list[int]
+    bytes: list[int]
+
+
+class Likelihood(Figures):
+    bpb: float
+    num_docs: int
+    num_bytes: int
+    windows: str
+    max_length: int
+    dtype: str
+    documents: DocumentScores
+
+
+class LikelihoodRecord(Record):
+    sets: Sequence[ScoredSet[Likelihood]] = Field(min_length=1)
+
+
+class BpbRecord(LikelihoodRecord):
+    engine: str
+    parameters_per_token: dict[str, int]
+
+
+RECORD_TYPES: dict[str, type[Record]] = {"fertility": FertilityRecord, "bpb": BpbRecord, "trained": LikelihoodRecord}
+"""The records whose fields the verdict reads. Any other report's is a plain `Record`."""
