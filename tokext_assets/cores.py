@@ -26,6 +26,11 @@ def in_parallel(work: Callable[[T], R], items: Iterable[T], threads: int = CORES
             yield running.popleft().result()
 
 
+def collect_less_often() -> None:
+    """For a whole process. Importing PyTorch and Dagster makes a million objects, and no garbage."""
+    gc.set_threshold(100_000)
+
+
 @contextmanager
 def paused_collector() -> Iterator[None]:
     """A vocabulary is half a million small lists with no cycles, which each collection would walk for nothing."""

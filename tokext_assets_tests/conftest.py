@@ -1,3 +1,5 @@
+import atexit
+import gc
 import json
 import os
 import shutil
@@ -16,6 +18,7 @@ from tokext_assets.config.corpus_choice import BUNDLED_ENGLISH, SAMPLES
 from tokext_assets.config.extend import ExtendSettings
 from tokext_assets.config.loading import validate
 from tokext_assets.config.project import Project
+from tokext_assets.cores import collect_less_often
 from tokext_assets.formats.opening import open_tokenizer
 from tokext_assets.graph.arm import Arm
 from tokext_assets.graph.ensure import ensure
@@ -26,6 +29,8 @@ from tokext_assets.notices import log
 from tokext_assets.store.overrides import OverrideStore
 from tokext_assets_tests.bases import write_base, write_model
 
+collect_less_often()
+atexit.register(gc.freeze)
 settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
 settings.load_profile("seeded")
 
@@ -167,6 +172,12 @@ def model(base, tmp_path_factory):
         return write_model(tmp_path_factory.mktemp("model"), base(name), model_type, **keys)
 
     return make
+
+
+@pytest.fixture
+def short_fit(monkeypatch):
+    """For tests that run `calibrated` on a random model, where a longer fit would show nothing more."""
+    monkeypatch.setattr("tokext_assets.embeddings.fitting.MIN_STEPS", 5)
 
 
 @pytest.fixture

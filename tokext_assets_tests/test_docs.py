@@ -8,6 +8,8 @@ import subprocess
 import tomllib
 from pathlib import Path
 
+import pytest
+
 from tokext_assets_tests.bases import SMOL
 from tokext_assets_tests.conftest import HINDI, build, load
 
@@ -18,6 +20,7 @@ def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(encoding="utf-8"), re.DOTALL)
 
 
+@pytest.mark.usefixtures("short_fit")
 def test_the_tutorial_runs(model, tokext, monkeypatch, tmp_path):
     """`tokext` runs in this process, which spares each line the import of its libraries."""
     shutil.copytree(model(tie_word_embeddings=True), Path("my-project", SMOL))
@@ -38,7 +41,10 @@ def test_the_python_example_runs(model, capsys):
     Path("data").mkdir()
     shutil.copy(HINDI, "data")
     exec(blocks("python.md", "python")[0], {})
-    assert "tokens_vs_base" in capsys.readouterr().out and Path("checkpoint/model.safetensors").is_file()
+    assert (
+        re.search("fresh.*tokens_vs_base", capsys.readouterr().out, re.DOTALL)
+        and Path("checkpoint/model.safetensors").is_file()
+    )
 
 
 def test_the_documented_queries_run(project, sql):

@@ -7,6 +7,7 @@ import sys
 import typer
 
 from tokext_assets.cli import platform, results, state, steps
+from tokext_assets.cores import collect_less_often
 from tokext_assets.errors import explained
 from tokext_assets.files import unwinding_on_sigterm
 from tokext_assets.notices import log_to_stderr
@@ -26,6 +27,7 @@ for commands in (platform, state, results, steps):
 def main(arguments: list[str] | None = None) -> None:
     sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
     log_to_stderr()
+    collect_less_often()
     # A thread that returns from Arrow or a kernel waits this long for the GIL, many times a batch; 5 ms starves it.
     sys.setswitchinterval(0.0002)
     atexit.register(gc.freeze)  # Or Python's exit spends up to a second looking for cycles.

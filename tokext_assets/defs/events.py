@@ -12,7 +12,7 @@ from tokext_assets.config.spec import Spec
 from tokext_assets.defs.partitions import arm_key
 from tokext_assets.errors import redacted
 from tokext_assets.graph.ensure import Outcome
-from tokext_assets.graph.stage import ArtifactStage, Markdown, Report, Stage
+from tokext_assets.graph.stage import ArtifactStage, Input, Markdown, Report, Stage
 from tokext_assets.graph.state import ArmState
 from tokext_assets.report.metric import Metric
 from tokext_assets.report.step_text import table
@@ -24,9 +24,11 @@ UP_TO_DATE = "up_to_date"
 _DATA_VERSION = "dagster/data_version"
 
 
-def check_names(stage: Stage) -> list[str]:
+def check_descriptions(stage: Stage) -> dict[str, str]:
     criteria = stage.metric.criteria if isinstance(stage, Report) else ()
-    return [*(criterion.name for criterion in criteria), UP_TO_DATE] if stage.by_method else []
+    described = {each.name: f"Against thresholds.{each.threshold} in tokext.yaml." for each in criteria}
+    described[UP_TO_DATE] = "Today's settings and inputs would build the same thing."
+    return described if stage.by_method else {}
 
 
 def checks_of(
@@ -76,7 +78,7 @@ def latest_materialization(instance: dg.DagsterInstance, asset: str, partition: 
 
 
 def data_version_of(record: dg.EventLogRecord | None) -> str | None:
-    made = record.asset_materialization if record else None
+    made = (record.asset_materialization or record.asset_observation) if record else None
     return made.tags.get(_DATA_VERSION) if made and made.tags else None
 
 
@@ -94,9 +96,23 @@ def materialize_elsewhere(context: dg.OpExecutionContext, spec: Spec, outcome: O
     # A language's recipes may read different text, so its one partition need not show this arm's.
     if outcome.reused and (known == outcome.data_version if stage.by_method else known):
         return
-    tags = {_DATA_VERSION: outcome.data_version, "dagster/code_version": str(stage.version)}
+    tags = {_DATA_VERSION: outcome.data_version} | _provenance(instance, spec, stage)
     context.log_event(dg.AssetMaterialization(stage.asset, None, metadata_of(outcome), partition, tags))
     _evaluate(context, stage, partition, checks_of(stage, outcome.record, spec.recipe.thresholds, []))
+
+
+def _provenance(instance: dg.DagsterInstance, spec: Spec, stage: Stage) -> dict[str, str]:
+    """The tags that Dagster gives a step's own materialisation. Without them, the UI calls this one unsynced."""
+    tags, name = {"dagster/code_version": str(stage.version)}, spec.language.name
+    for need in (need for need in (*stage.needs, *stage.after) if need.asset):
+        observed = isinstance(need, Input) and need.of_base
+        partition = arm_key(name, spec.method) if isinstance(need, Stage) and need.by_method else name
+        record = instance.get_latest_data_version_record(
+            dg.AssetKey(str(need.asset)), observed, None if observed else partition
+        )
+        tags[f"dagster/input_data_version/{need.asset}"] = data_version_of(record) or "INITIAL"
+        tags[f"dagster/input_event_pointer/{need.asset}"] = str(record.storage_id) if record else "NULL"
+    return tags
 
 
 def report_state(context: dg.OpExecutionContext, state: ArmState, thresholds: Thresholds | None) -> None:
@@ -112,7 +128,6 @@ def report_state(context: dg.OpExecutionContext, state: ArmState, thresholds: Th
 
 
 def _evaluate(context: dg.OpExecutionContext, stage: Stage, partition: str, checks: list[dict[str, Any]]) -> None:
-    """As events of this run: Dagster can store only one evaluation of a partition that belongs to no run."""
     from dagster._core.definitions.asset_checks.asset_check_evaluation import (
         AssetCheckEvaluationTargetMaterializationData as Target,
     )
@@ -122,7 +137,13 @@ def _evaluate(context: dg.OpExecutionContext, stage: Stage, partition: str, chec
     target = made and Target(storage_id=made.storage_id, run_id=made.run_id, timestamp=made.timestamp)
     for check in checks:
         about: dict[str, Any] = {"partition": partition, "target_materialization_data": target}
-        context.log_event(dg.AssetCheckEvaluation(dg.AssetKey(stage.asset), **check, **about))
+        log_check(context, stage.asset, **check, **about)
+
+
+def log_check(context: dg.OpExecutionContext, asset: str, **evaluation: Any) -> None:
+    """Of an asset that is not this step's own. It belongs to the run, since Dagster can store only one evaluation of a
+    partition that belongs to none."""
+    context.log_event(dg.AssetCheckEvaluation(dg.AssetKey(asset), **evaluation))  # type: ignore[arg-type]
 
 
 def _freshness(stale: list[str]) -> str:

@@ -7,7 +7,7 @@ import dagster as dg
 
 from tokext_assets.config.loading import Tree
 from tokext_assets.config.project import Project
-from tokext_assets.defs.events import language_result
+from tokext_assets.defs.events import language_result, log_check
 from tokext_assets.defs.partitions import by_language, project_problems
 from tokext_assets.defs.steps import NO_CONFIG, step
 from tokext_assets.defs.submission import OVERRIDES_TAG
@@ -62,7 +62,7 @@ def _validity(problems: list[str]) -> dict[str, Any]:
 def read_project_files(context: dg.OpExecutionContext) -> None:
     """Fails with each mistake in a language file or a recipe."""
     problems = project_problems(context.instance, Project.here())
-    context.log_event(dg.AssetCheckEvaluation(language.key, **_validity(problems)))
+    log_check(context, "language", **_validity(problems))
     with step(context):
         if problems:
             raise UserError("\n".join(problems))

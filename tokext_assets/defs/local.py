@@ -1,5 +1,6 @@
 """Materialises partitions on this machine, on the instance that the UI shows. Needs no daemon."""
 
+import gc
 import os
 import socket
 import subprocess
@@ -15,6 +16,7 @@ import dagster as dg
 from tokext_assets.config.loading import Tree
 from tokext_assets.config.project import Project
 from tokext_assets.config.spec import Spec
+from tokext_assets.cores import collect_less_often
 from tokext_assets.definitions import defs
 from tokext_assets.defs.instance import open_instance
 from tokext_assets.defs.partitions import arm_key, sync_keys
@@ -110,6 +112,7 @@ def _job_of(assets: tuple[str, ...]) -> dg.JobDefinition:
 
 def _work(task: str, report: str) -> None:
     log_to_stderr()
+    collect_less_often()
     project = Project.here()
     with open_instance(project) as instance:
         runs = LocalRuns(project, instance)
@@ -123,3 +126,4 @@ if __name__ == "__main__":
             _work(*sys.argv[1:])
     except KeyboardInterrupt:
         sys.exit(_INTERRUPTED)
+    gc.freeze()  # Or Python's exit spends up to a second looking for cycles.

@@ -20,7 +20,7 @@ from tokext_assets.store.overrides import OverrideStore
 SETTINGS, TRY_AN_ARM, TRY_ARM = "settings", "try_an_arm", "try_arm"
 FORM = {"language": "hindi", "recipe": "add", "extension_size": None, "engine": None}
 """What the Launchpad of `try_an_arm` starts with."""
-SPEC_TAG, _RESOLVED_IN_TAG = "tokext/spec", "tokext/resolved_in"
+SPEC_TAG, _RESOLVED_IN_TAG = "tokext/spec", ".dagster/tokext_resolved_in"
 
 CHANGES = {
     "extension_size": dg.Field(dg.Noneable(int), default_value=None, description="The budget: how many tokens to add."),
@@ -53,7 +53,7 @@ def spec_of(instance: dg.DagsterInstance, run_id: str) -> Spec:
         run = instance.get_run_by_id(run_id)
         assert run
         # The Launchpad and re-execution copy an earlier run's tags, but its settings may be out of date.
-        if run.tags.get(_RESOLVED_IN_TAG) == run_id[:8]:
+        if run.tags.get(_RESOLVED_IN_TAG) == run_id:
             return pinned_spec(project, run.tags[SPEC_TAG])
         spec = _resolve(project, run)
         shown, recipe = spec.shown(), spec.recipe
@@ -63,7 +63,7 @@ def spec_of(instance: dg.DagsterInstance, run_id: str) -> Spec:
             "base_model": shown["base_model"],
         }
         tags = {f"tokext/{key}": str(value) for key, value in headline.items() if value}
-        instance.add_run_tags(run_id, tags | {SPEC_TAG: pin(project, spec), _RESOLVED_IN_TAG: run_id[:8]})
+        instance.add_run_tags(run_id, tags | {SPEC_TAG: pin(project, spec), _RESOLVED_IN_TAG: run_id})
     details = EngineEventData({"settings": dg.MetadataValue.md(fenced(dump_yaml(shown)))})
     summary = ", ".join(f"{key}={value}" for key, value in headline.items())
     instance.report_engine_event(f"The settings of {spec}: {summary}.", run, details)

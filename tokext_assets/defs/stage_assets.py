@@ -32,7 +32,8 @@ def asset_of(stage: Stage) -> dg.AssetsDefinition:
         config_schema=NO_CONFIG,
         resource_defs={SETTINGS: settings},
         check_specs=[
-            dg.AssetCheckSpec(n, asset=stage.asset, partitions_def=partitions) for n in events.check_names(stage)
+            dg.AssetCheckSpec(name, asset=stage.asset, description=text, partitions_def=partitions)
+            for name, text in events.check_descriptions(stage).items()
         ],
     )
     def materialize(context: dg.AssetExecutionContext) -> dg.MaterializeResult:

@@ -1,6 +1,7 @@
 """What every asset does around its work."""
 
 import logging
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -49,6 +50,9 @@ def step(context: dg.AssetExecutionContext | dg.OpExecutionContext, partition: s
             if not (message or is_transient(error)):
                 raise
             outcome = dg.Failure(summary, allow_retries=False)
+            if "in_process" not in context.job_def.executor_def.name:
+                # Dagster would bury the message under its own frames. This process ends with the step.
+                sys.tracebacklimit = 0
     else:
         if partition:
             failures.clear(partition, name)

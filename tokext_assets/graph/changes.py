@@ -20,13 +20,14 @@ def changes_since(build: Build, stage: Stage, lineage: Lineage, settings: Tree) 
         for name in each.key_names()
     } | {each.name: each.label for each in all_inputs()}
     inputs = [label for name, label in labels.items() if label and build.fingerprints.get(name) != lineage.get(name)]
-    read = [{key for each in stages for key in each.reads} for stages in (all_stages(), stage.with_ancestors())]
-    was, now, of_others = dict(leaves(build.settings)), dict(leaves(settings)), read[0] - read[1]
-    changed = [
-        f"{key} ({was[key]} -> {value})"
-        for key, value in now.items()
-        if key in was and was[key] != value and key.partition(".")[0] not in of_others
-    ]
+    read_by_any, read = (
+        {k for each in stages for k in each.reads} for stages in (all_stages(), stage.with_ancestors())
+    )
+    was, now, changed = dict(leaves(build.settings)), dict(leaves(settings)), []
+    for key in (key for key in now if key in was and was[key] != now[key]):
+        # A key that no stage reads, such as a corpus's path, counts only through the input that it names.
+        if (block := key.partition(".")[0]) in read or (inputs and block not in read_by_any):
+            changed.append(f"{key} ({was[key]} -> {now[key]})")
     if build.kind != stage.name:
         return inputs + changed or ["the checkpoint"]
     return inputs + changed or [

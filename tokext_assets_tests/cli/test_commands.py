@@ -44,6 +44,7 @@ def test_init_makes_a_valid_project_and_overwrites_nothing(tokext, tmp_path):
     assert Project(tmp_path / "p").recipe("expand", {}).base_model == "HuggingFaceTB/SmolLM2-135M"
 
 
+@pytest.mark.usefixtures("short_fit")
 def test_the_demo_runs_the_whole_graph_with_no_optional_package(tokext, model, monkeypatch, tmp_path):
     for optional in ("fasttext", "indicnlp"):
         monkeypatch.setitem(sys.modules, optional, None)

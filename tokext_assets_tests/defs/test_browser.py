@@ -6,7 +6,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from tokext_assets.store.results import Results
-from tokext_assets_tests.conftest import HINDI, build, lines, write_lines
+from tokext_assets_tests.conftest import HINDI, append, build, lines, write_lines
 from tokext_assets_tests.defs.servers import served, wait_for
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
@@ -22,7 +22,7 @@ def page():
 
 
 def test_the_ui_shows_the_lineage_and_materialises_another_partition(project, tokext, page, sql):
-    tokext("run", "hindi", "--until", "corpus", extension_size=70)
+    tokext("run", "hindi", "--method", "add", "--until", "tokenizer", extension_size=70)
     with served() as url:
         page.route(lambda address: not address.startswith(url), lambda route: route.abort())
         page.set_default_timeout(60_000)
@@ -39,6 +39,58 @@ def test_the_ui_shows_the_lineage_and_materialises_another_partition(project, to
         page.goto(f"{url}/runs/{record.run_id}")
         expect(page.get_by_text("Success", exact=True).first).to_be_visible(timeout=60_000)
     assert sql("select distinct tokens_spliced as n from fertility where method = 'expand'") == [{"n": 70}]
+
+
+@pytest.mark.slow
+def test_in_the_ui_one_arm_is_built_at_two_budgets_and_an_edit_or_a_mistake_shows(project, page):
+    def launched(outcome, **form):
+        page.goto(f"{url}/locations/tokext/jobs/try_an_arm/playground")
+        for key, value in form.items():
+            page.locator(".CodeMirror-line", has_text=f"{key}:").click()
+            for keys in ("End", "Shift+Home"):
+                page.keyboard.press(keys)
+            page.keyboard.type(f"{key}: {value}")
+            page.keyboard.press("Escape")
+        page.wait_for_timeout(3000)  # The Launchpad validates after a pause in typing.
+        page.get_by_role("button", name="Launch Run").click()
+        expect(page.get_by_text(outcome, exact=True).first).to_be_visible(timeout=180_000)
+
+    def shows(asset, partition, text):
+        page.goto(f"{url}/assets/{asset}?view=partitions&partition={partition}")
+        page.wait_for_timeout(5000)
+        return text in page.locator("body").inner_text()
+
+    with served() as url:
+        page.route(lambda address: not address.startswith(url), lambda route: route.abort())
+        page.set_default_timeout(60_000)
+        launched("Success", extension_size=120)
+        page.get_by_role("button", name="View tags and config").click()
+        expect(page.get_by_text("tokext/extension_size: 120")).to_be_visible()
+
+        page.goto(f"{url}/locations/tokext/jobs/build_arm")
+        page.get_by_role("button", name="Materialize").first.click()
+        page.get_by_text("Add a partition").last.click()
+        page.get_by_placeholder("name", exact=True).fill("add-150")
+        page.get_by_role("button", name="Save").click()
+        page.get_by_placeholder("Select a partition or create one").first.click()
+        page.get_by_text("hindi", exact=True).click()
+        page.keyboard.press("Escape")
+        page.wait_for_timeout(3000)
+        page.get_by_role("button", name="Launch 1 run").click()
+        wait_for(lambda: shows("comparison", "hindi", "add-120: pass, add-150: pass"))
+        assert shows("bpb_report", "hindi|add-120", "Up to date") and not shows(
+            "bpb_report", "hindi|add-120", "Unsynced"
+        )
+
+        append("tokext.yaml", "pretokenizer: keep\n")
+        wait_for(lambda: shows("bpb_report", "hindi|add-150", "Stale: pretokenizer (auto -> keep)"))
+        assert shows("comparison", "hindi", "No arm is recommended while its results are stale")
+
+        (project / "languages").mkdir()
+        (project / "languages/kinh.yaml").write_text("name: kinh\nscript: vietnamese\ncorpus: {path: absent.txt}")
+        launched("Failure", language="kinh")
+        expect(page.get_by_text("kinh.yaml: corpus.path: no file matches").first).to_be_visible()
+        assert 'File "' not in page.locator("body").inner_text()
 
 
 def test_the_report_leads_with_the_verdict_and_keeps_corpus_text_as_text(project, tokext, page):

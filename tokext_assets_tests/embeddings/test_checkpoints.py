@@ -48,6 +48,7 @@ def is_tied(model):
 
 @pytest.mark.parametrize(("how", "engine"), [("add", "subword"), ("replace", "subword"), ("replace", "calibrated")])
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
+@pytest.mark.usefixtures("short_fit")
 def test_the_checkpoint_reloads_and_is_the_base_on_old_tokens(base, model, resize, architecture, how, engine):
     name, model_type, keys = ARCHITECTURES[architecture]
     folder = model(name, model_type, **{k: vocab_size(base(name)) if v is ROWS else v for k, v in keys.items()})

@@ -195,6 +195,7 @@ def test_on_a_real_model_calibrated_beats_the_mean_of_pieces_and_refine_beats_bo
         ("gemma", "gemma2", {"final_logit_softcapping": 9.0}),
     ],
 )
+@pytest.mark.usefixtures("short_fit")
 def test_refine_saves_the_model_that_it_trained(model, resize, tokext, name, model_type, keys):
     """Its curve is measured on the rows in memory, and `eval-init` on the checkpoint: they must be one model."""
     from tokext_assets.config.sources import CorpusSettings
@@ -212,6 +213,7 @@ def test_refine_saves_the_model_that_it_trained(model, resize, tokext, name, mod
     assert curve[-1]["bpb"] != curve[0]["bpb"] and curve[-1]["tokens"] == math.ceil(3000 / 384) * 384
 
 
+@pytest.mark.usefixtures("short_fit")
 def test_refine_resumes_to_the_same_rows(model, resize, monkeypatch):
     keys = SMALL_BUDGETS | {"method": "refine", "refine__tokens": 2000}
     resize(model(), output_dir="unbroken", **keys)
@@ -232,11 +234,13 @@ def test_refine_resumes_to_the_same_rows(model, resize, monkeypatch):
     assert sorted(path.name for path in Path().iterdir()) == ["out", "unbroken"]
 
 
+@pytest.mark.usefixtures("short_fit")
 def test_refine_stops_when_its_minutes_are_up(model, resize):
     report = resize(model(), method="refine", refine__tokens=10**7, refine__minutes=1e-6, **SMALL_BUDGETS)
     assert report["engine"]["tokens_trained"] == 384
 
 
+@pytest.mark.usefixtures("short_fit")
 def test_snippets_fit_a_short_context(model, resize):
     short = model("gpt2", "gpt2", max_position_embeddings=32)
     report = resize(short, "gpt2", method="refine", refine__tokens=200, **SMALL_BUDGETS)

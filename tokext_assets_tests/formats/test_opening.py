@@ -55,8 +55,10 @@ def test_a_converted_sentencepiece_model_gives_the_librarys_ids(kind):
 
 @pytest.mark.parametrize(("path", "method"), [(MISTRAL, "replace"), (TEKKEN, "add"), (LLAMA3, "expand")])
 def test_a_raw_file_is_a_base_of_extend(tokext, path, method):
-    tokext("extend", model_id=path, method=method, extension_size=50, corpus__path=HINDI, output_dir="out")
-    before, after = from_pretrained(path), AutoTokenizer.from_pretrained(f"out/{method}")
+    options = {"vocab_size": 6000} if path == TEKKEN else {}
+    keys = {"extension_size": 50, "corpus__path": HINDI, "output_dir": "out", "tokenizer_options": json.dumps(options)}
+    tokext("extend", model_id=path, method=method, **keys)
+    before, after = from_pretrained(path, **options), AutoTokenizer.from_pretrained(f"out/{method}")
     assert load(f"out/{method}/tokenizer_metadata.json") == {"library": "huggingface"}
     hindi, english = " ".join(lines(HINDI)), lines(ENGLISH)[0]
     assert len(after.encode(hindi)) < len(before.tokenize(hindi)) and after.bos_token_id == before.bos_id

@@ -31,6 +31,7 @@ def test_a_large_model_needs_a_gpu_unless_the_user_insists(project, refusal, mon
     assert mistakes(None) == []  # Nothing is left to run.
 
 
+@pytest.mark.usefixtures("short_fit")
 def test_a_cache_hit_takes_no_device(project, monkeypatch, grid):
     append("tokext.yaml", "recipes: {twin: {method: add}}")
     init = {"method": "calibrated", "calibrated": {"tokens": 100, "reference_tokens": 100}}

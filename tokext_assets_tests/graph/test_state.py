@@ -81,6 +81,7 @@ def test_overrides_stay_with_their_partition_until_its_next_run(refusal, compare
     assert budgets()["add"] == (200, ["pretokenizer (auto -> keep)"])
 
 
+@pytest.mark.usefixtures("short_fit")
 def test_a_mix_is_one_checkpoint_with_results_for_each_member(sql):
     Path("languages").mkdir()
     Path("languages/pair.yaml").write_text("name: pair\nmix: {hindi: 1, vietnamese: 1}")
