@@ -8,7 +8,7 @@ from tokext_assets.config.project import Project
 from tokext_assets.errors import UserError
 from tokext_assets.formats.opening import open_tokenizer
 from tokext_assets.graph.arm import Arm
-from tokext_assets.graph.ensure import add_record, ensure
+from tokext_assets.graph.ensure import add_record, ensure, publish_results
 from tokext_assets.graph.inputs import Inputs
 from tokext_assets.graph.resolve import partition_spec, with_results
 from tokext_assets.graph.state import States
@@ -44,4 +44,5 @@ def score(project: Project, language: str, method: str, checkpoint: str, label: 
         "sets": BPB.sets(step, checkpoint, weights),
     }
     add_record(arm, BPB, run_id, fields)
+    publish_results(arm)
     return compare(project, language)

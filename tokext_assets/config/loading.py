@@ -3,6 +3,8 @@
 import difflib
 import io
 from collections.abc import Iterable, Iterator, Mapping
+from copy import deepcopy
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
@@ -116,13 +118,17 @@ def _refuse_alias_blowup(value: Any, origin: str | Path) -> None:
     raise UserError(f"{origin} expands to more than {MAX_VALUES:,} values. Remove its nested aliases.")
 
 
+# Every run and sensor tick reads all the language files, and parsing is most of that.
+_parsed = lru_cache(maxsize=512)(parse_yaml)
+
+
 def read_yaml(path: Path) -> Tree:
     if not path.is_file():
         raise UserError(f"{path} is not a file. Check the path.")
     if path.stat().st_size > MAX_BYTES:
         raise UserError(f"{path} is over {MAX_BYTES >> 20} MiB, too large for settings. Check the path.")
     try:
-        value = parse_yaml(path.read_text(encoding="utf-8-sig"), path)
+        value = deepcopy(_parsed(path.read_text(encoding="utf-8-sig"), path))
     except UnicodeDecodeError as error:
         raise UserError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
     if not isinstance(value, dict | None):

@@ -123,6 +123,10 @@ def _read_json_lines(path: Path, text_field: str, tally: Tally) -> Iterator[Any]
     return column_of_records(records(), text_field, path)
 
 
+_JSON_BUFFER = 1 << 20
+"""ijson scans an unfinished string again for each buffer, so a small one makes a long document slow."""
+
+
 class _RecordLimit:
     """Feeds ijson, and stops a single record from growing without end."""
 
@@ -146,7 +150,7 @@ def _read_json(path: Path, text_field: str, tally: Tally) -> Iterator[Any]:
             file.seek(0)
             limited = _RecordLimit(file, path)
             prefix = "item" if start.startswith("[") else ""
-            for record in ijson.items(limited, prefix, multiple_values=True) if start else ():
+            for record in ijson.items(limited, prefix, multiple_values=True, buf_size=_JSON_BUFFER) if start else ():
                 limited.since_record = 0
                 yield record
 

@@ -1,21 +1,32 @@
 """An asset for each stage, and the jobs that build an arm."""
 
 import inspect
-from functools import partial
+from collections.abc import Sequence
 
 import dagster as dg
 
 from tokext_assets.config.project import Project
+from tokext_assets.config.spec import Spec
 from tokext_assets.config.variants import NAMING
 from tokext_assets.defs import events
 from tokext_assets.defs.partitions import arm_key, by_arm, by_language, sync_keys
 from tokext_assets.defs.run_settings import CHANGES, FORM, SETTINGS, TRY_AN_ARM, TRY_ARM, settings, spec_of
 from tokext_assets.defs.steps import NO_CONFIG, step
 from tokext_assets.graph.arm import Arm
-from tokext_assets.graph.ensure import ensure
+from tokext_assets.graph.ensure import Outcome, ensure, publish_results
 from tokext_assets.graph.inputs import Inputs
 from tokext_assets.graph.registry import all_stages
 from tokext_assets.graph.stage import Stage
+
+
+def _build(context: dg.OpExecutionContext, spec: Spec, stages: Sequence[Stage]) -> Outcome:
+    def on_done(outcome: Outcome) -> None:
+        events.materialize_elsewhere(context, spec, outcome)
+        if outcome.record and not outcome.reused:
+            publish_results(arm)
+
+    arm = Arm(spec, Inputs(Project.here().home))
+    return ensure(arm, stages, context.run.run_id, on_done)
 
 
 def asset_of(stage: Stage) -> dg.AssetsDefinition:
@@ -39,8 +50,7 @@ def asset_of(stage: Stage) -> dg.AssetsDefinition:
     def materialize(context: dg.AssetExecutionContext) -> dg.MaterializeResult:
         with step(context):
             spec = spec_of(context.instance, context.run.run_id)
-            on_done = partial(events.materialize_elsewhere, context.op_execution_context, spec)
-            outcome = ensure(Arm(spec, Inputs(Project.here().home)), [stage], context.run.run_id, on_done)
+            outcome = _build(context.op_execution_context, spec, [stage])
         checks = events.checks_of(stage, outcome.record, spec.recipe.thresholds, [])
         return dg.MaterializeResult(
             metadata=events.metadata_of(outcome),
@@ -73,13 +83,11 @@ build_arm = dg.define_asset_job(
 )
 def build_everything(context: dg.OpExecutionContext) -> None:
     """Builds every stage of one arm, and reuses what is already built."""
-    project = Project.here()
     with step(context):
         spec = spec_of(context.instance, context.run.run_id)
-    sync_keys(context.instance, project)
+    sync_keys(context.instance, Project.here())
     with step(context, arm_key(spec.language.name, spec.method)):
-        on_done = partial(events.materialize_elsewhere, context, spec)
-        ensure(Arm(spec, Inputs(project.home)), all_stages(), context.run.run_id, on_done)
+        _build(context, spec, all_stages())
     context.log.info("%s is built. The asset `comparison` shows it beside the others within a minute.", spec)
 
 

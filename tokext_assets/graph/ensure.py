@@ -46,11 +46,13 @@ def is_pending(arm: Arm, stage: Stage) -> bool:
 
 
 def add_record(arm: Arm, stage: Report, run_id: str, fields: dict[str, Any]) -> Record:
-    record, is_new = Results(arm.home).add(_header(arm, stage, run_id) | fields)
-    # On a shared volume, pods write only result files, and the `warehouse` asset is the one publisher.
-    if is_new and arm.spec.executor == "local":
+    return Results(arm.home).add(_header(arm, stage, run_id) | fields)[0]
+
+
+def publish_results(arm: Arm) -> None:
+    """On a shared volume, pods write only result files, and the `warehouse` asset is the one publisher."""
+    if arm.spec.executor == "local":
         warehouse_of(arm.home).publish()
-    return record
 
 
 def _artifact(arm: Arm, stage: Stage, run_id: str) -> Outcome:

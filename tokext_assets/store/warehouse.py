@@ -53,15 +53,15 @@ class Warehouse:
         return _signature(*self._listing())
 
     def is_current(self) -> bool:
-        return bool((published := self._intact()) and published.results == self.signature())
+        return bool(self._current(self.signature()))
 
     def publish(self) -> Published:
-        with FileLock(self.home / "locks" / "warehouse.lock"):
-            (results, files), published = self._listing(), self._intact()
-            signature = _signature(results, files)
-            if not (published and published.results == signature):
-                rows = self._rewrite(results, files, extend=published is not None)
-                problems = list(results.problems.values())
+        # With no lock while there is nothing to do, so that a read-only home can be queried.
+        if not (published := self._current(self.signature())):
+            with FileLock(self.home / "locks" / "warehouse.lock"):
+                results, files = self._listing()
+                rows = self._rewrite(results, files, extend=self._unchanged() is not None)
+                problems, signature = list(results.problems.values()), _signature(results, files)
                 published = Published(database=self._identity(), results=signature, rows=rows, problems=problems)
                 write_json(self._memo, published.model_dump())
         for problem in published.problems:
@@ -71,20 +71,19 @@ class Warehouse:
     def query(self, sql: str) -> pa.Table:
         if not Results(self.home).arms():
             raise UserError(f"{self.home} holds no results yet. Run `tokext demo` or `tokext run LANGUAGE` first.")
-        if self.is_current() and (published := self._intact()):  # No lock, so that a read-only home can be queried.
-            for problem in published.problems:
-                warn(problem)
-        else:
-            self.publish()
+        self.publish()
         try:
-            # `read_only` alone would still let COPY write files.
-            with duckdb.connect(self.path, read_only=True, config={"enable_external_access": False}) as connection:
+            with self._read_only() as connection:
                 relation = connection.sql(sql)  # None for a statement that returns no rows.
                 return pa.table({}) if relation is None else relation.to_arrow_table()
         except duckdb.Error as error:
             raise UserError(
                 f"the query failed: {error}\nQueries are read-only; the tables are {', '.join(self.columns)}."
             ) from error
+
+    def _read_only(self) -> Any:
+        # `read_only` alone would still let COPY write files.
+        return duckdb.connect(self.path, read_only=True, config={"enable_external_access": False})
 
     def _listing(self) -> tuple[Results, dict[str, str]]:
         """Each record's file, oldest first, with what changes if it does."""
@@ -99,12 +98,17 @@ class Warehouse:
         stat = self.path.stat()
         return fingerprint(SCHEMA_VERSION, list(self.columns.items()), stat.st_size, stat.st_mtime_ns)
 
-    def _intact(self) -> Published | None:
-        """None if the file is missing, was changed, has other tables, or is held for writing: a new one mends all."""
-        with suppress(OSError, UserError, ValidationError, duckdb.Error):
+    def _unchanged(self) -> Published | None:
+        """None if the file is missing, has other tables, or was written to since it was published."""
+        with suppress(OSError, UserError, ValidationError):
             published = Published.model_validate(read_json(self._memo))
-            if published.database == self._identity():
-                duckdb.connect(self.path, read_only=True, config={"enable_external_access": False}).close()
+            return published if published.database == self._identity() else None
+        return None
+
+    def _current(self, signature: str) -> Published | None:
+        """None too while a notebook holds the file for writing: a copy of it is free."""
+        if (published := self._unchanged()) and published.results == signature:
+            with suppress(duckdb.Error), self._read_only():
                 return published
         return None
 

@@ -49,7 +49,9 @@ def test_the_demo_runs_the_whole_graph_with_no_optional_package(tokext, model, m
     for optional in ("fasttext", "indicnlp"):
         monkeypatch.setitem(sys.modules, optional, None)
     monkeypatch.setenv("TOKEXT_HOME", str(tmp_path / "elsewhere"))
-    outcome = tokext("demo", base_model=model(tie_word_embeddings=True), init__calibrated__tokens=400)
+    outcome = tokext(
+        "demo", base_model=model(tie_word_embeddings=True), init__calibrated="{tokens: 400, reference_tokens: 200}"
+    )
     assert "model-written" in outcome.err and outcome.out.count("checkpoint: ") == 3
     assert (tmp_path / "elsewhere/warehouse.duckdb").is_file() and (tmp_path / "elsewhere/reports/hindi.html").is_file()
 

@@ -61,6 +61,12 @@ def graphql(url, query, **variables):
     return answer["data"]
 
 
+def stop_sensors(url):
+    found = graphql(url, "{ repositoriesOrError { ... on RepositoryConnection { nodes { sensors { id } } } } }")
+    for sensor in found["repositoriesOrError"]["nodes"][0]["sensors"]:
+        graphql(url, "mutation($id: String!) { stopSensor(id: $id) { __typename } }", id=sensor["id"])
+
+
 def partition_keys(url, asset):
     query = "query($key: AssetKeyInput!) { assetNodeOrError(assetKey: $key) { ... on AssetNode { partitionKeys } } }"
     return graphql(url, query, key={"path": [asset]})["assetNodeOrError"].get("partitionKeys", [])

@@ -7,7 +7,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from tokext_assets.store.results import Results
 from tokext_assets_tests.conftest import HINDI, append, build, lines, write_lines
-from tokext_assets_tests.defs.servers import served, wait_for
+from tokext_assets_tests.defs.servers import served, stop_sensors, wait_for
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
 pytestmark = pytest.mark.skipif(not CHROMIUM, reason="needs Chromium on PATH")
@@ -17,7 +17,7 @@ pytestmark = pytest.mark.skipif(not CHROMIUM, reason="needs Chromium on PATH")
 def page():
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=CHROMIUM)
-        yield browser.new_page(viewport={"width": 1500, "height": 950})
+        yield browser.new_page(viewport={"width": 1500, "height": 950}, reduced_motion="reduce")
         browser.close()
 
 
@@ -26,6 +26,7 @@ def test_the_ui_shows_the_lineage_and_materialises_another_partition(project, to
     with served() as url:
         page.route(lambda address: not address.startswith(url), lambda route: route.abort())
         page.set_default_timeout(60_000)
+        stop_sensors(url)  # Their runs are the daemon suite's to check, and each costs seconds.
         page.goto(f"{url}/assets/extended_tokenizer?view=lineage&lineageScope=neighbors")
         for name in ("corpus", "base_tokenizer", "fertility_report", "resized_checkpoint"):
             expect(page.get_by_text(name, exact=True).first).to_be_visible(timeout=60_000)
@@ -35,6 +36,7 @@ def test_the_ui_shows_the_lineage_and_materialises_another_partition(project, to
         page.wait_for_timeout(3000)  # The dialog ignores a click until it has fetched the job's config schema.
         page.get_by_role("button", name="Launch 1 run").click()
         expect(page.get_by_text("Launched run")).to_be_visible(timeout=30_000)
+        page.goto("about:blank")  # Or it polls and draws while the run needs the cores.
         record = wait_for(lambda: Results(project / ".tokext").latest("hindi", "expand", "fertility"))
         page.goto(f"{url}/runs/{record.run_id}")
         expect(page.get_by_text("Success", exact=True).first).to_be_visible(timeout=60_000)
@@ -72,9 +74,8 @@ def test_in_the_ui_one_arm_is_built_at_two_budgets_and_an_edit_or_a_mistake_show
         page.get_by_text("Add a partition").last.click()
         page.get_by_placeholder("name", exact=True).fill("add-150")
         page.get_by_role("button", name="Save").click()
-        page.get_by_placeholder("Select a partition or create one").first.click()
-        page.get_by_text("hindi", exact=True).click()
-        page.keyboard.press("Escape")
+        assert wait_for(lambda: shows("bpb_report", "hindi|add-150", "add-150"))
+        page.get_by_role("button", name="Materialize").first.click()
         page.wait_for_timeout(3000)
         page.get_by_role("button", name="Launch 1 run").click()
         wait_for(lambda: shows("comparison", "hindi", "add-120: pass, add-150: pass"))

@@ -149,7 +149,7 @@ def test_refusals(project, refusal, arguments, expected):
         (OSError(errno.ENOSPC, "No space left on device"), 9, 1),
     ],
 )
-def test_only_transient_errors_are_retried(project, monkeypatch, capsys, error, failures, attempts):
+def test_only_transient_errors_are_retried(instance, monkeypatch, capsys, error, failures, attempts):
     calls = []
 
     def flaky(*arguments, original=TOKENIZER.build):
@@ -160,9 +160,8 @@ def test_only_transient_errors_are_retried(project, monkeypatch, capsys, error, 
 
     monkeypatch.setattr(TOKENIZER, "build", flaky)
     monkeypatch.setattr(steps, "RETRY_SECONDS", (0, 0, 0))
-    with open_instance(Project.here()) as instance:
-        runs = LocalRuns(Project.here(), instance)
-        assert runs.materialize(["extended_tokenizer"], "hindi|add", {}) == (attempts > failures)
+    runs = LocalRuns(Project.here(), instance)
+    assert runs.materialize(["extended_tokenizer"], "hindi|add", {}) == (attempts > failures)
     assert (len(calls), len(runs.mistakes), runs.crashes) == (attempts, attempts <= failures, [])
     assert "hunter2" not in str(runs.mistakes) + capsys.readouterr().err
     assert not [path for path in Path(".tokext").rglob("*") if path.is_file() and b"hunter2" in path.read_bytes()]
@@ -184,8 +183,8 @@ def test_dagster_keeps_its_settings_under_a_folder_with_brackets(tmp_path):
 def test_on_real_text_each_arm_saves_over_35_percent_on_news(sql):
     hindi, english = CORPORA / "hindi", CORPORA / "english/train.jsonl.gz"
     texts = {
-        "corpus": {"path": str(hindi / "train.jsonl.gz")},
-        "reference_corpus": {"path": str(english)},
+        "corpus": {"path": str(hindi / "train.jsonl.gz"), "samples": 3000},
+        "reference_corpus": {"path": str(english), "samples": 3000},
         "evaluation_sets": {"news": {"path": str(hindi / "ntrex.txt")}},
     }
     build("add", "replace", "expand", until="tokenizer", base_model=SMOL, extension_size=2000, **texts)

@@ -22,9 +22,9 @@ def megatron():
     return pytest.importorskip("megatron.core.tokenizers").MegatronTokenizer
 
 
-@pytest.fixture(scope="module")
-def texts():
-    return TEXTS + [line for path in NTREX if path.is_file() for line in lines(path)]
+@pytest.fixture(scope="module", params=[10, pytest.param(1, marks=pytest.mark.slow)], ids="1 line in {}".format)
+def texts(request):
+    return TEXTS + [line for path in NTREX if path.is_file() for line in lines(path)[:: request.param]]
 
 
 @pytest.fixture

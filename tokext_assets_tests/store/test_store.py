@@ -76,6 +76,7 @@ def test_a_warehouse_that_grew_by_steps_equals_one_built_at_once(project, tmp_pa
 
 def test_one_more_result_reads_no_other(project, monkeypatch):
     build("add", "expand")
+    warehouse_of(HOME).publish()
     results, read = Results(HOME), []
     record, _ = results.add(copy_of(results.history()[-1]))
     monkeypatch.setattr(
@@ -91,6 +92,7 @@ def test_the_warehouse_is_read_only_and_survives_a_reader_and_its_loss(project, 
         assert "the query failed" in refusal("sql", query)
     with duckdb.connect(HOME / "warehouse.duckdb") as notebook:
         build("expand", until="tokenizer")
+        warehouse_of(HOME).publish()
         assert notebook.execute("select count(*) from fertility").fetchall() == [(4,)]
     rows = sql("select * from fertility")
     with duckdb.connect(HOME / "warehouse.duckdb") as notebook:

@@ -34,14 +34,24 @@ def encode(folder, text):
     return raw(folder).encode(text, add_special_tokens=False).ids
 
 
-def assert_round_trips(before, after):
+@cache
+def drawn_texts():
+    """Drawn once: that takes longer than checking them does."""
+    texts = []
+
     @settings(max_examples=150)
     @given(TEXTS)
-    def check(text):
+    def collect(text):
+        texts.append(text)
+
+    collect()
+    return texts
+
+
+def assert_round_trips(before, after):
+    for text in drawn_texts():
         if raw(before).decode(encode(before, text), False) == text:
             assert raw(after).decode(encode(after, text), False) == text
-
-    check()
 
 
 @pytest.mark.parametrize("method", METHODS)
