@@ -1,6 +1,7 @@
 """The Dagster UI and the HTML report, in Chromium."""
 
 import shutil
+from contextlib import suppress
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
@@ -21,6 +22,18 @@ def page():
         browser.close()
 
 
+def materialise(page):
+    page.get_by_role("button", name="Materialize").first.click()
+    launch = page.get_by_role("button", name="Launch 1 run")
+    for _ in range(20):  # The dialog ignores a click until it has fetched the job's config schema.
+        launch.click()
+        with suppress(AssertionError):
+            return expect(page.get_by_text("Launched run")).to_be_visible(timeout=5000)
+        if not launch.is_visible():
+            break
+    return expect(page.get_by_text("Launched run")).to_be_visible(timeout=30_000)
+
+
 def test_the_ui_shows_the_lineage_and_materialises_another_partition(project, tokext, page, sql):
     tokext("run", "hindi", "--method", "add", "--until", "tokenizer", extension_size=70)
     with served() as url:
@@ -32,10 +45,7 @@ def test_the_ui_shows_the_lineage_and_materialises_another_partition(project, to
             expect(page.get_by_text(name, exact=True).first).to_be_visible(timeout=60_000)
 
         page.goto(f"{url}/assets/fertility_report?view=partitions&partition=hindi|expand")
-        page.get_by_role("button", name="Materialize").first.click()
-        page.wait_for_timeout(3000)  # The dialog ignores a click until it has fetched the job's config schema.
-        page.get_by_role("button", name="Launch 1 run").click()
-        expect(page.get_by_text("Launched run")).to_be_visible(timeout=30_000)
+        materialise(page)
         page.goto("about:blank")  # Or it polls and draws while the run needs the cores.
         record = wait_for(lambda: Results(project / ".tokext").latest("hindi", "expand", "fertility"))
         page.goto(f"{url}/runs/{record.run_id}")
@@ -75,9 +85,7 @@ def test_in_the_ui_one_arm_is_built_at_two_budgets_and_an_edit_or_a_mistake_show
         page.get_by_placeholder("name", exact=True).fill("add-150")
         page.get_by_role("button", name="Save").click()
         assert wait_for(lambda: shows("bpb_report", "hindi|add-150", "add-150"))
-        page.get_by_role("button", name="Materialize").first.click()
-        page.wait_for_timeout(3000)
-        page.get_by_role("button", name="Launch 1 run").click()
+        materialise(page)
         wait_for(lambda: shows("comparison", "hindi", "add-120: pass, add-150: pass"))
         assert shows("bpb_report", "hindi|add-120", "Up to date") and not shows(
             "bpb_report", "hindi|add-120", "Unsynced"
