@@ -11,7 +11,8 @@ INTRODUCTION = """# Configuration
 Generated from the typed settings by `scripts/configuration_docs.py`.
 
 Settings come from YAML files and from dotted overrides, whose values are YAML too: `corpus.hf_dataset=null`,
-`models=[./a,./b]`. An unknown key is an error that suggests the nearest. On a step command, `-c FILE` reads a file,
+`models=[./a,./b]`. A key that takes text keeps it, so `2024.10` stays a folder's name.
+An unknown key is an error that suggests the nearest. On a step command, `-c FILE` reads a file,
 `-c default` reads Nemotron's stock settings, and `-d` prints the result and exits.
 
 A recipe's settings are, from weakest to strongest: the defaults, the top level of `tokext.yaml`, its block under

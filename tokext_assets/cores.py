@@ -1,17 +1,47 @@
 """Getting the most from the cores. Threads are enough, since Arrow and the compiled kernels release the GIL."""
 
 import gc
+import math
 import os
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import TypeVar
 
 T = TypeVar("T")
 R = TypeVar("R")
 
-CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+CGROUPS = Path("/sys/fs/cgroup")
+
+
+def _limits(*names: str) -> Iterator[list[str]]:
+    """The words of each such file of this process's control group and those above it, which a container sets."""
+    own = Path("/proc/self/cgroup")
+    groups = [Path(line.split(":", 2)[2]) for line in own.read_text().splitlines()] if own.exists() else []
+    for folder in {Path("/"), *groups, *(parent for group in groups for parent in group.parents)}:
+        for controller in ("", "cpu", "memory"):  # Version 1 has a tree for each.
+            with suppress(OSError):
+                yield [
+                    word for name in names for word in Path(f"{CGROUPS / controller}{folder}", name).read_text().split()
+                ]
+
+
+def usable_cores() -> int:
+    visible = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    quotas = [*_limits("cpu.max"), *_limits("cpu.cfs_quota_us", "cpu.cfs_period_us")]
+    return min([visible, *(math.ceil(int(quota) / int(period)) for quota, period in quotas if quota.isdecimal())])
+
+
+def usable_memory() -> int:
+    """In bytes."""
+    limits = [*_limits("memory.max"), *_limits("memory.limit_in_bytes")]
+    total = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    return min([total, *(int(limit) for (limit,) in limits if limit.isdecimal())])
+
+
+CORES = usable_cores()
 
 
 def in_parallel(work: Callable[[T], R], items: Iterable[T], threads: int = CORES) -> Generator[R, None, None]:

@@ -4,6 +4,9 @@ import errno
 import importlib
 import os
 import re
+import reprlib
+from collections.abc import Iterable
+from itertools import islice
 from types import ModuleType
 
 RETRY_SECONDS = (2, 8, 30)
@@ -40,6 +43,18 @@ def first_line(error: BaseException) -> str:
     return redacted((str(error).strip().splitlines() or [type(error).__name__])[0])[:400]
 
 
+def shortened(value: object) -> str:
+    """A value as a message quotes it. It may be a list of a million."""
+    limits = reprlib.Repr()
+    limits.maxstring = limits.maxother = 200
+    return limits.repr(value)[:400]
+
+
+def listed(names: Iterable[object], most: int = 30) -> str:
+    first = [str(name)[:100] for name in islice(names, most + 1)]
+    return ", ".join(first[:most]) + " and more" * (len(first) > most)
+
+
 def redacted(text: str) -> str:
     """For text that goes into a log or a database."""
     token = os.environ.get("HF_TOKEN", "").strip()
@@ -60,7 +75,7 @@ def is_transient(error: BaseException | None) -> bool:
             return True
         if isinstance(error, OSError) and error.errno in _TRANSIENT_ERRNOS:
             return True
-        error = error.__cause__
+        error = error.__cause__ or (None if error.__suppress_context__ else error.__context__)
     return False
 
 
@@ -70,6 +85,11 @@ def explained(error: BaseException) -> str | None:
         return redacted(str(error))
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
         return f"{error.filename or 'writing failed'}: {error.strerror}. Free some space, then run again."
+    if type(error).__name__ == "OutOfMemoryError":  # PyTorch's, by name, to spare its import.
+        return (
+            f"the GPU ran out of memory ({first_line(error)[:120]}). Use more GPUs (resources.gpus, or device=cuda), "
+            "dtype=bfloat16, or a lower batch_tokens and max_length; or free the GPU of other work."
+        )
     # Dagster's own database, whose errors come wrapped by SQLAlchemy.
     if getattr(getattr(error, "orig", error), "sqlite_errorname", "").startswith(("SQLITE_FULL", "SQLITE_IOERR")):
         return "Dagster's database in tokext's home could not be written. Free some space, then run again."

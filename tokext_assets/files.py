@@ -9,14 +9,15 @@ import shutil
 import signal
 import sys
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
 
 import orjson
 
-from tokext_assets.errors import UserError
+from tokext_assets.errors import UserError, listed
 from tokext_assets.notices import warn
 
 PARTIAL = ".*." + "[0-9a-f]" * 12 + ".partial"
@@ -31,11 +32,22 @@ def temporary_sibling(path: Path) -> Path:
 @contextmanager
 def unwinding_on_sigterm() -> Iterator[None]:
     """Schedulers stop a job with SIGTERM, which by default would skip the removal of its unfinished files."""
-    before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    before = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
+
+    # One handler for both, since Dagster gives SIGTERM whatever SIGINT has, which in a background job is nothing.
+    def stop(number: int, frame: Any) -> None:
+        if number == signal.SIGTERM:
+            sys.exit(128 + number)
+        if callable(usual := before[signal.SIGINT]):
+            usual(number, frame)
+
+    for number in before:
+        signal.signal(number, stop)
     try:
         yield
     finally:
-        signal.signal(signal.SIGTERM, before)
+        for number, handler in before.items():
+            signal.signal(number, handler)
 
 
 def is_abandoned(partial: Path) -> bool:
@@ -105,11 +117,12 @@ def write_bytes(path: Path, data: bytes) -> None:
 
 
 @contextmanager
-def staged_folder(target: Path, marker: str | None = None) -> Iterator[Path]:
+def staged_folder(target: Path, marker: str | None = None, set_aside: Sequence[str] = ()) -> Iterator[Path]:
     """Yields an empty folder that becomes `target` if the block succeeds, and leaves no trace if it fails.
 
     An existing `target` is replaced only if it is empty, or is an earlier output: one that holds the file `marker`.
-    Files that the user added to an earlier output are carried over. The folder's parent is scratch space.
+    Files that the user added to an earlier output are carried over; those that match `set_aside` go into a subfolder,
+    where no loader finds them. The folder's parent is scratch space.
     """
     target = target.resolve()
     _earlier_output(target, marker)
@@ -123,7 +136,7 @@ def staged_folder(target: Path, marker: str | None = None) -> Iterator[Path]:
             with suppress(OSError):
                 fcntl.flock(lock, fcntl.LOCK_EX)
             yield staging
-            _publish(staging, target, marker)
+            _publish(staging, target, marker, set_aside)
     finally:
         shutil.rmtree(partial, ignore_errors=True)
         for parent in created:
@@ -151,7 +164,7 @@ def _earlier_output(target: Path, marker: str | None) -> set[str]:
     raise UserError(f"{target} holds files that tokext did not write. Choose an empty or new folder for the output.")
 
 
-def _publish(staging: Path, target: Path, marker: str | None) -> None:
+def _publish(staging: Path, target: Path, marker: str | None, set_aside: Sequence[str]) -> None:
     for path in staging.rglob("*"):
         if path.is_file():
             with path.open("rb") as file:
@@ -163,8 +176,15 @@ def _publish(staging: Path, target: Path, marker: str | None) -> None:
     # It may hold the user's own files, so it must not look like an abandoned build if a kill leaves it.
     earlier = target.replace(temporary_sibling(target).with_suffix(".earlier"))
     staging.replace(target)
-    for name in set(folder_listing(earlier)) - outdated - set(folder_listing(target)):
-        (earlier / name).replace(target / name)
+    aside = target / f"set-aside-{uuid.uuid4().hex[:6]}"
+    for name in set(folder_listing(earlier)) - outdated:
+        if (target / name).exists() or any(fnmatch(name, pattern) for pattern in set_aside):
+            aside.mkdir(exist_ok=True)
+            (earlier / name).replace(aside / name)
+        else:
+            (earlier / name).replace(target / name)
+    if aside.exists():
+        warn(f"{listed(folder_listing(aside), 5)} would be loaded with the new output, so moved to {aside}.")
     shutil.rmtree(earlier)
 
 

@@ -15,6 +15,8 @@ _FILE = re.compile(r"(?:/datasets)?/(\w+/\w+)/(resolve)/([^/]+)/(.+)")
 class MockHub:
     def __init__(self):
         self.commits, self.downloads = {}, []
+        self.busy = 0
+        """How many of the next calls to the API get a 503."""
 
     def push(self, repository, files):
         """`files` are bytes, by name."""
@@ -25,6 +27,9 @@ class MockHub:
     def answer(self, method, address, body):
         """Its status, headers and body."""
         path = unquote(urlsplit(address).path)
+        if self.busy and _API.fullmatch(path):
+            self.busy -= 1
+            return 503, {}, b""
         route = _API.fullmatch(path) or _FILE.fullmatch(path)
         if not route or (route[1], route[3] or "main") not in self.commits:
             return 404, {"X-Error-Code": "RepoNotFound"}, b""

@@ -105,6 +105,7 @@ def test_a_stored_home_opens_whole(archive, tokext, tmp_path):
     assert tokext("gc").out == "Nothing to free.\n"
     tokext("export", "hindi", "--method", "add", "out")
     assert tokext_assets.from_pretrained("out").vocab_size == 340 and Path("out/tokenizer_metadata.json").is_file()
+    assert "suppress_tokens" not in load("out/generation_config.json")
 
     checkpoints = sorted(Path(".tokext/artifacts/checkpoint").iterdir())
     append("hindi.txt", "एक और वाक्य यहाँ है।\n")

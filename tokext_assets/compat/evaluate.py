@@ -10,11 +10,11 @@ from tokext_assets.config.evaluation import EvaluateSettings
 from tokext_assets.corpus.documents import parallel_of, read_documents
 from tokext_assets.corpus.tally import Tally
 from tokext_assets.files import read_optional_json, write_json
+from tokext_assets.formats.models import SUMMARY
 from tokext_assets.formats.opening import from_pretrained, open_configured
 from tokext_assets.formats.tokenizer import Tokenizer
 from tokext_assets.metrics.fertility import FORMAT_VERSION, measure_fertility, parity
 from tokext_assets.metrics.intervals import paired_change
-from tokext_assets.vocab.summary import SUMMARY
 
 
 def evaluate(settings: EvaluateSettings, opened: Mapping[str, Tokenizer] = {}) -> dict[str, Any]:

@@ -17,6 +17,7 @@ from tokext_assets.corpus.counting import WordCounter, WordCounts, count_words
 from tokext_assets.corpus.documents import leading, read_documents
 from tokext_assets.files import read_json, staged_folder, warn_of_replacing
 from tokext_assets.formats.bpe import family_of
+from tokext_assets.formats.models import TOKENIZER_FILES
 from tokext_assets.formats.opening import open_configured
 from tokext_assets.formats.tokenizer import Tokenizer
 from tokext_assets.notices import collected_warnings
@@ -55,7 +56,7 @@ def extend(settings: ExtendSettings, project: Path = Path(), opened: Mapping[str
                 return counted.pop(corpus)
             return count_words(corpus.train_batches(), settings.max_words, wanted)
 
-        with staged_folder(output, SUMMARY) as folder:
+        with staged_folder(output, SUMMARY, TOKENIZER_FILES) as folder:
             with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
                 corpora = [read(member, Path(scratch, str(i))) for i, member in enumerate(members)]
                 text = TrainingText(members, corpora, count, curve_text, reference)

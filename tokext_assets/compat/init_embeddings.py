@@ -12,9 +12,8 @@ from tokext_assets.config.project import default_base_model
 from tokext_assets.corpus.build import Corpus, build_corpus
 from tokext_assets.errors import UserError
 from tokext_assets.files import read_optional_json, staged_folder, warn_of_replacing
-from tokext_assets.formats.models import INIT_REPORT, model_folder
+from tokext_assets.formats.models import INIT_REPORT, READ_BY_LOADERS, SUMMARY, model_folder
 from tokext_assets.store.fingerprints import fingerprint, stat_signature
-from tokext_assets.vocab.summary import SUMMARY
 
 
 def init_embeddings(settings: InitSettings, project: Path = Path()) -> dict[str, Any]:
@@ -33,7 +32,10 @@ def init_embeddings(settings: InitSettings, project: Path = Path()) -> dict[str,
     warn_of_replacing(
         output, INIT_REPORT, lambda was: f"{was.get('new_rows')} rows by {was.get('method')}", "output_dir"
     )
-    with staged_folder(output, INIT_REPORT) as folder, tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
+    with (
+        staged_folder(output, INIT_REPORT, READ_BY_LOADERS) as folder,
+        tempfile.TemporaryDirectory(dir=folder.parent) as scratch,
+    ):
 
         @cache
         def corpora() -> list[tuple[Corpus, float]]:

@@ -35,6 +35,10 @@ class Hardware(Settings):
     def runs_the_base(self) -> bool:
         return True
 
+    @property
+    def takes_a_device(self) -> bool:
+        return self.runs_the_base
+
 
 class Examples(Settings):
     num_samples: NonNegativeInt = Field(10, description="New tokens shown in the report, with their sources.")
@@ -100,6 +104,11 @@ class EngineSettings(Hardware):
     @property
     def runs_the_base(self) -> bool:
         return self.method in ("calibrated", "refine")
+
+    @property
+    def takes_a_device(self) -> bool:
+        weightings = (self.subword.input_averaging, self.subword.output_averaging)
+        return self.runs_the_base or (self.method == "subword" and "bert_weighted" in weightings)
 
 
 class InitSettings(CorpusChoice, EngineSettings):

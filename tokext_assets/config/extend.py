@@ -8,6 +8,7 @@ from tokext_assets.config.languages import ScriptNames
 from tokext_assets.config.loading import Settings
 from tokext_assets.config.scripts import script_characters
 from tokext_assets.config.sources import AnyCase, CorpusSettings, EvaluationText, Name, Normalizer
+from tokext_assets.errors import shortened
 
 MAX_BUDGET = 1_000_000
 AUTO_MAX = 64_000
@@ -39,7 +40,7 @@ class VocabularySettings(Settings):
         if isinstance(value, str):
             value = int(value) if value.isdecimal() else value.lower()
         if value != "auto" and not (type(value) is int and 1 <= value <= MAX_BUDGET):
-            raise ValueError(f"must be auto, or a whole number from 1 to {MAX_BUDGET:,}, not {value!r}")
+            raise ValueError(f"must be auto, or a whole number from 1 to {MAX_BUDGET:,}, not {shortened(value)}")
         return value
 
     @field_validator("remove_script")

@@ -1,23 +1,29 @@
 """From YAML files and dotted overrides to validated settings, with errors that name the key."""
 
 import difflib
+import importlib
 import io
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from copy import deepcopy
-from functools import lru_cache
+from functools import cache, lru_cache
 from pathlib import Path
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, TypeVar, get_args, get_origin
 
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 from pydantic_core import ErrorDetails
 from ruamel.yaml import YAML, YAMLError
 from ruamel.yaml.events import CollectionEndEvent, CollectionStartEvent
+from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
-from tokext_assets.errors import UserError
+from tokext_assets.errors import UserError, listed, shortened
 
 MAX_BYTES = 1 << 20
 MAX_DEPTH = 32
 MAX_VALUES = 100_000
+
+_OTHER_TEXT_KEYS = ("hf_config", "pattern", "vocab_file", "merges_file")
+"""An alias, and options of a tokenizer's library."""
 
 Tree = dict[str, Any]
 
@@ -59,32 +65,37 @@ S = TypeVar("S", bound=Settings)
 
 def unknown(what: str, given: str, choices: Iterable[str]) -> str:
     choices = sorted(choices)
-    nearest = difflib.get_close_matches(given.lower(), choices, n=1)
+    nearest = difflib.get_close_matches((given := given[:100]).lower(), choices, n=1)
     hint = f" Did you mean '{nearest[0]}'?" if nearest else ""
-    return f"unknown {what} '{given}'.{hint} Choose from: {', '.join(choices)}"
+    return f"unknown {what} '{given}'.{hint} Choose from: {listed(choices, 200)}"
 
 
 def validate(model: type[S], data: Any, origin: str | Path = "") -> S:
     try:
         return model.model_validate(data)
     except ValidationError as error:
-        problems = "; ".join(dict.fromkeys(map(_describe, error.errors())))
+        first = dict.fromkeys(map(_describe, error.errors()[:_PROBLEMS_SHOWN]))
+        problems = "; ".join(first) + "; and more" * (error.error_count() > _PROBLEMS_SHOWN)
         raise UserError(f"{origin}: {problems}" if origin else problems) from error
+
+
+_PROBLEMS_SHOWN = 6
 
 
 def _describe(error: ErrorDetails) -> str:
     # Pydantic also lists the member of a union that it tried, such as `constrained-int`.
     key = ".".join(str(part) for part in error["loc"] if "[" not in str(part) and "constrained-" not in str(part))
+    given = shortened(error["input"])
     if error["type"] == "missing":
         return f"{key} is required; set it"
     if error["type"] == "value_error":
-        message = error["msg"].removeprefix("Value error, ")
+        message = error["msg"].removeprefix("Value error, ")[:2000]
     elif error["type"] == "literal_error":
-        message = f"unknown value {error['input']!r}. Choose from: {error['ctx']['expected']}"
+        message = f"unknown value {given}. Choose from: {error['ctx']['expected']}"
     elif error["type"] == "model_type":
-        message = f"must be a block of keys, not {error['input']!r}"
+        message = f"must be a block of keys, not {given}"
     else:
-        message = f"{error['msg'].replace('Input should', 'must')}, not {error['input']!r}"
+        message = f"{error['msg'].replace('Input should', 'must')}, not {given}"
     return f"{key}: {message}" if key else message
 
 
@@ -98,7 +109,9 @@ def parse_yaml(text: str, origin: str | Path) -> Any:
             depth += isinstance(event, CollectionStartEvent) - isinstance(event, CollectionEndEvent)
             if depth > MAX_DEPTH:
                 raise UserError(f"{origin} is nested more than {MAX_DEPTH} levels deep. Flatten it.")
-        value = yaml.load(text)
+        root = yaml.compose(text)
+        _keep_text(root)
+        value = root and yaml.constructor.construct_document(root)
     except (YAMLError, ValueError) as error:
         problem = getattr(error, "problem", None) or error
         mark = getattr(error, "problem_mark", None)
@@ -106,6 +119,41 @@ def parse_yaml(text: str, origin: str | Path) -> Any:
         raise UserError(f"{origin}{place}: not valid YAML: {problem}. Correct it, or quote the value.") from error
     _refuse_alias_blowup(value, origin)
     return value
+
+
+@cache
+def _text_keys() -> dict[str, bool]:
+    """The keys, of any block, that take text and no number; and whether each takes a list or a block too."""
+
+    def kinds(annotation: Any) -> set[Any]:
+        origin, arguments = get_origin(annotation), get_args(annotation)
+        own = {kind for kind in (annotation, origin) if isinstance(kind, type)}
+        return own.union(*map(kinds, arguments[1:] if origin is dict else arguments))
+
+    importlib.import_module("tokext_assets.config.project")  # And with it every block of settings.
+    models, takes = [Settings], defaultdict[str, set[Any]](set)
+    for model in models:
+        models += model.__subclasses__()
+        for name, field in model.model_fields.items():
+            takes[name] |= kinds(field.annotation)
+    texts = {
+        name: bool(found & {list, dict}) for name, found in takes.items() if str in found and not found & {int, float}
+    }
+    return texts | dict.fromkeys(_OTHER_TEXT_KEYS, False)
+
+
+def _keep_text(root: Node | None) -> None:
+    """YAML would make the number 2024.1 of the folder `2024.10`."""
+    keys, pending, seen = _text_keys(), [root], set()
+    for node in pending:
+        if id(node) not in seen and isinstance(node, MappingNode | SequenceNode):
+            seen.add(id(node))
+            for key, value in node.value if isinstance(node, MappingNode) else ((None, item) for item in node.value):
+                pending.append(value)
+                if isinstance(key, ScalarNode) and key.value in keys:
+                    for item in value.value if isinstance(value, SequenceNode) else [value]:
+                        if isinstance(item, ScalarNode) and not str(item.tag).endswith(":null"):
+                            item.tag = "tag:yaml.org,2002:str"
 
 
 def _refuse_alias_blowup(value: Any, origin: str | Path) -> None:
@@ -153,12 +201,22 @@ def parse_overrides(arguments: Iterable[str]) -> Tree:
         parts = key.split(".")
         if not equals or not all(parts) or len(parts) > MAX_DEPTH:
             raise UserError(f"'{argument[:200]}' is not an override. Write key=value, such as corpus.path=train.jsonl")
-        # `*.parquet` would be a YAML alias, which a lone value cannot mean.
-        value: Any = text if text.startswith("*") else parse_yaml(text, f"the value of {key}")
+        value = _value_of(key, parts[-1], text)
         for part in reversed(parts):
             value = {part: value}
         tree = merged(tree, value)
     return tree
+
+
+def _value_of(key: str, name: str, text: str) -> Any:
+    """YAML, but a key that takes text keeps it: `data #2/a.txt` holds no comment, and `*.parquet` is no alias."""
+    plain, origin = text.strip(), f"the value of {key}"
+    if name not in _text_keys():
+        return text if plain.startswith("*") else parse_yaml(text, origin)
+    enclosures = ("''", '""', "[]", "{}") if _text_keys()[name] else ("''", '""')
+    if plain in ("", "~", "null", "Null", "NULL") or (plain[1:] and plain[0] + plain[-1] in enclosures):
+        return parse_yaml(f"{name}: {plain}", origin)[name]
+    return text
 
 
 def merged(lower: Mapping[str, Any], upper: Mapping[str, Any]) -> Tree:

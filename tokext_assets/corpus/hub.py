@@ -1,12 +1,15 @@
 """Hub data sets, and local folders laid out like one."""
 
+import re
+import time
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
 from tokext_assets.config.sources import Source
 from tokext_assets.corpus.readers import column_of_records, required_column
-from tokext_assets.errors import UserError, first_line
+from tokext_assets.errors import RETRY_SECONDS, UserError, first_line, is_transient
+from tokext_assets.notices import log
 
 CACHED_SHARDS = 16
 """A cached data set is one table; it is sampled at this many evenly spaced places."""
@@ -20,21 +23,37 @@ def open_shards(source: Source) -> list[Any]:
         "data_files": source.hf_data_files,
         "revision": source.hf_revision,
     }
-    try:
-        split = source.hf_split or "train"
-        dataset = datasets.load_dataset(
-            source.hf_dataset, source.hf_name, split=split, streaming=source.streaming, **options
-        )
-    except Exception as error:  # datasets raises a dozen unrelated types for a data set that does not load.
-        raise UserError(
-            f"the data set {source.label} did not load: {first_line(error)} {_what_exists(source, options)}"
-            "Check hf_dataset, hf_name and hf_split, or set `path` to local files."
-        ) from error
+    for delay in (*RETRY_SECONDS[:2], None):
+        try:
+            dataset = _load(datasets, source, options)
+            break
+        except Exception as error:  # datasets raises a dozen unrelated types for a data set that does not load.
+            if not is_transient(error):
+                raise UserError(
+                    f"the data set {source.label} did not load: {first_line(error)} {_what_exists(source, options)}"
+                    "Check hf_dataset, hf_name and hf_split, or set `path` to local files."
+                ) from error
+            if delay is None:
+                raise UserError(
+                    f"the Hub cannot be reached for {source.label} ({first_line(error)}). Try later."
+                ) from error
+            log.info("the Hub is busy (%s). Trying again in %d s.", first_line(error), delay)
+            time.sleep(delay)
     if dataset.column_names:
         dataset = dataset.select_columns([required_column(dataset.column_names, source.text_field, source.label)])
     if not source.streaming:
         dataset = dataset.to_iterable_dataset(num_shards=max(1, min(len(dataset), CACHED_SHARDS)))
     return [dataset.shard(dataset.num_shards, index) for index in range(dataset.num_shards)]
+
+
+def _load(datasets: Any, source: Source, options: dict[str, Any]) -> Any:
+    split = source.hf_split or "train"
+    if not source.streaming:
+        # Unasked, it downloads every split, and then checks them all against the sizes in the data set's card.
+        files = datasets.load_dataset_builder(source.hf_dataset, source.hf_name, **options).config.data_files or {}
+        if wanted := {name: list(files[name]) for name in re.findall(r"[\w.]+", split) if name in files}:
+            options = options | {"data_files": wanted, "data_dir": None, "verification_mode": "no_checks"}
+    return datasets.load_dataset(source.hf_dataset, source.hf_name, split=split, streaming=source.streaming, **options)
 
 
 def read_shard(shard: Any, source: Source) -> Iterator[Any]:

@@ -7,6 +7,8 @@ import numba
 import numpy as np
 import pyarrow as pa
 
+from tokext_assets.compiled import kernel
+
 _FREE = 0
 _LOW = 0xFFFFFFFF
 _BLOCK = 128
@@ -63,7 +65,7 @@ def _with_room(array: np.ndarray, used: int, needed: int) -> np.ndarray:
     return larger
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel(nogil=True)
 def _spread(slots: np.ndarray, size: int) -> np.ndarray:
     spread = np.zeros(size, np.int64)
     for entry in slots:
@@ -84,7 +86,7 @@ def _hash(source: np.ndarray, start: int, end: int) -> int:
     return int(np.int64(state * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(33)))
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel(nogil=True)
 def _add(
     source: np.ndarray,
     offsets: np.ndarray,

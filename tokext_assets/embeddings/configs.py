@@ -1,35 +1,43 @@
-"""`config.json` and `generation_config.json` of the resized checkpoint."""
+"""The resized checkpoint's configs, and the base's other files that it carries."""
 
+import shutil
 from pathlib import Path
 from typing import Any
 
 from tokext_assets.embeddings.layout import Layout
 from tokext_assets.embeddings.plan import Plan
 from tokext_assets.files import read_json, write_config
-from tokext_assets.formats.models import text_config
-from tokext_assets.formats.token_ids import remap_config
+from tokext_assets.formats import models
+from tokext_assets.formats.token_ids import IdRewriter
 from tokext_assets.notices import warn
 
-SPECIAL_ID_KEYS = ("bos_token_id", "eos_token_id", "pad_token_id")
+_GENERATION = "generation_config.json"
 
 
-def write_configs(layout: Layout, plan: Plan, tied: bool, defaults: dict[str, Any], folder: Path) -> None:
-    """`defaults` are the special ids that the base's config class supplies where its file is silent."""
+def id_rewriter(layout: Layout, plan: Plan) -> IdRewriter:
     base_size = len(plan.base.tokens)
 
     def new_id(old: int) -> int | None:
-        if old < base_size:
-            return plan.extended.ids.get(plan.base.tokens[old])
-        if old < len(plan.extended.tokens):
-            warn(f"the base's config names id {old}, which had no token and is now a new one. Check that setting.")
-        return old
+        return plan.extended.ids.get(plan.base.tokens[old]) if old < base_size else old
 
-    original = read_json(layout.folder / "config.json")
-    if plan.replaces:  # A default would go on naming the old id.
-        for key, value in defaults.items():
-            text_config(original).setdefault(key, value)
-    config = remap_config(original, new_id)
-    text = text_config(config)
+    return IdRewriter(new_id, plan.base.added.keys(), layout.rows)
+
+
+def base_generation(layout: Layout, plan: Plan) -> dict[str, Any] | None:
+    """Without the padding ids that the first release suppressed, which may be tokens now."""
+    if not (path := layout.folder / _GENERATION).is_file():
+        return None
+    return models.without_padding_suppressed(read_json(path), len(plan.base.tokens))
+
+
+def write_configs(layout: Layout, plan: Plan, tied: bool, loaded: dict[str, Any], folder: Path) -> None:
+    """`loaded` is the base's config as Transformers loads it, with the defaults of its class."""
+    ids = id_rewriter(layout, plan)
+    # A default would go on naming the old id, so any that moves is written out.
+    config = _with_changes(ids.config(read_json(layout.folder / "config.json")), loaded, ids.config(loaded))
+    text = config
+    for key in layout.text_path:
+        text = text.setdefault(key, {}) if key in config or text is not config else text
     text.update(dict.fromkeys(layout.size_keys, plan.rows))
     if config.get("vocab_size") == layout.rows:
         config["vocab_size"] = plan.rows
@@ -37,13 +45,41 @@ def write_configs(layout: Layout, plan: Plan, tied: bool, defaults: dict[str, An
         config["tie_word_embeddings"] = text["tie_word_embeddings"] = False
     write_config(folder / "config.json", config)
 
-    path = layout.folder / "generation_config.json"
-    inherited = defaults | {key: original[key] for key in SPECIAL_ID_KEYS if original.get(key) is not None}
-    generation = read_json(path) if path.is_file() else inherited
-    # The flag lets Transformers 4 rebuild this config from the model's, which would drop the suppression.
-    generation.pop("_from_model_config", None)
-    # What an earlier extension suppressed as padding may be tokens now.
-    suppressed = [i for i in generation.pop("suppress_tokens", None) or () if i < base_size]
-    generation = remap_config(generation | {"suppress_tokens": suppressed}, new_id)
-    generation["suppress_tokens"] += plan.padding_ids
-    write_config(folder / path.name, {k: v for k, v in generation.items() if v or k != "suppress_tokens"})
+    # With no such file, Transformers takes the generation settings from the config.
+    if (generation := base_generation(layout, plan)) is not None:
+        write_config(folder / _GENERATION, ids.config(generation))
+    for path in models.files_in(layout.folder, models.COMPANION_FILES):
+        shutil.copyfile(path, folder / path.name)
+        if plan.replaces and path.suffix == ".json" and (moved := ids.config(was := read_json(path))) != was:
+            write_config(folder / path.name, moved)
+    _warn_of_ids(layout, plan, ids, [loaded, generation])
+
+
+def _with_changes(written: dict[str, Any], before: dict[str, Any], after: dict[str, Any]) -> dict[str, Any]:
+    for key, value in after.items():
+        if value != before[key] and not (isinstance(before[key], tuple) and list(before[key]) == value):
+            if isinstance(value, dict) and isinstance(written.get(key), dict):
+                _with_changes(written[key], before[key], value)
+            elif key not in written:
+                written[key] = value
+    return written
+
+
+def _warn_of_ids(layout: Layout, plan: Plan, ids: IdRewriter, configs: list[Any]) -> None:
+    taken: set[int] = set()
+
+    def note(old: int) -> int:
+        if len(plan.base.tokens) <= old < len(plan.extended.tokens):
+            taken.add(old)
+        return old
+
+    IdRewriter(note, rows=layout.rows).config(configs)
+    if taken:
+        warn(f"the base's config names id {min(taken)}, which had no token and is now a new one. Check that setting.")
+    if doubtful := list(dict.fromkeys(ids.doubtful)):
+        warn(
+            f"these settings of the base may be token ids, and were left as they are: {', '.join(doubtful[:20])}. "
+            "replace renumbers tokens: correct any that is an id from id_remap.json, or use add."
+        )
+    if plan.replaces and models.files_in(layout.folder, ("model*.py", "process*.py")):
+        warn("the base has code of its own, and replace cannot renumber a token id that is written in it. Check that.")

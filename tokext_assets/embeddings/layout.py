@@ -8,10 +8,12 @@ import copy
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
+from transformers import CONFIG_MAPPING
 
 from tokext_assets.embeddings.shards import FLOAT_TYPES, StoredTensor, read_header
 from tokext_assets.errors import UserError
@@ -29,6 +31,8 @@ class Layout:
     folder: Path
     shards: list[Path]
     rows: int
+    text_path: list[str]
+    """The keys that lead from the config to the language model's own part of it."""
     size_keys: list[str]
     """The keys of the text config that hold the row count."""
     input: StoredTensor
@@ -46,6 +50,7 @@ class Layout:
 
 
 def read_layout(folder: Path, trust_remote_code: bool) -> Layout:
+    models.refuse_adapter(folder)
     if not (folder / "config.json").is_file():
         raise UserError(f"{folder} holds no config.json, so it is not a model. Check base_model.")
     raw = read_json(folder / "config.json")
@@ -56,8 +61,17 @@ def read_layout(folder: Path, trust_remote_code: bool) -> Layout:
     stored = stored_tensors(folder)
     config = read_config(folder, trust_remote_code)
     rows = config.get_text_config().vocab_size
-    size_keys = _size_keys(config, rows, folder)
-    model, grown = (_skeleton(config, size_keys, size, folder, trust_remote_code) for size in (rows, rows + _GROWTH))
+    sizes = {k: v for k, v in config.get_text_config().to_dict().items() if "vocab_size" in k and type(v) is int}
+    size_keys = [key for key, size in sizes.items() if size == rows] or ["vocab_size"]
+    skeleton = partial(_skeleton, config, folder, trust_remote_code)
+    model, grown = (skeleton(dict.fromkeys(size_keys, size)) for size in (rows, rows + _GROWTH))
+    for key, size in sizes.items():
+        # A config may have such a key for a part that this model does not have.
+        if size != rows and size > rows // 2 and _shapes(skeleton({key: size + _GROWTH})) != _shapes(model):
+            raise UserError(
+                f"{folder} has a second vocabulary, {key}={size:,} beside vocab_size={rows:,}, and new ids would "
+                "fall outside it. tokext cannot resize this model; choose another base."
+            )
 
     by_chance = {_tail(name) for name, tensor in grown.state_dict().items() if rows in tensor.shape}
     follows_ids = {_tail(name) for name, tensor in grown.state_dict().items() if rows + _GROWTH in tensor.shape}
@@ -72,6 +86,14 @@ def read_layout(folder: Path, trust_remote_code: bool) -> Layout:
     embeddings, head = model.get_input_embeddings(), model.get_output_embeddings()
     if head is None:
         raise UserError(f"{type(model).__name__} has no output head that tokext can find. Choose another base.")
+    if not all(isinstance(getattr(table, "weight", None), torch.Tensor) for table in (embeddings, head)):
+        raise UserError(f"the embeddings or head of {type(model).__name__} are not plain tables. Choose another base.")
+    if len({rows, len(embeddings.weight), len(head.weight)}) > 1:
+        raise UserError(
+            f"the tables of {type(model).__name__} differ in height by design: {len(embeddings.weight):,} input "
+            f"rows and {len(head.weight):,} output rows, for a vocabulary of {rows:,}. tokext cannot resize that; "
+            "choose another base."
+        )
     tied = head.weight is embeddings.weight
     if tied and isinstance(model._tied_weights_keys, list):
         raise UserError(
@@ -88,13 +110,25 @@ def read_layout(folder: Path, trust_remote_code: bool) -> Layout:
     found = _match(wanted, sized, follows_ids, tied, folder)
     others = [tensor for tensor in sized if tensor not in found.values()]
     output, bias = found.get("output"), found.get("bias")
-    return Layout(folder, shards, rows, size_keys, found["input"], output, bias, others, tied, wanted["output"][0])
+    return Layout(
+        folder,
+        shards,
+        rows,
+        _text_path(config) or [],
+        size_keys,
+        found["input"],
+        output,
+        bias,
+        others,
+        tied,
+        wanted["output"][0],
+    )
 
 
 def stored_tensors(folder: Path) -> dict[str, StoredTensor]:
     headers = {shard.name: read_header(shard) for shard in models.weight_shards(folder)}
-    if (folder / models.SHARD_INDEX).is_file():
-        for name, shard in read_json(folder / models.SHARD_INDEX)["weight_map"].items():
+    if index := models.index_of(folder):
+        for name, shard in read_json(folder / index)["weight_map"].items():
             if name not in headers[shard]:
                 raise UserError(f"{folder / shard} lacks {name}, which the index puts there. Copy the model again.")
     stored = {name: tensor for header in headers.values() for name, tensor in header.items()}
@@ -103,26 +137,31 @@ def stored_tensors(folder: Path) -> dict[str, StoredTensor]:
     return stored
 
 
-def _size_keys(config: Any, rows: int, folder: Path) -> list[str]:
-    sizes = {k: v for k, v in config.get_text_config().to_dict().items() if "vocab_size" in k and type(v) is int}
-    for key, size in sizes.items():
-        if size != rows and size > rows // 2:
-            raise UserError(
-                f"{folder} has a second vocabulary, {key}={size:,} beside vocab_size={rows:,}, and new ids would "
-                "fall outside it. tokext cannot resize this model; choose another base."
-            )
-    return [key for key, size in sizes.items() if size == rows] or ["vocab_size"]
+def _text_path(config: Any, text: Any = None) -> list[str] | None:
+    if config is (text := config.get_text_config() if text is None else text):
+        return []
+    for key, part in vars(config).items():
+        if hasattr(part, "get_text_config") and (rest := _text_path(part, text)) is not None:
+            return [key, *rest]
+    return None
 
 
-def _skeleton(config: Any, size_keys: list[str], rows: int, folder: Path, trust_remote_code: bool) -> Any:
+def _skeleton(config: Any, folder: Path, trust_remote_code: bool, sizes: dict[str, int]) -> Any:
     config = copy.deepcopy(config)
-    for key in size_keys:
-        setattr(config.get_text_config(), key, rows)
+    for key, size in sizes.items():
+        setattr(config.get_text_config(), key, size)
     try:
         with torch.device("meta"):
             return auto_class(config).from_config(config, trust_remote_code=trust_remote_code)
     except Exception as error:
+        # A model's own code may import GPU kernels, which the shapes of its tensors do not need.
+        if isinstance(error, ImportError) and trust_remote_code and config.model_type in CONFIG_MAPPING:
+            return _skeleton(read_config(folder, False), folder, False, sizes)
         raise unloadable(folder, error) from error
+
+
+def _shapes(model: Any) -> dict[str, Any]:
+    return {name: tensor.shape for name, tensor in model.state_dict().items()}
 
 
 def _tail(name: str) -> tuple[str, ...]:

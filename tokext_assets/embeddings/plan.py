@@ -75,7 +75,8 @@ def make_plan(base: Bpe, extended: Bpe, remap: dict[int, int] | None, base_rows:
     if not rowless_are_special or base_rows - base_size > max(MAX_PADDING_ROWS, base_size // 20):
         raise UserError(
             f"{base.files.name} has {base_rows:,} embedding rows, but its tokenizer has {base_size:,} tokens "
-            "(row_count_mismatch). Put the tokenizer that the model was trained with beside it."
+            f"(row_count_mismatch){f', so {base.tokens[base_rows]!r} has none' if rowless else ''}. "
+            "Put the tokenizer that the model was trained with beside it."
         )
     if remap is None and size <= base_size:
         raise UserError(

@@ -3,27 +3,32 @@
 import importlib
 import math
 import time
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from tokext_assets.embeddings import verify
-from tokext_assets.embeddings.configs import SPECIAL_ID_KEYS, write_configs
+from tokext_assets.embeddings.configs import write_configs
 from tokext_assets.embeddings.context import Context, Job, NewRows
 from tokext_assets.embeddings.layout import Layout, read_layout, stored_tensors
+from tokext_assets.embeddings.model_tokenizer import for_model, with_names_of
 from tokext_assets.embeddings.plan import make_plan, read_remap
 from tokext_assets.embeddings.tables import load_tables
+from tokext_assets.embeddings.verify_tokenizer import verify_tokenizer
 from tokext_assets.embeddings.writer import require_space, write_weights
-from tokext_assets.errors import UserError
+from tokext_assets.errors import UserError, listed
 from tokext_assets.files import folder_listing, write_json
 from tokext_assets.formats.bpe import Bpe
 from tokext_assets.formats.causal_lm import read_config
-from tokext_assets.formats.models import INIT_REPORT, model_folder
+from tokext_assets.formats.models import INIT_REPORT, files_left_behind, model_folder
 from tokext_assets.formats.opening import open_tokenizer
-from tokext_assets.notices import collected_warnings, log
+from tokext_assets.notices import collected_warnings, log, warn
 
 FORMAT_VERSION = 1
+_ALWAYS_TIED = ("gemma", "cohere", "recurrent_gemma", "vaultgemma")
+"""Model types for which other libraries assume that the head is the input table."""
 
 
 def resize_checkpoint(job: Job, folder: Path) -> dict[str, Any]:
@@ -32,11 +37,14 @@ def resize_checkpoint(job: Job, folder: Path) -> dict[str, Any]:
         raise UserError(f"extended_tokenizer, {job.extended_tokenizer}, is not a folder. Run `tokext extend` first.")
     with collected_warnings() as warnings:
         remap = read_remap(job.extended_tokenizer, job.arm)
-        extended = Bpe(open_tokenizer(job.extended_tokenizer, trust))
         layout = read_layout(model_folder(job.base_model), trust)
         base = Bpe(open_tokenizer(job.base_model, trust))
+        extended = with_names_of(base, Bpe(open_tokenizer(job.extended_tokenizer, trust)), remap)
         plan = make_plan(base, extended, remap, layout.rows, settings.pad_to_multiple_of)
-        context = Context(job, layout.folder, plan, load_tables(layout, len(base.tokens), settings.untie))
+        plan = replace(plan, extended=for_model(base, extended, remap, job.extended_tokenizer))
+        own_tables, copies = load_tables(layout, len(base.tokens), settings.untie)
+        context, config = Context(job, layout.folder, plan, own_tables), read_config(layout.folder, trust)
+        _warn_of_losses(job, layout, config)
         require_space(layout, plan, context.tables, settings.hard_links, folder)
 
         untied_parameters = plan.rows * layout.input.shape[1] if layout.tied and settings.untie else 0
@@ -44,13 +52,14 @@ def resize_checkpoint(job: Job, folder: Path) -> dict[str, Any]:
             log.info("untie adds %s parameters", f"{untied_parameters:,}")
         new = importlib.import_module(f"tokext_assets.embeddings.engines.{settings.method}").initialise(context)
 
-        write_weights(layout, plan, context.tables, new.rows, settings.hard_links, folder)
-        loaded = read_config(layout.folder, trust).get_text_config()
-        defaults = {key: value for key in SPECIAL_ID_KEYS if (value := getattr(loaded, key, None)) is not None}
-        write_configs(layout, plan, context.tied, defaults, folder)
-        extended.files.save(folder)
-        tables = verify.verify_weights(folder, layout, plan, context.tables, trust)
-        verify.verify_tokenizer(folder, layout, plan, trust)
+        by_name = {table.name: table for table in context.tables} | copies
+        write_weights(layout, plan, by_name, new.rows, settings.hard_links, folder)
+        write_configs(layout, plan, context.tied, config.to_dict(), folder)
+        plan.extended.files.save(folder)
+        tables = verify.verify_weights(folder, layout, plan, context.tables, copies, trust)
+        verify.verify_configs(folder, layout, plan, trust)
+        verified = ["kept rows identical", "new rows finite", *["copies of tables equal"] * bool(copies)]
+        verified += ["config and generation settings", *verify_tokenizer(folder, layout.folder, plan, trust)]
 
     head = context.table("output") or context.tables[0]
     report = {
@@ -61,7 +70,7 @@ def resize_checkpoint(job: Job, folder: Path) -> dict[str, Any]:
         "method": settings.method,
         "seed": settings.seed,
         "dtype": str(head.values.dtype).removeprefix("torch."),
-        "tied": context.tied,
+        "tied": layout.tied and context.tied,
         "vocab_size": len(extended.tokens),
         "base_rows": layout.rows,
         "rows": plan.rows,
@@ -74,7 +83,7 @@ def resize_checkpoint(job: Job, folder: Path) -> dict[str, Any]:
         + (layout.rows * layout.input.shape[1] if untied_parameters else 0),
         "parameters_per_token": _parameters_per_token(layout, plan.rows),
         "parameters_added_by_untying": untied_parameters,
-        "verified": ["kept rows identical", "new rows finite", "special ids", "chat template", "AutoTokenizer ids"],
+        "verified": verified,
         "tables": tables,
         "engine": new.details,
         "samples": _samples(context, new),
@@ -84,6 +93,19 @@ def resize_checkpoint(job: Job, folder: Path) -> dict[str, Any]:
     }
     write_json(folder / INIT_REPORT, report)
     return report
+
+
+def _warn_of_losses(job: Job, layout: Layout, config: Any) -> None:
+    if left := files_left_behind(job.base_model):
+        warn(
+            f"these files of the base are not in the checkpoint: {listed(left, 12)}. Other weights, and whatever holds "
+            "token ids, would not fit it; copy anything else that you need."
+        )
+    if job.settings.untie and layout.tied and config.get_text_config().model_type.startswith(_ALWAYS_TIED):
+        warn(
+            f"untie=true gives this {config.model_type} model a head of its own, which vLLM rejects or ignores, and "
+            "Megatron Bridge may drop. Leave untie false unless you train and serve with Transformers alone."
+        )
 
 
 def _parameters_per_token(layout: Layout, rows: int) -> dict[str, int]:

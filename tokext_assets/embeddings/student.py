@@ -59,7 +59,9 @@ class Student:
         self._dropped = torch.full((len(lm.head.weight),), -torch.inf, device=self.device)
         self._dropped[plan.old_ids] = 0
         # Gemma's embedding module multiplies its rows by the root of their width.
-        probe = plan.old_ids[-64:].to(self._embeddings.weight.device)
+        candidates = plan.old_ids[:: 1 + len(plan.old_ids) // 4096].to(self._embeddings.weight.device)
+        # Reserved rows may be zeros, which say nothing of the scale.
+        probe = candidates[self._embeddings.weight[candidates].float().norm(dim=1).argsort()[-64:]]
         self._input_scale = float(
             self._embeddings(probe).float().norm() / self._embeddings.weight[probe].float().norm()
         )
@@ -104,6 +106,9 @@ class Student:
         position, column = (slots == KEPT).nonzero(as_tuple=True)
         base_ids = self._base_ids[ids].to(self.device)[position, column]
         head = self.lm.head
-        products = (states.hidden[position, : head.weight.shape[1]] * head.weight[base_ids].float()).sum(1)
-        kept = self.lm.finish(products if head.bias is None else products + head.bias[base_ids]) - normaliser[position]
+        products = (states.hidden[position, : head.weight.shape[1]] * self.lm.head_weight[base_ids]).sum(1)
+        kept = (
+            self.lm.finish(products if head.bias is None else products + head.bias[base_ids].float())
+            - normaliser[position]
+        )
         return -(kept.sum() + (new.gather(1, slots.clamp(min=0)) * (slots != KEPT)).sum()) / slots.numel()

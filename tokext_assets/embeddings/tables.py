@@ -55,19 +55,35 @@ class Table:
         return result
 
 
-def load_tables(layout: Layout, base_size: int, untie: bool) -> list[Table]:
-    """The input table first. A model that stays tied has no output table."""
+def load_tables(layout: Layout, base_size: int, untie: bool) -> tuple[list[Table], dict[str, Table]]:
+    """The tables that need new rows, the input first; and by name, the stored copies of each, which stay copies.
+
+    A model whose head is its input has no output table.
+    """
     inputs = layout.input.read()
     trained = _trained(Table(layout.input.name, "input", inputs, torch.arange(min(base_size, layout.rows))))
-    tables = [Table(layout.input.name, "input", inputs, trained)]
+    tables, copies = [Table(layout.input.name, "input", inputs, trained)], {}
     outputs = layout.output.read() if layout.output else inputs
     # Transformers leaves a head untied, whatever the config says, when it is stored with other values.
-    if untie or not layout.tied or not torch.equal(inputs, outputs):
+    if untie or not _identical(inputs, outputs):
         name = layout.output.name if layout.output else layout.head_name
         tables.append(Table(name, "output", outputs, _trained(Table(name, "output", outputs, trained))))
+    elif layout.output:
+        copies[layout.output.name] = tables[0]
     if layout.bias:
         tables.append(Table(layout.bias.name, "bias", layout.bias.read()[:, None], tables[-1].trained))
-    return tables + [Table(t.name, "other", t.read().view(layout.rows, -1), trained) for t in layout.others]
+    for tensor in layout.others:
+        values = tensor.read().view(layout.rows, -1)
+        # After untying, the input and the head are both equal to it.
+        if same := [table for table in tables if _identical(table.values, values)]:
+            copies[tensor.name] = same[-1 if "head" in tensor.name else 0]
+        else:
+            tables.append(Table(tensor.name, "other", values, trained))
+    return tables, copies
+
+
+def _identical(one: Tensor, other: Tensor) -> bool:
+    return one.dtype == other.dtype and torch.equal(one, other)
 
 
 def _trained(table: Table) -> Tensor:

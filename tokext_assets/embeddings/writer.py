@@ -1,7 +1,6 @@
 """Writes a resized checkpoint: shards with a vocabulary-sized tensor are rewritten, and the others copied."""
 
 import math
-import shutil
 from collections import defaultdict
 from functools import partial
 from pathlib import Path
@@ -25,12 +24,9 @@ def require_space(layout: Layout, plan: Plan, tables: list[Table], hard_links: b
 
 
 def write_weights(
-    layout: Layout, plan: Plan, tables: list[Table], rows: dict[str, Tensor], hard_links: bool, folder: Path
+    layout: Layout, plan: Plan, by_name: dict[str, Table], rows: dict[str, Tensor], hard_links: bool, folder: Path
 ) -> None:
     stored = stored_tensors(layout.folder)
-    by_name = {table.name: table for table in tables}
-    if layout.output:  # A tied head that the base stores too stays equal to the input.
-        by_name.setdefault(layout.output.name, tables[0])
     replacements = defaultdict(list)
     for name, table in by_name.items():
         # The head of a model that is being untied is new, and goes beside the input.
@@ -43,18 +39,16 @@ def write_weights(
             rewrite_shard(shard, folder / shard.name, replacements)
         else:
             copy_shard(shard, folder / shard.name, hard_links)
-    for path in models.files_in(layout.folder, models.COMPANION_FILES):
-        shutil.copyfile(path, folder / path.name)
-    if (layout.folder / models.SHARD_INDEX).is_file():
-        _write_index(layout, stored, folder)
+    if index := models.index_of(layout.folder):
+        _write_index(layout, stored, folder / index)
 
 
-def _write_index(layout: Layout, before: dict, folder: Path) -> None:
-    index = read_json(layout.folder / models.SHARD_INDEX)
-    tensors = [tensor for shard in layout.shards for tensor in read_header(folder / shard.name).values()]
+def _write_index(layout: Layout, before: dict, path: Path) -> None:
+    index = read_json(layout.folder / path.name)
+    tensors = [tensor for shard in layout.shards for tensor in read_header(path.with_name(shard.name)).values()]
     metadata = index.get("metadata", {}) | {"total_size": sum(tensor.size for tensor in tensors)}
     if "total_parameters" in metadata:
         added = sum(math.prod(t.shape) for t in tensors) - sum(math.prod(t.shape) for t in before.values())
         metadata["total_parameters"] += added
     weight_map = {tensor.name: tensor.shard.name for tensor in sorted(tensors, key=lambda tensor: tensor.name)}
-    write_config(folder / models.SHARD_INDEX, index | {"metadata": metadata, "weight_map": weight_map})
+    write_config(path, index | {"metadata": metadata, "weight_map": weight_map})

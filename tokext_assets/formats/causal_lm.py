@@ -1,6 +1,7 @@
 """A causal language model split at its output head, so that no caller holds a whole tensor of logits."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -9,9 +10,13 @@ import transformers
 from torch import Tensor
 
 from tokext_assets.config.embeddings import Hardware
-from tokext_assets.errors import UserError, first_line
+from tokext_assets.cores import CORES
+from tokext_assets.errors import UserError, explained, first_line
 from tokext_assets.formats.models import weight_shards
+from tokext_assets.formats.precision import TOLERATED_NATS, nats_lost
+from tokext_assets.notices import warn
 
+ALWAYS_FITS_PARAMETERS = 2_000_000_000
 CPU_LOGITS_AT_ONCE = 7 << 20
 """Just under the 32 MiB above which glibc gets fresh pages from the system for every tensor."""
 GPU_LOGITS_AT_ONCE = 1 << 26
@@ -27,6 +32,8 @@ def read_config(folder: Path, trust_remote_code: bool) -> Any:
 
 
 def unloadable(folder: Path, error: Exception) -> UserError:
+    if type(error).__name__ == "OutOfMemoryError":
+        return UserError(f"{folder} does not load: {explained(error)}")
     if "trust_remote_code" in str(error):
         return UserError(f"{folder} needs its own code to load. Read that code, then set trust_remote_code=true.")
     return UserError(f"Transformers cannot load {folder} as a causal language model: {first_line(error)}")
@@ -97,20 +104,39 @@ class CausalLM:
             raise UserError(f"{folder} lacks the weights {', '.join(missing[:5])}. Copy or save the model again.")
         if any(parameter.is_meta for parameter in model.parameters()):
             raise UserError(f"{folder} does not fit the GPUs in {dtype}. Use more GPUs, a smaller dtype or device=cpu.")
+        torch.set_num_threads(min(torch.get_num_threads(), CORES))  # PyTorch does not see a container's limit.
         loaded = cls(model.eval().requires_grad_(False), dtype)
         loaded._learn_head(folder)
+        if dtype != "float32" and loaded._needs_float32(folder):
+            del model, loaded
+            return cls.load(folder, hardware.model_copy(update={"dtype": "float32"}), trust_remote_code)
         return loaded
+
+    def _needs_float32(self, folder: Path) -> bool:
+        lost = nats_lost(lambda ids: self.logits(self.hidden(ids)), len(self.head.weight))
+        if lost is None or lost <= TOLERATED_NATS:
+            return False
+        small = self.model.num_parameters() <= ALWAYS_FITS_PARAMETERS
+        advice = "so it runs in float32" if small else "which skews its figures. Set dtype=float32 if that fits"
+        warn(f"{folder} loses {lost:.2f} nats a token in {self.dtype}, {advice}.")
+        return bool(small)
 
     @property
     def head(self) -> Any:
         return self.model.get_output_embeddings()
+
+    @cached_property
+    def head_weight(self) -> Tensor:
+        """In float32. Logits may be near 1,000, where neighbouring values of bfloat16 are 4 apart."""
+        return self.head.weight.detach().float()
 
     def hidden(self, ids: Tensor) -> Tensor:
         """What the head is given. Padding on the right needs no mask: no earlier position sees it."""
         return self._forward(ids)[0]
 
     def logits(self, hidden: Tensor) -> Tensor:
-        return self.finish(self.head(hidden.to(self.head.weight.dtype)).float())
+        bias = None if self.head.bias is None else self.head.bias.float()
+        return self.finish(torch.nn.functional.linear(hidden.float(), self.head_weight, bias))
 
     def finish(self, products: Tensor) -> Tensor:
         """What the architecture does to the head's output: Cohere and Granite scale it, and Gemma 2 caps it."""
@@ -143,6 +169,8 @@ class CausalLM:
         expected = expected.float().flatten().to(products.device)
         if not expected.isfinite().all():
             raise UserError(f"{folder} gives logits that are not finite in {self.dtype}. Try dtype=float32.")
+        if not isinstance(self.head, torch.nn.Linear) or type(self.head).forward is not torch.nn.Linear.forward:
+            raise UserError(f"the output head of {folder} is not a plain linear layer, so tokext cannot score it.")
         if products.shape == expected.shape and not self.softcap and not torch.equal(products, expected):
             self.scale = float(products @ expected / (products @ products))
         tolerance = 0.02 * float(expected.abs().max())

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
-from tokext_assets.formats.huggingface import ADDED_TOKEN_FLAGS, Json
+from tokext_assets.formats.load_rules import ADDED_TOKEN_FLAGS, Json, enclosing
 
 
 def merges_of(ranks: Mapping[str, float]) -> Iterator[list[str]]:
@@ -18,14 +18,4 @@ def added_token(token_id: int, content: str, special: bool = True) -> Json:
 
 def starting_with(token: str, token_id: int) -> Json:
     """A post-processor that puts BOS before each text."""
-
-    def text(name: str) -> list[Json]:
-        return [{"SpecialToken": {"id": token, "type_id": 0}}, {"Sequence": {"id": name, "type_id": 0}}]
-
-    specials = {token: {"id": token, "ids": [token_id], "tokens": [token]}}
-    return {
-        "type": "TemplateProcessing",
-        "single": text("A"),
-        "pair": text("A") + text("B"),
-        "special_tokens": specials,
-    }
+    return enclosing({token: token_id}, {})

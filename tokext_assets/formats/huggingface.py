@@ -1,11 +1,12 @@
 """A Hugging Face tokenizer folder, opened and saved without importing Transformers.
 
-`tokenizer.json` is the truth. Transformers 5's named classes rebuild their own pre-tokenizer and ignore the saved
-one, so what we save names the generic class, with the defaults of the base's class written out.
+It is read as Transformers loads it: `tokenizer.json`, and what `load_rules` adds to that. Transformers 5's named
+classes rebuild their own pre-tokenizer and ignore the saved one, so what we save names the generic class, with the
+defaults of the base's class written out.
 """
 
 import tempfile
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -15,9 +16,9 @@ from tokenizers import Tokenizer
 
 from tokext_assets.errors import UserError, first_line
 from tokext_assets.files import read_json, read_optional_json, write_bytes, write_config, write_json
-from tokext_assets.formats import models
-
-Json = dict[str, Any]
+from tokext_assets.formats import load_rules, models
+from tokext_assets.formats.load_rules import Json as Json
+from tokext_assets.formats.load_rules import content_of
 
 GENERIC_CLASS = "PreTrainedTokenizerFast"
 """The one name for the generic class that both Transformers 4 and 5 know."""
@@ -36,8 +37,7 @@ CLASS_DEFAULTS: dict[str, dict[str, str]] = {
     "CohereTokenizer": {"padding_side": "left"},
 }
 _CLASS_BY_MODEL_TYPE = {"gpt2": "GPT2Tokenizer", "gpt_neox": "GPTNeoXTokenizer", "qwen2": "Qwen2Tokenizer"}
-_NAMES_BASE_FILES = ("auto_map", "name_or_path", "is_local", "local_files_only", "fast_tokenizer_files", "vocab_size")
-ADDED_TOKEN_FLAGS = dict.fromkeys(("single_word", "lstrip", "rstrip", "normalized", "special"), False)
+_NAMES_BASE_FILES = ("name_or_path", "is_local", "local_files_only", "fast_tokenizer_files", "vocab_size")
 
 
 @dataclass(frozen=True)
@@ -68,12 +68,16 @@ class TokenizerFiles:
     chat_templates: dict[str, bytes]
     facts: ModelFacts
     name: str
+    amended: bool = False
+    """Whether loading makes it differ from its `tokenizer.json`."""
 
     @cached_property
     def backend(self) -> Tokenizer:
-        """Ready to measure with: it neither truncates nor pads."""
+        """Ready to measure with: it neither truncates nor pads, and drops no merge at random."""
         try:
             spec: Json = self.spec | {"truncation": None, "padding": None}
+            if spec["model"].get("dropout"):
+                spec["model"] = spec["model"] | {"dropout": None}
             merges = spec["model"].get("merges")
             # The older spelling of merges loads a third faster, but cannot hold a space or look like a header.
             if (
@@ -122,8 +126,8 @@ class TokenizerFiles:
         if not token:
             return None
         # Special tokens are nearly always added ones, which spares loading the backend.
-        added = next((t["id"] for t in self.spec["added_tokens"] if t["content"] == _content(token)), None)
-        return self.backend.token_to_id(_content(token)) if added is None else added
+        added = next((t["id"] for t in self.spec["added_tokens"] if t["content"] == content_of(token)), None)
+        return self.backend.token_to_id(content_of(token)) if added is None else added
 
     def save(self, folder: Path) -> None:
         write_bytes(folder / "tokenizer.json", orjson.dumps(self.spec))
@@ -147,7 +151,10 @@ def read_folder(model: str, trust_remote_code: bool) -> TokenizerFiles:
     folder = models.tokenizer_folder(model)
     if (folder / "tokenizer.json").is_file():
         return _read(folder / "tokenizer.json", ModelFacts.read(folder), model)
+    if (folder / "tekken.json").is_file():
+        return _from_tekken(folder, model)
     if not models.files_in(folder, (*models.VOCABULARY_FILES, "tokenizer_config.json")):
+        models.refuse_adapter(folder)
         raise UserError(f"{model} holds no tokenizer.json or other tokenizer files. Check the folder or Hub id.")
 
     from transformers import AutoTokenizer
@@ -168,47 +175,123 @@ def _read(file: Path, facts: ModelFacts, name: str) -> TokenizerFiles:
     folder, spec = file.parent, read_json(file, orjson.loads)
     if not (isinstance(spec, dict) and isinstance(spec.get("model"), dict) and "vocab" in spec["model"]):
         raise UserError(f"{file} holds no vocabulary. Restore it, or download it again.")
+    config, listed = _config_of(folder)
+    named_class = _class_of(config, facts)
+    as_filed = sorted(spec.get("added_tokens") or (), key=lambda token: token["id"])
+    if listed is None:  # Transformers reads the older files only then, and tokenizer.json overrules them.
+        specials, filed = (
+            set(map(content_of, load_rules.named_tokens(config))),
+            {token["content"] for token in as_filed},
+        )
+        older = read_optional_json(folder / "added_tokens.json").items()
+        listed = {
+            i: {"content": t, "special": t in specials, "normalized": t not in specials}
+            for t, i in older
+            if t not in filed
+        }
+    vocab = spec["model"]["vocab"]
+    known = {*(vocab if isinstance(vocab, dict) else (entry[0] for entry in vocab)), *(t["content"] for t in as_filed)}
+    absent = {k: v for k, v in CLASS_DEFAULTS.get(named_class, {}).items() if k.endswith("_token") and v not in known}
+    spec["added_tokens"] = load_rules.loaded_added_tokens(spec, absent | config, listed, name)
+    generic = _for_generic_class(config, spec, facts)
+    amendments = [
+        spec["added_tokens"] != as_filed,
+        _apply_ends(spec, generic, named_class),
+        _apply_regex_fix(spec, generic),
+    ]
+    return TokenizerFiles(spec, generic, _templates_in(folder), facts, name, any(amendments))
+
+
+def _from_tekken(folder: Path, name: str) -> TokenizerFiles:
+    """Read directly: Transformers fails on some of these files, and loses the BOS and EOS of others."""
+    from tokext_assets.formats.tiktoken import TiktokenOptions, read_tiktoken
+
+    files, (config, _) = read_tiktoken(folder / "tekken.json", TiktokenOptions()), _config_of(folder)
+    config = files.config | {key: value for key, value in config.items() if value is not None}
+    return replace(
+        files,
+        config=_for_generic_class(config, files.spec, files.facts),
+        chat_templates=_templates_in(folder),
+        name=name,
+    )
+
+
+def _config_of(folder: Path) -> tuple[Json, dict[int, Json] | None]:
+    """And the added tokens that it lists, if it does."""
     config = read_optional_json(folder / "tokenizer_config.json")
-    special_tokens_map = read_optional_json(folder / "special_tokens_map.json")
-    # Transformers adds the tokens that only the config lists, and reads the older map only if there is no such list.
-    listed = config.pop("added_tokens_decoder", None)
-    config |= {key: _contents(value) for key, value in special_tokens_map.items() if listed is None}
-    added = {token["content"]: token for token in spec.get("added_tokens") or ()}
-    for token_id, token in (listed or {}).items():
-        flags = {key: token.get(key, default) for key, default in ADDED_TOKEN_FLAGS.items()}
-        added.setdefault(token["content"], {"id": int(token_id), "content": token["content"], **flags})
-    spec["added_tokens"] = sorted(added.values(), key=lambda token: token["id"])
-    templates = {
-        path.relative_to(folder).as_posix(): path.read_bytes()
-        for path in models.files_in(folder, models.CHAT_TEMPLATE_FILES)
-    }
-    return TokenizerFiles(spec, _for_generic_class(config, spec, facts), templates, facts, name)
+    if (listed := config.pop("added_tokens_decoder", None)) is None:
+        config |= {key: _typed(value) for key, value in read_optional_json(folder / "special_tokens_map.json").items()}
+    # Transformers 5 saves a list under this key, where 4 takes only a dict. Both take a list under the older key.
+    if isinstance(extra := config.get("extra_special_tokens"), list):
+        del config["extra_special_tokens"]
+        earlier = config.get("additional_special_tokens") or []
+        config["additional_special_tokens"] = earlier + [token for token in extra if token not in earlier]
+    return config, None if listed is None else {int(token_id): token for token_id, token in listed.items()}
+
+
+def _typed(value: Any) -> Any:
+    """In a tokenizer's config, unlike in the older map, a token with flags must say what it is."""
+    if isinstance(value, list):
+        return list(map(_typed, value))
+    return (
+        {"__type": "AddedToken", "special": True} | value if isinstance(value, dict) and "content" in value else value
+    )
+
+
+def _templates_in(folder: Path) -> dict[str, bytes]:
+    paths = models.files_in(folder, models.CHAT_TEMPLATE_FILES)
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
+
+
+def _class_of(config: Json, facts: ModelFacts) -> str:
+    return (config.get("tokenizer_class") or _CLASS_BY_MODEL_TYPE.get(facts.model_type or "", "")).removesuffix("Fast")
+
+
+def _apply_ends(spec: Json, config: Json, named_class: str) -> bool:
+    """Writes into the post-processor the BOS and EOS that the base's class adds, since the generic one would not."""
+    if (declared := load_rules.declared_ends(config, named_class)) is None:
+        return False
+    ids = {token["content"]: token["id"] for token in spec["added_tokens"]}
+    tokens = [
+        content_of(config[role]) if adds and config.get(role) else None
+        for role, adds in zip(("bos_token", "eos_token"), declared, strict=True)
+    ]
+    before, after = ({token: ids[token]} if token else {} for token in tokens)
+    if load_rules.added_ends(spec.get("post_processor")) == ([*before.values()], [*after.values()]):
+        return False
+    spec["post_processor"] = load_rules.enclosing(before, after)
+    return True
+
+
+def _apply_regex_fix(spec: Json, config: Json) -> bool:
+    """`fix_mistral_regex` overwrites the first pattern at every load. Done once here, it leaves ours alone."""
+    steps = (spec.get("pre_tokenizer") or {}).get("pretokenizers") or [{}]
+    if not (config.get("fix_mistral_regex") is True and "pattern" in steps[0]):
+        return False
+    from tokext_assets.formats.tiktoken import PATTERNS
+
+    steps[0]["pattern"], config["fix_mistral_regex"] = {"Regex": PATTERNS["v2"]}, False
+    return True
 
 
 def _for_generic_class(config: Json, spec: Json, facts: ModelFacts) -> Json:
-    named = config.get("tokenizer_class") or _CLASS_BY_MODEL_TYPE.get(facts.model_type or "", "")
+    named = _class_of(config, facts)
     added = {token["id"]: token["content"] for token in spec["added_tokens"]}
     defaults: Json = {
         key: value
-        for key, value in CLASS_DEFAULTS.get(named.removesuffix("Fast"), {}).items()
+        for key, value in CLASS_DEFAULTS.get(named, {}).items()
         if not key.endswith("_token") or value in added.values()
     }
     if not named:
         roles = {"bos_token": facts.bos_token_id, "eos_token": facts.eos_token_id}
         defaults |= {role: added[i] for role, i in roles.items() if isinstance(i, int) and i in added}
     kept = {key: value for key, value in config.items() if key not in _NAMES_BASE_FILES and not key.endswith("_file")}
+    # The base's own tokenizer class gives way to the generic one. A processor's stays.
+    classes = kept.pop("auto_map", None)
+    if others := isinstance(classes, dict) and {key: value for key, value in classes.items() if key != "AutoTokenizer"}:
+        kept["auto_map"] = others
     # Transformers 4's generic class would also return token_type_ids, which `generate` refuses.
     return {"model_input_names": ["input_ids", "attention_mask"]} | defaults | kept | {"tokenizer_class": GENERIC_CLASS}
-
-
-def _content(token: str | Json) -> str:
-    return token if isinstance(token, str) else token["content"]
-
-
-def _contents(value: Any) -> Any:
-    if isinstance(value, list):
-        return [_content(token) for token in value]
-    return value.get("content", value) if isinstance(value, dict) else value
 
 
 def prefix_id(files: TokenizerFiles) -> int:

@@ -1,7 +1,8 @@
 """Finds a model's files: in a local folder, or in the Hub's cache, downloading only what a stage needs."""
 
+import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
@@ -18,26 +19,79 @@ TOKENIZER_SETTINGS_FILES = ("tokenizer_config.json", "special_tokens_map.json", 
 CHAT_TEMPLATE_FILES = ("chat_template.jinja", "chat_template.json", "additional_chat_templates/*.jinja")
 TOKENIZER_FILES = (*VOCABULARY_FILES, *TOKENIZER_SETTINGS_FILES, *CHAT_TEMPLATE_FILES)
 CONFIG_FILES = ("config.json", "generation_config.json")
-LICENCE_FILES = ("*LICEN[CS]E*", "[Ll]icen[cs]e*", "COPYING*", "NOTICE*", "Notice*", "USE_POLICY*")
-CARRIED_FILES = ("*processor_config.json", *LICENCE_FILES)
+LICENCE_FILES = (
+    "*LICEN[CS]E*",
+    "[Ll]icen[cs]e*",
+    "COPYING*",
+    "NOTICE*",
+    "Notice*",
+    "*POLICY*",
+    "*[Pp]olicy*",
+    "TERMS*",
+)
+CARRIED_FILES = (
+    *("*processor_config.json", "?*generation_config.json", "generation_config_*.json", "audio_tokenizer_config.json"),
+    *("*SYSTEM_PROMPT*", *LICENCE_FILES),
+)
 """No score depends on these, but a checkpoint holds them."""
 COMPANION_FILES = ("*.py", *CARRIED_FILES)
-"""Copied into a checkpoint as they are."""
+"""Copied into a checkpoint."""
 LONE_TOKENIZER_FILES = ("*.model", "*.model.v*", "*.tiktoken", "tekken*.json")
-INIT_REPORT = "init_report.json"
+SUMMARY, INIT_REPORT = "summary.json", "init_report.json"
 SINGLE_SHARD = "model.safetensors"
 SHARD_INDEX = "model.safetensors.index.json"
+ADAPTER_CONFIG = "adapter_config.json"
+READ_BY_LOADERS = (*TOKENIZER_FILES, *CONFIG_FILES, "additional_chat_templates", "model*.safetensors*", "adapter_*")
+"""Left in an output folder from before, one of these could be loaded in place of what is new."""
+_NEVER_LOADED = ("README*", "*.md", "*.png", "*.jpg", "*.jpeg", "*.gif", "*.pdf", "*.log", "*_results.json", "train*")
 
 
 def tokenizer_folder(model: str, offline: bool = False) -> Path:
-    return _folder(model, (*TOKENIZER_FILES, "config.json"), offline)
+    return _folder(model, (*TOKENIZER_FILES, "config.json", ADAPTER_CONFIG), offline)
 
 
 def model_folder(model: str, offline: bool = False) -> Path:
     """A Hub model's folder is one commit's snapshot, so its files cannot change under a running stage."""
     described = (*TOKENIZER_FILES, *CONFIG_FILES, *COMPANION_FILES, SHARD_INDEX)
-    shards = _indexed_shards(_folder(model, described, offline)) or [SINGLE_SHARD]
-    return _folder(model, (*described, *shards), offline)
+    folder = _folder(model, (*described, ADAPTER_CONFIG, SINGLE_SHARD), offline)
+    names = _shard_names(folder)
+    return folder if all((folder / name).is_file() for name in names) else _folder(model, (*described, *names), offline)
+
+
+def shard_holding(model: str, tensor: re.Pattern[str]) -> Path | None:
+    """Downloads that shard alone. None unless the model has an index with one such tensor."""
+    index = read_optional_json(_folder(model, (SHARD_INDEX,), False) / SHARD_INDEX).get("weight_map", {})
+    if is_local(model) or len(found := [shard for name, shard in index.items() if tensor.search(name)]) != 1:
+        return None
+    return _folder(model, (found[0],), False) / found[0]
+
+
+def files_left_behind(model: str) -> list[str]:
+    """The names in a model's folder that a checkpoint does not get, other than its card and its weights' shards."""
+    folder = model_folder(model, offline=True)
+    names = {path.name for path in folder.iterdir()}
+    if not is_local(model):
+        with suppress(UserError):  # Only what tokext reads was downloaded.
+            names |= {file.rfilename.partition("/")[0] for file in _hub_info(model).siblings or ()}
+    expected = [*TOKENIZER_FILES, *CONFIG_FILES, *COMPANION_FILES, *_NEVER_LOADED, ".*", "__pycache__", "tokext_*"]
+    expected += ["additional_chat_templates", INIT_REPORT, *_shard_names(folder), *filter(None, [index_of(folder)])]
+    return sorted(name for name in names if not any(fnmatch(name, pattern) for pattern in expected))
+
+
+def without_padding_suppressed(generation: dict[str, Any], vocab_size: int) -> dict[str, Any]:
+    """A token that is added later takes the first padding id, and could then never be generated."""
+    if not (suppressed := generation.get("suppress_tokens")):
+        return generation
+    kept = generation | {"suppress_tokens": [i for i in suppressed if i < vocab_size]}
+    return {key: value for key, value in kept.items() if value or key != "suppress_tokens"}
+
+
+def refuse_adapter(folder: Path) -> None:
+    if adapter := read_optional_json(folder / ADAPTER_CONFIG):
+        raise UserError(
+            f"{folder} holds an adapter for {adapter.get('base_model_name_or_path') or 'another model'}. "
+            "Merge it with peft's merge_and_unload, save that to a new folder, and give that folder."
+        )
 
 
 def files_in(folder: Path, patterns: tuple[str, ...]) -> list[Path]:
@@ -60,21 +114,34 @@ def is_whole(shard: Path) -> bool:
 
 
 def weight_shards(folder: Path) -> list[Path]:
-    """The index is the truth: a shard that it does not name is ignored."""
-    if names := _indexed_shards(folder):
-        if missing := [name for name in names if Path(name).name != name or not (folder / name).is_file()]:
-            raise UserError(f"{folder} lacks {', '.join(missing)}, which {SHARD_INDEX} names. Copy the model again.")
+    """Those that Transformers loads. A shard that the index does not name is ignored."""
+    refuse_adapter(folder)
+    names = _shard_names(folder)
+    if not (missing := [name for name in names if Path(name).name != name or not (folder / name).is_file()]):
         return [folder / name for name in names]
-    if (folder / SINGLE_SHARD).is_file():
-        return [folder / SINGLE_SHARD]
+    if names != [SINGLE_SHARD]:
+        named_by = index_of(folder) or "config.json"
+        raise UserError(f"{folder} lacks {', '.join(missing[:5])}, which {named_by} names. Copy the model again.")
     raise UserError(
         f"{folder} holds no {SINGLE_SHARD} or {SHARD_INDEX}. tokext reads safetensors weights only: "
         "load the model with Transformers, and save it with save_pretrained."
     )
 
 
-def _indexed_shards(folder: Path) -> list[str]:
-    return sorted(set(read_optional_json(folder / SHARD_INDEX).get("weight_map", {}).values()))
+def index_of(folder: Path) -> str | None:
+    """The index that Transformers follows. A single file beats one, as saving over an earlier save may leave both."""
+    name = _named_weights(folder) or (SINGLE_SHARD if (folder / SINGLE_SHARD).is_file() else SHARD_INDEX)
+    return name if name.endswith(".index.json") and (folder / name).is_file() else None
+
+
+def _named_weights(folder: Path) -> str | None:
+    return read_optional_json(folder / "config.json").get("transformers_weights")
+
+
+def _shard_names(folder: Path) -> list[str]:
+    if index := index_of(folder):
+        return sorted(set(read_optional_json(folder / index).get("weight_map", {}).values())) or [SINGLE_SHARD]
+    return [_named_weights(folder) or SINGLE_SHARD]
 
 
 def text_config(config: dict[str, Any]) -> dict[str, Any]:

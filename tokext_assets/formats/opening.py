@@ -33,6 +33,8 @@ def from_pretrained(
         metadata, from_file = Metadata.read(metadata_beside(named) if named.is_dir() else named), True
     else:
         metadata, from_file = _found(given, place), True
+    if not place and metadata.library in ("sentencepiece", "tiktoken") and not Path(given).suffix:
+        place = models.tokenizer_folder(given)
     if place and metadata.library in ("sentencepiece", "tiktoken") and place.is_dir():
         given = str(_lone_file(place, metadata.library))
     kind = Tokenizer

@@ -11,6 +11,11 @@ from tokext_assets.files import read_json, write_bytes, write_config
 
 OVERRULING_MODEL_TYPES = ("qwen2", "qwen3_5", "qwen3_5_moe", "qwen3_5_moe_text")
 _MODULE = "tokenization_extended"
+PIN_FILE = f"{_MODULE}.py"
+RESAVING_ADVICE = (
+    f"Keep {PIN_FILE} beside the tokenizer. save_pretrained copies it only if the tokenizer was loaded with "
+    "trust_remote_code=True, and a copy that lacks it loads only without that flag."
+)
 _SOURCE = '''from transformers import PreTrainedTokenizerFast
 
 
@@ -20,7 +25,7 @@ class ExtendedTokenizer(PreTrainedTokenizerFast):
 
 
 def pin_saved_pipeline(folder: Path) -> None:
-    write_bytes(folder / f"{_MODULE}.py", _SOURCE.encode())
+    write_bytes(folder / PIN_FILE, _SOURCE.encode())
     config = read_json(folder / "tokenizer_config.json")
-    auto_map = {"AutoTokenizer": [None, f"{_MODULE}.ExtendedTokenizer"]}
+    auto_map = config.get("auto_map", {}) | {"AutoTokenizer": [None, f"{_MODULE}.ExtendedTokenizer"]}
     write_config(folder / "tokenizer_config.json", config | {"auto_map": auto_map})

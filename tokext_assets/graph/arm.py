@@ -145,8 +145,8 @@ class Step:
     def device(self) -> Iterator[Any]:
         """Waits for a device if the stage runs a model, and yields its hardware settings with that device."""
         assert self.stage.hardware, f"{self.stage.name} declares no hardware"
-        if not (hardware := self.hardware):
-            yield getattr(self.settings, self.stage.hardware)
+        if not (hardware := getattr(self.settings, self.stage.hardware)).takes_a_device:
+            yield hardware
             return
         with devices.leased(self._spec, hardware, self.home) as leased:
             yield leased.model_copy(update={"dtype": hardware.dtype or "float32"})

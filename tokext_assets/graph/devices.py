@@ -12,13 +12,12 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
 
-import psutil
 from filelock import FileLock, Timeout
 
 from tokext_assets.config.embeddings import Hardware
 from tokext_assets.config.project import Project
 from tokext_assets.config.spec import Spec
-from tokext_assets.cores import CORES
+from tokext_assets.cores import CORES, usable_memory
 from tokext_assets.errors import UserError
 from tokext_assets.formats.models import weights_size
 from tokext_assets.notices import log
@@ -34,7 +33,7 @@ _DRIVER_NODES = ("/dev/nvidiactl", "/dev/kfd", "/dev/dxg")
 
 
 def concurrent_runs(project: Project, profile: str | None = None) -> int:
-    within_means = min(CORES // CORES_PER_RUN, int(psutil.virtual_memory().total // BYTES_PER_RUN))
+    within_means = min(CORES // CORES_PER_RUN, int(usable_memory() // BYTES_PER_RUN))
     return project.profile(profile).max_concurrent_runs or max(1, within_means)
 
 
@@ -59,7 +58,7 @@ def gpu_dtype() -> str | None:
 
 def require_capacity(arm: Spec, hardware: Hardware) -> None:
     """Refuses to run the arm's model where it would take days, or run out of memory."""
-    resources, total = arm.recipe.resources, psutil.virtual_memory().total / 1e9
+    resources, total = arm.recipe.resources, usable_memory() / 1e9
     if (resources.memory_gb or 0) > total:
         raise UserError(
             f"resources.memory_gb is {resources.memory_gb:g}, and this machine has {total:.0f} GB. "
@@ -78,7 +77,8 @@ def leased(arm: Spec, hardware: H, home: Path) -> Iterator[H]:
     """Waits for the recipe's share of the GPUs, or else for the CPU. Yields the settings with that device."""
     from tokext_assets.formats.causal_lm import gpu_indices, resolve_hardware
 
-    require_capacity(arm, hardware)
+    if hardware.runs_the_base:
+        require_capacity(arm, hardware)
     gpus, wanted, device = visible_gpus(), arm.recipe.resources.gpus, hardware.device
     if device in (None, "auto"):
         device, candidates = ("cuda", list(range(len(gpus)))) if gpus and wanted else ("cpu", [])

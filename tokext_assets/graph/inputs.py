@@ -14,7 +14,7 @@ from tokext_assets.corpus.discovery import find_files, format_of
 from tokext_assets.errors import NotFetchedError, UserError
 from tokext_assets.files import write_bytes
 from tokext_assets.formats import models
-from tokext_assets.formats.huggingface import ModelFacts
+from tokext_assets.formats.huggingface import ModelFacts, read_folder
 from tokext_assets.graph.devices import gpu_dtype
 from tokext_assets.store.fingerprints import ContentHashes, fingerprint, stat_signature
 
@@ -59,13 +59,14 @@ class Inputs:
     def base_tokenizer(self, model: str) -> str:
         def of_files(inputs: Inputs) -> str:
             folder = models.tokenizer_folder(model, inputs._offline)
-            return fingerprint(inputs.named(models.tokenizer_files(folder)), asdict(ModelFacts.read(folder)))
+            identity = [inputs.named(models.tokenizer_files(folder)), asdict(ModelFacts.read(folder))]
+            return fingerprint(*identity, *["as loaded"] * inputs._is_amended(folder, fingerprint(identity)))
 
         return self._once("tokenizer", model, of_files, model)
 
     def base_weights(self, model: str) -> str:
         def of_files(inputs: Inputs) -> str:
-            folder = inputs._model_folder(model)
+            folder = inputs.model_folder(model)
             others = models.files_in(folder, (*models.CONFIG_FILES, "*.py"))
             return fingerprint(inputs.named([*models.weight_shards(folder), *others]))
 
@@ -73,7 +74,7 @@ class Inputs:
 
     def base_files(self, model: str) -> list[tuple[str, str]]:
         """The licence and processor files, which a checkpoint carries."""
-        return self._once("files", model, lambda inputs: inputs.carried_files(inputs._model_folder(model)), model)
+        return self._once("files", model, lambda inputs: inputs.carried_files(inputs.model_folder(model)), model)
 
     def carried_files(self, folder: Path) -> list[tuple[str, str]]:
         return self.named(models.files_in(folder, models.CARRIED_FILES))
@@ -127,12 +128,20 @@ class Inputs:
                 self._watched.append((watched_as, find, found))
         return self._known[kind, name]
 
+    def _is_amended(self, folder: Path, identity: str) -> bool:
+        """Whether loading changes its `tokenizer.json`. The first release missed that, so what it stored is stale."""
+        if self.reach == Reach.FILE_TIMES or not (folder / "tokenizer.json").is_file():
+            return True
+        if not (memo := self.home / "hashes" / f"amended-{identity}").is_file():
+            write_bytes(memo, b"yes" * read_folder(str(folder), False).amended)
+        return bool(memo.read_bytes())
+
     def _contents(self, files: list[Path]) -> list[str]:
         if self.reach == Reach.FILE_TIMES:
             return [fingerprint(stat_signature(file)) for file in files]
         return self._hashes.of(files)
 
-    def _model_folder(self, model: str) -> Path:
+    def model_folder(self, model: str) -> Path:
         if self.reach == Reach.FETCH or models.is_local(model):
             return models.model_folder(model)
         try:

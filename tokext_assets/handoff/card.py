@@ -5,6 +5,7 @@ from typing import Any
 
 from tokext_assets.config.loading import dump_yaml
 from tokext_assets.formats.models import is_local
+from tokext_assets.formats.pinning import PIN_FILE, RESAVING_ADVICE
 from tokext_assets.report.comparison import Comparison
 from tokext_assets.report.text import as_text, fenced
 
@@ -12,7 +13,8 @@ from tokext_assets.report.text import as_text, fenced
 def instructions(manifest: dict[str, Any]) -> str:
     steps = manifest["next_steps"]
     lines = [
-        f"# Megatron Bridge\n{steps['megatron_bridge']}",
+        f"# Nemotron's training recipes\n{steps['megatron_bridge']}",
+        f"# Megatron Bridge, with a model config made from this folder\n{steps['megatron_bridge_overrides']}",
         f"# Megatron-LM\n{steps['megatron_lm']}",
         f"# Megatron-LM, in versions that have --legacy-tokenizer\n{steps['megatron_lm_legacy']}",
     ]
@@ -29,7 +31,9 @@ def facts(manifest: dict[str, Any]) -> list[str]:
         else "The base's ids were renumbered, so data that was tokenized with the base must be tokenized again.",
         "The pre-tokenizer is still the base's, as llama.cpp needs."
         if manifest["pretokenizer_is_base"]
-        else "The pre-tokenizer differs from the base's. llama.cpp needs a build with pretokenizer=keep.",
+        else "The pre-tokenizer differs from the base's. llama.cpp needs a build with pretokenizer=keep. "
+        "Never load it with fix_mistral_regex=True, whatever Transformers advises: that overwrites its pattern.",
+        *[RESAVING_ADVICE] * (PIN_FILE in manifest["sha256"]),
     ]
 
 

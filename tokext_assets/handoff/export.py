@@ -12,10 +12,12 @@ from tokext_assets.errors import UserError
 from tokext_assets.files import (
     folder_listing,
     read_json,
+    read_optional_json,
     require_free_space,
     staged_folder,
     warn_of_replacing,
     write_bytes,
+    write_config,
     write_json,
 )
 from tokext_assets.formats import models
@@ -66,7 +68,7 @@ def export(
     record = state.records.get(BPB.name) or state.records["fertility"]
 
     warn_of_replacing(target, MANIFEST, lambda earlier: f"{earlier.get('language')}/{earlier.get('method')}", "folder")
-    with staged_folder(target, MANIFEST) as folder:
+    with staged_folder(target, MANIFEST, models.READ_BY_LOADERS) as folder:
         sums = _copy(source, folder)
         for name, recorded in (recorded_files(source) or {}).items():
             if sums.get(name) != recorded["sha256"]:
@@ -78,6 +80,11 @@ def export(
                 raise _damaged(state, damage, rerun)
         report = read_json(folder / models.INIT_REPORT)
         write_metadata(folder, "huggingface")
+        # The first release suppressed the padding ids.
+        generation = read_optional_json(path := folder / "generation_config.json")
+        if (mended := models.without_padding_suppressed(generation, report["vocab_size"])) != generation:
+            write_config(path, mended)
+            sums[path.name] = sha256_of(path)
         if not (licences := [path.name for path in models.files_in(folder, models.LICENCE_FILES)]):
             warn(f"{report['base_model']} came with no licence file. Its terms still apply: see its model page.")
         size, choice = report["vocab_size"], summary.pretokenizer
@@ -102,6 +109,7 @@ def export(
             "next_steps": next_steps(target, size, report["rows"], tensor_parallel),
             "lineage": lineage | {key: getattr(record, key) for key in ("run_id", "result_id", "settings")},
             "new_row_ids": list(range(size - report["new_rows"], size)),
+            "sha256": sums,
         }
         write_bytes(folder / "README.md", model_card(manifest, comparison).encode())
         sums |= {name: sha256_of(folder / name) for name in ("README.md", models.METADATA)}

@@ -30,6 +30,13 @@ def next_steps(folder: Path, vocab_size: int, rows: int, tensor_parallel: int) -
             mismatch += f"Build it again with init.pad_to_multiple_of={DIVISIBLE_BY * tensor_parallel}."
     return {
         "megatron_bridge": f"hf_model_path: {json.dumps(str(folder), ensure_ascii=False)}",
+        "megatron_bridge_overrides": shlex.join(
+            [
+                f"checkpoint.pretrained_checkpoint={folder}",
+                "tokenizer.tokenizer_type=HuggingFaceTokenizer",
+                f"tokenizer.tokenizer_model={folder}",
+            ]
+        ),
         "megatron_lm": shlex.join([*tokenizer, "--tokenizer-metadata", str(folder / METADATA)]),
         "megatron_lm_legacy": shlex.join([*tokenizer, "--legacy-tokenizer"]),
         "padding": mismatch,

@@ -1,9 +1,10 @@
 """Fertility: tokens a word, over raw text with no special tokens. Streams, in constant memory."""
 
+import re
 import time
 from collections.abc import Iterable
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, compress
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,9 @@ from tokext_assets.metrics.intervals import MAX_GROUPS
 from tokext_assets.notices import progress
 
 FORMAT_VERSION = 1
+LONG_DOCUMENT_CHARS = 100_000
+"""The library takes about 400 bytes a character while it encodes a text."""
+_SEAM_CHARS = 2000
 
 
 class TextDigest:
@@ -73,20 +77,41 @@ def measure_fertility(encoder: Encoder, documents: Iterable[str], origin: str, b
     docs = words = chars = size = 0
     digest = TextDigest()
     for batch in batches(progress("counting tokens", " docs", items=documents), batch_size):
-        ids = encoder.encode(batch)
-        lengths = list(map(len, ids))
-        np.add.at(uses, np.fromiter(chain.from_iterable(ids), np.int64, sum(lengths)), 1)
+        whole = [len(document) <= LONG_DOCUMENT_CHARS for document in batch]
+        ids = encoder.encode([document if short else "" for document, short in zip(batch, whole, strict=True)])
+        np.add.at(uses, np.fromiter(chain.from_iterable(compress(ids, whole)), np.int64), 1)
+        lengths = [
+            len(own) if short else _count_in_parts(encoder, text, uses)
+            for own, short, text in zip(ids, whole, batch, strict=True)
+        ]
         np.add.at(groups, np.arange(docs, docs + len(batch)) % MAX_GROUPS, lengths)
         docs += len(batch)
         for document in batch:
             digest.add(encoded := document.encode())
             size += len(encoded)
             chars += len(document)
-            words += len(document.split())
+            words += (
+                len(document.split())
+                if len(document) <= LONG_DOCUMENT_CHARS
+                else sum(1 for _ in re.finditer(r"\S+", document))
+            )
     if not words or not uses.any():
         raise UserError(f"no words were scored in {origin} (wrong_text_field). Check text_field and skip_docs.")
     elapsed = round(time.perf_counter() - started, 2)
     return Fertility(docs, words, chars, size, uses, groups[:docs].tolist(), str(digest), elapsed)
+
+
+def _count_in_parts(encoder: Encoder, document: str, uses: np.ndarray) -> int:
+    """Parts overlap, and each overlap is counted off again, so what a cut does to the tokens near it cancels."""
+    before = uses.sum()
+    for start in range(0, len(document), LONG_DOCUMENT_CHARS):
+        opening, end = max(0, start - _SEAM_CHARS), start + LONG_DOCUMENT_CHARS + _SEAM_CHARS
+        (part,) = encoder.encode([document[opening:end]])
+        np.add.at(uses, part, 1)
+        if start:
+            np.subtract.at(uses, encoder.encode([document[opening : start + _SEAM_CHARS]])[0], 1)
+    np.maximum(uses, 0, out=uses)  # A run of one letter that is longer than a seam can be off by a token.
+    return int(uses.sum() - before)
 
 
 def parity(target: Fertility, english: Fertility, origin: str) -> float:

@@ -18,6 +18,9 @@ class Change:
     low: float | None
     high: float | None
 
+    def __neg__(self) -> "Change":
+        return Change(-self.value, self.high and -self.high, self.low and -self.low)
+
     @property
     def is_clear(self) -> bool:
         """Whether the interval leaves out zero."""

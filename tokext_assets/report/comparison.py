@@ -218,6 +218,8 @@ def _flags(arms: list[ArmResults], tables: list[Table], metrics: Sequence[Metric
             if scored.role == "heldout" and (ratio := 1 + scored.vs_base.value) > POOR_START:
                 start = f"{arm.method} starts at {ratio:.1f} times the base's BPB on {scored.eval_set}"
                 flags.append(f"{start}. init.method=refine starts closer.")
+        if arm.fertility and (longer := arm.fertility.longer_words) and longer["count"] > longer["of"] / 200:
+            flags.append("{0} makes {count:,} of {of:,} distinct held-out words longer.".format(arm.method, **longer))
         for counted in arm.fertility.sets if arm.fertility else ():
             if counted.overlapping_docs:
                 share = f"{counted.overlapping_docs:,} of {counted.arm.docs:,} documents"

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tokext_assets.config.project import Thresholds
+from tokext_assets.metrics.intervals import Change
 from tokext_assets.report.verdict import Check
 from tokext_assets.store.records import Record
 from tokext_assets.store.schema import Figure, Table
@@ -15,20 +16,33 @@ class Criterion:
     name: str
     threshold: str
     """A key of `thresholds`. One that starts with `min_` is a lower limit, and any other an upper."""
-    value: Callable[[Any], float]
+    value: Callable[[Any], float | Change]
     """Of the report's record."""
     wording: str
     unmeasured: str | None = None
 
     def check(self, record: Record | None, thresholds: Thresholds | None) -> Check:
-        if thresholds is None:
-            return Check(self.name, self.value(record) if record else None, None, None, "the thresholds cannot be read")
-        limit = getattr(thresholds, self.threshold)
+        """A figure that meets its threshold while its interval does not is neither passed nor failed."""
+        limit = getattr(thresholds, self.threshold, None)
         if record is None:
             return Check(self.name, None, limit, None, self.unmeasured or f"{self.name.replace('_', ' ')} not measured")
-        value = self.value(record)
-        passed = value >= limit if self.threshold.startswith("min_") else value <= limit
-        return Check(self.name, value, limit, passed, self.wording.format(value=value, threshold=limit))
+        figure = found if isinstance(found := self.value(record), Change) else Change(found, None, None)
+        if limit is None:
+            return Check(self.name, figure.value, None, None, "the thresholds cannot be read")
+        sign, worst = (-1, figure.low) if self.threshold.startswith("min_") else (1, figure.high)
+        passed, description = (
+            sign * figure.value <= sign * limit,
+            self.wording.format(value=figure.value, threshold=limit),
+        )
+        if passed and worst is not None and sign * worst > sign * limit:
+            return Check(
+                self.name,
+                figure.value,
+                limit,
+                None,
+                f"{description}, but its interval reaches {worst:.1%}: score more text",
+            )
+        return Check(self.name, figure.value, limit, passed, description)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -39,6 +39,7 @@ def of_extend(summary: dict[str, Any]) -> str:
         f"{summary['base_vocab_size']:,} -> {summary['final_vocab_size']:,}; written to {summary['output']}",
         f"pretokenizer {choice['mode']}: {choice['reason']}. {choice['note']}",
         f"{summary['reference_changed_share']:.2%} of {summary['reference_docs']:,} reference documents changed.",
+        "{count:,} of {of:,} distinct words take more tokens than before.".format(**summary["longer_words"]),
         f"\nBy budget, on {summary['curve_text']} text:\n{budget_curve(summary)}",
     ]
     if points := summary["corpus_curve"]:

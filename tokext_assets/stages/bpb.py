@@ -4,7 +4,6 @@ Windows are cut where the base's tokenizer fills them, so every arm of a base is
 base only once.
 """
 
-import math
 from collections.abc import Iterator
 from contextlib import nullcontext
 from functools import cache
@@ -13,7 +12,6 @@ from typing import Any
 
 from tokext_assets.config.evaluation import BpbSettings
 from tokext_assets.config.project import Recipe
-from tokext_assets.errors import UserError
 from tokext_assets.files import read_json
 from tokext_assets.formats.models import INIT_REPORT, model_folder
 from tokext_assets.formats.opening import open_tokenizer
@@ -21,6 +19,7 @@ from tokext_assets.graph.arm import Step
 from tokext_assets.graph.stage import Report
 from tokext_assets.notices import log
 from tokext_assets.report.metric import Criterion, Metric
+from tokext_assets.stages import corrections
 from tokext_assets.stages.checkpoint import CHECKPOINT
 from tokext_assets.stages.fertility import FERTILITY
 from tokext_assets.stages.texts import EVALUATION_SETS, ScoredText, scored_texts
@@ -37,7 +36,7 @@ class BpbReport(Report):
     """Bits per byte, for the arm and its base, on each evaluation set."""
 
     asset = "bpb_report"
-    needs = (CHECKPOINT, EVALUATION_SETS)
+    needs = (CHECKPOINT, EVALUATION_SETS, corrections.OF_BPB)
     after = (FERTILITY,)  # A comparison reads the two together.
     reads = ("bpb",)
     hardware = "bpb"
@@ -59,7 +58,7 @@ class BpbReport(Report):
             Criterion(
                 "reference_bpb",
                 "max_reference_bpb_increase",
-                lambda record: next(s.vs_base.value for s in record.sets if s.role == "reference"),
+                lambda record: next(s.vs_base for s in record.sets if s.role == "reference"),
                 "reference BPB {value:+.1%} (at most {threshold:+.1%})",
                 unmeasured="reference BPB not measured",
             ),
@@ -72,7 +71,8 @@ class BpbReport(Report):
     def own_keys(self, step: Step, needs: Lineage) -> Lineage:
         theirs = step.of(CHECKPOINT).lineage
         base = fingerprint(theirs["base_tokenizer"], theirs["base_weights"])
-        return {"base": base, "protocol": fingerprint(self.counted_settings(step)["bpb"])}
+        corrected = filter(None, [needs.get(corrections.OF_BPB.name)])
+        return {"base": base, "protocol": fingerprint(self.counted_settings(step)["bpb"], *corrected)}
 
     def is_measured(self, step: Step) -> bool:
         return all(step.store.has(at) for key in ("base", "checkpoint") for at in _addresses(step, step.lineage[key]))
@@ -88,6 +88,10 @@ class BpbReport(Report):
         # One model after the other, so that only one is in memory.
         of_base = _scores(step, step.base_model, base_key, "the base")
         of_arm = _scores(step, model, weights, "the checkpoint")
+        digests = [[scores["text_fingerprint"] for scores in side] for side in (of_base, of_arm)]
+        if digests[0] != digests[1]:  # An earlier release scored one of them, and cut a long document elsewhere.
+            of_base = _scores(step, step.base_model, fingerprint(base_key, digests), "the base")
+            of_arm = _scores(step, model, fingerprint(weights, digests), "the checkpoint")
         sets = []
         for text, base, own in zip(scored_texts(step), of_base, of_arm, strict=True):
             paired, comparable_by = [side["documents"]["nats"] for side in (base, own)], own["text_fingerprint"]
@@ -116,12 +120,7 @@ def _scores(step: Step, model: str, weights: str, name: str) -> list[dict[str, A
         return lambda text: score_documents(lm, files, _capped(step, text), protocol).summary() | described
 
     def measured(settings: BpbSettings, address: Address, text: ScoredText) -> dict[str, Any]:
-        def measure() -> dict[str, Any]:
-            if not math.isfinite((found := scorer(settings)(text))["bpb"]):
-                raise UserError(f"{model} gives scores that are not finite on {text.name}. Try bpb.dtype=float32.")
-            return found
-
-        return step.store.measured(address, measure)
+        return step.store.measured(address, lambda: scorer(settings)(text))
 
     # The device is taken before any score's lock: in the other order, two arms could each wait for the other.
     with nullcontext(step.settings.bpb) if all(map(step.store.has, addresses)) else step.device() as settings:
@@ -136,7 +135,8 @@ def _capped(step: Step, text: ScoredText) -> Iterator[str]:
     size, longest = 0, max(1000, max_bytes // MAX_DOCUMENT_SHARE)
     for document in islice(text.documents(step), max_docs if max_docs > 0 else None):
         if max_bytes > 0 and len(encoded := document.encode()) > longest:
-            document = encoded[:longest].decode(errors="ignore").rsplit(" ", 1)[0] or document[:1]
+            cut = encoded[:longest].decode(errors="ignore")
+            document = cut[:space] if (space := cut.rfind(" ")) > 0.9 * len(cut) else cut
         yield document
         size += len(document.encode())
         if 0 < max_bytes <= size:

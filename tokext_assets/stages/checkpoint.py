@@ -15,6 +15,7 @@ from tokext_assets.graph.stage import ArtifactStage, Input, Markdown
 from tokext_assets.notices import log
 from tokext_assets.report import step_text
 from tokext_assets.report.text import fenced
+from tokext_assets.stages import corrections
 from tokext_assets.stages.corpus import CORPUS
 from tokext_assets.stages.inputs import BASE_WEIGHTS
 from tokext_assets.stages.tokenizer import TOKENIZER
@@ -55,7 +56,7 @@ class CheckpointStage(ArtifactStage):
     """The base with rows for the new tokens, verified: what continued pretraining starts from."""
 
     name, asset = "checkpoint", "resized_checkpoint"
-    needs = (TOKENIZER, BASE_WEIGHTS, BASE_FILES, HELPERS)
+    needs = (TOKENIZER, BASE_WEIGHTS, BASE_FILES, HELPERS, corrections.OF_CHECKPOINT)
     reads = ("init",)
     hardware = "init"
     kinds = frozenset({"pytorch"})

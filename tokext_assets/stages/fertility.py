@@ -12,6 +12,7 @@ from tokext_assets.corpus.cleaning import make_cleaner
 from tokext_assets.corpus.documents import parallel_of, read_documents
 from tokext_assets.files import read_json
 from tokext_assets.formats.huggingface import TokenizerFiles
+from tokext_assets.formats.models import SUMMARY
 from tokext_assets.formats.opening import open_tokenizer
 from tokext_assets.graph.arm import Step
 from tokext_assets.graph.stage import Report
@@ -23,7 +24,6 @@ from tokext_assets.stages.texts import EVALUATION_SETS, ScoredText, scored_texts
 from tokext_assets.stages.tokenizer import TOKENIZER
 from tokext_assets.store.records import Lineage
 from tokext_assets.store.schema import CHANGE, Figure
-from tokext_assets.vocab.summary import SUMMARY
 
 _KEPT_OF_SUMMARY = (
     "tokens_spliced",
@@ -62,7 +62,9 @@ class FertilityReport(Report):
             Criterion(
                 "token_reduction",
                 "min_token_reduction",
-                lambda record: -max(s.vs_base.value for s in record.sets if s.role == "heldout"),
+                lambda record: (
+                    -max((s.vs_base for s in record.sets if s.role == "heldout"), key=lambda change: change.value)
+                ),
                 "{value:.1%} fewer tokens (at least {threshold:.0%})",
             ),
             Criterion(
@@ -92,6 +94,7 @@ class FertilityReport(Report):
             paired = [base["group_tokens"], own["group_tokens"]]
             sets.append(self.scored_set(described, base, own, paired, lineage["base"], own["text_fingerprint"]))
         kept = {key: summary[key] for key in _KEPT_OF_SUMMARY}
+        kept["longer_words"] = summary.get("longer_words")
         return kept | {"unused_share": 1 - len(used) / summary["tokens_spliced"], "sets": sets}
 
 
@@ -114,13 +117,12 @@ def _counted(
 
 
 def _overlap(step: Step, text: ScoredText) -> int:
-    """Held-out text is disjoint from training text by construction; a user's own file need not be."""
-    if not (text.own and text.member):
-        return 0
-    clean = make_cleaner(text.member.normalizer)
+    """No held-out document is a training one, but it may share most of its sentences with some."""
+    clean = make_cleaner(text.member.normalizer if text.member else "none")
+    sources = [*step.members, None] if text.own else [text.member]
 
     def measure() -> int:
-        training = chain.from_iterable(CORPUS.text(step, member).train() for member in [*step.members, None])
+        training = chain.from_iterable(CORPUS.text(step, member).train() for member in sources)
         return overlapping_documents(text.documents(step), training, clean)
 
     corpora = [step.lineage[name] for name in CORPUS.key_names()]

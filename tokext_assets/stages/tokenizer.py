@@ -15,6 +15,7 @@ from tokext_assets.graph.stage import ArtifactStage, Input, Markdown
 from tokext_assets.notices import collected_warnings, log
 from tokext_assets.report import step_text
 from tokext_assets.report.text import fenced
+from tokext_assets.stages import corrections
 from tokext_assets.stages.corpus import CORPUS, alphabet
 from tokext_assets.stages.inputs import BASE_TOKENIZER
 from tokext_assets.store.artifacts import Address
@@ -34,7 +35,7 @@ class TokenizerStage(ArtifactStage):
     """The base's tokenizer with new tokens learned from the corpus, verified."""
 
     name, asset = "tokenizer", "extended_tokenizer"
-    needs = (CORPUS, LANGUAGE, BASE_TOKENIZER)
+    needs = (CORPUS, LANGUAGE, BASE_TOKENIZER, corrections.OF_TOKENIZER)
     reads = tuple(VocabularySettings.model_fields)
     intermediate_kinds = ("word_counts",)
     kinds = frozenset({"huggingface"})
@@ -76,7 +77,14 @@ class TokenizerStage(ArtifactStage):
 
     def describe(self, step: Step) -> dict[str, Any]:
         summary = read_json(step.folder(self) / SUMMARY)
-        counts = ("base_vocab_size", "final_vocab_size", "tokens_spliced", "removed", "reference_changed_share")
+        counts = (
+            "base_vocab_size",
+            "final_vocab_size",
+            "tokens_spliced",
+            "removed",
+            "reference_changed_share",
+            "longer_words",
+        )
         return {key: summary[key] for key in counts if key in summary} | {
             "pretokenizer": "{mode}: {reason}. {note}".format(**summary["pretokenizer"]),
             "sample_segmentations": Markdown(fenced(step_text.before_and_after(summary["samples"]))),

@@ -1,8 +1,9 @@
 """Artifacts by key. Each is published whole, never changed, and built again only if it is damaged or gone."""
 
+import os
 import shutil
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -51,6 +52,9 @@ class ArtifactStore:
             folder.parent.mkdir(parents=True, exist_ok=True)
             # Arms share corpora and base scores: the second to need one waits for the first.
             with self._lock(folder):
+                # NFS remembers that a name was missing until this machine sees its folder change.
+                with suppress(PermissionError):
+                    os.utime(folder.parent)
                 if damage := self.damage(address):
                     warn(f"a stored {address.kind} is damaged, so it is built again: {damage}.")
                     self.remove(folder)

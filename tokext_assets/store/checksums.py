@@ -6,10 +6,9 @@ from typing import Any
 
 from tokext_assets.errors import UserError
 from tokext_assets.files import read_optional_json, read_versioned, write_bytes, write_json
-from tokext_assets.formats.models import INIT_REPORT, is_whole
+from tokext_assets.formats.models import INIT_REPORT, SUMMARY, is_whole
 from tokext_assets.notices import progress
 from tokext_assets.store.fingerprints import sha256_of
-from tokext_assets.vocab.summary import SUMMARY
 
 FORMAT_VERSION = 1
 CHECKSUMS = ".checksums.json"

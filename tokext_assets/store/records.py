@@ -90,6 +90,7 @@ class FertilityRecord(Record):
     pretokenizer: dict[str, Any]
     budget_curve: list[dict[str, Any]]
     samples: list[dict[str, Any]]
+    longer_words: dict[str, Any] | None = None
     sets: Sequence[CountedSet] = Field(min_length=1)
 
 

@@ -14,7 +14,7 @@ AUTO_STEP = 1000
 AUTO_MIN_SAVING = 0.005
 AUTO_RULE = (
     f"the first multiple of {AUTO_STEP:,}, up to {AUTO_MAX:,}, at which {AUTO_STEP:,} more tokens would shorten "
-    f"the curve's text by under {AUTO_MIN_SAVING:.1%}"
+    f"training text that was set aside by under {AUTO_MIN_SAVING:.1%}"
 )
 RARE_BELOW = 5
 _BUDGETS = (100, 250, 500, 1000, 2000, 4000, 8000, 16_000, 24_000, 32_000, 48_000, 64_000, 128_000, 256_000, 512_000)
@@ -61,8 +61,8 @@ class Curve:
             budget, tokens = larger, fewer
         return budget
 
-    def points(self, chosen: int, available: int, parameters_per_token: int | None) -> list[dict[str, float | None]]:
-        budgets = sorted({0, chosen, available, *(budget for budget in _BUDGETS if budget < available)})
+    def points(self, available: int, parameters_per_token: int | None) -> list[dict[str, float | None]]:
+        budgets = sorted({0, available, *(budget for budget in _BUDGETS if budget < available)})
         points = []
         for budget in budgets:
             uses = self.uses_at(budget)

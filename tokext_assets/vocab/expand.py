@@ -10,7 +10,8 @@ from dataclasses import replace
 from tokext_assets.config.scripts import Characters
 from tokext_assets.errors import UserError
 from tokext_assets.formats.bpe import BYTE_ALPHABET_SET, METASPACE, Bpe, steps_of
-from tokext_assets.formats.huggingface import ADDED_TOKEN_FLAGS, TokenizerFiles
+from tokext_assets.formats.huggingface import TokenizerFiles
+from tokext_assets.formats.load_rules import ADDED_TOKEN_FLAGS
 from tokext_assets.vocab.learn import NewToken
 
 

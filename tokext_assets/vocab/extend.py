@@ -1,11 +1,13 @@
 """The tokenizer stage: a base and a corpus in, a verified tokenizer folder and its summary out."""
 
 import time
-from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import pyarrow as pa
 from tokenizers import Tokenizer
 
 from tokext_assets.config.corpus_choice import Member
@@ -31,6 +33,8 @@ from tokext_assets.vocab.verify import verify_tokenizer
 SAMPLE_CHARS = 100_000
 CURVE_CHARS = 2_000_000
 REFERENCE_CHARS = 300_000
+TUNING_ONE_IN = 10
+LONGER_WORDS_AMONG = 30_000
 
 CountWords = Callable[[Corpus, Characters | None], WordCounts]
 """Counts a corpus's chunks, as `count_words` does; the pipeline's is cached."""
@@ -62,7 +66,9 @@ def extend_tokenizer(
     counts = weighted([text.count(corpus, phrases) for corpus in text.corpora], weights, settings.max_words)
     if counts.dropped:
         warn(f"max_words={settings.max_words:,} was reached, and {counts.dropped:,} of the rarest words were left out.")
-    requested = AUTO_MAX if settings.extension_size == "auto" else settings.extension_size
+    requested = settings.extension_size
+    if requested == "auto":
+        requested = _auto_budget(extension, text, phrases, settings.max_words, min_frequency)
     learned = extension.learn(counts, requested, min_frequency)
     if not learned:
         raise UserError(
@@ -73,24 +79,27 @@ def extend_tokenizer(
     trained = time.perf_counter()
 
     curve_texts = text.heldout or sample
-    tokens, budget_curve = learned, None
-    if settings.extension_size == "auto":
-        budget_curve = extension.curve(extension.build(learned).backend, learned, curve_texts)
-        tokens = learned[: (requested := budget_curve.auto_budget(len(learned)))]
-    elif len(tokens) < requested:
-        warn(f"only {len(tokens):,} of {requested:,} tokens were spliced: the corpus ran out of pairs. Give more text.")
+    if len(learned) < requested:
+        warn(
+            f"only {len(learned):,} of {requested:,} tokens were spliced: the corpus ran out of pairs. Give more text."
+        )
 
-    files = extension.build(tokens)
-    changed = extension.pretokenizer != base_files.spec.get("pre_tokenizer")
+    files = extension.build(learned)
+    if changed := extension.pretokenizer != base_files.spec.get("pre_tokenizer"):
+        # Transformers advises this flag for many large tokenizers, and it would overwrite our pattern.
+        files = replace(files, config=files.config | {"fix_mistral_regex": False})
+    if base_files.spec["model"].get("dropout"):
+        warn(f"{base_files.name} has BPE dropout, which the output keeps. Everything was measured without it.")
     _save(files, folder, base, extension.new_ids if settings.method == "replace" else None, changed)
     saved = verify_tokenizer(
-        folder, base, extension.new_ids, [token.string for token in tokens], sample + text.reference
+        folder, base, extension.new_ids, [token.string for token in learned], sample + text.reference
     )
-    budget_curve = budget_curve or extension.curve(saved, tokens, curve_texts)
+    longer = _longer_words(base, saved, curve_texts)
+    budget_curve = extension.curve(saved, learned, curve_texts)
 
     def at_fraction(fraction: float) -> dict[str, Any]:
         parts = [count_words(corpus.train_batches(fraction), settings.max_words, phrases) for corpus in text.corpora]
-        smaller = extension.learn(weighted(parts, weights, settings.max_words), len(tokens), min_frequency)
+        smaller = extension.learn(weighted(parts, weights, settings.max_words), len(learned), min_frequency)
         uses = curve.token_uses(extension.build(smaller).backend, curve_texts)
         return {"fraction": fraction, "tokens_spliced": len(smaller), **curve.density(int(uses.sum()), curve_texts)}
 
@@ -104,16 +113,17 @@ def extend_tokenizer(
         "final_vocab_size": files.size,
         "new_candidates": extension.expansion.tried if extension.expansion else len(learned),
         "tokens_requested": requested,
-        "tokens_spliced": len(tokens),
+        "tokens_spliced": len(learned),
         **removed,
         "target_only": extension.markers is not None,
         "pretokenizer": asdict(extension.choice) | {"changed": changed, "note": _RUNTIME_NOTES[changed]},
         "words": {"distinct": len(counts.counts), "cap_reached": counts.dropped > 0, "dropped": counts.dropped},
         "reference_docs": len(text.reference),
         "reference_changed_share": _changed_share(base, saved, text.reference),
+        "longer_words": longer,
         "budget_rule": curve.AUTO_RULE if settings.extension_size == "auto" else None,
         "curve_text": "held-out" if text.heldout else "training sample",
-        "budget_curve": budget_curve.points(len(tokens), len(learned), per_token),
+        "budget_curve": budget_curve.points(len(learned), per_token),
         "corpus_curve": [at_fraction(fraction) for fraction in sorted(settings.corpus_fractions)],
         "samples": [
             {"before": legible_pieces(base_files.backend, line), "after": legible_pieces(saved, line)}
@@ -123,6 +133,37 @@ def extend_tokenizer(
     finished = time.perf_counter()
     timings = {"train": trained - started, "build": finished - trained, "total": finished - started}
     return summary | {"timings_sec": {stage: round(seconds, 2) for stage, seconds in timings.items()}}
+
+
+def _auto_budget(
+    extension: Extension, text: TrainingText, phrases: Characters | None, max_words: int, min_frequency: int
+) -> int:
+    """Learns from most of the training text, and chooses on the rest. Held-out text only ever judges."""
+    counts = []
+    tuning: list[str] = []
+    for corpus in text.corpora:
+        every = max(TUNING_ONE_IN, corpus.report["train_chars"] * len(text.corpora) // CURVE_CHARS)
+        counts.append(count_words(_setting_aside(corpus, every, tuning), max_words, phrases))
+    learned = extension.learn(weighted(counts, [m.weight for m in text.members], max_words), AUTO_MAX, min_frequency)
+    if not (learned and tuning):
+        return curve.AUTO_STEP
+    return extension.curve(extension.build(learned).backend, learned, tuning).auto_budget(len(learned))
+
+
+def _setting_aside(corpus: Corpus, every: int, aside: list[str]) -> Iterator[pa.Array]:
+    seen = 0
+    for batch in corpus.train_batches():
+        chosen = np.arange(seen, seen := seen + len(batch)) % every == every - 1
+        aside += (document[:20_000] for document in batch.filter(chosen).to_pylist())
+        yield batch.filter(~chosen)
+
+
+def _longer_words(base: Bpe, saved: Tokenizer, texts: list[str]) -> dict[str, Any]:
+    """An added token can match inside a word that the base had whole, and pruning can take a word's own token."""
+    words = [f" {word}" for word in dict.fromkeys(word for text in texts for word in text.split())][:LONGER_WORDS_AMONG]
+    before, after = (each.encode_batch_fast(words, add_special_tokens=False) for each in (base.files.backend, saved))
+    longer = [word.strip() for word, was, now in zip(words, before, after, strict=True) if len(now) > len(was)]
+    return {"count": len(longer), "of": len(words), "examples": [word[:40] for word in longer[:5]]}
 
 
 _RUNTIME_NOTES = {

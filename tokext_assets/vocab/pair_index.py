@@ -10,6 +10,7 @@ import numba
 import numpy as np
 import pyarrow as pa
 
+from tokext_assets.compiled import kernel
 from tokext_assets.vocab.segment import Segmented
 
 NONE = -1
@@ -82,7 +83,7 @@ def _place(heap: np.ndarray, at: int, count: int, parts: int, pair: int) -> None
     heap[at, COUNT], heap[at, PARTS], heap[at, ENTRY] = count, parts, pair
 
 
-@numba.njit(cache=True)
+@kernel()
 def _push_from(pairs: np.ndarray, heap: np.ndarray, sizes: np.ndarray, first: int, end: int) -> None:
     for pair in range(first, end):
         count, parts = pairs[pair, COUNT], pairs[pair, PARTS]
@@ -98,7 +99,7 @@ def _push_from(pairs: np.ndarray, heap: np.ndarray, sizes: np.ndarray, first: in
             _place(heap, at, count, parts, pair)
 
 
-@numba.njit(cache=True)
+@kernel()
 def _pop(pairs: np.ndarray, heap: np.ndarray, sizes: np.ndarray) -> tuple[int, int, int]:
     while sizes[HEAP]:
         top_count, top = heap[0, COUNT], heap[0, ENTRY]
@@ -120,7 +121,7 @@ def _pop(pairs: np.ndarray, heap: np.ndarray, sizes: np.ndarray) -> tuple[int, i
     return 0, 0, NONE
 
 
-@numba.njit(cache=True)
+@kernel()
 def _fill(
     cells: np.ndarray,
     pairs: np.ndarray,
@@ -136,7 +137,7 @@ def _fill(
     _push_from(pairs, heap, sizes, 0, sizes[PAIRS])
 
 
-@numba.njit(cache=True)
+@kernel()
 def _merge(
     cells: np.ndarray,
     pairs: np.ndarray,

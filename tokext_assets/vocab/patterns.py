@@ -97,7 +97,10 @@ def _explicit_steps(pretokenizer: Json | None) -> list[Json]:
     steps = []
     for step in steps_of(pretokenizer):
         if step["type"] == "ByteLevel" and step.get("use_regex", True):
-            steps += [_split({"Regex": GPT2_PATTERN}), step | {"use_regex": False}]
+            # After the split, ByteLevel would put its space before every piece. This puts it before the text, once.
+            prefix = {"type": "Metaspace", "replacement": " ", "prepend_scheme": "always", "split": False}
+            steps += [prefix] * step.get("add_prefix_space", False)
+            steps += [_split({"Regex": GPT2_PATTERN}), step | {"use_regex": False, "add_prefix_space": False}]
         else:
             steps.append(step)
     return steps

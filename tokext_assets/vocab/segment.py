@@ -8,6 +8,7 @@ import numba
 import numpy as np
 import pyarrow.compute as pc
 
+from tokext_assets.compiled import kernel
 from tokext_assets.config.scripts import Characters
 from tokext_assets.cores import CORES, in_parallel
 from tokext_assets.corpus.counting import WordCounts
@@ -82,7 +83,7 @@ def _slot(table: np.ndarray, parts: int) -> int:
     return at
 
 
-@numba.njit(cache=True)
+@kernel()
 def _hashed(parts: np.ndarray) -> np.ndarray:
     size = 2
     while size < 3 * len(parts):
@@ -101,7 +102,7 @@ def _rank(left: int, right: int, table: np.ndarray) -> int:
     return int(table[_slot(table, parts), 1])
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel(nogil=True)
 def _apply_merges(
     symbols: np.ndarray,
     starts: np.ndarray,

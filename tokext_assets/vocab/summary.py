@@ -8,9 +8,9 @@ from tokext_assets.config.corpus_choice import Member
 from tokext_assets.config.extend import VocabularySettings
 from tokext_assets.config.languages import Language
 from tokext_assets.files import folder_listing, write_json
+from tokext_assets.formats.models import SUMMARY
 
 FORMAT_VERSION = 1
-SUMMARY = "summary.json"
 
 
 def describe_settings(settings: VocabularySettings, language: Language, members: Sequence[Member]) -> dict[str, Any]:

@@ -25,6 +25,7 @@ def verify_tokenizer(
     saved = Tokenizer.from_file(str(folder / "tokenizer.json"))
     saved.no_truncation()
     saved.no_padding()
+    saved.model.dropout = None  # It would skip merges at random.
     _check_ids(saved, base, new_ids, new_strings)
     _check_reachable(saved, base, new_ids, new_strings)
     _check_round_trip(saved, base, texts)
@@ -35,7 +36,8 @@ def _require(failures: Iterable[object], problem: str) -> None:
     if failed := list(failures):
         raise VerificationError(
             f"the extended tokenizer failed verification, so nothing was written: {problem}, in {len(failed):,} "
-            f"case(s), such as {str(failed[0])[:120]!r}. Try another method, and please report this with the base."
+            f"case(s), such as {str(failed[0])[:120]!r}. Please report this, with the base's name. "
+            "Meanwhile, pretokenizer=keep changes the base least."
         )
 
 

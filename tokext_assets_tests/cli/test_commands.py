@@ -3,8 +3,10 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numba
 import pytest
 
+from tokext_assets.compiled import kernel
 from tokext_assets.config.project import Project
 from tokext_assets_tests.conftest import HINDI
 
@@ -59,3 +61,10 @@ def test_the_demo_runs_the_whole_graph_with_no_optional_package(tokext, model, m
 def test_a_port_in_use_is_named(refusal):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         assert "--port" in refusal("ui", "--port", taken.getsockname()[1])
+
+
+def test_kernels_compile_where_no_cache_can_be_written(monkeypatch):
+    monkeypatch.setattr("numba.core.caching.CacheImpl._locator_classes", [])
+    with pytest.raises(RuntimeError, match="no locator"):
+        numba.njit(cache=True)(lambda x: x + 1)
+    assert kernel()(lambda x: x + 1)(1) == 2

@@ -1,7 +1,8 @@
 import pytest
 from ruamel.yaml import YAML
 
-from tokext_assets.config.loading import parse_overrides
+from tokext_assets.config.extend import ExtendSettings
+from tokext_assets.config.loading import parse_overrides, parse_yaml, validate
 from tokext_assets.config.project import Project
 from tokext_assets.errors import UserError
 
@@ -93,3 +94,23 @@ def test_a_recipe_name_must_be_fit_for_a_partition(tmp_path, name):
     (tmp_path / "tokext.yaml").write_text(f"recipes:\n  '{name}': {{method: add}}\n")
     with pytest.raises(UserError, match="tokext.yaml"):
         Project(tmp_path).recipe("add", {})
+
+
+@pytest.mark.parametrize(
+    "text", ["data #2/hi.jsonl", "2024.10", "007", "1e5", "true", "2024-01-31", "a: b", "[old]/a [2]", "*.txt"]
+)
+def test_a_key_that_takes_text_keeps_its_text(text):
+    assert parse_overrides([f"corpus.path={text}", f"label={text}"]) == {"corpus": {"path": text}, "label": text}
+    if not set(text) & set("#:[*"):
+        assert parse_overrides([f"corpus={{hf_revision: {text}}}", f"models=[{text}]"]) == {
+            "corpus": {"hf_revision": text},
+            "models": [text],
+        }
+        assert parse_yaml(f"output_dir: {text}\nseed: 10", "") == {"output_dir": text, "seed": 10}
+
+
+@pytest.mark.parametrize("key", ["corpus", "extension_size", "corpus_fractions", "method", "language"])
+def test_an_error_does_not_quote_a_whole_list(key):
+    with pytest.raises(UserError) as raised:
+        validate(ExtendSettings, {"method": "add", key: [f"document {i} " * 100 for i in range(1000)]})
+    assert key in str(raised.value) and len(str(raised.value)) < 4000

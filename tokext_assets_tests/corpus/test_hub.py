@@ -1,6 +1,8 @@
 import json
+from types import SimpleNamespace
 
 import pytest
+import requests
 
 from tokext_assets.config.sources import CorpusSettings, Source
 from tokext_assets.corpus.build import build_corpus
@@ -59,3 +61,25 @@ def test_data_files_and_data_dir_reach_the_loader(dataset):
 def test_a_data_set_that_does_not_load_lists_what_there_is(dataset, keys, expected):
     with pytest.raises(UserError, match=expected):
         next(read_documents(Source(**dataset | keys)))
+
+
+def test_without_streaming_only_the_named_split_is_prepared(dataset, tmp_path):
+    (tmp_path / "set/verified/tam-0.jsonl").write_text("not JSON")
+    assert len(list(read_documents(Source(**dataset, hf_name="verified", hf_split="hin[:50]", streaming=False)))) == 50
+
+
+def test_a_busy_hub_is_asked_again(dataset, monkeypatch):
+    import datasets
+
+    statuses = [503, 503]
+
+    def busy_at_first(*arguments, original=datasets.load_dataset, **options):
+        if statuses:
+            error = requests.HTTPError("Service Unavailable")
+            error.response = SimpleNamespace(status_code=statuses.pop())
+            raise FileNotFoundError("Couldn't find any data file") from error
+        return original(*arguments, **options)
+
+    monkeypatch.setattr(datasets, "load_dataset", busy_at_first)
+    monkeypatch.setattr("tokext_assets.corpus.hub.RETRY_SECONDS", (0, 0))
+    assert next(read_documents(Source(**dataset, hf_name="synthetic"))) == "all 0" and not statuses

@@ -31,6 +31,13 @@ def rows(texts):
     return {"train.jsonl": "".join(json.dumps({"text": text}) + "\n" for text in texts).encode()}
 
 
+def using(url, folder):
+    """`datasets` also asks a host of another name, so the mock is the proxy too: nothing leaves loopback."""
+    others = {name: value for name, value in os.environ.items() if not re.search("^HF_|_PROXY$", name.upper())}
+    quiet = {"HF_HUB_DISABLE_TELEMETRY": "1", "HF_UPDATE_DOWNLOAD_COUNTS": "0"}
+    return others | quiet | {"HF_ENDPOINT": url, "HF_HOME": str(folder / "hf"), "http_proxy": url, "https_proxy": url}
+
+
 def test_a_moved_revision_redoes_what_it_touches_and_a_pinned_one_does_not(model, tmp_path, sql):
     def tokext(*arguments):
         done = subprocess.run([*TOKEXT, *arguments], env=environment, capture_output=True, text=True)
@@ -47,10 +54,7 @@ def test_a_moved_revision_redoes_what_it_touches_and_a_pinned_one_does_not(model
     first = hub.push("owner/base", files_of(model()))
     hub.push("owner/text", rows(lines(HINDI)))
     with hub.served() as url:
-        environment = {name: value for name, value in os.environ.items() if not re.search("^HF_|_PROXY$", name.upper())}
-        environment |= {"HF_ENDPOINT": url, "HF_HOME": str(tmp_path / "hf"), "HF_HUB_DISABLE_TELEMETRY": "1"}
-        # `datasets` also asks a host of another name, so the mock is the proxy too: nothing leaves loopback.
-        environment |= {"HF_UPDATE_DOWNLOAD_COUNTS": "0", "http_proxy": url, "https_proxy": url}
+        environment = using(url, tmp_path)
         assert run() == [2, 1, 1]
 
         second = hub.push("owner/base", files_of(model(seed=1)))
@@ -70,3 +74,36 @@ def test_a_moved_revision_redoes_what_it_touches_and_a_pinned_one_does_not(model
         ["the base's weights"],
         ["the corpus"],
     ]
+
+
+def test_only_the_named_split_and_the_shard_with_the_table_are_downloaded(model, extended, tmp_path):
+    splits = ("hin", "tam")
+    files, sizes = (
+        [{"split": s, "path": f"{s}.jsonl"} for s in splits],
+        [{"name": s, "num_examples": 48} for s in splits],
+    )
+    header = {
+        "configs": [{"config_name": "verified", "data_files": files}],
+        "dataset_info": [{"config_name": "verified", "splits": sizes}],
+    }
+    hub, card = MockHub(), f"---\n{json.dumps(header)}\n---\n"
+    text = rows(lines(HINDI))["train.jsonl"]
+    hub.push("owner/text", {"README.md": card.encode(), "hin.jsonl": text, "tam.jsonl": text + b"\n"})
+    hub.push("owner/helper", files_of(model("gemma", shard="30KB")))
+    corpus = [
+        "corpus.hf_dataset=owner/text",
+        "corpus.hf_name=verified",
+        "corpus.hf_split=hin",
+        "corpus.streaming=false",
+    ]
+    helper = ["subword.input_averaging=gemma_weighted", "subword.gemma_model=owner/helper"]
+    with hub.served() as url:
+        hub.busy = 1
+        for step in (
+            ["extend", f"model_id={model()}", "method=add", "extension_size=20", *corpus],
+            ["init-embeddings", f"base_model={model()}", *helper],
+        ):
+            subprocess.run([*TOKEXT, *step], env=using(url, tmp_path), check=True)
+    fetched = {name for _, _, name in hub.downloads}
+    assert "hin.jsonl" in fetched and "tam.jsonl" not in fetched and not hub.busy
+    assert len([name for name in fetched if name.endswith(".safetensors")]) == 1

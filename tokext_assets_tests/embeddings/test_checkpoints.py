@@ -66,7 +66,7 @@ def test_the_checkpoint_reloads_and_is_the_base_on_old_tokens(base, model, resiz
         expected, found = before(torch.tensor([old_ids])).logits[0], after(torch.tensor([new_ids])).logits[0]
     torch.testing.assert_close(found[:, new_ids], expected[:, old_ids])
     assert found.softmax(-1)[:, new.size :].sum(-1).max() <= 1.01 * report["padding_probability_bound"]
-    assert after.generation_config.suppress_tokens == list(range(new.size, report["rows"]))
+    assert not after.generation_config.suppress_tokens
 
     tokenizer = AutoTokenizer.from_pretrained("out")
     assert tokenizer(lines(HINDI), add_special_tokens=False)["input_ids"] == new.encode(lines(HINDI))
@@ -153,12 +153,13 @@ def test_a_tied_head_that_is_stored_too_and_an_extra_heads_table_follow(model, r
 
 
 def test_our_own_checkpoint_can_be_extended_again(model, resize, tokext):
-    resize(model(), output_dir="first")
+    report = resize(model(), output_dir="first")
+    edit(
+        "first/generation_config.json", suppress_tokens=[3, *range(report["vocab_size"], report["rows"])]
+    )  # As the first release did.
     tokext("extend", model_id="first", method="add", extension_size=30, corpus__path=HINDI, output_dir="again")
-    report = resize("first", extended_tokenizer="again/add")
-    assert load("out/generation_config.json")["suppress_tokens"] == list(
-        range(vocab_size(model()) + 230, report["rows"])
-    )
+    assert resize("first", extended_tokenizer="again/add")["new_rows"] == 30
+    assert load("out/generation_config.json")["suppress_tokens"] == [3]
 
 
 def test_the_chat_template_reaches_the_checkpoint(base, model, resize):
@@ -175,6 +176,7 @@ def truncate(folder):
 
 
 def lose_a_shard(folder):
+    (folder / "model.safetensors").unlink()
     (folder / "model.safetensors.index.json").write_text('{"weight_map": {"a": "model-2.safetensors"}}')
 
 
@@ -187,7 +189,6 @@ def lose_a_shard(folder):
             "trust_remote_code=true",
         ),
         (lambda f: edit(f / "config.json", vocab_size=vocab_size(f) - 50), "row_count_mismatch"),
-        (lambda f: edit(f / "config.json", vocab_size_per_layer_input=vocab_size(f) - 50), "second vocabulary"),
         (lambda f: (f / "model.safetensors").rename(f / "pytorch_model.bin"), "safetensors weights only"),
         (
             lambda f: edit_weights(f, lambda t: t.update(routes=torch.zeros(vocab_size(f), 2, dtype=torch.long))),

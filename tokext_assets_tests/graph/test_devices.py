@@ -5,12 +5,16 @@ from pathlib import Path
 
 import pytest
 
+from tokext_assets import cores
 from tokext_assets.config.project import Project
 from tokext_assets.formats.models import model_folder, weights_size
 from tokext_assets.graph import devices
+from tokext_assets.graph.arm import Arm
+from tokext_assets.graph.inputs import Inputs
 from tokext_assets.graph.plan import check_inputs
 from tokext_assets.graph.registry import stages_until
 from tokext_assets.graph.resolve import given_spec
+from tokext_assets.stages.checkpoint import CHECKPOINT
 from tokext_assets_tests.bases import PYTHIA
 from tokext_assets_tests.conftest import append, build
 
@@ -68,3 +72,34 @@ def test_a_hub_model_has_its_size_before_it_is_fetched(tmp_path, monkeypatch):
     size = (model_folder(PYTHIA) / "model.safetensors").stat().st_size
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
     assert weights_size(PYTHIA) == size and not list(tmp_path.rglob("*.safetensors"))
+
+
+def test_an_encoder_takes_a_device_though_the_base_is_not_run(project, monkeypatch):
+    monkeypatch.setattr(devices, "LARGE_MODEL_BYTES", 1000)
+    monkeypatch.setattr(devices, "visible_gpus", lambda: [project.name])
+    for weighting, device in (("uniform", None), ("bert_weighted", "cuda:0")):
+        spec = given_spec(Project.here(), "hindi", "add", {"init": {"subword": {"input_averaging": weighting}}})
+        with Arm(spec, Inputs(project / ".tokext")).step(CHECKPOINT).device() as settings:
+            assert settings.device == device
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"cpu.max": "50000 100000", "memory.max": "1000000"},
+        {
+            "cpu/cpu.cfs_quota_us": "100000",
+            "cpu/cpu.cfs_period_us": "100000",
+            "memory/memory.limit_in_bytes": "1000000",
+        },
+    ],
+)
+def test_a_containers_limits_count(tmp_path, monkeypatch, files):
+    monkeypatch.setattr(cores, "CGROUPS", tmp_path)
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: range(64))
+    (tmp_path / "cpu.max").write_text("max 100000")
+    assert cores.usable_cores() == 64 and cores.usable_memory() > 1_000_000
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(text)
+    assert (cores.usable_cores(), cores.usable_memory()) == (1, 1_000_000)

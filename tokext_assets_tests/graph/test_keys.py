@@ -2,6 +2,7 @@
 
 import shutil
 import tarfile
+from dataclasses import asdict
 from pathlib import Path
 
 import pytest
@@ -11,6 +12,8 @@ from tokext_assets.config import project as project_module
 from tokext_assets.config.embeddings import Calibrated, EngineSettings, Refine
 from tokext_assets.config.keyed import keyed
 from tokext_assets.config.project import Project, Recipe
+from tokext_assets.formats.huggingface import ModelFacts
+from tokext_assets.formats.models import tokenizer_files
 from tokext_assets.graph import inputs
 from tokext_assets.graph.arm import Arm
 from tokext_assets.graph.inputs import Inputs
@@ -25,8 +28,8 @@ from tokext_assets_tests.conftest import HINDI, append, build
 STORED = Path(__file__).parents[1] / "stored/0.2.0.tar.xz"
 RELEASED = {
     # What the first release computed for these overrides, on its stored home.
-    "86b35fbbc9d8b7f0e963": {"init": "calibrated", "extension_size": "auto", "corpus_fractions": [0.5]},
-    "70d8b7e455825d5bb0f2": {"init": {"method": "refine", "untie": True, "dtype": "float16"}, "remove_script": "thai"},
+    "4252ccd3d19f6bd97815": {"init": "calibrated", "extension_size": 77, "corpus_fractions": [0.5]},
+    "1263589ba719a2f9fcca": {"init": {"method": "refine", "untie": True, "dtype": "float32"}, "remove_script": "thai"},
     "e1d817cc24a5f8b35648": {"init": "focus", "bpb": {"stride": 9, "device": "cpu"}},
     "94a6d4ee81ddc3a7f6ee": {
         "init": "baseline",
@@ -173,3 +176,17 @@ def test_a_missing_text_names_the_file_and_key_that_hold_its_path(project, refus
     Path("languages/bhili.yaml").write_text(f"name: bhili\nscript: devanagari\n{own}")
     append(file, text)
     assert expected in refusal("run", "bhili", "--method", "add", **overrides)
+
+
+def test_a_correction_changes_only_the_keys_of_what_it_changes():
+    with tarfile.open(STORED) as packed:
+        packed.extractall(filter="data")
+    assert "tokenizer_corrections" in step(BPB, extension_size="auto").lineage
+    assert {"checkpoint_corrections", "bpb_corrections"} <= step(
+        BPB, init={"method": "refine", "dtype": "float16"}, bpb={"dtype": "bfloat16"}
+    ).lineage.keys()
+    assert not [name for name in step(BPB, init="refine").lineage if "corrections" in name]
+    Path("base/added_tokens.json").write_text('{"<extra>": 300}')
+    inputs, folder = Inputs(Path(".tokext")), Path("base")
+    as_released = fingerprint(inputs.named(tokenizer_files(folder)), asdict(ModelFacts.read(folder)))
+    assert inputs.base_tokenizer("./base") != as_released

@@ -224,3 +224,31 @@ def test_gc_keeps_a_checkpoint_that_was_never_scored_until_there_is_a_newer_one(
     second = build("add", until="checkpoint").folder(CHECKPOINT)
     tokext("gc")
     assert second.is_dir() and not first.exists()
+
+
+def test_held_out_text_that_shares_its_sentences_with_training_text_is_counted(sql):
+    write_lines(Path("hindi.txt"), [f"{line} {i}" for line in lines(HINDI) for i in range(3)])
+    build("add", until="tokenizer")
+    heldout, reference = sql("select overlapping_docs, docs from fertility where method = 'add'")
+    assert heldout["overlapping_docs"] > 0.8 * heldout["docs"] and reference["overlapping_docs"] == 0
+
+
+def test_a_long_document_with_no_spaces_is_cut_near_the_limit(sql):
+    write_lines(Path("long.txt"), ["एक " + "".join(HINDI.read_text().split())])
+    build("add", evaluation_sets={"long": {"path": "long.txt"}})
+    assert 3990 < sql("select num_bytes from bpb where eval_set = 'long'")[0]["num_bytes"] <= 4000
+
+
+def test_a_check_passes_only_if_its_interval_does(compared):
+    build("add")
+    change = compared()["tables"][1]["rows"][1]["bpb_vs_base"]
+    for limit, verdict in [
+        (change["high"], "pass"),
+        ((change["value"] + change["high"]) / 2, "incomplete"),
+        (change["low"], "fail"),
+    ]:
+        build("add", thresholds={"max_reference_bpb_increase": limit})
+        (arm,) = compared()["arms"]
+        assert arm["verdict"] == verdict and ("interval reaches" in arm["checks"][2]["description"]) == (
+            verdict == "incomplete"
+        )

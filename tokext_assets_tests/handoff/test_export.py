@@ -37,6 +37,9 @@ def test_an_export_stands_alone_and_its_loss_falls_in_training(tokext, monkeypat
     flags = shlex.split(next(line for line in printed.splitlines() if "--tokenizer-metadata" in line))
     assert flags[1::2] == ["HuggingFaceTokenizer", str(folder), str(folder / "tokenizer_metadata.json")]
     assert load(flags[-1]) == {"library": "huggingface"} and "hf_model_path" in printed and "llama.cpp" in printed
+    bridge = shlex.split(next(line for line in printed.splitlines() if "pretrained_checkpoint" in line))
+    assert bridge[::2] == [f"checkpoint.pretrained_checkpoint={folder}", f"tokenizer.tokenizer_model={folder}"]
+    assert "fix_mistral_regex" in (folder / "README.md").read_text()
 
     rates = ["--embedding-rate=1e-2", "--backbone-rate=1e-3"]
     monkeypatch.setattr(

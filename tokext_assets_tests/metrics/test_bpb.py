@@ -17,7 +17,9 @@ from tokext_assets.formats.huggingface import prefix_id
 from tokext_assets.formats.opening import open_tokenizer
 from tokext_assets.metrics.bpb import Protocol, score_documents
 from tokext_assets.metrics.windows import split_at, text_cuts
-from tokext_assets_tests.conftest import ENGLISH, HINDI, lines, load, write_lines
+from tokext_assets.notices import collected_warnings
+from tokext_assets_tests.bases import write_small_pythia
+from tokext_assets_tests.conftest import ENGLISH, HINDI, VIETNAMESE, lines, load, write_lines
 from tokext_assets_tests.embeddings.conftest import OUTPUT, edit_weights
 
 DOCUMENTS = [lines(HINDI)[0], lines(ENGLISH)[0], "a", "น้ำ" * 9, " two\n\nlines "]
@@ -132,3 +134,24 @@ def test_a_model_with_missing_weights_or_rows_is_not_scored(refusal, model, exte
     assert "row_count_mismatch" in refusal("eval-init", models=folder, data_file=ENGLISH)
     edit_weights(folder, lambda tensors: tensors.pop("model.norm.weight"))
     assert "lacks the weights model.norm.weight" in refusal("eval-init", models=folder, data_file=ENGLISH)
+
+
+def test_bfloat16_is_within_2_percent_of_float32_on_pythia():
+    folder = write_small_pythia(Path("pythia"), documents := [*lines(ENGLISH)[:6], *VIETNAMESE])
+    protocol, files = Protocol.of(Windowing(), False, [], []), open_tokenizer(folder)
+    single, half = (
+        sum(score_documents(CausalLM.load(folder, Hardware(dtype=dtype), False), files, documents, protocol).nats)
+        for dtype in ("float32", "bfloat16")
+    )
+    assert half == pytest.approx(single, rel=0.02)
+
+
+def test_half_precision_is_kept_where_it_costs_nothing(model):
+    with collected_warnings() as warnings:
+        assert CausalLM.load(model(), Hardware(dtype="bfloat16"), False).model.dtype == torch.bfloat16
+        assert not warnings
+        assert (
+            CausalLM.load(write_small_pythia(Path("pythia"), lines(ENGLISH)), Hardware(dtype="bfloat16"), False).dtype
+            == "float32"
+        )
+    assert "so it runs in float32" in warnings[0]

@@ -5,6 +5,8 @@ import pytest
 from tokenizers import Tokenizer
 
 from tokext_assets.corpus.cleaning import make_cleaner
+from tokext_assets.formats.opening import open_tokenizer
+from tokext_assets.metrics import fertility
 from tokext_assets.metrics.intervals import paired_change
 from tokext_assets.metrics.overlap import overlapping_documents
 from tokext_assets_tests.conftest import ENGLISH, HINDI, lines, load, write_lines
@@ -73,3 +75,17 @@ def test_overlap_finds_a_sentence_inside_a_training_paragraph():
     training = lines(ENGLISH)[:5]
     evaluation = [training[0].replace(" ", "  "), training[1].split(". ")[1], lines(ENGLISH)[9], "Yes."]
     assert overlapping_documents(evaluation, [*training, "Yes. It is."], make_cleaner()) == 2
+
+
+@pytest.mark.parametrize(("name", "keys"), [("smol", {"pretokenizer": "phrases"}), ("llama2", {})])
+def test_a_long_document_is_counted_in_parts_to_the_same_total(extended, monkeypatch, name, keys):
+    files, documents = open_tokenizer(extended(name, **keys)), [HINDI.read_text() + ENGLISH.read_text(), "a b"]
+    whole = fertility.measure_fertility(files, documents, "")
+    monkeypatch.setattr(fertility, "LONG_DOCUMENT_CHARS", 777)
+    monkeypatch.setattr(fertility, "_SEAM_CHARS", 300)
+    parts = fertility.measure_fertility(files, documents, "")
+    assert (parts.uses.tolist(), parts.group_tokens, parts.words) == (
+        whole.uses.tolist(),
+        whole.group_tokens,
+        whole.words,
+    )

@@ -66,12 +66,29 @@ def test_the_curve_says_what_each_budget_would_give(summary_of, base, extended, 
     assert points[200]["never_used"] == 200 - sum(i >= summary["final_vocab_size"] - 200 for i in used)
 
 
-def test_auto_stops_where_more_tokens_stop_paying(summary_of, monkeypatch, extended):
-    monkeypatch.setattr(curve, "AUTO_STEP", 100)
-    monkeypatch.setattr(curve, "AUTO_MIN_SAVING", 0.1)
+def test_auto_stops_where_more_tokens_stop_paying_on_text_that_was_set_aside(summary_of, monkeypatch, extended):
+    monkeypatch.setattr(curve, "AUTO_STEP", 50)
+    monkeypatch.setattr(curve, "AUTO_MIN_SAVING", 0.06)
     chosen = summary_of(extension_size="auto")["tokens_spliced"]
-    fewer, at, more = (count_tokens(extended("smol", extension_size=chosen + step)) for step in (-100, 0, 100))
-    assert 1 - at / fewer >= 0.1 > 1 - more / at and count_tokens("out/add") == at
+    assert summary_of(extension_size="auto", heldout_corpus__path=ENGLISH)["tokens_spliced"] == chosen
+    assert count_tokens("out/add") == count_tokens(extended("smol", extension_size=chosen))
+
+    aside = write_lines(Path("aside.txt"), lines(HINDI)[9::10])
+    rest = write_lines(Path("rest.txt"), [line for line in lines(HINDI) if line not in lines(aside)])
+    fewer, at, more = (
+        count_tokens(summary_of(extension_size=chosen + step, corpus__path=rest)["output"], aside)
+        for step in (-50, 0, 50)
+    )
+    assert 1 - at / fewer >= 0.06 > 1 - more / at
+
+
+def test_words_that_take_more_tokens_than_before_are_counted(summary_of, base):
+    summary = summary_of(model_id=base("llama3"), method="expand", heldout_corpus__path=HINDI)
+    words = [f" {word}" for word in set(HINDI.read_text().split())]
+    before, after = (open_tokenizer(folder).encode(words) for folder in (base("llama3"), "out/expand"))
+    longer = sum(len(now) > len(was) for was, now in zip(before, after, strict=True))
+    assert (summary["longer_words"]["count"], summary["longer_words"]["of"]) == (longer, len(words)) and longer
+    assert summary_of(model_id=base("llama3"), pretokenizer="keep")["longer_words"]["count"] == 0
 
 
 def test_auto_takes_words_only_where_the_pattern_cuts_them(base, extended):

@@ -1,19 +1,23 @@
 """Weights for a token's pieces, by how close another model finds each piece's meaning to the token's."""
 
+import re
+
 import torch
 from torch import Tensor
 from transformers import AutoModel, AutoTokenizer
 
 from tokext_assets.embeddings.context import Context
 from tokext_assets.embeddings.layout import read_layout
+from tokext_assets.embeddings.shards import read_header
 from tokext_assets.embeddings.tables import Mixture, Table
 from tokext_assets.errors import UserError, first_line
 from tokext_assets.formats.causal_lm import resolve_hardware
-from tokext_assets.formats.models import model_folder
+from tokext_assets.formats.models import model_folder, shard_holding
 from tokext_assets.formats.opening import open_tokenizer
 from tokext_assets.notices import progress
 
 _BATCH = 128
+_INPUT_TABLE = re.compile(r"^[a-z_.]*(embed_tokens|embed_in|wte|word_embeddings)\.weight$")
 
 
 def piece_weights(context: Context, weighting: str) -> list[list[float]]:
@@ -59,9 +63,11 @@ def _embedded(texts: list[str], context: Context) -> Tensor:
     """Reads that model's input embeddings alone."""
     job = context.job
     try:
-        folder = model_folder(job.settings.subword.gemma_model)
-        stored = read_layout(folder, job.trust_remote_code).input
-        ids = open_tokenizer(folder, job.trust_remote_code).encode(texts)
+        if shard := shard_holding(name := job.settings.subword.gemma_model, _INPUT_TABLE):
+            stored = next(tensor for tensor in read_header(shard).values() if _INPUT_TABLE.search(tensor.name))
+        else:
+            stored = read_layout(model_folder(name), job.trust_remote_code).input
+        ids = open_tokenizer(name, job.trust_remote_code).encode(texts)
     except UserError as error:
         raise UserError(f"subword.gemma_model failed: {error}") from error
     means = Mixture(ids, [[1 / len(each)] * len(each) if each else [] for each in ids])
