@@ -1,6 +1,7 @@
 """The resized checkpoint's configs, and the base's other files that it carries."""
 
 import shutil
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from tokext_assets.formats.token_ids import IdRewriter
 from tokext_assets.notices import warn
 
 _GENERATION = "generation_config.json"
+TOKEN_COUNT_KEYS = ("unpadded_vocab_size", "true_vocab_size", "actual_vocab_size")
 
 
 def id_rewriter(layout: Layout, plan: Plan) -> IdRewriter:
@@ -39,6 +41,7 @@ def write_configs(layout: Layout, plan: Plan, tied: bool, loaded: dict[str, Any]
     for key in layout.text_path:
         text = text.setdefault(key, {}) if key in config or text is not config else text
     text.update(dict.fromkeys(layout.size_keys, plan.rows))
+    text.update(_token_counts(reduce(dict.__getitem__, layout.text_path, loaded), layout, plan))
     if config.get("vocab_size") == layout.rows:
         config["vocab_size"] = plan.rows
     if layout.tied and not tied:
@@ -53,6 +56,18 @@ def write_configs(layout: Layout, plan: Plan, tied: bool, loaded: dict[str, Any]
         if plan.replaces and path.suffix == ".json" and (moved := ids.config(was := read_json(path))) != was:
             write_config(folder / path.name, moved)
     _warn_of_ids(layout, plan, ids, [loaded, generation])
+
+
+def _token_counts(text_config: dict[str, Any], layout: Layout, plan: Plan) -> dict[str, int]:
+    """Some models cut their logits at such a count, so that no token past it could be generated."""
+    near = [
+        key
+        for key, size in text_config.items()
+        if "vocab_size" in key and type(size) is int and layout.rows // 2 < size < layout.rows
+    ]
+    if unknown := [key for key in near if key not in TOKEN_COUNT_KEYS]:
+        warn(f"the base's {', '.join(unknown)} was left as it is. If it limits token ids, raise it past the new ones.")
+    return {key: len(plan.extended.tokens) for key in near if key in TOKEN_COUNT_KEYS}
 
 
 def _with_changes(written: dict[str, Any], before: dict[str, Any], after: dict[str, Any]) -> dict[str, Any]:

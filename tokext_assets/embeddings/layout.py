@@ -7,6 +7,7 @@ device at two vocabulary sizes: the tensors whose shapes differ are the ones tha
 import copy
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -22,6 +23,11 @@ from tokext_assets.formats import models
 from tokext_assets.formats.causal_lm import auto_class, read_config, unloadable
 
 _GROWTH = 1024
+_USUAL_NAMES = {
+    "input": re.compile(r"(embeddings|embed|embed_in|wte)\.weight$"),
+    "output": re.compile(r"(output|head|embed_out)\.weight$"),
+    "bias": re.compile(r"\.bias$"),
+}
 _EXTRA_HEAD = re.compile(r"mtp|\.\d+\.")
 """Heads for multi-token prediction keep tables of their own, under the same last names as the main ones."""
 
@@ -60,7 +66,10 @@ def read_layout(folder: Path, trust_remote_code: bool) -> Layout:
     shards = models.weight_shards(folder)
     stored = stored_tensors(folder)
     config = read_config(folder, trust_remote_code)
-    rows = config.get_text_config().vocab_size
+    try:
+        rows = config.get_text_config().vocab_size
+    except (AttributeError, ValueError) as error:
+        raise UserError(f"{folder} has no single language model that tokext can find. Choose another base.") from error
     sizes = {k: v for k, v in config.get_text_config().to_dict().items() if "vocab_size" in k and type(v) is int}
     size_keys = [key for key, size in sizes.items() if size == rows] or ["vocab_size"]
     skeleton = partial(_skeleton, config, folder, trust_remote_code)
@@ -75,6 +84,8 @@ def read_layout(folder: Path, trust_remote_code: bool) -> Layout:
 
     by_chance = {_tail(name) for name, tensor in grown.state_dict().items() if rows in tensor.shape}
     follows_ids = {_tail(name) for name, tensor in grown.state_dict().items() if rows + _GROWTH in tensor.shape}
+    # A convolution's kernel may be stored under a name that the model does not have, and be as tall by chance.
+    by_chance |= {_tail(name) for name, tensor in stored.items() if len(tensor.shape) > 2 and "conv" in name}
     sized = [t for t in stored.values() if rows in t.shape and _tail(t.name) not in by_chance - follows_ids]
     for tensor in sized:
         if tensor.dtype not in FLOAT_TYPES or tensor.shape[0] != rows or len(tensor.shape) > 2:
@@ -83,9 +94,11 @@ def read_layout(folder: Path, trust_remote_code: bool) -> Layout:
                 "but is not a table of floats with one row a token. tokext cannot resize it; choose another base."
             )
 
-    embeddings, head = model.get_input_embeddings(), model.get_output_embeddings()
-    if head is None:
-        raise UserError(f"{type(model).__name__} has no output head that tokext can find. Choose another base.")
+    embeddings = head = None
+    with suppress(NotImplementedError, AttributeError):
+        embeddings, head = model.get_input_embeddings(), model.get_output_embeddings()
+    if embeddings is None or head is None:
+        raise UserError(f"tokext cannot find the embeddings and head of {type(model).__name__}. Choose another base.")
     if not all(isinstance(getattr(table, "weight", None), torch.Tensor) for table in (embeddings, head)):
         raise UserError(f"the embeddings or head of {type(model).__name__} are not plain tables. Choose another base.")
     if len({rows, len(embeddings.weight), len(head.weight)}) > 1:
@@ -106,7 +119,10 @@ def read_layout(folder: Path, trust_remote_code: bool) -> Layout:
         "output": (f"{names[head]}.weight", head.weight),
     }
     if getattr(head, "bias", None) is not None:
-        wanted["bias"] = (f"{names[head]}.bias", head.bias)
+        # BERT's is stored under another name that the same parameter has.
+        aliases = [name for name, each in model.named_parameters(remove_duplicate=False) if each is head.bias]
+        stored_as = [name for name in aliases if _tail(name) in map(_tail, stored)]
+        wanted["bias"] = ((stored_as or aliases)[0], head.bias)
     found = _match(wanted, sized, follows_ids, tied, folder)
     others = [tensor for tensor in sized if tensor not in found.values()]
     output, bias = found.get("output"), found.get("bias")
@@ -176,17 +192,19 @@ def _match(
     tied: bool,
     folder: Path,
 ) -> dict[str, StoredTensor]:
-    """By name; by the end of the name; and, for what Transformers renames outright, by being the only one left."""
+    """By name; by the end of the name; and, for what Transformers renames outright, by its role's usual words."""
     found: dict[str, StoredTensor] = {}
     main = [tensor for tensor in sized if not _EXTRA_HEAD.search(tensor.name)]
-    rules: list[Callable[[str], list[StoredTensor]]] = [
-        lambda name: [tensor for tensor in sized if tensor.name == name],
-        lambda name: [tensor for tensor in main if _tail(tensor.name) == _tail(name)],
-        lambda name: [tensor for tensor in main if _tail(tensor.name) not in own_tails],
+    renamed = [tensor for tensor in main if _tail(tensor.name) not in own_tails]
+    rules: list[Callable[[str, str], list[StoredTensor]]] = [
+        lambda role, name: [tensor for tensor in sized if tensor.name == name],
+        lambda role, name: [tensor for tensor in main if _tail(tensor.name) == _tail(name)],
+        lambda role, name: [tensor for tensor in renamed if _USUAL_NAMES[role].search(tensor.name)],
+        lambda role, name: renamed,
     ]
     for rule in rules:
         for role, (name, parameter) in wanted.items():
-            fitting = [t for t in rule(name) if t.shape == tuple(parameter.shape) and t not in found.values()]
+            fitting = [t for t in rule(role, name) if t.shape == tuple(parameter.shape) and t not in found.values()]
             if role not in found and len(fitting) == 1:
                 found[role] = fitting[0]
     if tied and "input" not in found and "output" in found:
@@ -195,6 +213,7 @@ def _match(
         name, tensor = wanted[min(missing)]
         raise UserError(
             f"{folder} holds no single tensor of shape {list(tensor.shape)} that could be {name} "
-            "(row_count_mismatch). Check that config.json belongs to these weights."
+            "(row_count_mismatch). Check that config.json belongs to these weights. If it does, tokext cannot resize "
+            "this layout: choose another base."
         )
     return found

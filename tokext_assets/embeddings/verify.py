@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from tokext_assets.config.loading import leaves
-from tokext_assets.embeddings.configs import base_generation, id_rewriter
+from tokext_assets.embeddings.configs import TOKEN_COUNT_KEYS, base_generation, id_rewriter
 from tokext_assets.embeddings.layout import Layout, read_layout, stored_tensors
 from tokext_assets.embeddings.plan import Plan
 from tokext_assets.embeddings.tables import Table
@@ -59,7 +59,8 @@ def _verify_table(saved: Table, base: Table, plan: Plan) -> dict[str, Any]:
 
 def verify_configs(folder: Path, layout: Layout, plan: Plan, trust: bool) -> None:
     """Every setting, as Transformers loads it, is the base's, but for the sizes, the tying and the renumbered ids."""
-    ids, changes = id_rewriter(layout, plan), {*layout.size_keys, "vocab_size", "tie_word_embeddings", "_name_or_path"}
+    ids = id_rewriter(layout, plan)
+    changes = {*layout.size_keys, *TOKEN_COUNT_KEYS, "vocab_size", "tie_word_embeddings", "_name_or_path"}
     before, after = (read_config(each, trust).to_dict() for each in (layout.folder, folder))
     pairs = [
         (before, after),

@@ -1,5 +1,6 @@
 """Compares a written checkpoint's tokenizer with its base's, as Transformers loads both."""
 
+import inspect
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,7 @@ from transformers import AutoTokenizer
 from tokext_assets.config.corpus_choice import BUNDLED_ENGLISH
 from tokext_assets.embeddings.plan import Plan
 from tokext_assets.embeddings.verify import require
+from tokext_assets.files import read_json, write_config
 from tokext_assets.formats.bpe import Bpe
 from tokext_assets.formats.load_rules import ROLES
 from tokext_assets.formats.opening import open_tokenizer
@@ -20,7 +22,7 @@ _CHAT = [{"role": "user", "content": "What is a token?"}, {"role": "assistant", 
 
 
 def verify_tokenizer(folder: Path, base_folder: Path, plan: Plan, trust: bool) -> list[str]:
-    """Returns what was compared. Also pins the saved pipeline, if Transformers overrules it under this model type."""
+    """Returns what was compared. First writes out what Transformers would otherwise decide by class or model type."""
     if not _loads_alike(ours := _loaded(folder, False), plan.extended):
         pin_saved_pipeline(folder)
         require(
@@ -34,10 +36,14 @@ def verify_tokenizer(folder: Path, base_folder: Path, plan: Plan, trust: bool) -
         warn(f"Transformers does not load the tokenizer of {plan.base.files.name}, so ours was not compared with that.")
         return verified
 
+    # The base's class supplies these by default, and the generic class that we name would not.
+    if defaults := {role: token for role, token in _roles(theirs, plan).items() if getattr(ours, role) is None}:
+        write_config(path := folder / "tokenizer_config.json", read_json(path) | defaults)
+        ours = _loaded(folder, False)
     _compare_tokens(theirs, ours, plan)
     verified += ["every token of the base", "special tokens"]
     english = [*_PROBES, *BUNDLED_ENGLISH.read_text(encoding="utf-8").splitlines()]
-    around = [f"a {token} b{token}\n" for token in list(theirs.get_added_vocab())[:300]]
+    around = [f"a {token} b{token}\n" for token in list(theirs.get_added_vocab())[:300] if token in plan.base.ids]
     verified.append("reference ids, with special tokens" + _compare_ids(theirs, ours, plan, english + around, True))
     chats = []
     with suppress(Exception):  # A template may refuse these roles, or need more than text.
@@ -73,19 +79,26 @@ def _loads_alike(loaded: Any, extended: Bpe) -> bool:
 
 def _compare_tokens(theirs: Any, ours: Any, plan: Plan) -> None:
     for token, old in theirs.get_vocab().items():
-        if plan.base.ids.get(token) != old:
+        if token not in plan.base.ids and token in _class_defaults(theirs):
+            warn(f"no file of the base has {token}, which {type(theirs).__name__} adds. It is not in the checkpoint.")
+        elif plan.base.ids.get(token) != old:
             require(
                 False,
                 f"Transformers gives the base the token {token!r} as id {old}, which its files do not. Load the base's "
                 "tokenizer, save it into its folder with save_pretrained, and run `tokext extend` again",
             )
     require(ours.get_vocab() == plan.extended.ids, "AutoTokenizer has other tokens than tokenizer.json does")
-    for role in ROLES:
-        was, now = getattr(theirs, role), getattr(ours, role)
-        require(
-            was is None or str(was) == str(now),
-            f"its {role} is {now}, and the base's is {was}. Name it in the base's tokenizer_config.json",
-        )
+    for role, was in _roles(theirs, plan).items():
+        require(was == (now := str(getattr(ours, role))), f"its {role} is {now}, and the base's is {was}")
+
+
+def _class_defaults(loaded: Any) -> set[str]:
+    parameters = inspect.signature(type(loaded).__init__).parameters
+    return {str(parameters[role].default) for role in ROLES if role in parameters}
+
+
+def _roles(loaded: Any, plan: Plan) -> dict[str, str]:
+    return {role: str(token) for role in ROLES if (token := getattr(loaded, role)) and str(token) in plan.base.ids}
 
 
 def _compare_ids(theirs: Any, ours: Any, plan: Plan, texts: list[str], with_specials: bool) -> str:
@@ -96,7 +109,7 @@ def _compare_ids(theirs: Any, ours: Any, plan: Plan, texts: list[str], with_spec
     base, extended = plan.base, plan.extended
 
     def spelled(bpe: Bpe, encoded: list[list[int]]) -> list[list[str]]:
-        return [[bpe.tokens[i] for i in ids] for ids in encoded]
+        return [[bpe.tokens[i] for i in ids if i < len(bpe.tokens)] for ids in encoded]
 
     loaded = [
         spelled(bpe, each(texts, add_special_tokens=with_specials)["input_ids"])

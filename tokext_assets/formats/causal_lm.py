@@ -22,6 +22,10 @@ CPU_LOGITS_AT_ONCE = 7 << 20
 GPU_LOGITS_AT_ONCE = 1 << 26
 
 
+_NOT_BUILT_AS_CAUSAL = ("mllama", "emu3")
+"""Transformers lists these as causal models, but cannot build one from their config."""
+
+
 def read_config(folder: Path, trust_remote_code: bool) -> Any:
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
@@ -40,9 +44,8 @@ def unloadable(folder: Path, error: Exception) -> UserError:
 
 
 def auto_class(config: Any) -> Any:
-    multimodal_only = (
-        type(config) not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING
-        and type(config) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
+    multimodal_only = type(config) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING and (
+        type(config) not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING or config.model_type in _NOT_BUILT_AS_CAUSAL
     )
     return transformers.AutoModelForImageTextToText if multimodal_only else transformers.AutoModelForCausalLM
 

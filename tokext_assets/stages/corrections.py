@@ -36,6 +36,7 @@ def _of_checkpoint(step: Step) -> str | None:
             "half precision": _in_half_precision(step),
             "ids at any depth": nested and step.of(tokenizer).settings.method == "replace",
             "copies of tables": any(value for key, value in keys.items() if "nextn" in key or "mtp" in key),
+            "a count that limits the logits": keys.get("unpadded_vocab_size"),
             "generation settings in the config": not (folder / "generation_config.json").is_file(),
         }
     )

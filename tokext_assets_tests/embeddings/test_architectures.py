@@ -8,17 +8,16 @@ from transformers import AutoConfig, AutoTokenizer
 
 import tokext_assets
 from tokext_assets.config.loading import leaves
-from tokext_assets.formats.causal_lm import auto_class
 from tokext_assets.formats.opening import open_tokenizer
 from tokext_assets_tests.conftest import HINDI, lines
-from tokext_assets_tests.embeddings.architectures import ID, MODEL_TYPES, write_architecture
+from tokext_assets_tests.embeddings.architectures import ID, MODEL_TYPES, whole_class, write_architecture
 
 pytestmark = pytest.mark.slow
 
 
 def loaded(folder):
     config = AutoConfig.from_pretrained(folder)
-    model, loading = auto_class(config).from_pretrained(folder, dtype=torch.float32, output_loading_info=True)
+    model, loading = whole_class(config).from_pretrained(folder, dtype=torch.float32, output_loading_info=True)
     return model.eval(), {kind: sorted(map(str, keys)) for kind, keys in loading.items()}
 
 
@@ -39,7 +38,7 @@ def logits(model, ids):
 @pytest.mark.parametrize("model_type", MODEL_TYPES)
 def test_it_is_right_or_clearly_refused(model_type, base, extended):
     if reason := write_architecture(model_type, base("llama3"), folder := Path("base").resolve()):
-        pytest.skip(f"no tiny checkpoint could be made: {reason}")
+        pytest.skip(f"no tiny {model_type} could be made: {reason}")
     (before, loading), old, text = loaded(folder), open_tokenizer(folder), "The quick brown fox, 12 times."
     try:
         expected = logits(before, old.encode([text])[0])

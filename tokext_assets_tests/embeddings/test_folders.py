@@ -122,6 +122,14 @@ def test_the_bases_other_files_and_settings_are_carried_or_named(folder, resize)
     assert [AutoModelForCausalLM.from_pretrained(each).generation_config.top_k for each in (folder, "out")] == [7, 7]
 
 
+def test_a_count_that_cuts_the_logits_grows_and_an_unknown_one_is_named(folder, resize):
+    size = load(folder / "config.json")["vocab_size"] - 1
+    edit(folder / "config.json", unpadded_vocab_size=size, draft_vocab_size=size)
+    report, config = resize(folder), load("out/config.json")
+    assert (config["unpadded_vocab_size"], config["draft_vocab_size"]) == (report["vocab_size"], size)
+    assert "draft_vocab_size was left" in " ".join(report["warnings"])
+
+
 def test_a_token_that_is_added_later_can_be_generated(model, resize):
     assert resize(model())["padding_rows"]
     tokenizer, loaded = AutoTokenizer.from_pretrained("out"), AutoModelForCausalLM.from_pretrained("out")
