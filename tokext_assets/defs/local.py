@@ -21,7 +21,7 @@ from tokext_assets.definitions import defs
 from tokext_assets.defs.instance import open_instance
 from tokext_assets.defs.partitions import arm_key, sync_keys
 from tokext_assets.defs.run_settings import config_for
-from tokext_assets.defs.sensors import HOST_TAG
+from tokext_assets.defs.steps import HOST_TAG
 from tokext_assets.files import read_json, read_optional_json, unwinding_on_sigterm, write_json
 from tokext_assets.graph.stage import Stage
 from tokext_assets.notices import log_to_stderr
@@ -44,8 +44,7 @@ class LocalRuns:
     def build(self, specs: Sequence[Spec], stages: Sequence[Stage]) -> None:
         configs = {arm_key(spec.language.name, spec.method): config_for(self.project, spec) for spec in specs}
         sync_keys(self.instance, self.project)  # A new variant is a new partition.
-        observe = defs.resolve_job_def("observe_bases")
-        self._note(observe.execute_in_process(_QUIET, self.instance, raise_on_error=False, tags=self._tags))
+        self._execute(defs.resolve_job_def("observe_bases"), None, {})
         first: dict[str, Tree] = {}
         for key, config in configs.items():
             first.setdefault(key.keys_by_dimension["language"], config)
@@ -56,10 +55,16 @@ class LocalRuns:
         self.materialize(["warehouse"], None, {})
 
     def materialize(self, assets: Sequence[str], partition: str | None, config: Tree) -> bool:
-        job = _job_of(tuple(assets))
-        result = job.execute_in_process(
-            _QUIET | config, self.instance, partition, raise_on_error=False, tags=self._tags
-        )
+        return self._execute(_job_of(tuple(assets)), partition, config)
+
+    def _execute(self, job: dg.JobDefinition, partition: str | None, config: Tree) -> bool:
+        frames = getattr(sys, "tracebacklimit", None)  # A step that meets a user's mistake sets it to 0.
+        try:
+            result = job.execute_in_process(
+                _QUIET | config, self.instance, partition, raise_on_error=False, tags=self._tags
+            )
+        finally:
+            sys.tracebacklimit = frames
         return self._note(result)
 
     def _each(self, assets: Sequence[str], configs: Mapping[str, Tree]) -> list[str]:

@@ -10,12 +10,12 @@ import psutil
 from tokext_assets.config.project import Project
 from tokext_assets.defs.languages import check_project
 from tokext_assets.defs.partitions import project_problems, sync_keys
+from tokext_assets.defs.steps import HOST_TAG
 from tokext_assets.errors import redacted
 from tokext_assets.store.failures import Failures
 from tokext_assets.store.fingerprints import fingerprint
 
 RUNNING = dg.DefaultSensorStatus.RUNNING
-HOST_TAG = "tokext/host"
 STARTING_SECONDS = 600
 
 

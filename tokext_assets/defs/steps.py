@@ -15,6 +15,9 @@ from tokext_assets.store.failures import Failures
 
 NO_CONFIG: Any = dg.Shape({})
 """An op with no schema would accept any config, and ignore it."""
+HOST_TAG = "tokext/host"
+"""On the runs that a tokext command makes itself."""
+_IN_CALLERS_PROCESS = ("in_process", "execute_in_process_executor")
 
 
 class _ToRunLog(logging.Handler):
@@ -50,8 +53,8 @@ def step(context: dg.AssetExecutionContext | dg.OpExecutionContext, partition: s
             if not (message or is_transient(error)):
                 raise
             outcome = dg.Failure(summary, allow_retries=False)
-            if "in_process" not in context.job_def.executor_def.name:
-                # Dagster would bury the message under its own frames. This process ends with the step.
+            if HOST_TAG in context.run.tags or context.job_def.executor_def.name not in _IN_CALLERS_PROCESS:
+                # Dagster would bury the message under its own frames. A worker ends here, and `LocalRuns` undoes this.
                 sys.tracebacklimit = 0
     else:
         if partition:

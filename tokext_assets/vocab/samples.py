@@ -12,7 +12,8 @@ Piece = tuple[str, int]
 
 def excerpt(text: str) -> str:
     text = " ".join(text.split())
-    return text if len(text) <= SAMPLE_CHARS else text[:SAMPLE_CHARS].rsplit(" ", 1)[0]
+    space = text.rfind(" ", 0, SAMPLE_CHARS)
+    return text[: space if len(text) > SAMPLE_CHARS and space > SAMPLE_CHARS // 2 else SAMPLE_CHARS]
 
 
 def legible_pieces(tokenizer: Tokenizer, text: str) -> list[Piece]:

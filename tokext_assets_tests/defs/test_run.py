@@ -4,6 +4,7 @@ import errno
 import shutil
 import signal
 from pathlib import Path
+from unittest.mock import Mock
 
 import dagster as dg
 import pytest
@@ -13,6 +14,7 @@ from tokext_assets.definitions import defs
 from tokext_assets.defs import steps
 from tokext_assets.defs.instance import home_for_dagster, open_instance
 from tokext_assets.defs.local import LocalRuns
+from tokext_assets.errors import UserError
 from tokext_assets.stages.tokenizer import TOKENIZER
 from tokext_assets_tests.bases import SMOL
 from tokext_assets_tests.conftest import CORPORA, append, build, needs_corpora, stored
@@ -165,6 +167,14 @@ def test_only_transient_errors_are_retried(instance, monkeypatch, capsys, error,
     assert (len(calls), len(runs.mistakes), runs.crashes) == (attempts, attempts <= failures, [])
     assert "hunter2" not in str(runs.mistakes) + capsys.readouterr().err
     assert not [path for path in Path(".tokext").rglob("*") if path.is_file() and b"hunter2" in path.read_bytes()]
+
+
+def test_the_log_shows_a_mistake_without_frames_and_a_fault_with_them(instance, monkeypatch):
+    for error in (UserError("check the corpus"), KeyError("a fault")):
+        monkeypatch.setattr(TOKENIZER, "build", Mock(side_effect=error))
+        LocalRuns(Project.here(), instance).materialize(["extended_tokenizer"], "hindi|add", {})
+        (entry,) = instance.all_logs(instance.get_runs(limit=1)[0].run_id, dg.DagsterEventType.STEP_FAILURE)
+        assert ('File "' in entry.dagster_event.step_failure_data.error.to_string()) == isinstance(error, KeyError)
 
 
 def test_an_interrupt_stops_every_arm(project, tokext, monkeypatch):

@@ -47,7 +47,9 @@ IRREGULAR = {
     "only a model's own role": _config(extra_special_tokens={"image_token": "<extra>"}),
     "rstrip in the config": lambda folder: _listing(folder, rstrip=True),
     "renamed in the config": lambda folder: _listing(folder, content="<extra>"),
-    "add_bos_token": _config(tokenizer_class="LlamaTokenizerFast", add_bos_token=True, legacy=True),
+    "add_bos_token": _config(
+        tokenizer_class="LlamaTokenizerFast", add_bos_token=True, legacy=True, add_prefix_space=None
+    ),
     "add_eos_token": _config(tokenizer_class="GPTNeoXTokenizer", add_eos_token=True, pad_token=None),
     "no tokenizer.json": _no_tokenizer_json,
 }

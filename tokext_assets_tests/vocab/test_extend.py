@@ -10,6 +10,7 @@ from tokext_assets.errors import VerificationError
 from tokext_assets.formats.bpe import Bpe
 from tokext_assets.formats.opening import open_tokenizer
 from tokext_assets.vocab import curve
+from tokext_assets.vocab.samples import SAMPLE_CHARS, excerpt
 from tokext_assets.vocab.verify import verify_tokenizer
 from tokext_assets_tests.conftest import ENGLISH, HINDI, VIETNAMESE, edit, lines, load, write_lines
 
@@ -80,6 +81,10 @@ def test_auto_stops_where_more_tokens_stop_paying_on_text_that_was_set_aside(sum
         for step in (-50, 0, 50)
     )
     assert 1 - at / fewer >= 0.06 > 1 - more / at
+
+
+def test_a_sample_without_spaces_is_cut_near_its_limit():
+    assert len(excerpt("ข่าว " + "ภาษาไทย" * 50)) == SAMPLE_CHARS and excerpt("word " * 50).endswith(" word")
 
 
 def test_words_that_take_more_tokens_than_before_are_counted(summary_of, base):
