@@ -26,7 +26,9 @@ LICENCE_FILES = (
     "NOTICE*",
     "Notice*",
     "*POLICY*",
-    "*[Pp]olicy*",
+    "*[Pp]olicy",
+    "*[Pp]olicy.md",
+    "*[Pp]olicy.txt",
     "TERMS*",
 )
 CARRIED_FILES = (

@@ -110,14 +110,14 @@ def test_tables_that_were_equal_stay_equal(folder, resize, keys, head_is_input):
 
 
 def test_the_bases_other_files_and_settings_are_carried_or_named(folder, resize):
-    for name in ("USAGE_POLICY", "README.md", "original/params.json", "model.gguf"):
+    for name in ("USAGE_POLICY", "README.md", "original/params.json", "model.gguf", "policy.pt"):
         (folder / name).parent.mkdir(exist_ok=True)
         (folder / name).write_text("{}")
     (folder / "generation_config.json").unlink()
     edit(folder / "config.json", do_sample=True, top_k=7)
     edit(folder / "tokenizer_config.json", auto_map={"AutoProcessor": "own.Processor"})
     (warning,) = resize(folder)["warnings"]
-    assert Path("out/USAGE_POLICY").is_file() and "model.gguf, original." in warning
+    assert Path("out/USAGE_POLICY").is_file() and "model.gguf, original, policy.pt." in warning
     assert load("out/tokenizer_config.json")["auto_map"] == {"AutoProcessor": "own.Processor"}
     assert [AutoModelForCausalLM.from_pretrained(each).generation_config.top_k for each in (folder, "out")] == [7, 7]
 
