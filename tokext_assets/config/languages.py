@@ -12,7 +12,7 @@ from pydantic import Field, PositiveFloat, field_validator, model_validator
 from tokext_assets.config.loading import Settings, Tree, read_yaml, unknown, validate
 from tokext_assets.config.scripts import UNSPACED_SCRIPTS, Characters, characters_in, having, script_characters, union
 from tokext_assets.config.sources import AnyCase, CommaSeparated, CorpusSettings, EvaluationSet, Name, Normalizer
-from tokext_assets.errors import UserError
+from tokext_assets.errors import UserError, listed
 from tokext_assets.notices import warn
 
 _PACKAGE = Path(__file__).parent.parent
@@ -113,9 +113,9 @@ class Language:
 
     def warn_of_contradictions(self, normalizer: str | None, remove_script: list[str] | None) -> None:
         written = f"{self.name}, which is written in {', '.join(self.scripts)}"
-        for script in remove_script or ():
-            if script_characters(script).isdisjoint(self.markers | self.word_characters - _JOINERS):
-                warn(f"remove_script={script} contradicts {written}: replace prunes another language's tokens.")
+        own = self.markers | self.word_characters - _JOINERS
+        if others := [script for script in remove_script or () if script_characters(script).isdisjoint(own)]:
+            warn(f"remove_script={listed(others, 5)} contradicts {written}: replace prunes another language's tokens.")
         if normalizer == "devanagari" and self.characters.isdisjoint(script_characters("devanagari")):
             warn(f"script_normalizer=devanagari contradicts {written}.")
 

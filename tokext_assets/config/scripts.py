@@ -3,6 +3,7 @@
 import re
 import sys
 from collections.abc import Iterable
+from contextlib import suppress
 from functools import cache
 from itertools import groupby
 
@@ -59,10 +60,11 @@ def script_characters(name: str) -> Characters:
     """The characters of a script of the table above, or of any script that Unicode names."""
     if name in SCRIPT_RANGES:
         return characters_in(SCRIPT_RANGES[name])
-    try:
-        return frozenset("".join(regex.findall(rf"\p{{Script={regex.escape(name)}}}+", _all_scripts())))
-    except regex.error:
-        raise ValueError(unknown("script", name, SCRIPT_RANGES) + ", or any Unicode script name") from None
+    with suppress(regex.error):
+        # A name with a space in it is no error to the library, and matches nothing.
+        if found := "".join(regex.findall(rf"\p{{Script={regex.escape(name)}}}+", _all_scripts())):
+            return frozenset(found)
+    raise ValueError(unknown("script", name, SCRIPT_RANGES) + ", or any Unicode script name")
 
 
 @cache

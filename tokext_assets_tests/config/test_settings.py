@@ -109,7 +109,7 @@ def test_a_key_that_takes_text_keeps_its_text(text):
         assert parse_yaml(f"output_dir: {text}\nseed: 10", "") == {"output_dir": text, "seed": 10}
 
 
-@pytest.mark.parametrize("key", ["corpus", "extension_size", "corpus_fractions", "method", "language"])
+@pytest.mark.parametrize("key", ["corpus", "extension_size", "corpus_fractions", "method", "remove_script", "language"])
 def test_an_error_does_not_quote_a_whole_list(key):
     with pytest.raises(UserError) as raised:
         validate(ExtendSettings, {"method": "add", key: [f"document {i} " * 100 for i in range(1000)]})

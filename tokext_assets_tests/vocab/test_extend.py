@@ -162,6 +162,7 @@ def test_named_chat_templates_survive(summary_of, base, tmp_path):
         ({"extension_size": 50_000}, "ran out of pairs"),
         ({"method": "replace", "remove_script": "ethiopic"}, "no token to prune"),
         ({"remove_script": "thai"}, "contradicts hindi"),
+        ({"remove_script": ",".join(["thai"] * 9)}, "thai and more contradicts hindi"),
         ({"max_words": 300}, "max_words=300 was reached"),
     ],
 )
