@@ -18,10 +18,22 @@ base_model: HuggingFaceTB/SmolLM2-135M
 bpb:
   max_bytes: 40000
 
+# Abilities are tested on this much. `prompts` is a file of your own, with the columns prompt and expected.
+abilities:
+  texts: 12
+  prompts_per_task: 4
+#  prompts: data/prompts.jsonl
+
 thresholds:
   min_token_reduction: 0.2
   max_reference_bpb_increase: 0.02
   max_unused_new_tokens: 0.75
+  # Readiness: whether a checkpoint can be used as it is. Each compares with the base.
+  max_prediction_ratio: 1.1
+  max_recall_ratio: 1.5
+  min_tasks_ratio: 0.95
+  max_faulty_replies_increase: 0.1
+  max_language_slips_increase: 0
 
 # For the steps that run the model. With no GPU, a small one runs on the CPU; `gpus: 0` insists on that for any.
 # resources: {gpus: 1, memory_gb: 32}

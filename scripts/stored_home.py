@@ -21,7 +21,7 @@ base_model: ./base
 extension_size: 40
 corpus: {path: hindi.txt, heldout_fraction: 0.1}
 reference_corpus: {path: english.txt, heldout_fraction: 0.1}
-init: {method: subword}
+init: {calibrated: {tokens: 200, reference_tokens: 100}}
 bpb: {max_docs: 2}
 """
 

@@ -50,6 +50,7 @@ corpora:
   hindi: {path: hindi.txt, heldout_fraction: 0.2}
 init: {method: subword}
 bpb: {max_docs: 4}
+abilities: {texts: 2, prompts_per_task: 1, reply_tokens: 2, sentence_tokens: 32}
 profiles:
   local: {max_concurrent_runs: 1}
 """

@@ -29,7 +29,7 @@ tokext ui: >-
 tokext status: languages --json
 tokext gc: >-
   --dry-run --json
-tokext compare: language --json --html --check --method --history
+tokext compare: language --json --html --check --method --history --check-ready --label
 tokext score: language checkpoint --method --label
 tokext export: language folder --method --tensor-parallel --stale
 tokext sql: query --json
@@ -49,8 +49,8 @@ keys of extend.heldout_corpus: >-
   path glob format text_field hf_dataset hf_name hf_split hf_data_dir hf_data_files hf_revision streaming skip_docs
   num_docs hf_config
 keys of init-embeddings: >-
-  dtype device method baseline subword focus calibrated refine untie pad_to_multiple_of hard_links seed corpus corpora
-  reference_corpus trust_remote_code base_model extended_tokenizer output_dir language arm
+  dtype device method baseline subword focus calibrated refine distill untie pad_to_multiple_of hard_links seed corpus
+  corpora reference_corpus trust_remote_code base_model extended_tokenizer output_dir language arm
 keys of init-embeddings.baseline: num_samples mode norm_correction
 keys of init-embeddings.subword: >-
   num_samples input_averaging output_averaging input_norm_correction output_norm_correction input_target_norm
@@ -59,6 +59,8 @@ keys of init-embeddings.focus: >-
   num_samples fasttext_model fasttext_url candidate_pool sparsemax_temperature top_contributors
 keys of init-embeddings.calibrated: tokens reference_tokens
 keys of init-embeddings.refine: tokens minutes
+keys of init-embeddings.distill: >-
+  tokens minutes next_token_weight hidden_weight distribution_weight echo_share share_rows
 keys of evaluate: >-
   tokenizer_metadata tokenizer_options tokenizer label corpus base_tokenizer parallel_corpus batch_size output
   trust_remote_code
@@ -69,14 +71,18 @@ keys of eval-init: >-
   hf_split skip_docs corpus max_docs max_tokens allow_token_cap_comparison output_json trust_remote_code
 keys of recipe: >-
   method extension_size pretokenizer target_only script_normalizer remove_script max_words corpus_fractions corpus
-  corpora reference_corpus trust_remote_code base_model init bpb evaluation_sets thresholds resources
+  corpora reference_corpus trust_remote_code base_model init bpb abilities evaluation_sets thresholds resources
 keys of recipe.init: >-
-  dtype device method baseline subword focus calibrated refine untie pad_to_multiple_of hard_links seed
+  dtype device method baseline subword focus calibrated refine distill untie pad_to_multiple_of hard_links seed
 keys of recipe.bpb: dtype device max_length stride windows batch_tokens max_docs max_bytes
+keys of recipe.abilities: >-
+  texts sentence_tokens prompts_per_task reply_tokens prompts lm_eval_tasks lm_eval_limit lm_eval_folder
 keys of recipe.evaluation_sets: >-
   path glob format text_field hf_dataset hf_name hf_split hf_data_dir hf_data_files hf_revision streaming skip_docs
   num_docs language parallel hf_config
-keys of recipe.thresholds: min_token_reduction max_reference_bpb_increase max_unused_new_tokens
+keys of recipe.thresholds: >-
+  min_token_reduction max_reference_bpb_increase max_unused_new_tokens max_prediction_ratio max_recall_ratio
+  min_tasks_ratio max_faulty_replies_increase max_language_slips_increase
 keys of recipe.resources: gpus memory_gb
 keys of language: >-
   name script ranges word_characters normalizer fasttext encoder corpus evaluation_sets mix script_normalizer scripts
@@ -84,7 +90,7 @@ keys of profile: executor url max_concurrent_runs cpu_steps gpu_steps
 keys of profile.cpu_steps: cores memory_gb image node_selector tolerations service_account
 keys of profile.gpu_steps: cores memory_gb image node_selector tolerations service_account resource
 assets: >-
-  base_tokenizer base_weights bpb_report comparison corpus extended_tokenizer fertility_report language
+  ability_report base_tokenizer base_weights bpb_report comparison corpus extended_tokenizer fertility_report language
   resized_checkpoint warehouse
 jobs: build_arm check_project compare_language fingerprint_base observe_bases publish_warehouse try_an_arm
 sensors: base_model_changed sync_partitions refresh_reports close_dead_runs note_killed_runs flag_project_mistakes
@@ -98,3 +104,8 @@ columns of bpb: >-
   windows dtype label eval_language role base_model result_id run_id created_at is_latest corpus_fingerprint
   base_fingerprint tokenizer_fingerprint checkpoint_fingerprint text_fingerprint comparison_key
 columns of bpb_documents: language method eval_set result_id nats document tokens bytes
+columns of abilities: >-
+  language method eval_set context_bpb alone_bpb copy_bpb lookup_bpb alone_ratio context_ratio copy_ratio lookup_ratio
+  agreement_share tasks tasks_right replies faulty_replies vs_base vs_base_low vs_base_high dtype label eval_language
+  role base_model result_id run_id created_at is_latest corpus_fingerprint base_fingerprint tokenizer_fingerprint
+  checkpoint_fingerprint text_fingerprint comparison_key

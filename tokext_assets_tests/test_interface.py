@@ -96,12 +96,14 @@ def test_a_stored_home_opens_whole(archive, tokext, tmp_path):
     assert [arms[method]["state"] for method in ("add", "replace")] == ["fresh", "fresh"]
     assert arms["expand"]["state"] == ("failed" if Path(".tokext/failures").is_dir() else "missing")
     assert arms["replace"]["overrides"] == {"extension_size": 30}
-    assert "build" not in tokext("run", "hindi", "--method", "add", "--dry-run").out
+    (planned,) = tokext_assets.run("hindi", "add", dry_run=True)["arms"]
+    assert [stage for stage, builds in planned["builds"].items() if builds] == ["abilities"]
     assert tokext_assets.compare("hindi")["tables"] == load(".tokext/reports/hindi.json")["tables"]
 
     stored = [tokext_assets.query(f"select * from {table} order by all") for table in TABLES]
     Path(".tokext/warehouse.duckdb").unlink()
-    assert all(stored) and stored == [tokext_assets.query(f"select * from {table} order by all") for table in TABLES]
+    assert [table for table, rows in zip(TABLES, stored, strict=True) if not rows] == ["abilities"]
+    assert stored == [tokext_assets.query(f"select * from {table} order by all") for table in TABLES]
     assert tokext("gc").out == "Nothing to free.\n"
     tokext("export", "hindi", "--method", "add", "out")
     assert tokext_assets.from_pretrained("out").vocab_size == 340 and Path("out/tokenizer_metadata.json").is_file()

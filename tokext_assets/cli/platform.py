@@ -28,7 +28,8 @@ DEMO: Tree = {
     "extension_size": 300,
     "corpus": {"path": str(SAMPLES / "hindi.txt"), "heldout_fraction": 0.25},
     "reference_corpus": {"path": str(BUNDLED_ENGLISH), "heldout_fraction": 0.3},
-    "init": {"calibrated": {"tokens": 3000, "reference_tokens": 1000}},
+    "init": {"calibrated": {"tokens": 3000, "reference_tokens": 1000}, "distill": {"tokens": 3000}},
+    "abilities": {"texts": 4, "prompts_per_task": 1, "sentence_tokens": 32, "reply_tokens": 16},
 }
 
 

@@ -22,6 +22,12 @@ def compare(
     check: Annotated[bool, typer.Option("--check", help="Exit 1 unless every arm is up to date and passes.")] = False,
     methods: Annotated[list[str] | None, typer.Option("--method", help="Only this arm; repeatable.")] = None,
     history: Annotated[str | None, typer.Option(metavar="METHOD", help="Show this arm over time instead.")] = None,
+    check_ready: Annotated[
+        bool, typer.Option("--check-ready", help="Exit 1 unless every arm is ready to use as it is.")
+    ] = False,
+    label: Annotated[
+        str | None, typer.Option(help="The two checks judge the checkpoint scored under this name, not the arms.")
+    ] = None,
 ) -> None:
     """Compare a language's arms with their base, and say which to take."""
     from tokext_assets.commands import results
@@ -36,6 +42,7 @@ def compare(
         print_json(rows) if as_json else print(text.timeline_text(rows))
         return
     comparison = results.compare(project, language, methods or [])
+    judged = results.labelled(comparison, label) if label else comparison.arms
     print_json(comparison.as_dict()) if as_json else print(text.as_text(comparison))
     if html:
         from tokext_assets.report.charts import charts_of
@@ -43,7 +50,7 @@ def compare(
 
         write_bytes(html, as_html(comparison, charts_of(comparison)).encode())
         log.info("wrote %s", html)
-    if check and any(arm.verdict != "pass" for arm in comparison.arms):
+    if any((check and each.verdict != "pass") or (check_ready and each.readiness != "ready") for each in judged):
         raise typer.Exit(1)
 
 
@@ -54,7 +61,7 @@ def score(
     method: Annotated[str, typer.Option(help="The arm whose checkpoint it was trained from.")],
     label: Annotated[str | None, typer.Option(help="Its name in the comparison. Unset: the folder's.")] = None,
 ) -> None:
-    """Score a checkpoint that you went on to pretrain into the comparison, under the arm that it came from."""
+    """Score and judge a checkpoint that you went on to train, under the arm that it came from."""
     from tokext_assets.commands import results
     from tokext_assets.report.text import as_text
 
@@ -74,12 +81,19 @@ def export(
     from tokext_assets.handoff.export import export
 
     manifest = export(Project.here(), language, method, folder, tensor_parallel, stale)
-    print(f"Wrote {folder}", *card.facts(manifest), "", card.instructions(manifest), sep="\n")
+    print(
+        f"Wrote {folder}",
+        manifest["readiness_reason"],
+        *card.facts(manifest),
+        "",
+        card.instructions(manifest),
+        sep="\n",
+    )
 
 
 @app.command()
 def sql(query: str, as_json: AsJson = False) -> None:
-    """Run a read-only query on the warehouse: the tables fertility, bpb and bpb_documents."""
+    """Run a read-only query on the warehouse: the tables fertility, bpb, bpb_documents and abilities."""
     from tokext_assets.graph.registry import warehouse_of
     from tokext_assets.report.step_text import table
 

@@ -23,7 +23,7 @@ def status(
     from tokext_assets.graph.status import project_status
 
     found, titles = project_status(Project.here(), languages), {each.name: each.metric.title for each in reports()}
-    print_json(found) if as_json else print(redacted(platform_text.of_status(found.arms, found.problems, titles)))
+    print_json(found) if as_json else print(redacted(platform_text.of_status(found, titles)))
 
 
 @app.command()

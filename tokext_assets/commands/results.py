@@ -3,7 +3,9 @@
 import uuid
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
+from tokext_assets.config.loading import unknown
 from tokext_assets.config.project import Project
 from tokext_assets.errors import UserError
 from tokext_assets.formats.opening import open_tokenizer
@@ -11,8 +13,10 @@ from tokext_assets.graph.arm import Arm
 from tokext_assets.graph.ensure import add_record, ensure, publish_results
 from tokext_assets.graph.inputs import Inputs
 from tokext_assets.graph.resolve import partition_spec, with_results
+from tokext_assets.graph.stage import Report
 from tokext_assets.graph.state import States
-from tokext_assets.report.comparison import Comparison
+from tokext_assets.report.comparison import Comparison, Judgement
+from tokext_assets.stages.abilities import ABILITIES
 from tokext_assets.stages.bpb import BPB
 from tokext_assets.stages.fertility import FERTILITY
 from tokext_assets.stages.tokenizer import TOKENIZER
@@ -25,24 +29,37 @@ def compare(project: Project, language: str, methods: Sequence[str] = ()) -> Com
     return states.comparison(language, [states.of(language, method) for method in methods] or None)
 
 
+def labelled(comparison: Comparison, label: str) -> Sequence[Judgement]:
+    scored = [each for arm in comparison.arms for each in arm.scored_checkpoints]
+    if not (found := [each for each in scored if each.label == label]):
+        raise UserError(f"--label: {unknown('label', label, [e.label for e in scored])}. `tokext score` gives them.")
+    return found
+
+
 def score(project: Project, language: str, method: str, checkpoint: str, label: str | None) -> Comparison:
-    """Scores a checkpoint that was pretrained from this arm's."""
+    """Scores a checkpoint that was trained from this arm's, or, as a control, one with the base's own tokenizer."""
     language, run_id = with_results(project, language, [method.lower()]), f"score-{uuid.uuid4()}"
     arm = Arm(partition_spec(project, language, method.lower()), Inputs(project.home))
-    theirs = open_tokenizer(checkpoint).backend.get_vocab()
-    folder = ensure(arm, [FERTILITY], run_id).step.folder(TOKENIZER)
-    if not open_tokenizer(folder).backend.get_vocab().items() <= theirs.items():
-        raise UserError(f"{checkpoint} does not have the tokenizer of {arm}. Name the arm that it came from.")
-    step, weights = (
-        arm.step(BPB),
-        fingerprint(arm.inputs.base_weights(checkpoint), arm.inputs.base_tokenizer(checkpoint)),
+    trust = arm.spec.recipe.trust_remote_code
+    files = open_tokenizer(checkpoint, trust)
+    counting = ensure(arm, [FERTILITY], run_id).step
+    theirs, own, base = (
+        each.backend.get_vocab()
+        for each in (files, open_tokenizer(counting.folder(TOKENIZER)), open_tokenizer(arm.spec.base_model, trust))
     )
-    fields = {
-        "kind": "trained",
-        "label": label or Path(checkpoint).name,
-        "fingerprints": step.lineage | {"checkpoint": weights},
-        "sets": BPB.sets(step, checkpoint, weights),
-    }
-    add_record(arm, BPB, run_id, fields)
-    publish_results(arm)
+    if not (own.items() <= theirs.items() or base == theirs):
+        raise UserError(f"{checkpoint} does not have the tokenizer of {arm}. Name the arm that it came from.")
+    ABILITIES.check_ready_to_run(arm.step(ABILITIES))
+    tokenizer = arm.inputs.base_tokenizer(checkpoint)
+    weights = fingerprint(arm.inputs.base_weights(checkpoint), tokenizer)
+
+    def record(report: Report, kind: str, fields: dict[str, Any]) -> None:
+        named = {"kind": kind, "label": label or Path(checkpoint).name}
+        keys = arm.step(report).lineage | {"checkpoint": weights}
+        add_record(arm, report, run_id, named | {"fingerprints": keys} | fields)
+        publish_results(arm)
+
+    counted, _ = FERTILITY.sets(counting, lambda: files, tokenizer, 0)
+    record(BPB, "trained", {"sets": BPB.sets(arm.step(BPB), checkpoint, weights), "counted": counted})
+    record(ABILITIES, "trained_abilities", ABILITIES.findings(arm.step(ABILITIES), checkpoint, weights))
     return compare(project, language)

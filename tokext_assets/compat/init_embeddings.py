@@ -80,7 +80,7 @@ def _require_text(settings: InitSettings) -> None:
 def _resume_file(settings: InitSettings, base_model: str, tokenizer: Path, output: Path) -> Path:
     """Named after the settings and the inputs, so that only the same job resumes from it."""
     places = [tokenizer, *(Path(c.path) for c in (settings.corpus, settings.reference_corpus) if c.path)]
-    if settings.method == "refine":
+    if settings.method in ("refine", "distill"):
         places.append(model_folder(base_model))
     files = [file for place in places for file in (sorted(place.rglob("*")) if place.is_dir() else [place])]
     key = fingerprint(settings.tree(), [stat_signature(file) for file in files if file.is_file()])

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import BeforeValidator, Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from tokext_assets.config.extend import CorpusChoice
 from tokext_assets.config.loading import Settings
@@ -14,7 +14,7 @@ def _hindi_means_target(value: Any) -> Any:
 
 
 HindiMeansTarget = BeforeValidator(_hindi_means_target)
-EngineName = Literal["baseline", "subword", "focus", "calibrated", "refine"]
+EngineName = Literal["baseline", "subword", "focus", "calibrated", "refine", "distill"]
 Engine = Annotated[EngineName, AnyCase]
 Weighting = Annotated[
     Literal["uniform", "char_weighted", "max_char", "first", "bert_weighted", "gemma_weighted"], AnyCase
@@ -87,15 +87,26 @@ class Refine(Settings):
     minutes: PositiveFloat | None = Field(None, description="Stops sooner if this much time has passed.")
 
 
+class Distill(Settings):
+    tokens: PositiveInt | None = Field(None, description="Tokens to train on. Unset: follows the number of new rows.")
+    minutes: PositiveFloat | None = Field(None, description="Stops sooner if this much time has passed.")
+    next_token_weight: NonNegativeFloat = Field(1, description="Of the loss on the text's own next token.")
+    hidden_weight: NonNegativeFloat = Field(2, description="Of the distance from the base's hidden states.")
+    distribution_weight: NonNegativeFloat = Field(0.5, description="Of the divergence from the base's prediction.")
+    echo_share: float = Field(0.4, ge=0, le=1, description="The share of examples that repeat their own text.")
+    share_rows: bool = Field(True, description="Tokens with the same pieces share part of their rows.")
+
+
 class EngineSettings(Hardware):
     """What decides the new rows, for the `init-embeddings` command and for recipes alike."""
 
-    method: Engine = Field("subword", description="The engine. Recipes default to `calibrated`.")
+    method: Engine = Field("subword", description="The engine. Recipes default to `distill`.")
     baseline: Baseline = Field(default_factory=Baseline.model_construct)
     subword: Subword = Field(default_factory=Subword.model_construct)
     focus: Focus = Field(default_factory=Focus.model_construct)
     calibrated: Calibrated = Field(default_factory=Calibrated.model_construct)
     refine: Refine = Field(default_factory=Refine.model_construct)
+    distill: Distill = Field(default_factory=Distill.model_construct)
     untie: bool = Field(False, description="Gives a tied model its own output head.")
     pad_to_multiple_of: PositiveInt = Field(128, le=65_536, description="The row count divides by this.")
     hard_links: bool = Field(False, description="Links unchanged shards to the base's, in place of copying them.")
@@ -103,7 +114,7 @@ class EngineSettings(Hardware):
 
     @property
     def runs_the_base(self) -> bool:
-        return self.method in ("calibrated", "refine")
+        return self.method in ("calibrated", "refine", "distill")
 
     @property
     def takes_a_device(self) -> bool:

@@ -1,4 +1,4 @@
-"""Settings of the fertility and bits-per-byte stages."""
+"""Settings of the fertility, bits-per-byte and ability stages."""
 
 from typing import Annotated, Any, Literal, Self
 
@@ -6,8 +6,8 @@ from pydantic import Field, NonNegativeInt, PositiveInt, field_validator, model_
 
 from tokext_assets.config.embeddings import Hardware
 from tokext_assets.config.extend import TokenizerChoice
-from tokext_assets.config.loading import validate
-from tokext_assets.config.sources import AnyCase, EvaluationText, Source
+from tokext_assets.config.loading import Settings, validate
+from tokext_assets.config.sources import AnyCase, CommaSeparated, EvaluationText, Source
 
 _CORPUS_KEYS = {"data_file": "path", "hf_config": "hf_name"} | {
     key: key for key in ("text_field", "hf_dataset", "hf_split", "skip_docs")
@@ -45,6 +45,17 @@ class Windowing(Hardware):
 class BpbSettings(Windowing):
     max_docs: int = Field(-1, description="Documents to score of each set; 0 or less is no cap.")
     max_bytes: int = Field(40_000, description="Stops after the document that reaches this; 0 or less is no cap.")
+
+
+class AbilitySettings(Settings):
+    texts: int = Field(12, ge=2, le=2000, description="Texts for each probe, of each evaluation set.")
+    sentence_tokens: int = Field(64, ge=16, description="A sentence is cut to this many of the base's tokens.")
+    prompts_per_task: PositiveInt = Field(4, le=2000, description="Prompts for each task, in each language.")
+    reply_tokens: PositiveInt = Field(40, le=32_768, description="Tokens that a reply may take beyond its answer's.")
+    prompts: str | None = Field(None, description="A file of your own, with the columns `prompt` and `expected`.")
+    lm_eval_tasks: Annotated[list[str], CommaSeparated] = Field([], description="Tasks of lm-evaluation-harness.")
+    lm_eval_limit: PositiveInt | None = Field(None, description="Examples of each such task. Unset: all.")
+    lm_eval_folder: str | None = Field(None, description="A folder of your own task files.")
 
 
 class EvalInitSettings(Windowing):

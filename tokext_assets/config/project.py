@@ -16,7 +16,7 @@ from typing import Any
 from pydantic import Field, TypeAdapter, ValidationError, field_validator
 
 from tokext_assets.config.embeddings import EngineSettings
-from tokext_assets.config.evaluation import BpbSettings
+from tokext_assets.config.evaluation import AbilitySettings, BpbSettings
 from tokext_assets.config.execution import LOCAL, ExecutionProfile, Resources
 from tokext_assets.config.extend import CorpusChoice, VocabularySettings
 from tokext_assets.config.languages import Language, load_language
@@ -27,9 +27,11 @@ from tokext_assets.errors import ProjectFileError, UserError
 
 PROJECT_FILE = "tokext.yaml"
 BUILT_IN_RECIPES = ("add", "replace", "expand")
+DEFAULT_ENGINE = "distill"
 BASE = "base"
 """The `method` under which the base's own results are stored."""
-_PATH_KEYS = ("path", "base_model", "hf_dataset", "fasttext_model", "bert_model", "gemma_model")
+_PATH_KEYS = ("path", "fasttext_model", "prompts", "lm_eval_folder")
+_PATH_OR_HUB_KEYS = ("base_model", "hf_dataset", "bert_model", "gemma_model")
 _active_root: ContextVar[Path | None] = ContextVar("active_root", default=None)
 
 
@@ -37,21 +39,29 @@ class Thresholds(Settings):
     min_token_reduction: float = Field(0.2, le=1, description="Against the base, on held-out text.")
     max_reference_bpb_increase: float = Field(0.02, description="Against the base, on the reference language.")
     max_unused_new_tokens: float = Field(0.75, ge=0, le=1, description="The share that no evaluation set uses.")
+    max_prediction_ratio: float = Field(1.1, gt=0, description="Readiness: the probes alone and context, to the base.")
+    max_recall_ratio: float = Field(1.5, gt=0, description="Readiness: the probes copy and look-up, to the base.")
+    min_tasks_ratio: float = Field(0.95, ge=0, description="Readiness: right answers, to the base's.")
+    max_faulty_replies_increase: float = Field(0.1, description="Readiness: in the share of replies with a fault.")
+    max_language_slips_increase: float = Field(
+        0, description="Readiness: in the share of reference replies that slip into the target language."
+    )
 
 
 class Recipe(CorpusChoice, VocabularySettings):
     base_model: str | None = Field(None, min_length=1, description="A folder, a Hub id, or `id@revision`.")
-    init: EngineSettings = Field({}, validate_default=True, description="The engine; `init.method` is `calibrated`.")
+    init: EngineSettings = Field({}, validate_default=True, description="The engine; `init.method` is `distill`.")
     bpb: BpbSettings = Field(default_factory=BpbSettings.model_construct)
+    abilities: AbilitySettings = Field(default_factory=AbilitySettings.model_construct)
     evaluation_sets: dict[Name, EvaluationSet] = Field({}, description="More text to score, beside the profile's.")
     thresholds: Thresholds = Field(default_factory=Thresholds.model_construct)
     resources: Resources = Field(default_factory=Resources.model_construct)
 
     @field_validator("init", mode="before")
     @classmethod
-    def _calibrated_by_default(cls, value: Any) -> Any:
+    def _with_default_engine(cls, value: Any) -> Any:
         keys = {"method": value} if isinstance(value, str) else value or {}
-        return {"method": "calibrated"} | keys if isinstance(keys, dict) else keys
+        return {"method": DEFAULT_ENGINE} | keys if isinstance(keys, dict) else keys
 
 
 @dataclass(frozen=True)
@@ -171,6 +181,10 @@ class Project:
             raise UserError(f"{unknown('profile', name, choices)}; or add it under `profiles` in {PROJECT_FILE}.")
         return validate(ExecutionProfile, profiles.get(name), f"{PROJECT_FILE} (profile {name})")
 
+    def names_engine(self, name: str, overrides: Tree) -> bool:
+        init = stacked(self._layers(name, overrides).values()).get("init")
+        return isinstance(init, str) or "method" in (init or {})
+
     def base_model(self, recipe: str, overrides: Tree) -> str | None:
         """Reads this one key, so that a mistake elsewhere in a recipe does not hide its base."""
         named = stacked(self._layers(recipe, overrides).values()).get("base_model")
@@ -180,9 +194,9 @@ class Project:
         """Settings with their paths taken from the project's folder, wherever the process runs."""
         if isinstance(value, dict):
             return {name: self.anchored(item, name) for name, item in value.items()}
-        if key in _PATH_KEYS and isinstance(value, str) and value:
+        if key in (*_PATH_KEYS, *_PATH_OR_HUB_KEYS) and isinstance(value, str) and value:
             path = self.root / Path(value).expanduser()
-            if key in ("path", "fasttext_model") or value.startswith(".") or path.exists():
+            if key in _PATH_KEYS or value.startswith(".") or path.exists():
                 return os.path.normpath(path)
         return value
 

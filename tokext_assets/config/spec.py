@@ -1,7 +1,7 @@
 """An arm's settings, resolved once. Nothing that builds reads `tokext.yaml`, a language's file or stored overrides."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from tokext_assets.config.corpus_choice import Member, members_of, reference_of
@@ -26,6 +26,8 @@ class Spec:
     origins: dict[str, str]
     """For each path, the file and key that gave it."""
     executor: str
+    keeps_earlier_engine: bool = field(default=False, compare=False)
+    """Only for telling the user. The engine itself is in `recipe`."""
 
     @classmethod
     def resolve(cls, project: Project, language: str, method: str, overrides: Tree, inherited: bool = False) -> "Spec":

@@ -25,8 +25,7 @@ _DATA_VERSION = "dagster/data_version"
 
 
 def check_descriptions(stage: Stage) -> dict[str, str]:
-    criteria = stage.metric.criteria if isinstance(stage, Report) else ()
-    described = {each.name: f"Against thresholds.{each.threshold} in tokext.yaml." for each in criteria}
+    described = stage.metric.check_descriptions() if isinstance(stage, Report) else {}
     described[UP_TO_DATE] = "Today's settings and inputs would build the same thing."
     return described if stage.by_method else {}
 
@@ -55,7 +54,7 @@ def metadata_of(outcome: Outcome) -> dict[str, Any]:
     if isinstance(stage, ArtifactStage):
         shown = stage.describe(step) | {"path": step.store.folder(next(iter(stage.parts(step))))}
     elif isinstance(stage, Report) and outcome.record:
-        shown = _figures(stage.metric, outcome.record)
+        shown = stage.describe_record(outcome.record) or _figures(stage.metric, outcome.record)
     return {key: _value(value) for key, value in shown.items()} | {"reused": outcome.reused}
 
 

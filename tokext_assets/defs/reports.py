@@ -55,6 +55,7 @@ def comparison(context: dg.AssetExecutionContext) -> dg.MaterializeResult:
     shown: dict[str, Any] = {
         "recommendation": found.recommendation.reason,
         "verdicts": ", ".join(f"{arm.method}: {arm.verdict}{' (stale)' * bool(arm.stale)}" for arm in found.arms),
+        "readiness": ", ".join(f"{arm.method}: {arm.readiness}" for arm in found.arms),
         "comparison": events.verbatim(as_text(found)),
         **{name: dg.MetadataValue.md(f"![{name}]({uri})") for name, uri in charts.items()},
         "html_report": dg.MetadataValue.path(page),

@@ -1,7 +1,7 @@
 """Fits the new output rows to cached hidden states. No gradient passes through the model."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -27,17 +27,22 @@ class Fitter:
     student: Student
     rows: TrainableRows
     target: TokenStream
-    reference: TokenStream
+    reference_ids: np.ndarray
+    """The token that follows, by the `positions` of `reference_states`."""
     reference_states: States
+
+    def whitened(self) -> "Fitter":
+        return replace(self, reference_states=self.reference_states.whitened(self.rows.whitening))
 
     def leak(self, output_rows: Tensor, rng: np.random.Generator) -> Tensor:
         """The loss on reference text: where it holds no new token, just the probability that leaks to them."""
         states = self.reference_states[rng.integers(len(self.reference_states), size=REFERENCE_BATCH)]
-        return REFERENCE_WEIGHT * self.student.loss(states, output_rows, self.reference.ids[states.positions, None])
+        labels = self.reference_ids[states.positions, None]
+        return REFERENCE_WEIGHT * self.student.loss_of_rows(states, output_rows, labels)
 
     def cached_loss(self, states: States, output_rows: Tensor, rng: np.random.Generator) -> Tensor:
         batch = states[rng.integers(len(states), size=min(BATCH, len(states)))]
-        return self.student.loss(batch, output_rows, self.target.labels(batch.positions, rng))
+        return self.student.loss_of_rows(batch, output_rows, self.target.labels(batch.positions, rng))
 
     @torch.no_grad()
     def mean_log_probabilities(self, states: States, output_rows: Tensor) -> Tensor:
@@ -52,9 +57,9 @@ class Fitter:
         frequencies = torch.from_numpy(self.target.frequencies(len(slots)))[slots >= 0].float().to(self.student.device)
         wanted = (frequencies + 0.5 / len(self.target.ids)).log()
         wanted += min(0.0, math.log(0.999) - float(wanted.logsumexp(0)))
-        sample = states[:: max(1, len(states) // (4 * BATCH))]
+        sample = states[:: max(1, len(states) // (4 * BATCH))].whitened(self.rows.whitening)
         for _ in range(SHIFT_ROUNDS):
-            emitted = self.mean_log_probabilities(sample, self.rows.output_rows())
+            emitted = self.mean_log_probabilities(sample, self.rows.whitened_rows())
             # Kept tokens cannot shift, so all new ones move against them instead.
             kept_wanted, kept_emitted = (
                 torch.log1p(-p.logsumexp(0).exp().clamp(max=0.9999)) for p in (wanted, emitted)
@@ -64,14 +69,19 @@ class Fitter:
     def fit(self, states: States, epochs: float, rng: np.random.Generator) -> None:
         rows = self.rows
         steps = max(MIN_STEPS, int(epochs * len(states) / BATCH))
-        optimizer = torch.optim.Adam([{"params": [rows.turn]}, {"params": [rows.shift]}], betas=(0.9, 0.98))
+        optimizer = torch.optim.Adam(
+            [{"params": [rows.turn], "weight_decay": PRIOR / len(states)}, {"params": [rows.shift]}],
+            betas=(0.9, 0.98),
+            fused=True,
+        )
+        # Whitening the states once spares every step a product of all rows with a square matrix.
+        states, fitter = states.whitened(rows.whitening), self.whitened()
         for step in progress("fitting output rows", " steps", items=range(steps)):
             rate = LEARNING_RATE * schedule(step / steps)
             optimizer.param_groups[0]["lr"], optimizer.param_groups[1]["lr"] = rate, 3 * rate
-            output_rows = rows.output_rows()
-            loss = self.cached_loss(states, output_rows, rng) + self.leak(output_rows, rng)
+            output_rows = rows.whitened_rows()
             rows.zero_grad()
-            (loss + PRIOR / 2 * rows.turn.square().sum() / len(states)).backward()
+            (fitter.cached_loss(states, output_rows, rng) + fitter.leak(output_rows, rng)).backward()
             optimizer.step()
 
 

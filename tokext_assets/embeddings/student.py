@@ -4,6 +4,7 @@ Its own weights are never touched: extended ids are fed to it as base ids, a hoo
 the logits of the new tokens are computed beside its head. So base rows stay identical by construction.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,7 +18,6 @@ from tokext_assets.formats.causal_lm import CausalLM
 from tokext_assets.notices import progress
 
 KEPT = -1
-_SNIPPETS_AT_ONCE = 8
 
 
 @dataclass(frozen=True)
@@ -39,6 +39,17 @@ class States:
     def detached(self) -> "States":
         return States(self.positions, self.hidden.detach(), self.kept_log_mass.detach())
 
+    def whitened(self, whitening: Tensor) -> "States":
+        return States(self.positions, self.hidden @ whitening.T, self.kept_log_mass)
+
+    def packed(self) -> dict[str, Tensor]:
+        """For `torch.load`, which takes only tensors."""
+        return vars(self) | {"positions": torch.from_numpy(self.positions)}
+
+    @classmethod
+    def unpacked(cls, packed: dict[str, Tensor]) -> "States":
+        return cls(packed["positions"].cpu().numpy(), packed["hidden"], packed["kept_log_mass"])
+
     @classmethod
     def joined(cls, parts: list["States"]) -> "States":
         positions = np.concatenate([part.positions for part in parts])
@@ -53,11 +64,11 @@ class Student:
         self.slots = torch.full((size,), KEPT)
         self.slots[plan.new_ids] = torch.arange(len(plan.new_ids))
         # A per-layer table sees a new token as its first piece, which is the row that it is saved with.
-        self._base_ids = torch.zeros(size, dtype=torch.long)
-        self._base_ids[plan.kept_ids] = plan.old_ids
-        self._base_ids[plan.new_ids] = torch.tensor([pieces[0] if pieces else 0 for pieces in plan.pieces])
-        self._dropped = torch.full((len(lm.head.weight),), -torch.inf, device=self.device)
-        self._dropped[plan.old_ids] = 0
+        self.base_ids = torch.zeros(size, dtype=torch.long)
+        self.base_ids[plan.kept_ids] = plan.old_ids
+        self.base_ids[plan.new_ids] = torch.tensor([pieces[0] if pieces else 0 for pieces in plan.pieces])
+        self.dropped = torch.full((len(lm.head.weight),), -torch.inf, device=self.device)
+        self.dropped[plan.old_ids] = 0
         # Gemma's embedding module multiplies its rows by the root of their width.
         candidates = plan.old_ids[:: 1 + len(plan.old_ids) // 4096].to(self._embeddings.weight.device)
         # Reserved rows may be zeros, which say nothing of the scale.
@@ -71,6 +82,9 @@ class Student:
         return self.states(positions.flatten(), hidden)
 
     def hidden(self, ids: Tensor, input_rows: Tensor) -> Tensor:
+        return self.layers(ids, input_rows, ())[-1]
+
+    def layers(self, ids: Tensor, input_rows: Tensor, depths: Sequence[float]) -> list[Tensor]:
         slots = self.slots[ids].to(input_rows.device)
 
         def swap(_module: Any, _arguments: Any, output: Tensor) -> Tensor:
@@ -78,19 +92,21 @@ class Student:
             return torch.where((slots != KEPT)[..., None].to(output.device), new, output)
 
         with self._embeddings.register_forward_hook(swap):
-            return self.lm.hidden(self._base_ids[ids]).float()
+            return self.lm.layers(self.base_ids[ids], depths)
 
     def states(self, positions: np.ndarray, hidden: Tensor) -> States:
         parts = hidden.split(self.lm.positions_at_once)
-        mass = torch.cat([(self.lm.logits(part) + self._dropped).logsumexp(1) for part in parts])
-        if self.lm.head.bias is not None:
-            hidden = torch.nn.functional.pad(hidden, (0, 1), value=1.0)
-        return States(positions, hidden, mass)
+        mass = torch.cat([(self.lm.logits(part) + self.dropped).logsumexp(1) for part in parts])
+        return States(positions, self.with_bias_column(hidden), mass)
+
+    def with_bias_column(self, hidden: Tensor) -> Tensor:
+        return hidden if self.lm.head.bias is None else torch.nn.functional.pad(hidden, (0, 1), value=1.0)
 
     @torch.no_grad()
     def collect(self, stream: TokenStream, positions: np.ndarray, input_rows: Tensor) -> States:
-        starts = progress("forward passes", " batches", items=range(0, len(positions), _SNIPPETS_AT_ONCE))
-        return States.joined([self.forward(stream, positions[i : i + _SNIPPETS_AT_ONCE], input_rows) for i in starts])
+        count = max(1, self.lm.tokens_at_once(training=False) // stream.snippet_tokens)
+        starts = progress("forward passes", " batches", items=range(0, len(positions), count))
+        return States.joined([self.forward(stream, positions[i : i + count], input_rows) for i in starts])
 
     def log_probabilities(self, states: States, output_rows: Tensor) -> tuple[Tensor, Tensor]:
         """Of each new token, [position, token]; and the log of the normaliser."""
@@ -101,14 +117,16 @@ class Student:
     def loss(self, states: States, output_rows: Tensor, labels: np.ndarray) -> Tensor:
         """Cross-entropy in nats, averaged over positions and their labels."""
         ids = torch.from_numpy(labels)
-        slots = self.slots[ids].to(self.device)
-        new, normaliser = self.log_probabilities(states, output_rows)
-        position, column = (slots == KEPT).nonzero(as_tuple=True)
-        base_ids = self._base_ids[ids].to(self.device)[position, column]
+        position, column = (self.slots[ids].to(self.device) == KEPT).nonzero(as_tuple=True)
+        base_ids = self.base_ids[ids].to(self.device)[position, column]
         head = self.lm.head
         products = (states.hidden[position, : head.weight.shape[1]] * self.lm.head_weight[base_ids]).sum(1)
-        kept = (
-            self.lm.finish(products if head.bias is None else products + head.bias[base_ids].float())
-            - normaliser[position]
-        )
-        return -(kept.sum() + (new.gather(1, slots.clamp(min=0)) * (slots != KEPT)).sum()) / slots.numel()
+        kept = self.lm.finish(products if head.bias is None else products + head.bias[base_ids].float())
+        return self.loss_of_rows(states, output_rows, labels) - kept.sum() / labels.size
+
+    def loss_of_rows(self, states: States, output_rows: Tensor, labels: np.ndarray) -> Tensor:
+        """The part of `loss` that the new rows can change. Rows and states may be in any coordinates that agree."""
+        slots = self.slots[torch.from_numpy(labels)].to(self.device)
+        logits = self.lm.finish(states.hidden @ output_rows.T)
+        normaliser = torch.logaddexp(states.kept_log_mass, logits.logsumexp(1))
+        return normaliser.mean() - (logits.gather(1, slots.clamp(min=0)) * (slots != KEPT)).mean()

@@ -26,13 +26,13 @@ class TokenStream:
         self.ids = np.fromiter(chain.from_iterable([prefix, *ids] for ids in documents), np.int64)
         ends = np.cumsum([len(ids) + 1 for ids in documents])
         starts = (range(end - len(ids), end, snippet_tokens) for ids, end in zip(documents, ends, strict=True))
-        self._starts = np.fromiter(chain.from_iterable(starts), np.int64)
+        self.starts = np.fromiter(chain.from_iterable(starts), np.int64)
         last = np.roll(self.ids, 1)
         self._alike = [_Groups(np.roll(self.ids, 2) << 32 | last), _Groups(last)]
 
     def snippets(self, count: int, seed: int, skip: int = 0) -> np.ndarray:
         """Positions of the tokens to predict, [snippet, token]. No snippet repeats until all have been used."""
-        order = np.random.default_rng(seed).permutation(self._starts)
+        order = np.random.default_rng(seed).permutation(self.starts)
         starts = order.take(range(skip, skip + count), mode="wrap")
         return (starts[:, None] + np.arange(self.snippet_tokens)) % len(self.ids)
 

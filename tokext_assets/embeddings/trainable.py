@@ -4,6 +4,8 @@ Hidden states vary thousands of times more along a few axes than along the rest,
 safe for those axes does nothing along the others. Steps are taken in whitened space, where all axes count alike.
 """
 
+from functools import cached_property
+
 import torch
 from torch import Tensor, nn
 
@@ -29,7 +31,13 @@ class TrainableRows(nn.Module):
         self.shift = nn.Parameter(torch.zeros(count))
         self.turn = nn.Parameter(torch.zeros(count, width))
         self.input_step = nn.Parameter(torch.zeros_like(start_input))
-        self._input_unit = float(start_input.square().mean().sqrt())
+        self.input_unit = float(start_input.square().mean().sqrt())
+
+    def start_from(self, inputs: Tensor) -> None:
+        """Other input rows than it was made with."""
+        self.start_input = inputs.to(self.start_input)
+        if self.tied:
+            self.start_output = torch.cat([self.start_input, self.start_output[:, inputs.shape[1] :]], dim=1)
 
     def adapt_to(self, hidden: Tensor, scale: float) -> None:
         """Finds the whitening, and the direction whose dot product with every hidden state is about 1.
@@ -49,8 +57,19 @@ class TrainableRows(nn.Module):
     def output_rows(self) -> Tensor:
         return self.start_output + torch.outer(self.shift, self.constant) + self.turn @ self.whitening
 
+    def whitened_rows(self) -> Tensor:
+        """The output rows, for states that `whitening` was applied to."""
+        start, constant = self._whitened_start
+        return torch.addr(start + self.turn, self.shift, constant)
+
+    @cached_property
+    def _whitened_start(self) -> tuple[Tensor, Tensor]:
+        inverse = torch.linalg.inv(self.whitening.double())
+        start = torch.cat([(part.double() @ inverse).float() for part in self.start_output.split(4096)])
+        return start, (self.constant.double() @ inverse).float()
+
     def input_rows(self, output_rows: Tensor | None = None) -> Tensor:
         """A caller that has the output rows already passes them, to save a tied model the product."""
         if self.tied:
             return (self.output_rows() if output_rows is None else output_rows)[:, : self.start_input.shape[1]]
-        return self.start_input + self.input_step * self._input_unit
+        return self.start_input + self.input_step * self.input_unit

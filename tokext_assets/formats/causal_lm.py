@@ -1,5 +1,8 @@
 """A causal language model split at its output head, so that no caller holds a whole tensor of logits."""
 
+import sys
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -20,7 +23,9 @@ ALWAYS_FITS_PARAMETERS = 2_000_000_000
 CPU_LOGITS_AT_ONCE = 7 << 20
 """Just under the 32 MiB above which glibc gets fresh pages from the system for every tensor."""
 GPU_LOGITS_AT_ONCE = 1 << 26
-
+CPU_TOKENS_AT_ONCE, GPU_TOKENS_AT_ONCE = 384, 12_288
+_ACTIVATIONS_PER_LAYER, _LOGIT_BYTES = 40, 1 << 20
+"""For each token: about so many vectors of the model's width, and room for a quarter of a million logits."""
 
 _NOT_BUILT_AS_CAUSAL = ("mllama", "emu3")
 """Transformers lists these as causal models, but cannot build one from their config."""
@@ -81,6 +86,12 @@ def resolve_hardware(hardware: Hardware) -> tuple[str, str]:
     return device, hardware.dtype or ("bfloat16" if fast_bfloat16 else "float32")
 
 
+def batch_that_fits(spare_bytes: int, layers: int, width: int) -> int:
+    """Tokens, within half the memory. It goes in doublings, so that a little more or less memory changes no result."""
+    fitting = spare_bytes // 2 // (4 * _ACTIVATIONS_PER_LAYER * layers * width + _LOGIT_BYTES)
+    return min(GPU_TOKENS_AT_ONCE, CPU_TOKENS_AT_ONCE << max(0, (fitting // CPU_TOKENS_AT_ONCE).bit_length() - 1))
+
+
 @dataclass
 class CausalLM:
     model: Any
@@ -133,13 +144,35 @@ class CausalLM:
         """In float32. Logits may be near 1,000, where neighbouring values of bfloat16 are 4 apart."""
         return self.head.weight.detach().float()
 
+    @cached_property
+    def context_length(self) -> int:
+        return context_length(self.model.config) or sys.maxsize
+
+    def float32_head(self) -> AbstractContextManager[object]:
+        """For code that calls the whole model, such as Transformers' `generate`."""
+
+        def widened(_head: Any, arguments: tuple[Tensor, ...], _output: Tensor) -> Tensor:
+            return self._products(arguments[0])
+
+        return nullcontext() if self.dtype == "float32" else self.head.register_forward_hook(widened)
+
     def hidden(self, ids: Tensor) -> Tensor:
         """What the head is given. Padding on the right needs no mask: no earlier position sees it."""
         return self._forward(ids)[0]
 
+    def layers(self, ids: Tensor, depths: Sequence[float]) -> list[Tensor]:
+        """In float32: the states at these shares of the model's depth, where it shows them, and last `hidden`."""
+        hidden, output = self._forward(ids, **{"output_hidden_states": True} if depths else {})
+        states = [s for s in getattr(output, "hidden_states", None) or () if s.shape[:-1] == ids.shape][1:]
+        chosen = [states[max(0, int(depth * len(states)) - 1)] for depth in depths if states]
+        return [state.to(hidden.device).float() for state in (*chosen, hidden)]
+
     def logits(self, hidden: Tensor) -> Tensor:
+        return self.finish(self._products(hidden))
+
+    def _products(self, hidden: Tensor) -> Tensor:
         bias = None if self.head.bias is None else self.head.bias.float()
-        return self.finish(torch.nn.functional.linear(hidden.float(), self.head_weight, bias))
+        return torch.nn.functional.linear(hidden.float(), self.head_weight, bias)
 
     def finish(self, products: Tensor) -> Tensor:
         """What the architecture does to the head's output: Cohere and Granite scale it, and Gemma 2 caps it."""
@@ -151,25 +184,36 @@ class CausalLM:
         weight = self.head.weight
         return max(1, (CPU_LOGITS_AT_ONCE if weight.is_cpu else GPU_LOGITS_AT_ONCE) // len(weight))
 
-    def _forward(self, ids: Tensor) -> tuple[Tensor, Tensor]:
-        """The hidden states, and the model's own logits for the first position."""
+    def tokens_at_once(self, training: bool) -> int:
+        """A CPU is busy with a few hundred tokens. A GPU wants thousands, where its memory allows."""
+        device = self.head.weight.device
+        if device.type != "cuda":
+            return CPU_TOKENS_AT_ONCE * (1 if training else 2)
+        config = self.model.config.get_text_config()
+        layers = getattr(config, "num_hidden_layers", 32) if training else 1
+        spare = torch.cuda.get_device_properties(device).total_memory - torch.cuda.memory_allocated(device)
+        return batch_that_fits(spare, layers, self.head.weight.shape[1])
+
+    def _forward(self, ids: Tensor, **options: Any) -> tuple[Tensor, Any]:
+        """The hidden states, and the model's own output, which has logits only for the first position."""
         seen: list[Tensor] = []
 
         def intercept(_: Any, arguments: tuple[Tensor, ...]) -> Tensor:
             seen.append(arguments[0])
-            return arguments[0][:, :1]
+            return arguments[0][:, :1].contiguous()  # Or PyTorch copies the head's weight for each sequence.
 
         with self.head.register_forward_pre_hook(intercept):
-            output = self.model(input_ids=ids.to(self.model.get_input_embeddings().weight.device), use_cache=False)
+            ids = ids.to(self.model.get_input_embeddings().weight.device)
+            output = self.model(input_ids=ids, use_cache=False, **options)
         if not seen:
             raise UserError(f"{type(self.model).__name__} does not call its output head, so tokext cannot score it.")
-        return seen[0].to(self.head.weight.device), output.logits
+        return seen[0].to(self.head.weight.device), output
 
     def _learn_head(self, folder: Path) -> None:
         self.softcap = getattr(self.model.config.get_text_config(), "final_logit_softcapping", None)
-        hidden, expected = self._forward(torch.tensor([[1, 2]]))
+        hidden, output = self._forward(torch.tensor([[1, 2]]))
         products = self.head(hidden[:, :1]).float().flatten()
-        expected = expected.float().flatten().to(products.device)
+        expected = output.logits.float().flatten().to(products.device)
         if not expected.isfinite().all():
             raise UserError(f"{folder} gives logits that are not finite in {self.dtype}. Try dtype=float32.")
         if not isinstance(self.head, torch.nn.Linear) or type(self.head).forward is not torch.nn.Linear.forward:

@@ -7,13 +7,12 @@ from typing import Any, Protocol
 
 from tokext_assets.config.loading import validate
 from tokext_assets.cores import paused_collector
-from tokext_assets.errors import UserError, first_line
+from tokext_assets.errors import UserError
+from tokext_assets.formats.chat import ROLES, render_chat
 from tokext_assets.formats.huggingface import TokenizerFiles, read_folder
 from tokext_assets.formats.megatron import NamedOptions, NullEncoder, NullOptions, read_named
 from tokext_assets.formats.metadata import Metadata
 from tokext_assets.formats.tiktoken import TiktokenOptions, read_tiktoken
-
-_ROLES = ("bos_token", "eos_token", "unk_token", "pad_token", "mask_token", "cls_token", "sep_token")
 
 
 class Encoder(Protocol):
@@ -45,7 +44,7 @@ class Tokenizer:
             self._library = _load(self.library, path or "", options)
         self._templates = self._library.named_templates() if isinstance(self._library, TokenizerFiles) else {}
         self.chat_template: str | None = self._given_template or self._templates.get("default")
-        special_ids = list(map(self._library.special_id, _ROLES))
+        special_ids = list(map(self._library.special_id, ROLES))
         self.bos_id, self.eos_id, self.unk_id, self.pad_id, self.mask_id, self.cls_id, self.sep_id = special_ids
         self.eod = self.eos_id
 
@@ -74,19 +73,9 @@ class Tokenizer:
         **variables: Any,
     ) -> list[int] | str:
         """`chat_template` is a template, or the name of one of the tokenizer's. It runs in Jinja's sandbox."""
-        from jinja2 import TemplateError
-        from transformers.utils.chat_template_utils import render_jinja_template
-
         if not (template := self._templates.get(chat_template or "") or chat_template or self.chat_template):
             raise UserError(f"{self.path} has no chat template. Give one as chat_template, or in its metadata.")
-        ids = {role: self._library.special_id(role) for role in _ROLES}
-        variables = {role: self._library.token(i) for role, i in ids.items() if i is not None} | variables
-        try:
-            (text,), _ = render_jinja_template(
-                [conversation], chat_template=template, add_generation_prompt=add_generation_prompt, **variables
-            )
-        except TemplateError as error:
-            raise UserError(f"the chat template of {self.path} failed: {first_line(error)}") from error
+        text = render_chat(self._library, template, conversation, add_generation_prompt, str(self.path), variables)
         return self._library.encode([text])[0] if tokenize else text
 
     def as_encoder(self) -> Encoder:

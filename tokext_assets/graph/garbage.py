@@ -9,12 +9,11 @@ from pathlib import Path
 from tokext_assets.config.languages import profile_files
 from tokext_assets.config.loading import leaves
 from tokext_assets.config.project import Project
-from tokext_assets.config.spec import Spec
 from tokext_assets.errors import NotFetchedError, UserError
 from tokext_assets.files import PARTIAL, is_abandoned
 from tokext_assets.graph.arm import Arm
 from tokext_assets.graph.registry import all_stages
-from tokext_assets.graph.resolve import methods_of
+from tokext_assets.graph.resolve import methods_of, resolved_spec
 from tokext_assets.graph.stage import ArtifactStage
 from tokext_assets.graph.state import States
 from tokext_assets.store.artifacts import ArtifactStore
@@ -75,7 +74,7 @@ def _of_current_settings(states: States, stages: list[ArtifactStage]) -> Iterato
     project, built = states.project, set(states.built_arms())
     for language, method in product(profile_files(project.root), methods_of(project)):
         try:
-            arm = Arm(Spec.resolve(project, language, method, states.overrides_of(language, method)), states.inputs)
+            arm = Arm(resolved_spec(project, language, method, states.overrides_of(language, method)), states.inputs)
             made = {each for stage in states.stored(language, method).builds for each in stage.with_ancestors()}
         except UserError as error:
             if (language, method) in built:

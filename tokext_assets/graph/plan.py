@@ -77,6 +77,7 @@ def _checked(planned: Arm, arm: Arm, stages: Sequence[Stage]) -> Arm:
     for stage in stages:  # Before the weights are fetched.
         if _may_build(planned, stage):
             planned.step(stage).require_capacity()
+            stage.check_ready_to_run(planned.step(stage))
     for stage in stages:
         _ = arm.step(stage).lineage
     return arm

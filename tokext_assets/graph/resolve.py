@@ -9,6 +9,7 @@ from tokext_assets.config.loading import Tree, unknown
 from tokext_assets.config.project import Project, stacked
 from tokext_assets.config.spec import Spec
 from tokext_assets.errors import UserError
+from tokext_assets.graph.earlier_default import with_earlier_default
 from tokext_assets.store.overrides import OverrideStore
 from tokext_assets.store.results import Results
 from tokext_assets.store.specs import Specs, spec_key
@@ -20,12 +21,16 @@ def methods_of(project: Project) -> list[str]:
     return [*project.recipes, *filter(project.variant, Variants(project.home).names())]
 
 
+def resolved_spec(project: Project, language: str, method: str, overrides: Tree, inherited: bool = False) -> Spec:
+    return with_earlier_default(project, Spec.resolve(project, language, method, overrides, inherited))
+
+
 def given_spec(project: Project, language: str, method: str, overrides: Tree) -> Spec:
     if "method" in overrides:
         raise UserError(
             "`method` is what tells recipes apart. Choose them with --method NAME; the engine is init.method."
         )
-    return Spec.resolve(project, language, method, overrides)
+    return resolved_spec(project, language, method, overrides)
 
 
 def partition_spec(project: Project, language: str, method: str, changes: Tree | None = None) -> Spec:
@@ -33,7 +38,7 @@ def partition_spec(project: Project, language: str, method: str, changes: Tree |
     overrides = OverrideStore(project.home).read(language).of(method, project.variant(method))
     if changes:
         return given_spec(project, language, method, stacked([overrides, changes]))
-    return Spec.resolve(project, language, method, overrides, inherited=True)
+    return resolved_spec(project, language, method, overrides, inherited=True)
 
 
 def first_sound(methods: Iterable[str], resolve: Callable[[str], Spec]) -> Spec:
@@ -59,7 +64,7 @@ def pinned_spec(project: Project, key: str) -> Spec:
     language, method = tree["profiles"][0]["name"], tree["method"]
     stored = OverrideStore(project.home).read(language).of(method, project.variant(method))
     for overrides in (tree["overrides"], stored):
-        if spec_key((spec := Spec.resolve(project, language, method, overrides, tree["inherited"])).tree()) == key:
+        if spec_key((spec := resolved_spec(project, language, method, overrides, tree["inherited"])).tree()) == key:
             return spec
     raise UserError(f"the settings of {language}/{method} hold a credential, and changed during the run. Run it again.")
 

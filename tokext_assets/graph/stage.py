@@ -12,7 +12,7 @@ from tokext_assets.metrics.intervals import paired_change
 from tokext_assets.report.metric import Metric
 from tokext_assets.store.artifacts import Address
 from tokext_assets.store.fingerprints import fingerprint
-from tokext_assets.store.records import Lineage
+from tokext_assets.store.records import Lineage, Record
 
 if TYPE_CHECKING:
     from tokext_assets.graph.arm import Step
@@ -61,6 +61,9 @@ class Stage(ABC):
     def ignored(self, settings: Recipe) -> set[str]:
         """Of what it reads, the dotted keys that change no result."""
         return set()
+
+    def check_ready_to_run(self, step: "Step") -> None:  # noqa: B027 (most stages have nothing to check)
+        """Raises for a mistake that would otherwise show only after the earlier stages' work."""
 
     def key(self, *identity: Any) -> str:
         return fingerprint(self.name, self.version, identity)
@@ -131,6 +134,10 @@ class Report(Stage):
     def is_measured(self, step: "Step") -> bool:
         """Whether the store holds every figure already, so that a new record would need no model."""
         return False
+
+    def describe_record(self, record: Record) -> dict[str, Any] | None:
+        """What the UI shows. None leaves that to the metric's figures."""
+        return None
 
     def scored_set(
         self, described: dict[str, Any], base: Any, arm: Any, paired: Sequence[Sequence[float]], *comparable_by: Any

@@ -15,9 +15,10 @@ from tokext_assets.config.spec import Spec
 from tokext_assets.errors import UserError
 from tokext_assets.graph.arm import Arm
 from tokext_assets.graph.changes import changes_since
+from tokext_assets.graph.earlier_default import notice_of_default
 from tokext_assets.graph.inputs import Inputs, Reach
 from tokext_assets.graph.registry import all_stages, reports
-from tokext_assets.graph.resolve import methods_of
+from tokext_assets.graph.resolve import methods_of, resolved_spec
 from tokext_assets.graph.stage import ArtifactStage, Report, Stage
 from tokext_assets.report.comparison import ArmResults, Comparison, compare
 from tokext_assets.store.artifacts import Address, ArtifactStore
@@ -124,16 +125,17 @@ class States:
         arms = []
         for state in states:
             kinds = [kind for report in reports() for kind in report.metric.other_kinds]
-            labelled = {r.label: r for kind in kinds for r in self.results.history(language, state.method, kind)}
+            labelled = {(r.label, k): r for k in kinds for r in self.results.history(language, state.method, k)}
             earlier = [build for build in state.superseded.values() if isinstance(build, Record)]
             thresholds = self.thresholds(state)
             arms.append(
                 ArmResults(state.method, state.records, earlier, list(labelled.values()), thresholds, state.reasons)
             )
+        notices = [notice for state in states if state.arm and (notice := notice_of_default(state.arm.spec))]
         problems = [
             text for path, text in self.results.problems.items() if self.results.folder / language in path.parents
         ]
-        return compare(language, arms, [report.metric for report in reports()], problems)
+        return compare(language, arms, [r.metric for r in reports() if r.metric.in_verdict], problems + notices)
 
     def _judge(self, state: ArmState, arm: Arm | None) -> None:
         unresolved = None
@@ -143,7 +145,7 @@ class States:
             elif state.language not in self._profiles:
                 unresolved = "its language's profile was removed"
             else:
-                spec = arm.spec if arm else Spec.resolve(self.project, state.language, state.method, state.overrides)
+                spec = arm.spec if arm else resolved_spec(self.project, state.language, state.method, state.overrides)
                 state.arm = arm or Arm(spec, self.inputs)
         except UserError as error:
             unresolved = f"its settings cannot be read: {error}"

@@ -7,6 +7,7 @@ from tokext_assets.config.languages import profile_files
 from tokext_assets.config.loading import Tree
 from tokext_assets.config.project import Project
 from tokext_assets.cores import paused_collector
+from tokext_assets.graph.earlier_default import notice_of_default
 from tokext_assets.graph.registry import all_stages, reports
 from tokext_assets.graph.resolve import language_name, problems_of
 from tokext_assets.graph.state import ArmState, States
@@ -23,7 +24,7 @@ class ArmStatus:
     method: str
     state: State
     built: str | None = None
-    """The furthest `--until` that has a result, such as `tokenizer` or `bpb`."""
+    """The furthest `--until` whose result counts in the verdict: `tokenizer` or `bpb`."""
     reasons: list[str] = field(default_factory=list)
     overrides: Tree = field(default_factory=dict)
     stages: dict[str, State] = field(default_factory=dict)
@@ -36,11 +37,13 @@ class Status:
     problems: list[str]
     """Files that cannot be read."""
     format_version: int = FORMAT_VERSION
+    notices: list[str] = field(default_factory=list)
 
 
 @paused_collector()
 def project_status(project: Project, languages: list[str] | None = None) -> Status:
     states, failures, arms = States(project), Failures(project.home).by_partition(), []
+    notices: list[str] = []
     recipes = [method for method in states.methods if method in project.recipes]
     named = [language_name(project, name) for name in languages or ()]
     for language in named or sorted({*profile_files(project.root), *states.languages()}):
@@ -53,9 +56,11 @@ def project_status(project: Project, languages: list[str] | None = None) -> Stat
             overrides = states.overrides_of(language, method)
             state = states.of(language, method) if method in built else ArmState(language, method, overrides, {}, {})
             arms.append(_status(state, notes))
+            if state.arm and (notice := notice_of_default(state.arm.spec)):
+                notices.append(notice)
         states.results.inspect(language)
     states.results.languages()  # A stray file beside the languages' folders.
-    return Status(arms, [*problems_of(project), *states.results.problems.values()])
+    return Status(arms, [*problems_of(project), *states.results.problems.values()], notices=notices)
 
 
 def _status(arm: ArmState, notes: list[dict[str, Any]]) -> ArmStatus:
@@ -67,7 +72,7 @@ def _status(arm: ArmState, notes: list[dict[str, Any]]) -> ArmStatus:
         if stage.by_method and (arm.builds or arm.stale)
     }
     state: State = "stale" if arm.stale else "fresh" if arm.builds else "missing"
-    reasons, scored = arm.reasons, [report for report in reports() if report in arm.builds]
+    reasons, scored = arm.reasons, [report for report in reports() if report in arm.builds and report.metric.in_verdict]
     notes = [note for note in notes if all(note["failed_at"] > record.time for record in arm.records.values())]
     if notes and not (state == "fresh" and "missing" not in stages.values()):
         state, reasons = "failed", [f"{note['asset']}: {note['message']}" for note in notes]

@@ -48,7 +48,8 @@ def model_card(manifest: dict[str, Any], comparison: Comparison) -> str:
         f"Made by tokext {manifest['tokext_version']} with the recipe `{manifest['method']}` and the engine "
         f"`{manifest['engine']}`, from this base:",
         fenced(base),
-        "It is a start for continued pretraining, and not ready for use before that.",
+        f"Readiness: `{manifest['readiness']}`.",
+        fenced(manifest["readiness_reason"]),
         "\n".join(f"- {fact}" for fact in facts(manifest)),
         "## Measured before any training",
         fenced(as_text(comparison)),

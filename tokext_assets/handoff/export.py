@@ -64,7 +64,7 @@ def export(
     if not (summary := comparison.arms[0]).pretokenizer:
         raise UserError(f"{language}/{method} has lost its fertility result, which the card needs. Run {rerun} again.")
     if summary.verdict != "pass":
-        warn(f"{language}/{method} has not passed every check: {'; '.join(unmet(summary))}.")
+        warn(f"{language}/{method} has not passed every check: {'; '.join(unmet(summary, bool(summary.stale)))}.")
     record = state.records.get(BPB.name) or state.records["fertility"]
 
     warn_of_replacing(target, MANIFEST, lambda earlier: f"{earlier.get('language')}/{earlier.get('method')}", "folder")
@@ -105,6 +105,8 @@ def export(
             "base_ids_kept": report["arm"] != "replace",
             "pretokenizer_is_base": not choice["changed"],
             "verdict": summary.verdict,
+            "readiness": summary.readiness,
+            "readiness_reason": summary.readiness_reason,
             "licence_files": licences,
             "next_steps": next_steps(target, size, report["rows"], tensor_parallel),
             "lineage": lineage | {key: getattr(record, key) for key in ("run_id", "result_id", "settings")},

@@ -18,6 +18,7 @@ from tokenizers import Encoding
 from tokext_assets.config.evaluation import Windowing
 from tokext_assets.corpus.documents import batches
 from tokext_assets.errors import UserError
+from tokext_assets.formats.batching import by_length
 from tokext_assets.formats.causal_lm import CausalLM
 from tokext_assets.formats.huggingface import TokenizerFiles, prefix_id
 from tokext_assets.metrics.fertility import TextDigest
@@ -26,7 +27,6 @@ from tokext_assets.notices import progress
 
 FORMAT_VERSION = 1
 DEFAULT_STRIDE = 512
-MAX_PADDING = 0.1
 
 
 @dataclass(frozen=True)
@@ -95,7 +95,7 @@ def score_documents(
             windows = list(_windows(batch, encodings, protocol, scores))
             bar.total += sum(len(window.ids) for _, window in windows)
             nats = np.zeros(len(batch))
-            for group in _by_length(windows, protocol.batch_tokens):
+            for group in by_length(windows, lambda item: len(item[1].ids), protocol.batch_tokens):
                 owners, members = zip(*group, strict=True)
                 np.add.at(nats, list(owners), window_nats(lm, prefix, members))
                 bar.update(sum(len(window.ids) for window in members))
@@ -128,21 +128,6 @@ def _windows(
 
 def _starts(encoding: Encoding) -> list[int]:
     return list(accumulate((start for start, _ in encoding.offsets), max))
-
-
-def _by_length(windows: list[tuple[int, Window]], batch_tokens: int) -> Iterator[list[tuple[int, Window]]]:
-    """Longest first, so that running out of memory happens at once; a batch ends before padding grows costly."""
-    group: list[tuple[int, Window]] = []
-    filled = 0
-    for item in sorted(windows, key=lambda item: -len(item[1].ids)):
-        padded = (len(group) + 1) * len(group[0][1].ids) if group else 0
-        if padded > batch_tokens or (1 - MAX_PADDING) * padded > filled + len(item[1].ids):
-            yield group
-            group, filled = [], 0
-        group.append(item)
-        filled += len(item[1].ids)
-    if group:
-        yield group
 
 
 @torch.inference_mode()

@@ -21,6 +21,11 @@ class Change:
     def __neg__(self) -> "Change":
         return Change(-self.value, self.high and -self.high, self.low and -self.low)
 
+    def plus(self, amount: float) -> "Change":
+        """Plus 1, it is a ratio."""
+        low, high = (None if end is None else end + amount for end in (self.low, self.high))
+        return Change(self.value + amount, low, high)
+
     @property
     def is_clear(self) -> bool:
         """Whether the interval leaves out zero."""
@@ -38,3 +43,8 @@ def paired_change(before: Sequence[float], after: Sequence[float]) -> Change:
     resampled = totals[1][drawn].sum(axis=1) / np.maximum(totals[0][drawn].sum(axis=1), np.finfo(float).tiny)
     low, high = np.quantile(resampled - 1, [0.025, 0.975])
     return Change(value, float(low), float(high))
+
+
+def paired_difference(before: Sequence[float], after: Sequence[float]) -> Change:
+    """Of the means. Unlike a ratio, it exists where `before` is all zeros."""
+    return paired_change([1.0] * len(before), [1.0 + b - a for a, b in zip(before, after, strict=True)])

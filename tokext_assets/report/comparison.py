@@ -1,15 +1,17 @@
 """A language's results side by side, but only those that share evaluation text, protocol and base."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any, cast, get_args
 
 from tokext_assets.config.project import BASE, Thresholds
 from tokext_assets.metrics.intervals import Change
-from tokext_assets.report import CAUTION, verdict
+from tokext_assets.report import CAUTION, readiness, verdict
 from tokext_assets.report.metric import Metric
+from tokext_assets.report.readiness import Readiness
 from tokext_assets.report.verdict import Check, Status
 from tokext_assets.store.records import (
+    AbilityRecord,
     BpbRecord,
     CountedSet,
     FertilityRecord,
@@ -17,6 +19,7 @@ from tokext_assets.store.records import (
     Record,
     Role,
     ScoredSet,
+    TrainedRecord,
 )
 
 FORMAT_VERSION = 1
@@ -32,6 +35,7 @@ class ArmResults:
     superseded: list[Record]
     """Those of an earlier tokenizer."""
     trained: list[Record]
+    """The latest of each kind, for each label that was given to `score`."""
     thresholds: Thresholds | None
     stale: list[str]
 
@@ -42,6 +46,18 @@ class ArmResults:
     @property
     def bpb(self) -> BpbRecord | None:
         return cast(BpbRecord | None, self.records.get("bpb"))
+
+    def scored_checkpoints(self) -> dict[str, dict[str, Record]]:
+        """By label: each one's own records, under the names of the reports."""
+        found: dict[str, dict[str, Record]] = {}
+        for record in filter(self.has_tokenizer_of, self.trained):
+            if isinstance(record, TrainedRecord) and self.fertility:
+                own = self.fertility.model_copy(update={"sets": record.counted} if record.counted else {})
+                found[str(record.label)] = {"fertility": own, "bpb": record}
+        for record in self.trained:
+            if isinstance(record, AbilityRecord) and record.label in found:
+                found[record.label]["abilities"] = record
+        return found
 
     def has_tokenizer_of(self, record: Record) -> bool:
         return bool(self.fertility and self.fertility.fingerprints["tokenizer"] == record.fingerprints["tokenizer"])
@@ -70,11 +86,26 @@ class Table:
 
 
 @dataclass(frozen=True)
-class ArmSummary:
-    method: str
+class Judgement:
     verdict: Status
     checks: list[Check]
+    readiness: Readiness
+    readiness_reason: str
+    """A sentence, which names what falls short."""
+    readiness_checks: list[Check]
+    abilities: AbilityRecord | None
+
+
+@dataclass(frozen=True)
+class ScoredCheckpoint(Judgement):
+    label: str
+
+
+@dataclass(frozen=True)
+class ArmSummary(Judgement):
+    method: str
     stale: list[str]
+    scored_checkpoints: list[ScoredCheckpoint]
     tokens_spliced: int | None = None
     serving_gain_estimate: float | None = None
     reference_changed_share: float | None = None
@@ -94,12 +125,18 @@ class Comparison:
     metrics: Sequence[Metric]
     caution: str = CAUTION
 
+    def judgements(self) -> Iterator[tuple[str, ArmSummary, Judgement]]:
+        """Each arm, then the checkpoints that were scored under it, with their names."""
+        for arm in self.arms:
+            yield arm.method, arm, arm
+            yield from ((name_of(arm.method, scored.label), arm, scored) for scored in arm.scored_checkpoints)
+
     def as_dict(self) -> dict[str, Any]:
         return {
             "format_version": FORMAT_VERSION,
             "language": self.language,
             "recommendation": asdict(self.recommendation),
-            "arms": list(map(asdict, self.arms)),
+            "arms": [{"method": arm.method} | _plain(arm) for arm in self.arms],
             "tables": list(map(self._flat, self.tables)),
             "flags": self.flags,
             "caution": self.caution,
@@ -112,17 +149,26 @@ class Comparison:
         return tree | {f"{metric.name}_key": keys.get(metric.name) for metric in self.metrics} | {"rows": rows}
 
 
+def name_of(method: str, label: str | None) -> str:
+    return f"{method} ({label})" if label else method
+
+
+def _plain(summary: Any) -> dict[str, Any]:
+    def tree(fields: list[tuple[str, Any]]) -> dict[str, Any]:
+        return {name: value.findings() if isinstance(value, AbilityRecord) else value for name, value in fields}
+
+    return asdict(summary, dict_factory=tree)
+
+
 def compare(language: str, arms: list[ArmResults], metrics: Sequence[Metric], problems: Sequence[str]) -> Comparison:
     tables: list[Table] = []
     # Arms with the most reports first, so that one with fewer joins a table that is already there.
     for arm in sorted(arms, key=lambda arm: -len(arm.records)):
         for counted in arm.fertility.sets if arm.fertility else ():
             _place(tables, metrics, arm, counted, arm.records, None)
-            for record in arm.trained:
-                if arm.has_tokenizer_of(record) and _same_set(record, counted):
-                    own = {"fertility": arm.records["fertility"]}
-                    own |= {metric.name: record for metric in metrics if record.kind in metric.kinds}
-                    _place(tables, metrics, arm, counted, own, record.label)
+            for label, own in arm.scored_checkpoints().items():
+                if _same_set(own["bpb"], counted):
+                    _place(tables, metrics, arm, counted, own, label)
     summaries = [_summary(arm, metrics) for arm in arms]
     candidates = [
         verdict.Candidate.of(arm.method, arm.fertility, arm.bpb)
@@ -146,7 +192,8 @@ def _place(
     records: dict[str, Record],
     label: str | None,
 ) -> None:
-    scored = {name: found for name, record in records.items() if (found := _same_set(record, counted))}
+    in_tables = (metric.name for metric in metrics if metric.name in records)
+    scored = {name: found for name in in_tables if (found := _same_set(records[name], counted))}
     keys = {name: found.comparison_key for name, found in scored.items()}
     table = next((t for t in tables if t.eval_set == counted.eval_set and keys.items() <= t.keys.items()), None)
     if table is None:
@@ -170,19 +217,45 @@ def _figures(metrics: Sequence[Metric], scored: dict[str, ScoredSet[Any]], of_ba
     return figures
 
 
+def _same_weights(one: Record, other: Record) -> bool:
+    return one.fingerprints["checkpoint"] == other.fingerprints["checkpoint"]
+
+
+def _judged(
+    name: str, records: dict[str, Record], metrics: Sequence[Metric], thresholds: Thresholds | None, stale: bool
+) -> dict[str, Any]:
+    """The fields of a `Judgement`."""
+    checks = [check for metric in metrics for check in metric.checks(records.get(metric.name), thresholds)]
+    abilities, bpb = records.get("abilities"), records.get("bpb")
+    if not (abilities and bpb and _same_weights(abilities, bpb)):
+        abilities = None
+    for_use = readiness.ability_checks(abilities, thresholds) + [c for c in checks if c.name == "reference_bpb"]
+    return {
+        "verdict": verdict.status_of(checks, stale),
+        "checks": checks,
+        "readiness": readiness.readiness_of(for_use, stale),
+        "readiness_reason": readiness.sentence(name, for_use, stale),
+        "readiness_checks": for_use,
+        "abilities": abilities,
+    }
+
+
 def _summary(arm: ArmResults, metrics: Sequence[Metric]) -> ArmSummary:
-    checks = [check for metric in metrics for check in metric.checks(arm.records.get(metric.name), arm.thresholds)]
-    status, fertility, bpb = verdict.status_of(checks, bool(arm.stale)), arm.fertility, arm.bpb
+    of_scored = [metric for metric in metrics if metric.name in ("fertility", "bpb")]
+    scored = [
+        ScoredCheckpoint(**_judged(name_of(arm.method, label), own, of_scored, arm.thresholds, False), label=label)
+        for label, own in arm.scored_checkpoints().items()
+    ]
+    common = _judged(arm.method, arm.records, metrics, arm.thresholds, bool(arm.stale))
+    common |= {"method": arm.method, "stale": arm.stale, "scored_checkpoints": scored}
+    fertility, bpb = arm.fertility, arm.bpb
     if not fertility:
-        return ArmSummary(arm.method, status, checks, arm.stale)
+        return ArmSummary(**common)
     newest = bpb or fertility
     lineage = {"base_model": newest.base_model, "run_id": newest.run_id, "created_at": newest.time}
     kept = ("tokens_spliced", "reference_changed_share", "pretokenizer", "budget_curve", "samples")
     return ArmSummary(
-        arm.method,
-        status,
-        checks,
-        arm.stale,
+        **common,
         serving_gain_estimate=_serving_gain(fertility, bpb) if bpb else None,
         lineage=lineage | newest.fingerprints | ({"engine": bpb.engine} if bpb else {}),
         **{key: getattr(fertility, key) for key in kept},
@@ -209,7 +282,7 @@ def _flags(arms: list[ArmResults], tables: list[Table], metrics: Sequence[Metric
         if arm.stale:
             flags.append(f"{arm.method} is stale; changed since: {'; '.join(arm.stale)}.")
         for record in [*arm.records.values(), *arm.superseded, *arm.trained] if arm.fertility else ():
-            name = f"{arm.method}'s {record.label or titles.get(record.kind)}"
+            name = f"{arm.method}'s {record.label or titles.get(record.kind, record.kind)}"
             if not arm.has_tokenizer_of(record):
                 flags.append(f"{name} is stale, and left out: it was measured with an earlier tokenizer.")
             elif isinstance(record, LikelihoodRecord) and any(s.base.dtype != s.arm.dtype for s in record.sets):
@@ -217,7 +290,7 @@ def _flags(arms: list[ArmResults], tables: list[Table], metrics: Sequence[Metric
         for scored in arm.bpb.sets if arm.bpb else ():
             if scored.role == "heldout" and (ratio := 1 + scored.vs_base.value) > POOR_START:
                 start = f"{arm.method} starts at {ratio:.1f} times the base's BPB on {scored.eval_set}"
-                flags.append(f"{start}. init.method=refine starts closer.")
+                flags.append(f"{start}. init.method=distill starts closer.")
         if arm.fertility and (longer := arm.fertility.longer_words) and longer["count"] > longer["of"] / 200:
             flags.append("{0} makes {count:,} of {of:,} distinct held-out words longer.".format(arm.method, **longer))
         for counted in arm.fertility.sets if arm.fertility else ():

@@ -3,7 +3,7 @@
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from tokext_assets import __version__
-from tokext_assets.report import text
+from tokext_assets.report import ability_text, text
 from tokext_assets.report.comparison import Comparison
 
 _LINEAGE = ("base_model", "engine", "run_id", "created_at", "corpus", "base", "tokenizer", "checkpoint")
@@ -23,6 +23,9 @@ def as_html(comparison: Comparison, charts: dict[str, str]) -> str:
         comparison=comparison,
         verdicts=text.verdict_cells(comparison),
         tables=[(text.title_of(table), text.cells_of(table, comparison.metrics)) for table in comparison.tables],
+        abilities=ability_text.tables_of(records := text.ability_records(comparison)),
+        replies=[(name, ability_text.examples_of(record, 4)) for name, record in records],
+        mark_of=ability_text.mark_of,
         charts=charts,
         sentences=list(sentences.values())[:4],
         lineage=(["", *(arm.method for arm in comparison.arms)], lineage),

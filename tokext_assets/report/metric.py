@@ -22,27 +22,32 @@ class Criterion:
     unmeasured: str | None = None
 
     def check(self, record: Record | None, thresholds: Thresholds | None) -> Check:
-        """A figure that meets its threshold while its interval does not is neither passed nor failed."""
         limit = getattr(thresholds, self.threshold, None)
         if record is None:
             return Check(self.name, None, limit, None, self.unmeasured or f"{self.name.replace('_', ' ')} not measured")
         figure = found if isinstance(found := self.value(record), Change) else Change(found, None, None)
         if limit is None:
             return Check(self.name, figure.value, None, None, "the thresholds cannot be read")
-        sign, worst = (-1, figure.low) if self.threshold.startswith("min_") else (1, figure.high)
-        passed, description = (
-            sign * figure.value <= sign * limit,
-            self.wording.format(value=figure.value, threshold=limit),
-        )
-        if passed and worst is not None and sign * worst > sign * limit:
-            return Check(
-                self.name,
-                figure.value,
-                limit,
-                None,
-                f"{description}, but its interval reaches {worst:.1%}: score more text",
-            )
-        return Check(self.name, figure.value, limit, passed, description)
+        wording = self.wording.format(value=figure.value, threshold=limit)
+        return judged(self.name, figure, limit, wording, at_least=self.threshold.startswith("min_"))
+
+
+def judged(
+    name: str,
+    figure: Change,
+    limit: float,
+    wording: str,
+    at_least: bool,
+    end_format: str = ".1%",
+    remedy: str = "score more text",
+) -> Check:
+    """A figure that meets its threshold while its interval does not is neither passed nor failed."""
+    sign, worst = (-1, figure.low) if at_least else (1, figure.high)
+    passed = sign * figure.value <= sign * limit
+    if passed and worst is not None and sign * worst > sign * limit:
+        wording += f", but its interval reaches {worst:{end_format}}: {remedy}"
+        return Check(name, figure.value, limit, None, wording)
+    return Check(name, figure.value, limit, passed, wording)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,6 +56,8 @@ class Metric(Table):
     change_in: str
     """What `vs_base` is the change of."""
     criteria: Sequence[Criterion] = ()
+    in_verdict: bool = True
+    """Whether its checks count in the verdict, and its figures stand in the comparison's tables."""
 
     @property
     def headline(self) -> Figure:
@@ -59,6 +66,9 @@ class Metric(Table):
     @property
     def change_key(self) -> str:
         return f"{self.change_in.lower()}_vs_base"
+
+    def check_descriptions(self) -> dict[str, str]:
+        return {each.name: f"Against thresholds.{each.threshold} in tokext.yaml." for each in self.criteria}
 
     def checks(self, record: Record | None, thresholds: Thresholds | None) -> list[Check]:
         return [criterion.check(record, thresholds) for criterion in self.criteria]

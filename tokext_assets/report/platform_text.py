@@ -12,8 +12,9 @@ def size(count: float) -> str:
     return f"{count / 1e9:,.1f} GB" if count >= 1e9 else f"{count / 1e6:,.1f} MB"
 
 
-def of_status(arms: Sequence[Any], problems: Sequence[str], titles: Mapping[str, str]) -> str:
+def of_status(status: Any, titles: Mapping[str, str]) -> str:
     """Languages that were never run share one line. `titles` has each report's, by its name."""
+    arms = status.arms
     started = {arm.language for arm in arms if arm.state != "missing" or arm.overrides}
     methods = list(dict.fromkeys(arm.method for arm in arms))
     grid: dict[str, dict[str, str]] = {}
@@ -33,7 +34,8 @@ def of_status(arms: Sequence[Any], problems: Sequence[str], titles: Mapping[str,
     parts.append("\n".join(f"{language}/{','.join(names)} {note}" for (language, note), names in notes.items()))
     if untouched := sorted({arm.language for arm in arms} - started):
         parts.append(f"missing, under every recipe: {', '.join(untouched)}")
-    parts.append("\n".join(f"problem: {problem}" for problem in problems))
+    parts.append("\n".join(f"problem: {problem}" for problem in status.problems))
+    parts.append("\n".join(status.notices))
     return "\n\n".join(filter(None, parts))
 
 

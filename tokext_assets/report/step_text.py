@@ -9,6 +9,9 @@ from tokext_assets.report import CAUTION
 
 SPIKE, REGRESSION = 0.05, 0.15
 
+Cells = tuple[list[str], list[list[str]]]
+"""Headers, and rows."""
+
 
 def table(rows: Iterable[Sequence[Any]], headers: Sequence[str] = (), style: str = "simple") -> str:
     return tabulate(list(rows), headers, style, disable_numparse=True, missingval="-")

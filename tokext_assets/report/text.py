@@ -5,12 +5,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from tokext_assets.metrics.intervals import Change
-from tokext_assets.report.comparison import ArmSummary, Comparison, Table
+from tokext_assets.report import ability_text
+from tokext_assets.report.comparison import Comparison, Judgement, Table, name_of
 from tokext_assets.report.metric import Metric
-from tokext_assets.report.step_text import table
-
-Cells = tuple[list[str], list[list[str]]]
-"""Headers, and rows."""
+from tokext_assets.report.step_text import Cells, table
 
 
 def title_of(found: Table) -> str:
@@ -24,7 +22,7 @@ def title_of(found: Table) -> str:
 
 
 def cells_of(found: Table, metrics: Sequence[Metric]) -> Cells:
-    columns = {"method": [f"{row.method} ({row.label})" if row.label else row.method for row in found.rows]}
+    columns = {"method": [name_of(row.method, row.label) for row in found.rows]}
     for metric in (metric for metric in metrics if metric.name in found.keys):
         # What lies between spaces is a clause in some scripts.
         for figure in sorted(metric.figures, key=lambda figure: found.unspaced and figure.needs_words):
@@ -35,24 +33,32 @@ def cells_of(found: Table, metrics: Sequence[Metric]) -> Cells:
     return list(columns), [list(cells) for cells in zip(*columns.values(), strict=True)]
 
 
-def unmet(arm: ArmSummary) -> list[str]:
-    return [*dict.fromkeys(check.description for check in arm.checks if not check.passed)] + ["not up to date"] * bool(
-        arm.stale
-    )
+def unmet(judged: Judgement, stale: bool) -> list[str]:
+    return [*dict.fromkeys(check.description for check in judged.checks if not check.passed)] + [
+        "not up to date"
+    ] * stale
 
 
 def verdict_cells(comparison: Comparison) -> Cells:
-    rows = [
-        [
-            arm.method,
-            arm.verdict + " (stale)" * bool(arm.stale),
-            "-" if arm.tokens_spliced is None else f"{arm.tokens_spliced:,}",
-            f"{arm.serving_gain_estimate:.2f}x" if arm.serving_gain_estimate else "-",
-            "; ".join(unmet(arm)) or "-",
-        ]
-        for arm in comparison.arms
-    ]
-    return ["method", "verdict", "new tokens", "serving gain (estimate)", "not met"], rows
+    rows = []
+    for name, arm, judged in comparison.judgements():
+        is_arm = judged is arm
+        stale = is_arm and bool(arm.stale)
+        rows.append(
+            [
+                name,
+                judged.verdict + " (stale)" * stale,
+                judged.readiness,
+                f"{arm.tokens_spliced:,}" if is_arm and arm.tokens_spliced is not None else "-",
+                f"{arm.serving_gain_estimate:.2f}x" if is_arm and arm.serving_gain_estimate else "-",
+                "; ".join(unmet(judged, stale)) or "-",
+            ]
+        )
+    return ["method", "verdict", "readiness", "new tokens", "serving gain (estimate)", "not met"], rows
+
+
+def ability_records(comparison: Comparison) -> ability_text.Named:
+    return [(name, judged.abilities) for name, _, judged in comparison.judgements() if judged.abilities]
 
 
 def as_text(comparison: Comparison, style: str = "simple") -> str:
@@ -60,7 +66,12 @@ def as_text(comparison: Comparison, style: str = "simple") -> str:
         return table(cells[1], cells[0], style)
 
     parts = [f"{comparison.language}: {comparison.recommendation.reason}", drawn(verdict_cells(comparison))]
+    for name, _, judged in comparison.judgements():
+        examples = ability_text.examples_of(judged.abilities, 1) if judged.abilities else []
+        telling = [example for example in examples if example.is_lost or example.has_new_fault]
+        parts.append(f"{judged.readiness_reason}\n{ability_text.replies_text(name, telling)}".rstrip())
     parts += [f"{title_of(found)}\n\n{drawn(cells_of(found, comparison.metrics))}" for found in comparison.tables]
+    parts += filter(None, [ability_text.as_text(ability_records(comparison))])
     return "\n\n".join([*parts, "\n".join(f"- {note}" for note in [*comparison.flags, comparison.caution])])
 
 

@@ -23,7 +23,7 @@ from tokext_assets.store.artifacts import Address
 from tokext_assets.store.fingerprints import fingerprint
 from tokext_assets.store.records import Lineage
 
-_BLOCKS_READ = {"calibrated": {"subword"}, "refine": {"subword", "calibrated"}}
+_BLOCKS_READ = {"calibrated": {"subword"}, "refine": {"subword", "calibrated"}, "distill": {"calibrated"}}
 """The other engines whose settings an engine reads, beside its own."""
 
 

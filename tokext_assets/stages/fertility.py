@@ -80,22 +80,29 @@ class FertilityReport(Report):
         return super().own_keys(step, needs) | {"base": step.of(TOKENIZER).lineage["base_tokenizer"]}
 
     def measure(self, step: Step) -> dict[str, Any]:
-        summary, lineage = read_json(step.folder(TOKENIZER) / SUMMARY), step.lineage
-        base_files = cache(lambda: open_tokenizer(step.base_model, step.trust_remote_code))
+        summary = read_json(step.folder(TOKENIZER) / SUMMARY)
         files = cache(lambda: open_tokenizer(step.folder(TOKENIZER)))
-        sets = []
+        sets, used = self.sets(step, files, step.lineage["tokenizer"], summary["tokens_spliced"])
+        kept = {key: summary[key] for key in _KEPT_OF_SUMMARY}
+        kept["longer_words"] = summary.get("longer_words")
+        return kept | {"unused_share": 1 - len(used) / summary["tokens_spliced"], "sets": sets}
+
+    def sets(
+        self, step: Step, files: Callable[[], TokenizerFiles], key: str, new_tokens: int
+    ) -> tuple[list[dict[str, Any]], set[int]]:
+        """And the new tokens that the target language's sets use. `key` is that of `files`."""
+        base_files = cache(lambda: open_tokenizer(step.base_model, step.trust_remote_code))
+        sets, lineage = [], step.lineage
         used: set[int] = set()
         for text in scored_texts(step):
             base = _counted(step, text, lineage["base_tokenizer"], base_files, 0)
-            own = _counted(step, text, lineage["tokenizer"], files, summary["tokens_spliced"])
-            used_here = own.pop("new_tokens")
+            own = _counted(step, text, key, files, new_tokens)
+            used_here = own.pop("new_tokens", ())
             used.update(used_here if text.role != REFERENCE else ())
             described = text.described(step) | {"overlapping_docs": _overlap(step, text)}
             paired = [base["group_tokens"], own["group_tokens"]]
             sets.append(self.scored_set(described, base, own, paired, lineage["base"], own["text_fingerprint"]))
-        kept = {key: summary[key] for key in _KEPT_OF_SUMMARY}
-        kept["longer_words"] = summary.get("longer_words")
-        return kept | {"unused_share": 1 - len(used) / summary["tokens_spliced"], "sets": sets}
+        return sets, used
 
 
 def _counted(

@@ -6,6 +6,7 @@ from typing import Any, Generic, Literal, TypeVar
 
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, field_serializer
 
+from tokext_assets.metrics.abilities.findings import Benchmark, Replies
 from tokext_assets.metrics.intervals import Change
 
 FORMAT_VERSION = 1
@@ -23,7 +24,7 @@ class Stored(BaseModel):
 class Build(Stored):
     format_version: int = FORMAT_VERSION
     kind: str
-    """The stage's name, or `trained` for the BPB of a checkpoint that the user went on to pretrain."""
+    """The stage's name, or `trained` and `trained_abilities` for a checkpoint that was given to `score`."""
     created_at: AwareDatetime = Field(default_factory=lambda: datetime.now(UTC))
     run_id: str
     language: str
@@ -119,5 +120,34 @@ class BpbRecord(LikelihoodRecord):
     parameters_per_token: dict[str, int]
 
 
-RECORD_TYPES: dict[str, type[Record]] = {"fertility": FertilityRecord, "bpb": BpbRecord, "trained": LikelihoodRecord}
-"""The records whose fields the verdict reads. Any other report's is a plain `Record`."""
+class TrainedRecord(LikelihoodRecord):
+    counted: Sequence[CountedSet] | None = None
+    """Its own tokenizer's fertility. The first release did not measure it."""
+
+
+class AbilitySet(ScoredSet[Figures]):
+    ratios: dict[str, Change]
+    """By probe: the arm's bits over the base's."""
+    agreement: Change | None
+    generation: Replies | None
+
+
+class AbilityRecord(Record):
+    sets: Sequence[AbilitySet]
+    prompts: Replies | None
+    benchmarks: list[Benchmark]
+    unmeasured: list[str]
+    """What could not be measured, and why."""
+
+    def findings(self) -> dict[str, Any]:
+        return self.model_dump(include={"sets", "prompts", "benchmarks", "unmeasured"})
+
+
+RECORD_TYPES: dict[str, type[Record]] = {
+    "fertility": FertilityRecord,
+    "bpb": BpbRecord,
+    "trained": TrainedRecord,
+    "abilities": AbilityRecord,
+    "trained_abilities": AbilityRecord,
+}
+"""The records whose fields the comparison reads. Any other report's is a plain `Record`."""

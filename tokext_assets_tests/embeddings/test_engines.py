@@ -10,6 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from tokenizers import Tokenizer
 
+from tokext_assets.embeddings import resumable
 from tokext_assets.embeddings.engines import refine
 from tokext_assets.embeddings.engines.focus import sparsemax
 from tokext_assets.formats.bpe import Bpe
@@ -217,7 +218,7 @@ def test_refine_saves_the_model_that_it_trained(model, resize, tokext, name, mod
 def test_refine_resumes_to_the_same_rows(model, resize, monkeypatch):
     keys = SMALL_BUDGETS | {"method": "refine", "refine__tokens": 2000}
     resize(model(), output_dir="unbroken", **keys)
-    train = refine._Trainer._train
+    train = refine._Trainer.train
 
     def interrupted(trainer, rate):
         if trainer.step == 3:
@@ -225,8 +226,8 @@ def test_refine_resumes_to_the_same_rows(model, resize, monkeypatch):
         train(trainer, rate)
 
     with monkeypatch.context() as patch, pytest.raises(RuntimeError, match="killed"):
-        patch.setattr(refine, "SAVE_EVERY_SECONDS", 0)
-        patch.setattr(refine._Trainer, "_train", interrupted)
+        patch.setattr(resumable, "SAVE_EVERY_SECONDS", 0)
+        patch.setattr(refine._Trainer, "train", interrupted)
         resize(model(), **keys)
     assert not Path("out").exists()
     assert resize(model(), **keys)["engine"]["resumed_at_step"] == 3

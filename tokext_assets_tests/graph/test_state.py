@@ -106,7 +106,7 @@ def test_named_sets_report_parity_and_overlap(sql, compared):
     assert any("bundled English sample" in flag for flag in compared()["flags"])
 
 
-def test_the_verdict_is_the_exit_status_and_a_trained_checkpoint_joins_its_arm(tokext, refusal, compared):
+def test_the_verdict_is_the_exit_status_and_a_trained_checkpoint_joins_its_arm(tokext, refusal, compared, model):
     build("add", until="tokenizer")
     assert "incomplete" in tokext("compare", "hindi", "--check", status=1).out
     checkpoint = build("add").folder(CHECKPOINT)
@@ -117,7 +117,7 @@ def test_the_verdict_is_the_exit_status_and_a_trained_checkpoint_joins_its_arm(t
     tokext("score", "hindi", shutil.copytree(checkpoint, "step-100"), "--method", "add")
     trained = compared()["tables"][0]["rows"][2]
     assert (trained["method"], trained["label"], trained["bpb"]) == ("add", "step-100", add["bpb"])
-    assert "does not have the tokenizer of hindi/add" in refusal("score", "hindi", "base", "--method", "add")
+    assert "does not have the tokenizer of hindi/add" in refusal("score", "hindi", model("gemma"), "--method", "add")
 
     append("tokext.yaml", "thresholds: {min_token_reduction: 0.99}")
     assert "at least 99%" in tokext("compare", "hindi", "--check", status=1).out

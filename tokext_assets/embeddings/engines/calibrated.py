@@ -5,7 +5,6 @@ as that piece, in every language. Calibration corrects the frequency, then fits 
 """
 
 import math
-import sys
 from typing import Any
 
 import numpy as np
@@ -17,7 +16,7 @@ from tokext_assets.embeddings.fitting import Fitter
 from tokext_assets.embeddings.student import States, Student
 from tokext_assets.embeddings.token_stream import TokenStream, mixed_sample
 from tokext_assets.embeddings.trainable import TrainableRows
-from tokext_assets.formats.causal_lm import CausalLM, context_length
+from tokext_assets.formats.causal_lm import CausalLM
 from tokext_assets.formats.huggingface import prefix_id
 
 CORPUS_CHARS = 6_000_000
@@ -35,18 +34,18 @@ def initialise(context: Context) -> NewRows:
 class Calibration:
     """The model, loaded once, with the text and the rows that are being fitted."""
 
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: Context, tokens: int | None = None) -> None:
+        """`tokens` is the budget of an engine that has its own."""
         self.context, job = context, context.job
         self.settings = job.settings
         files = context.plan.extended.files
-        budget = max(self.settings.calibrated.tokens, self.settings.refine.tokens)
+        budget = tokens or max(self.settings.calibrated.tokens, self.settings.refine.tokens)
         target = mixed_sample(job.corpora(), max(CORPUS_CHARS, 8 * budget))
         reference = job.reference().train_sample(16 * self.settings.calibrated.reference_tokens, 600)
         lm = CausalLM.load(context.folder, self.settings, job.trust_remote_code)
         self.student = Student(lm, context.plan)
-        self.context_length = context_length(lm.model.config) or sys.maxsize
         self.target, self.reference = (
-            TokenStream(files.encode(text), prefix_id(files), min(SNIPPET_TOKENS, self.context_length))
+            TokenStream(files.encode(text), prefix_id(files), min(SNIPPET_TOKENS, lm.context_length))
             for text in (target, reference)
         )
 
@@ -63,8 +62,9 @@ class Calibration:
         positions = stream.snippets(count, self.settings.seed, skip * count)
         return self.student.collect(stream, positions, self.rows.input_rows().detach())
 
-    def fitter(self, reference_states: States) -> Fitter:
-        return Fitter(self.student, self.rows, self.target, self.reference, reference_states)
+    def fitter(self, reference_states: States, reference_ids: np.ndarray | None = None) -> Fitter:
+        ids = self.reference.ids if reference_ids is None else reference_ids
+        return Fitter(self.student, self.rows, self.target, ids, reference_states)
 
     def calibrate(self) -> tuple[Fitter, States]:
         budget = self.settings.calibrated

@@ -1,0 +1,52 @@
+"""Reads a user's prompts, each with the answers that count as right."""
+
+from numbers import Number
+from pathlib import Path
+from typing import Any
+
+from tokext_assets.config.sources import Source
+from tokext_assets.corpus.discovery import format_of
+from tokext_assets.corpus.readers import read_values
+from tokext_assets.corpus.tally import Tally
+from tokext_assets.errors import UserError
+
+MAX_PROMPTS = 10_000
+_SHAPE = "Give a JSON Lines, JSON, CSV or Parquet file whose rows each have `prompt` and `expected`."
+
+
+def read_prompts(path: Path) -> list[tuple[str, list[str]]]:
+    """A row that cannot be used is refused, not skipped: it was written to be asked."""
+    if not path.is_file():
+        raise UserError(f"abilities.prompts: {path} is not a file. {_SHAPE}")
+    rows: list[tuple[str, list[str]]] = []
+    for prompt, expected in zip(_column(path, "prompt"), _column(path, "expected"), strict=True):
+        answers = list(map(_text, expected if isinstance(expected, list) else [expected]))
+        if not (_text(prompt) or any(answers)):
+            continue
+        if not (_text(prompt) and answers and all(answers)):
+            raise UserError(f"{path}: prompt {len(rows) + 1} lacks its text or its expected answer. {_SHAPE}")
+        rows.append((_text(prompt), answers))
+    if not rows:
+        raise UserError(f"{path} holds no prompt. {_SHAPE}")
+    return rows
+
+
+def _column(path: Path, name: str) -> list[Any]:
+    tally, values, filled = Tally(), [], 0
+    try:
+        if (file_format := format_of(path, Source(path=str(path)))) == "text":
+            raise UserError(f"{path} is plain text.")
+        for value in read_values(path, file_format, name, tally):
+            values.append(value)
+            if (filled := filled + (value != "")) > MAX_PROMPTS:
+                raise UserError(f"{path} holds over {MAX_PROMPTS:,} prompts, which is the limit.")
+    except UserError as error:
+        # The readers go on to advise keys that only a corpus has.
+        raise UserError(f"abilities.prompts: {str(error).rpartition('. ')[0] or str(error)[:-1]}. {_SHAPE}") from error
+    if tally.unparsable_at:
+        raise UserError(f"{tally.unparsable_at[0]} cannot be parsed. {_SHAPE}")
+    return values
+
+
+def _text(value: Any) -> str:
+    return str(value).strip() if isinstance(value, str | Number) else ""

@@ -1,0 +1,76 @@
+"""The new rows as parameters, with parts that similar tokens share, so that a rare token learns from common ones."""
+
+import torch
+from torch import Tensor, nn
+
+from tokext_assets.embeddings.plan import Plan
+from tokext_assets.embeddings.tables import Table
+from tokext_assets.embeddings.trainable import TrainableRows
+
+LAST_PIECE_SHARE = 0.5
+DISTINCTION = 0.4
+"""Of the spread of the base's rows."""
+
+
+def starting_inputs(by_mean: Tensor, table: Table, plan: Plan, seed: int) -> Tensor:
+    """What follows a token depends most on its last piece. Means of few pieces are much alike, and a model cannot
+    copy tokens that it cannot tell apart, so each also gets the difference between two random rows of the base."""
+    last = torch.stack([table.values[p[-1]].float() if p else row for p, row in zip(plan.pieces, by_mean, strict=True)])
+    drawn = torch.randint(len(table.trained), (2, len(by_mean)), generator=torch.Generator().manual_seed(seed))
+    one, other = table.values[table.trained[drawn]].float()
+    return by_mean.lerp(last, LAST_PIECE_SHARE) + DISTINCTION * (one - other) / 2**0.5
+
+
+class SharedRows(nn.Module):
+    features: Tensor
+
+    def __init__(self, own: TrainableRows, plan: Plan, shares: bool) -> None:
+        super().__init__()
+        self.own, self.shares = own, shares
+        numbers: dict[tuple[object, ...], int] = {}
+        features = [
+            [numbers.setdefault(feature, len(numbers)) for feature in _features(plan.extended.text(token), pieces)]
+            for token, pieces in zip(plan.new_ids, plan.pieces, strict=True)
+        ]
+        self.register_buffer("features", torch.tensor(features), persistent=False)
+        input_width, output_width = own.input_step.shape[1], own.turn.shape[1]
+        untied = shares and not own.tied
+        self.shared_turn = nn.Parameter(torch.zeros(len(numbers) * shares, output_width))
+        self.shared_input_step = nn.Parameter(torch.zeros(len(numbers) * untied, input_width))
+        self.link = nn.Parameter(torch.zeros(input_width * untied, output_width))
+        """Copying writes the token that was read, so an output row follows from the input row, alike for all."""
+
+    def forward(self) -> tuple[Tensor, Tensor]:
+        """The input rows, and the whitened output rows."""
+        own, output = self.own, self.own.whitened_rows()
+        if self.shares:
+            output = output + self._summed(self.shared_turn)
+        if own.tied:
+            return own.input_rows(output @ own.whitening), output
+        if not self.shares:
+            return own.input_rows(), output
+        inputs = own.input_rows() + own.input_unit * self._summed(self.shared_input_step)
+        return inputs, output + nn.functional.normalize(inputs.detach() - inputs.detach().mean(0), dim=1) @ self.link
+
+    @torch.no_grad()
+    def settle(self) -> None:
+        """Moves all that was shared into each row's own parameters."""
+        inputs, output = self()
+        self.own.turn.add_(output - self.own.whitened_rows())
+        if not self.own.tied:
+            self.own.input_step.copy_((inputs - self.own.start_input) / self.own.input_unit)
+        self.shares = False
+
+    def _summed(self, table: Tensor) -> Tensor:
+        return nn.functional.embedding_bag(self.features, table, mode="sum")
+
+
+def _features(text: str, pieces: list[int]) -> list[tuple[object, ...]]:
+    return [
+        ("every token",),
+        ("first", *pieces[:1]),
+        ("first two", *pieces[:2]),
+        ("last", *pieces[-1:]),
+        ("last two", *pieces[-2:]),
+        ("word", text.strip().casefold()),
+    ]

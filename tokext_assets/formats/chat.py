@@ -1,0 +1,50 @@
+"""Conversations as text, through a model's chat template. Templates run in Jinja's sandbox."""
+
+from collections.abc import Mapping, Sequence
+from datetime import date
+from typing import Any, Protocol
+
+from tokext_assets.errors import UserError, first_line
+from tokext_assets.formats.huggingface import TokenizerFiles
+
+ROLES = ("bos_token", "eos_token", "unk_token", "pad_token", "mask_token", "cls_token", "sep_token")
+_REPEATABLE = {"enable_thinking": False, "strftime_now": date(2025, 1, 1).strftime}
+"""Some templates print today's date, and some open a long chain of thought."""
+
+
+class Vocabulary(Protocol):
+    def token(self, token_id: int) -> str: ...
+    def special_id(self, role: str) -> int | None: ...
+
+
+def render_chat(
+    vocabulary: Vocabulary,
+    template: str,
+    conversation: Sequence[Mapping[str, Any]],
+    add_generation_prompt: bool,
+    origin: str,
+    variables: Mapping[str, Any],
+) -> str:
+    from jinja2 import TemplateError
+    from transformers.utils.chat_template_utils import render_jinja_template
+
+    ids = {role: vocabulary.special_id(role) for role in ROLES}
+    named = {role: vocabulary.token(i) for role, i in ids.items() if i is not None} | dict(variables)
+    try:
+        (text,), _ = render_jinja_template(
+            [conversation], chat_template=template, add_generation_prompt=add_generation_prompt, **named
+        )
+    except TemplateError as error:
+        raise UserError(f"the chat template of {origin} failed: {first_line(error)}") from error
+    return text
+
+
+def is_chat_model(files: TokenizerFiles) -> bool:
+    return "default" in files.named_templates()
+
+
+def dialogue(files: TokenizerFiles, turns: Sequence[str]) -> str:
+    """The user and the model speak in turn. If the user spoke last, it ends where the reply starts."""
+    conversation = [{"role": ("user", "assistant")[i % 2], "content": turn} for i, turn in enumerate(turns)]
+    template = files.named_templates()["default"]
+    return render_chat(files, template, conversation, len(turns) % 2 == 1, files.name, _REPEATABLE)

@@ -1,0 +1,142 @@
+"""The ability report. Like BPB, the base is measured once for all the arms of a language."""
+
+from collections.abc import Iterator
+from contextlib import nullcontext
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+from tokext_assets.config.project import Recipe
+from tokext_assets.corpus.cleaning import make_cleaner
+from tokext_assets.corpus.documents import leading
+from tokext_assets.corpus.prompts import read_prompts
+from tokext_assets.errors import UserError
+from tokext_assets.graph.arm import Step
+from tokext_assets.graph.stage import Input, Markdown, Report
+from tokext_assets.metrics.abilities import harness
+from tokext_assets.metrics.overlap import unseen_sentences
+from tokext_assets.notices import log
+from tokext_assets.report import ability_text
+from tokext_assets.report.readiness import AbilityMetric
+from tokext_assets.report.text import fenced
+from tokext_assets.stages.bpb import BPB
+from tokext_assets.stages.checkpoint import CHECKPOINT
+from tokext_assets.stages.corpus import CORPUS
+from tokext_assets.stages.texts import EVALUATION_SETS, ScoredText, scored_texts
+from tokext_assets.store.artifacts import Address
+from tokext_assets.store.fingerprints import fingerprint
+from tokext_assets.store.records import AbilityRecord, Lineage, Record
+
+CANDIDATE_CHARS, MAX_DOCUMENT_CHARS = 1_000_000, 5000
+"""Sentences are drawn from this much of a set, and of each of its documents."""
+
+
+def _own_tests(step: Step) -> str | None:
+    settings, files = step.settings.abilities, []
+    if settings.prompts:
+        if not (path := Path(settings.prompts)).is_file():
+            raise UserError(f"abilities.prompts: {path} is not a file. Check the path.")
+        files.append(path)
+    if settings.lm_eval_folder:
+        if not (folder := Path(settings.lm_eval_folder)).is_dir():
+            raise UserError(f"abilities.lm_eval_folder: {folder} is not a folder. Check the path.")
+        files += sorted(path for path in folder.rglob("*") if path.is_file() and path.suffix != ".pyc")
+    return step.inputs.files(repr(files), files) if files else None
+
+
+OWN_TESTS = Input("own_tests", "your prompts or lm-eval's task files", _own_tests)
+
+
+class AbilityReport(Report):
+    """Whether the model can still read, copy and answer, beside its base: what readiness is judged on."""
+
+    asset = "ability_report"
+    needs = (CHECKPOINT, EVALUATION_SETS, OWN_TESTS)
+    after = (BPB,)  # Readiness reads the two together.
+    reads = ("abilities", "bpb")
+    hardware = "bpb"
+    kinds = frozenset({"pytorch"})
+    metric = AbilityMetric()
+
+    def ignored(self, settings: Recipe) -> set[str]:
+        of_bpb = {f"bpb.{key}" for key in vars(settings.bpb)} - {"bpb.dtype"}
+        return of_bpb | {"abilities.prompts", "abilities.lm_eval_folder"}
+
+    def own_keys(self, step: Step, needs: Lineage) -> Lineage:
+        theirs = step.of(CHECKPOINT).lineage
+        protocol = self.key(self.counted_settings(step), needs.get(OWN_TESTS.name))
+        return {"base": fingerprint(theirs["base_tokenizer"], theirs["base_weights"]), "ability_protocol": protocol}
+
+    def check_ready_to_run(self, step: Step) -> None:
+        if step.settings.abilities.prompts:
+            read_prompts(Path(step.settings.abilities.prompts))
+        if step.settings.abilities.lm_eval_tasks:
+            harness.task_manager(step.settings.abilities)
+
+    def is_measured(self, step: Step) -> bool:
+        return all(step.store.has(_address(step, step.lineage[key])) for key in ("base", "checkpoint"))
+
+    def measure(self, step: Step) -> dict[str, Any]:
+        return self.findings(step, str(step.folder(CHECKPOINT)), step.lineage["checkpoint"])
+
+    def findings(self, step: Step, model: str, weights: str) -> dict[str, Any]:
+        """`weights` is the key of `model`."""
+        from tokext_assets.metrics.abilities.exam import Exam, Section
+
+        settings, trust, texts = step.settings.abilities, step.trust_remote_code, scored_texts(step)
+        own_prompts = read_prompts(Path(settings.prompts)) if settings.prompts else []
+        sections = [
+            Section(text.name, _sentences(step, text), text.described(step)["unspaced"], generates=not text.own)
+            for text in texts
+        ]
+        exam = Exam.of(step.base_model, sections, own_prompts, settings, trust)
+        addresses = [_address(step, key) for key in (step.lineage["base"], weights)]
+        # The device is taken before any measurement's lock: in the other order, two arms could wait for each other.
+        with nullcontext(step.settings.bpb) if all(map(step.store.has, addresses)) else step.device() as hardware:
+
+            def taken_by(name: str, model: str, of_base: Any) -> Any:
+                log.info("%s: testing the abilities of %s", step, name)
+                return exam.taken_by(model, hardware, of_base)
+
+            base = step.store.measured(addresses[0], lambda: taken_by("the base", step.base_model, None))
+            arm = step.store.measured(addresses[1], lambda: taken_by("the checkpoint", model, base))
+        found = exam.marked(base, arm, step.language.markers)
+        keys = step.lineage["base"], step.lineage["ability_protocol"]
+        return found | {"sets": list(_described(step, texts, found["sets"], keys))}
+
+    def describe_record(self, record: Record) -> dict[str, Any]:
+        assert isinstance(record, AbilityRecord)
+        first = dict(record.sets[0].arm) if record.sets else {}
+        return {
+            figure.name: first[figure.name] for figure in self.metric.figures if first.get(figure.name) is not None
+        } | {
+            "abilities": Markdown(fenced(ability_text.as_text([(record.method, record)]))),
+            "replies": Markdown(fenced(ability_text.replies_text(record.method, ability_text.examples_of(record)))),
+            "result_id": record.result_id,
+        }
+
+
+def _address(step: Step, weights: str) -> Address:
+    counted = ("base", "ability_protocol", EVALUATION_SETS.name, *CORPUS.key_names())
+    return step.address("abilities", weights, [step.lineage[name] for name in counted])
+
+
+def _sentences(step: Step, text: ScoredText) -> list[list[str]]:
+    """By document. Held-out documents may still share sentences with those that an engine trains on."""
+
+    def find() -> list[list[str]]:
+        training = chain.from_iterable(CORPUS.text(step, member).train() for member in [*step.members, None])
+        candidates = leading(text.documents(step), CANDIDATE_CHARS, MAX_DOCUMENT_CHARS)
+        return unseen_sentences(candidates, training, make_cleaner(text.member.normalizer if text.member else "none"))
+
+    corpora = [step.lineage[name] for name in CORPUS.key_names()]
+    return step.store.measured(step.address("sentences", corpora, text.fingerprint), find)
+
+
+def _described(step: Step, texts: list[ScoredText], sets: dict[str, Any], keys: Any) -> Iterator[dict[str, Any]]:
+    for text in (text for text in texts if text.name in sets):
+        comparison_key = fingerprint(keys, sets[text.name]["arm"]["text_fingerprint"])
+        yield text.described(step) | sets[text.name] | {"comparison_key": comparison_key}
+
+
+ABILITIES = AbilityReport()
