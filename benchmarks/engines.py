@@ -1,28 +1,47 @@
-"""BPB of each engine's start, as a ratio to the base's: add, +2,000 tokens, on every 25th line of NTREX."""
+"""Each engine's start on the four probes, as ratios to the base on NTREX, and each of `distill`'s losses."""
 
+import json
 import shutil
-from functools import cache
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from benchmarks.harness import overrides, parser, read_texts, show, tokext
 from tokext_assets.compat.init_embeddings import init_embeddings
 from tokext_assets.config.embeddings import InitSettings
-from tokext_assets.config.evaluation import Windowing
+from tokext_assets.config.evaluation import AbilitySettings, Windowing
 from tokext_assets.config.step_files import step_settings
-from tokext_assets.formats.causal_lm import CausalLM
-from tokext_assets.formats.models import model_folder
-from tokext_assets.formats.opening import open_tokenizer
-from tokext_assets.metrics.bpb import Protocol, score_documents
+from tokext_assets.metrics.abilities.exam import Exam, Section
+from tokext_assets.metrics.abilities.findings import PROBES
 from tokext_assets_tests.bases import PYTHIA, SMOL
 
-MODELS = {"hindi": SMOL, "vietnamese": PYTHIA}
+
+@dataclass(frozen=True)
+class Case:
+    base: str
+    language: str
+    new_tokens: int
+    sentence_tokens: int
+    """Enough for most whole sentences."""
+
+
+CASES = {
+    "vietnamese": Case(PYTHIA, "vietnamese", 2000, 160),
+    "vietnamese-8000": Case(PYTHIA, "vietnamese", 8000, 160),
+    "hindi": Case(SMOL, "hindi", 500, 160),
+}
+ENGLISH_TEXTS = 80
 
 
 def both_sides(weighting: str) -> dict[str, object]:
     return {"subword__input_averaging": weighting, "subword__output_averaging": weighting}
 
 
-STARTS: dict[str, dict[str, object]] = {
+def short_distill(**keys: object) -> dict[str, object]:
+    return {"method": "distill", "distill__tokens": 40_000} | {f"distill__{key}": value for key, value in keys.items()}
+
+
+ENGINES: dict[str, dict[str, object]] = {
     "hf_default": {"method": "baseline", "baseline__mode": "hf_default"},
     "mean_all": {"method": "baseline", "baseline__mode": "mean_all", "baseline__norm_correction": "false"},
     "mean_target": {"method": "baseline"},
@@ -36,55 +55,70 @@ STARTS: dict[str, dict[str, object]] = {
     "focus": {"method": "focus"},
     "calibrated": {"method": "calibrated"},
     "refine": {"method": "refine"},
-    "refine-untie": {"method": "refine", "untie": "true"},
+    "distill": {"method": "distill"},
 }
-ONLY_FOR = {"first": "vietnamese", "refine-untie": "hindi"}
+LOSSES = {
+    "next-token": short_distill(hidden_weight=0, distribution_weight=0, echo_share=0),
+    "echo": short_distill(hidden_weight=0, distribution_weight=0),
+    "hidden": short_distill(distribution_weight=0),
+    "distribution": short_distill(hidden_weight=0),
+    "all-losses": short_distill(),
+    "unshared": short_distill(share_rows="false"),
+}
+STARTS = ENGINES | LOSSES
 
 
-@cache
-def base_bpb(language: str, corpora: Path) -> list[float]:
-    return bpb(MODELS[language], language, corpora)
+class Examiner:
+    def __init__(self, case: Case, corpora: Path, work: Path, texts: int) -> None:
+        def exam(language: str, count: int) -> Exam:
+            section = Section(language, [read_texts(corpora / language / "ntrex.txt")], unspaced=False, generates=False)
+            settings = AbilitySettings(texts=count, sentence_tokens=case.sentence_tokens)
+            return Exam.of(case.base, [section], [], settings, trust_remote_code=False)
 
+        self.case, self.exam = case, exam(case.language, texts)
+        english = exam("english", ENGLISH_TEXTS).items["english"]
+        # Every set needs a context probe. Of English, only BPB is shown.
+        self.exam.items["english"] = english[: ENGLISH_TEXTS + 1]
+        if not (kept := work / f"base-{texts}.json").is_file():
+            kept.write_text(json.dumps(self.exam.taken_by(case.base, Windowing(), None)))
+        self.of_base = json.loads(kept.read_text())
 
-def bpb(model: str, language: str, corpora: Path) -> list[float]:
-    """On the language, and on English."""
-    lm, files = CausalLM.load(model_folder(model), Windowing(), False), open_tokenizer(model)
-    protocol = Protocol.of(Windowing(), False, [], [])
-    texts = (read_texts(corpora / name / "ntrex.txt")[::25] for name in (language, "english"))
-    return [score_documents(lm, files, lines, protocol).summary()["bpb"] for lines in texts]
+    def ratios(self, model: Path) -> dict[str, str]:
+        answers = self.exam.taken_by(str(model), Windowing(), self.of_base)
+        sets = self.exam.marked(self.of_base, answers, frozenset())["sets"]
+        own = sets[self.case.language]
+        shown = {
+            title: "{value:.3f} ({low:.2f}-{high:.2f})".format(**vars(own["ratios"][p])) for p, title in PROBES.items()
+        }
+        english = sets["english"]["ratios"]["alone"].value
+        return shown | {"agreement": f"{own['agreement'].value:.0%}", "English": f"{english:.4f}"}
 
 
 def main() -> None:
     options = parser(__doc__)
-    options.add_argument("--starts", nargs="+", choices=STARTS, default=list(STARTS))
-    options.add_argument("--languages", nargs="+", choices=MODELS, default=list(MODELS))
+    options.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
+    options.add_argument("--starts", nargs="+", choices=STARTS, default=list(ENGINES))
+    options.add_argument("--texts", type=int, default=40, help="for each probe")
     arguments = options.parse_args()
-    rows = []
-    for language in arguments.languages:
-        base, work = MODELS[language], arguments.work / language
+    rows: list[dict[str, Any]] = []
+    for name in arguments.cases:
+        case, work = CASES[name], arguments.work / name
         text = {
-            "language": language,
-            "corpus__path": arguments.corpora / language / "train.jsonl.gz",
+            "language": case.language,
+            "corpus__path": arguments.corpora / case.language / "train.jsonl.gz",
             "reference_corpus__path": arguments.corpora / "english/train.jsonl.gz",
         }
         if not (work / "add").is_dir():
-            tokext("extend", model_id=base, method="add", extension_size=2000, output_dir=work, **text)
-        for start in (start for start in arguments.starts if ONLY_FOR.get(start, language) == language):
-            output = work / start
-            keys = {"base_model": base, "extended_tokenizer": work / "add", "output_dir": output} | text | STARTS[start]
-            report = init_embeddings(step_settings("init-embeddings", InitSettings, None, overrides(keys)))
-            own, of_base = bpb(str(output), language, arguments.corpora), base_bpb(language, arguments.corpora)
-            curve = report["engine"].get("heldout_curve", [])
-            shutil.rmtree(output)
-            rows.append(
-                {
-                    "base": f"{base}, {language} ({of_base[0]:.3f})",
-                    "start": start,
-                    "BPB ratio (English)": f"{own[0] / of_base[0]:.3f} ({own[1] / of_base[1]:.4f})",
-                    "seconds": f"{report['elapsed_sec']:.0f}",
-                    "held-out BPB by tokens trained": ", ".join(f"{p['tokens']:,}: {p['bpb']}" for p in curve),
-                }
+            tokext("extend", model_id=case.base, method="add", extension_size=case.new_tokens, output_dir=work, **text)
+        examiner = Examiner(case, arguments.corpora, work, arguments.texts)
+        for start in arguments.starts:
+            keys = {"base_model": case.base, "extended_tokenizer": work / "add", "output_dir": work / start}
+            report = init_embeddings(
+                step_settings("init-embeddings", InitSettings, None, overrides(keys | text | STARTS[start]))
             )
+            made = {"tied": report["tied"], "seconds": f"{report['elapsed_sec']:.0f}"}
+            rows.append({"case": name, "start": start} | examiner.ratios(work / start) | made)
+            shutil.rmtree(work / start)
             print(*rows[-1].values(), sep=" | ", flush=True)
     show(rows)
 

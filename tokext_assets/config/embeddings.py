@@ -93,7 +93,9 @@ class Distill(Settings):
     next_token_weight: NonNegativeFloat = Field(1, description="Of the loss on the text's own next token.")
     hidden_weight: NonNegativeFloat = Field(2, description="Of the distance from the base's hidden states.")
     distribution_weight: NonNegativeFloat = Field(0.5, description="Of the divergence from the base's prediction.")
-    echo_share: float = Field(0.4, ge=0, le=1, description="The share of examples that repeat their own text.")
+    echo_share: float | None = Field(
+        None, ge=0, le=1, description="Of examples that repeat their own text. Unset: 0.3 if tied, and 0.55 if not."
+    )
     share_rows: bool = Field(True, description="Tokens with the same pieces share part of their rows.")
 
 

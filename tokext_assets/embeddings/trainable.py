@@ -33,12 +33,6 @@ class TrainableRows(nn.Module):
         self.input_step = nn.Parameter(torch.zeros_like(start_input))
         self.input_unit = float(start_input.square().mean().sqrt())
 
-    def start_from(self, inputs: Tensor) -> None:
-        """Other input rows than it was made with."""
-        self.start_input = inputs.to(self.start_input)
-        if self.tied:
-            self.start_output = torch.cat([self.start_input, self.start_output[:, inputs.shape[1] :]], dim=1)
-
     def adapt_to(self, hidden: Tensor, scale: float) -> None:
         """Finds the whitening, and the direction whose dot product with every hidden state is about 1.
 

@@ -17,7 +17,7 @@ from tokext_assets.formats.opening import open_tokenizer
 from tokext_assets.metrics.abilities.exam import Exam, Section
 from tokext_assets_tests.bases import write_small_pythia
 from tokext_assets_tests.conftest import ENGLISH, HINDI, lines, write_lines
-from tokext_assets_tests.embeddings.conftest import INPUT, SMALL_BUDGETS, weights
+from tokext_assets_tests.embeddings.conftest import INPUT, OUTPUT, SMALL_BUDGETS, weights
 
 pytestmark = pytest.mark.usefixtures("short_fit")
 SHORT = SMALL_BUDGETS | {"method": "distill", "distill__tokens": 2400}
@@ -63,6 +63,13 @@ def test_the_checkpoint_is_the_model_that_was_trained(model, resize, trainers, n
     for table in ("get_input_embeddings", "get_output_embeddings"):
         assert torch.equal(getattr(saved, table)().weight[plan.kept_ids], getattr(base, table)().weight[plan.old_ids])
     assert report["tied"] == base.config.tie_word_embeddings and report["engine"]["dialogues"] == (name == "instruct")
+
+
+def test_an_untied_copy_of_the_head_gets_the_rows_of_the_tied_model(model, resize):
+    folder = model(tie_word_embeddings=True)
+    resize(folder, output_dir="tied", **SHORT)
+    assert not resize(folder, untie=True, **SHORT)["tied"]
+    assert all(torch.equal(weights("out")[name], weights("tied")[INPUT]) for name in (INPUT, OUTPUT))
 
 
 def test_a_row_whose_token_the_corpus_lacks_is_trained_too(model, resize, trainers):

@@ -1,6 +1,7 @@
 """The probes against plain Transformers, and the grading of replies."""
 
 import math
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
@@ -114,6 +115,8 @@ def test_a_batch_of_prompts_gets_the_replies_that_each_gets_alone(model):
         ("json", '```json\n{"title": "Hải Phòng"}\n```', True),
         ("json", '{"title": "H\\u1ea3i Ph\\u00f2ng"}', True),
         ("json", '{"title": "New York"} is for Hải Phòng', False),
+        ("json", '{"title": "Hải Phòng", "about": "A city th', True),
+        ("json", '{"title": "Hải Phòng is a city"}', False),
         ("json", '{"title": Hải Phòng}', False),
     ],
 )
@@ -150,7 +153,7 @@ def test_no_task_is_worded_like_a_dialogue_that_is_trained_on():
     def word_pairs(wordings):
         parts = (part for wording in wordings for part in regex.split(r"\{\w+\}", wording))
         words = (regex.findall(r"\w+", part.lower()) for part in parts)
-        return {pair for each in words for pair in zip(each, each[1:], strict=False)}
+        return {pair for each in words for pair in pairwise(each)}
 
     tested, trained = (word_pairs(w for pair in pairs for w in pair) for pairs in (WORDINGS.values(), FORMS))
     assert tested and trained and not tested & trained

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor, nn
 
+from tokext_assets.embeddings.context import Context
 from tokext_assets.embeddings.plan import Plan
-from tokext_assets.embeddings.tables import Table
 from tokext_assets.embeddings.trainable import TrainableRows
 
 LAST_PIECE_SHARE = 0.5
@@ -12,13 +12,20 @@ DISTINCTION = 0.4
 """Of the spread of the base's rows."""
 
 
-def starting_inputs(by_mean: Tensor, table: Table, plan: Plan, seed: int) -> Tensor:
+def starting_rows(context: Context, by_pieces: TrainableRows) -> TrainableRows:
     """What follows a token depends most on its last piece. Means of few pieces are much alike, and a model cannot
     copy tokens that it cannot tell apart, so each also gets the difference between two random rows of the base."""
-    last = torch.stack([table.values[p[-1]].float() if p else row for p, row in zip(plan.pieces, by_mean, strict=True)])
-    drawn = torch.randint(len(table.trained), (2, len(by_mean)), generator=torch.Generator().manual_seed(seed))
+    table, head, pieces = context.tables[0], context.table("output"), context.plan.pieces
+    means, outputs = by_pieces.start_input.cpu(), by_pieces.start_output.cpu()
+    last = torch.stack([table.values[p[-1]].float() if p else mean for p, mean in zip(pieces, means, strict=True)])
+    generator = torch.Generator().manual_seed(context.job.settings.seed)
+    drawn = torch.randint(len(table.trained), (2, len(means)), generator=generator)
     one, other = table.values[table.trained[drawn]].float()
-    return by_mean.lerp(last, LAST_PIECE_SHARE) + DISTINCTION * (one - other) / 2**0.5
+    inputs = means.lerp(last, LAST_PIECE_SHARE) + DISTINCTION * (one - other) / 2**0.5
+    # A head that `untie` copied learns to copy far sooner if its new rows are trained as one with the inputs.
+    if tied := head is None or torch.equal(head.values, table.values):
+        outputs = torch.cat([inputs, outputs[:, inputs.shape[1] :]], dim=1)
+    return TrainableRows(inputs, outputs, tied)
 
 
 class SharedRows(nn.Module):

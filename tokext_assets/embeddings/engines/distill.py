@@ -9,7 +9,7 @@ from tokext_assets.embeddings.context import Context, NewRows
 from tokext_assets.embeddings.distillation.examples import Example, Examples
 from tokext_assets.embeddings.distillation.losses import Losses
 from tokext_assets.embeddings.distillation.reference import leak, reference_states
-from tokext_assets.embeddings.distillation.rows import SharedRows, starting_inputs
+from tokext_assets.embeddings.distillation.rows import SharedRows, starting_rows
 from tokext_assets.embeddings.engines.calibrated import Calibration
 from tokext_assets.embeddings.fitting import Fitter
 from tokext_assets.embeddings.resumable import ResumableTraining
@@ -17,7 +17,7 @@ from tokext_assets.embeddings.student import States
 from tokext_assets.errors import UserError
 from tokext_assets.formats.chat import dialogue, is_chat_model
 
-LEAST_TOKENS, TOKENS_PER_ROW, MAX_EPOCHS = 90_000, 50, 4
+LEAST_TOKENS, TOKENS_PER_ROW, MAX_EPOCHS = 130_000, 30, 4
 """The default budget, and the most times that it may go through a small corpus."""
 EXAMPLE_TOKENS, EXCHANGE_TOKENS = 96, 80
 MIN_EXAMPLES, MIN_STEPS = 2, 400
@@ -25,10 +25,12 @@ START_SHARE, START_EPOCHS, REFERENCE_SHARE = 0.08, 4, 0.08
 RATES = {"own.turn": 0.01, "own.shift": 0.03, "own.input_step": 0.1, "link": 0.01}
 RATES |= {"shared_turn": 0.001, "shared_input_step": 0.01}
 TIED_RATES = {"own.turn": 0.004, "own.shift": 0.012, "shared_turn": 0.0004}
-DECAY = 0.3
+DECAY = 0.5
 """Of each row's own output step, which a rare token would otherwise fit to its few examples."""
-LEAK_WEIGHT = 8.0
-DIALOGUE_SHARE, TAUGHT_SHARE = 0.4, 0.6
+LEAK_WEIGHT = 12.0
+DIALOGUE_SHARE, TAUGHT_SHARE = 0.4, 0.4
+ECHO_SHARE, TIED_ECHO_SHARE = 0.55, 0.3
+"""A tied row is written as it was read. Two separate rows must learn to match, which takes more echoes."""
 CURVE_POINTS = 10
 _GOLDEN = (5**0.5 - 1) / 2
 
@@ -66,10 +68,11 @@ class _Trainer(ResumableTraining):
         self.batch = max(MIN_EXAMPLES, min(student.lm.tokens_at_once(training=True), tokens // MIN_STEPS) // length)
         super().__init__(context.job.resume_file, tokens, self.batch * length, self.settings.minutes)
 
-        own = calibration.rows
-        own.start_from(starting_inputs(own.start_input.cpu(), context.tables[0], plan, self.seed))
+        own = calibration.rows = starting_rows(context, calibration.rows).to(student.device)
         self.rows = SharedRows(own, plan, self.settings.share_rows).to(student.device)
-        self.rates = TIED_RATES if context.tied else RATES
+        self.rates = TIED_RATES if own.tied else RATES
+        given = self.settings.echo_share
+        self.echo_share = given if given is not None else TIED_ECHO_SHARE if own.tied else ECHO_SHARE
         groups = [
             {"params": [self.rows.get_parameter(name)], "weight_decay": DECAY * (name == "own.turn")}
             for name in self.rates
@@ -127,7 +130,7 @@ class _Trainer(ResumableTraining):
 
     def _example(self, number: int, rng: np.random.Generator) -> Example:
         """Multiples of the golden ratio spread evenly, so that every few steps hold each kind in its share."""
-        place, echoes = number * _GOLDEN % 1, self.settings.echo_share
+        place, echoes = number * _GOLDEN % 1, self.echo_share
         if self.chat and (place := (place - DIALOGUE_SHARE) / (1 - DIALOGUE_SHARE)) < 0:
             return self.examples.dialogue(rng)
         if place < echoes:

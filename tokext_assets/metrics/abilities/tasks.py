@@ -34,6 +34,7 @@ WORDINGS = {
 """By task: for a chat model, and for one that only continues text, which is shown an example."""
 _PHRASE_WORDS = {"repeat": 6, "extract": 2, "json": 3}
 _LOOP = regex.compile(r"(.{1,9}?)\1{7,}|(.{4,200}?)\2{3,}|(.{16,200}?)\3{2,}", regex.DOTALL)
+_TITLE = regex.compile(r'[{,]\s*"title"\s*:\s*(?=")')
 _ALPHANUMERIC = "[a-z0-9]"
 
 
@@ -65,7 +66,7 @@ def is_right(prompt: Prompt, reply: str) -> bool | None:
     if not prompt.expected:
         return None
     if prompt.task == "json":
-        return _folded(prompt.expected[0]) in (_folded(str(found.get("title"))) for found in _objects(reply))
+        return _folded(prompt.expected[0]) in map(_folded, _titles(reply))
     folded = _folded(reply)
     starts = [found.start() for answer in prompt.expected if (found := _find(answer, folded))]
     return bool(starts) and not (prompt.wrong and _find(prompt.wrong, folded[: min(starts)]))
@@ -100,7 +101,8 @@ def _find(answer: str, folded_reply: str) -> Any:
     )
 
 
-def _objects(reply: str) -> Iterator[dict[str, Any]]:
-    for brace in regex.finditer("{", reply):
-        with suppress(ValueError, RecursionError):
-            yield json.JSONDecoder().raw_decode(reply, brace.start())[0]
+def _titles(reply: str) -> Iterator[str]:
+    """The object need not close: small models add keys of their own until the limit, which counts as a fault."""
+    for key in _TITLE.finditer(reply):
+        with suppress(ValueError):
+            yield json.JSONDecoder().raw_decode(reply, key.end())[0]
