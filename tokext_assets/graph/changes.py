@@ -36,8 +36,11 @@ def changes_since(build: Build, stage: Stage, lineage: Lineage, settings: Tree) 
 
 
 def timeline(records: list[Record]) -> list[dict[str, Any]]:
-    """One arm over time, with what changed between two results of a kind."""
-    rows, by_kind = [], {kind: report for report in reports() for kind in report.metric.kinds}
+    """The figures of one arm's verdict over time, with what changed between two results of a kind."""
+    rows, by_kind = (
+        [],
+        {kind: report for report in reports() if report.metric.in_verdict for kind in report.metric.kinds},
+    )
     previous: dict[str, Record] = {}
     for record in (record for record in records if record.kind in by_kind):
         report, before = by_kind[record.kind], previous.get(record.kind)

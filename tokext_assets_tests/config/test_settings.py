@@ -86,7 +86,7 @@ def test_overrides_beat_the_recipe_which_beats_the_top_level(tmp_path):
     assert (recipe.max_words, recipe.extension_size, recipe.pretokenizer) == (7, 20, "words")
     assert (recipe.corpus.path, recipe.corpus.hf_dataset) == (str(tmp_path / "x.txt"), None)
     assert (recipe.corpus.text_field, recipe.corpus.samples) == ("text", 5)
-    assert (recipe.init.method, Project(tmp_path).recipe("add", {}).init.method) == ("refine", "calibrated")
+    assert (recipe.init.method, Project(tmp_path).recipe("add", {}).init.method) == ("refine", "distill")
 
 
 @pytest.mark.parametrize("name", ["a|b", "../up", "base"])

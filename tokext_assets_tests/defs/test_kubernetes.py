@@ -24,7 +24,7 @@ pytestmark = [
 ]
 
 MANIFESTS = Path(__file__).parents[2] / "deploy/kubernetes"
-GPU_STEPS = {"resized_checkpoint", "bpb_report"}
+GPU_STEPS = {"resized_checkpoint", "bpb_report", "ability_report"}
 
 
 @pytest.fixture(scope="module")

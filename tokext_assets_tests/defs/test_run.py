@@ -26,7 +26,7 @@ def test_the_graph_loads_with_its_partitions_and_everything_is_described():
     parents = {key.path[0]: {p.path[0] for p in graph.get(key).parent_keys} for key in graph.get_all_asset_keys()}
     assert parents["corpus"] == {"language"} and parents["extended_tokenizer"] == {"corpus", "base_tokenizer"}
     assert parents["resized_checkpoint"] == {"extended_tokenizer", "base_weights"}
-    assert parents["comparison"] == parents["warehouse"] == {"fertility_report", "bpb_report"}
+    assert parents["comparison"] == parents["warehouse"] == {"fertility_report", "bpb_report", "ability_report"}
     assert graph.get(dg.AssetKey("bpb_report")).partitions_def.partition_dimension_names == ["language", "method"]
     assert graph.get(dg.AssetKey("extended_tokenizer")).code_version == str(TOKENIZER.version)
     jobs = [job for job in defs.resolve_all_job_defs() if not job.name.startswith("__")]
@@ -59,7 +59,7 @@ def test_a_run_lands_in_dagster_and_duckdb(project, tokext, sql):
         assert shown.metadata["tokens_spliced"].value == 60 and "after" in shown.metadata["sample_segmentations"].value
         checks = instance.all_logs(add["run_id"], dg.DagsterEventType.ASSET_CHECK_EVALUATION)
         names = {event.dagster_event.event_specific_data.check_name for event in checks}
-        assert names == {"token_reduction", "unused_new_tokens", "reference_bpb", "up_to_date"}
+        assert names == {"token_reduction", "unused_new_tokens", "reference_bpb", "abilities_kept", "up_to_date"}
         assert instance.fetch_observations(dg.AssetKey("base_weights"), 1).records
 
         run = instance.get_run_by_id(add["run_id"])
@@ -82,11 +82,8 @@ def test_a_run_keeps_its_settings_whatever_happens_beside_it(project, tokext, mo
 
     monkeypatch.setattr(LocalRuns, "materialize", then_another)
     printed = tokext("run", "hindi", "--method", "add", "--until", "tokenizer", extension_size=20).out
-    assert next(line for line in printed.splitlines() if line.startswith("add ")).split()[:3] == [
-        "add",
-        "incomplete",
-        "20",
-    ]
+    expected = ["add", "incomplete", "unknown", "20"]
+    assert next(line for line in printed.splitlines() if line.startswith("add ")).split()[:4] == expected
     summary = Path(printed.split("tokenizer: ")[1].strip(), "summary.json").read_text()
     assert '"tokens_spliced": 20' in summary and '"requested": "auto"' in summary
     assert grid()["add"] == ("fresh", "tokenizer")
@@ -113,7 +110,7 @@ def test_arms_run_side_by_side_and_status_tells_fresh_stale_failed_and_missing_a
     shutil.copy(model(seed=1) / "model.safetensors", "base")
     printed = tokext("status").out
     assert "hindi/add stale: the base's weights" in printed and "overrides: extension_size=60" in printed
-    assert "problem: tokext.yaml (recipe typo)" in printed and "fresh (no BPB)" in printed
+    assert "problem: tokext.yaml (recipe typo)" in printed and "fresh (no BPB, abilities)" in printed
     build("expand", until="tokenizer", corpus={"min_frequency": 0})
     assert grid()["expand"] == ("fresh", "tokenizer")
     outcome = tokext("run", "hindi", "--until", "corpus", status=2)

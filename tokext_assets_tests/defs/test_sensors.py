@@ -51,7 +51,7 @@ class Watcher:
 
 
 def test_the_base_sensor_asks_once_for_exactly_what_a_change_made_stale(project, instance, model, monkeypatch):
-    for method, until in (("add", "bpb"), ("expand", "checkpoint"), ("replace", "tokenizer")):
+    for method, until in (("add", None), ("expand", "checkpoint"), ("replace", "tokenizer")):
         build(method, until=until)
     watcher, weights = Watcher(instance), project / "base/model.safetensors"
     assert watcher.requested() == []
@@ -70,16 +70,16 @@ def test_the_base_sensor_asks_once_for_exactly_what_a_change_made_stale(project,
         weights.write_bytes(new[: written + 5000].ljust(len(new), b"\0"))
         assert watcher.requested(1) == [] and "next tick" in watcher.reason
     weights.write_bytes(new)
-    assert watcher.requested(5) == [("hindi|add", [*CHECKPOINT, "bpb_report"]), ("hindi|expand", CHECKPOINT)]
+    assert watcher.requested(5) == [("hindi|add", [*CHECKPOINT, *REPORTS]), ("hindi|expand", CHECKPOINT)]
     weights.touch()
     assert watcher.requested() == []
 
     (project / "base/LICENSE").write_text("New terms.")
-    assert watcher.requested() == [("hindi|add", [*CHECKPOINT, "bpb_report"]), ("hindi|expand", CHECKPOINT)]
+    assert watcher.requested() == [("hindi|add", [*CHECKPOINT, *REPORTS]), ("hindi|expand", CHECKPOINT)]
 
     edit(project / "base/tokenizer_config.json", model_max_length=77)
     assert watcher.requested(5) == [
-        ("hindi|add", [*TOKENIZER, *CHECKPOINT, "bpb_report"]),
+        ("hindi|add", [*TOKENIZER, *CHECKPOINT, *REPORTS]),
         ("hindi|expand", TOKENIZER + CHECKPOINT),
         ("hindi|replace", TOKENIZER),
     ]

@@ -107,10 +107,11 @@ def test_the_teacher_is_read_at_the_last_piece_of_each_token(model, resize, trai
 
 
 @pytest.mark.parametrize("name", ["smol", "instruct"])
-def test_it_says_how_long_it_will_take_and_resumes_to_the_same_rows(model, resize, monkeypatch, caplog, name):
+def test_it_says_how_long_it_will_take_and_resumes_to_the_same_rows(model, resize, monkeypatch, tokext, extended, name):
     keys = SHORT | {"distill__tokens": 4000}
-    resize(model(name), name, output_dir="unbroken", **keys)
-    assert re.search(r"distill trains on up to 4,\d+ tokens, and will take about \d+ more minute", caplog.text)
+    given = {"base_model": model(name), "extended_tokenizer": extended(name), "output_dir": "unbroken"}
+    said = tokext("init-embeddings", **given | keys).err
+    assert re.search(r"distill trains on up to 4,\d+ tokens, and will take about \d+ more minute", said)
     train = distill._Trainer.train
 
     def interrupted(trainer, rate):

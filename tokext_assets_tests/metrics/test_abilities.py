@@ -12,7 +12,6 @@ from hypothesis import strategies as st
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from tokext_assets.config.evaluation import AbilitySettings, Windowing
-from tokext_assets.config.scripts import Characters
 from tokext_assets.corpus.cleaning import make_cleaner
 from tokext_assets.corpus.prompts import read_prompts
 from tokext_assets.corpus.sentences import sentences_of, words_of
@@ -132,7 +131,7 @@ def test_an_answer_inside_a_longer_number_is_not_right():
     ("asked", "reply", "stopped", "faults"),
     [
         ("Say नमस्ते", "नमस्ते", True, []),
-        ("Say नमस्ते", "नमस्ते और और और और और और और", True, ["loops"]),
+        ("Say नमस्ते", "नमस्ते" + " और" * 8, True, ["loops"]),
         ("Say नमस्ते", "नमस्ते ------------------------", True, []),
         ("Say नमस्ते", "नमस्ते, और फिर \ufffd", False, ["never_stops"]),
         ("Say नमस्ते", "नम\ufffdस्ते", True, ["broken_utf8"]),
@@ -141,8 +140,7 @@ def test_an_answer_inside_a_longer_number_is_not_right():
     ],
 )
 def test_what_is_a_faulty_reply(asked, reply, stopped, faults):
-    markers: Characters = DEVANAGARI
-    assert faults_of(Prompt("repeat", asked, asked, [asked[4:]]), reply, stopped, markers, len(reply)) == faults
+    assert faults_of(Prompt("repeat", asked, asked, [asked[4:]]), reply, stopped, DEVANAGARI, len(reply)) == faults
 
 
 def test_an_open_prompt_need_not_be_finished():

@@ -112,7 +112,7 @@ def test_each_shortfall_alone_is_named(tokext):
 def test_the_users_own_prompts_and_harness_tasks_are_asked_of_both_models(compared, grid, refusal):
     write_lines(Path("prompts.jsonl"), [json.dumps({"prompt": "भारत की राजधानी", "expected": ["दिल्ली"]})])
     Path("tasks").mkdir()
-    rows = [{"cue": "यह एक", "endings": [" किताब है", " है है है है"], "label": label} for label in (0, 0, 1)]
+    rows = [{"cue": "यह एक", "endings": [" है", " किताब" * 9], "label": label} for label in (0, 0, 1)]
     data = write_lines(Path("tasks/rows.jsonl"), map(json.dumps, rows)).resolve()
     task = {"task": "endings", "dataset_path": "json", "dataset_kwargs": {"data_files": {"test": str(data)}}}
     task |= {"test_split": "test", "output_type": "multiple_choice", "metric_list": [{"metric": "acc"}]}
@@ -145,6 +145,7 @@ def test_an_arm_built_with_the_earlier_default_keeps_its_engine_and_says_so(toke
     checkpoints = list(Path(".tokext/artifacts/checkpoint").iterdir())
     assert "The default engine is now distill" in tokext("run", "hindi", "--method", "add").out
     assert list(Path(".tokext/artifacts/checkpoint").iterdir()) == checkpoints
+    assert "too short for the tasks" in str(tokext_assets.compare("hindi")["arms"][0]["readiness_checks"])
     engines = [partition_spec(Project.here(), "hindi", method).recipe.init.method for method in ("add", "expand")]
     assert engines == ["calibrated", "distill"]
 

@@ -78,7 +78,7 @@ def test_one_more_result_reads_no_other(project, monkeypatch):
     build("add", "expand")
     warehouse_of(HOME).publish()
     results, read = Results(HOME), []
-    record, _ = results.add(copy_of(results.history()[-1]))
+    record, _ = results.add(copy_of(results.latest("hindi", "expand", "bpb")))
     monkeypatch.setattr(
         Results, "read", lambda self, path, original=Results.read: read.append(path) or original(self, path)
     )

@@ -7,7 +7,7 @@ from tokext_assets.errors import UserError
 from tokext_assets.formats.bpe import Bpe
 from tokext_assets.formats.causal_lm import CausalLM
 from tokext_assets.formats.chat import dialogue, is_chat_model
-from tokext_assets.formats.generation import generate, stop_ids
+from tokext_assets.formats.generation import CannotGenerateError, generate, stop_ids
 from tokext_assets.formats.huggingface import TokenizerFiles, prefix_id
 from tokext_assets.metrics.abilities.tasks import OWN, Prompt
 
@@ -27,8 +27,9 @@ def reply_to(lm: CausalLM, files: TokenizerFiles, prompts: Sequence[Prompt], rep
     for prompt, ids in zip(prompts, inputs, strict=True):
         answer = max(map(len, files.encode(prompt.expected)), default=0)
         if len(ids) + answer >= lm.context_length:
-            advice = "Shorten it in abilities.prompts." if prompt.task == OWN else "Lower abilities.sentence_tokens."
-            raise UserError(f"the prompt {prompt.chat[:60]!r} is too long for {files.name}. {advice}")
+            if prompt.task == OWN:
+                raise UserError(f"abilities.prompts: {prompt.chat[:60]!r} is too long for {files.name}. Shorten it.")
+            raise CannotGenerateError(f"a context of {lm.context_length} tokens is too short for the tasks")
         limits.append(answer + reply_tokens)
     replies = []
     for text, ids in zip(worded, generate(lm, inputs, limits, stops), strict=True):
