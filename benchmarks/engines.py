@@ -99,6 +99,7 @@ def main() -> None:
     options.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
     options.add_argument("--starts", nargs="+", choices=STARTS, default=list(ENGINES))
     options.add_argument("--texts", type=int, default=40, help="for each probe")
+    options.add_argument("--keep", action="store_true", help="leave each checkpoint in the work folder")
     arguments = options.parse_args()
     rows: list[dict[str, Any]] = []
     for name in arguments.cases:
@@ -118,7 +119,8 @@ def main() -> None:
             )
             made = {"tied": report["tied"], "seconds": f"{report['elapsed_sec']:.0f}"}
             rows.append({"case": name, "start": start} | examiner.ratios(work / start) | made)
-            shutil.rmtree(work / start)
+            if not arguments.keep:
+                shutil.rmtree(work / start)
             print(*rows[-1].values(), sep=" | ", flush=True)
     show(rows)
 

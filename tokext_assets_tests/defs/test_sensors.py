@@ -17,6 +17,7 @@ from tokext_assets_tests.conftest import append, build, edit
 from tokext_assets_tests.defs.test_launch import launch
 
 TOKENIZER, CHECKPOINT = ["extended_tokenizer", "fertility_report"], ["resized_checkpoint"]
+REPORTS = ["bpb_report", "ability_report"]
 
 
 def tick(instance, sensor, cursor=None):

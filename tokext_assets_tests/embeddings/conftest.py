@@ -1,8 +1,10 @@
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
 from safetensors.torch import load_file, save_file
 
+from tokext_assets.embeddings import resumable
 from tokext_assets.formats.models import weight_shards
 from tokext_assets_tests.conftest import HINDI, load
 
@@ -18,6 +20,22 @@ def edit_weights(folder, change):
     tensors = {name: tensor.clone() for name, tensor in weights(folder).items()}
     change(tensors)
     save_file(tensors, folder / "model.safetensors", {"format": "pt"})
+
+
+@contextmanager
+def killed(trainer_class, at_step):
+    """The training that runs inside saves its state after every step, and dies before this one."""
+    train = trainer_class.train
+
+    def interrupted(trainer, rate):
+        if trainer.step == at_step:
+            raise RuntimeError("killed")
+        train(trainer, rate)
+
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(RuntimeError, match="killed"):
+        patch.setattr(resumable, "SAVE_EVERY_SECONDS", 0)
+        patch.setattr(trainer_class, "train", interrupted)
+        yield
 
 
 @pytest.fixture

@@ -10,14 +10,13 @@ from transformers import AutoModelForCausalLM
 
 from tokext_assets.config.evaluation import AbilitySettings, Windowing
 from tokext_assets.corpus.sentences import sentences_of
-from tokext_assets.embeddings import resumable
 from tokext_assets.embeddings.engines import distill
 from tokext_assets.formats.causal_lm import CPU_TOKENS_AT_ONCE, GPU_TOKENS_AT_ONCE, batch_that_fits
 from tokext_assets.formats.opening import open_tokenizer
 from tokext_assets.metrics.abilities.exam import Exam, Section
 from tokext_assets_tests.bases import write_small_pythia
 from tokext_assets_tests.conftest import ENGLISH, HINDI, lines, write_lines
-from tokext_assets_tests.embeddings.conftest import INPUT, OUTPUT, SMALL_BUDGETS, weights
+from tokext_assets_tests.embeddings.conftest import INPUT, OUTPUT, SMALL_BUDGETS, killed, weights
 
 pytestmark = pytest.mark.usefixtures("short_fit")
 SHORT = SMALL_BUDGETS | {"method": "distill", "distill__tokens": 2400}
@@ -78,7 +77,8 @@ def test_a_row_whose_token_the_corpus_lacks_is_trained_too(model, resize, traine
     (trainer,) = trainers
     in_corpus = np.isin(trainer.calibration.context.plan.new_ids, trainer.calibration.target.ids)
     assert 0 < in_corpus.mean() < 0.8 and report["engine"]["rows_read"] == 200
-    assert (trainer.last_rows[0] != trainer.first_rows[0]).any(1).all()
+    assert (trainer.last_rows[0] != trainer.first_rows[0]).any(1).all() and "no example" not in str(report["warnings"])
+    assert "of 200 new tokens stood in no example" in str(resize(model(), **SHORT | {"distill__tokens": 1})["warnings"])
 
 
 def test_a_dialogue_teaches_the_replies_and_their_end_and_never_the_prompts(model, resize, trainers):
@@ -107,24 +107,14 @@ def test_the_teacher_is_read_at_the_last_piece_of_each_token(model, resize, trai
 
 
 @pytest.mark.parametrize("name", ["smol", "instruct"])
-def test_it_says_how_long_it_will_take_and_resumes_to_the_same_rows(model, resize, monkeypatch, tokext, extended, name):
+def test_it_says_how_long_it_will_take_and_resumes_to_the_same_rows(model, resize, tokext, extended, name):
     keys = SHORT | {"distill__tokens": 4000}
     given = {"base_model": model(name), "extended_tokenizer": extended(name), "output_dir": "unbroken"}
     said = tokext("init-embeddings", **given | keys).err
     assert re.search(r"distill trains on up to 4,\d+ tokens, and will take about \d+ more minute", said)
-    train = distill._Trainer.train
-
-    def interrupted(trainer, rate):
-        if trainer.step == 7:
-            raise RuntimeError("killed")
-        train(trainer, rate)
-
-    with monkeypatch.context() as patch, pytest.raises(RuntimeError, match="killed"):
-        patch.setattr(resumable, "SAVE_EVERY_SECONDS", 0)
-        patch.setattr(distill._Trainer, "train", interrupted)
+    with killed(distill._Trainer, at_step=7):
         resize(model(name), name, **keys)
     assert resize(model(name), name, **keys)["engine"]["resumed_at_step"] == 7
-    assert torch.equal(weights("out")[INPUT], weights("unbroken")[INPUT])
     assert Path("out/model.safetensors").read_bytes() == Path("unbroken/model.safetensors").read_bytes()
 
 

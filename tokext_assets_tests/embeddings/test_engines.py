@@ -10,14 +10,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from tokenizers import Tokenizer
 
-from tokext_assets.embeddings import resumable
 from tokext_assets.embeddings.engines import refine
 from tokext_assets.embeddings.engines.focus import sparsemax
 from tokext_assets.formats.bpe import Bpe
 from tokext_assets.formats.opening import open_tokenizer
 from tokext_assets_tests.bases import PYTHIA, write_small_pythia
 from tokext_assets_tests.conftest import ENGLISH, HINDI, lines, load
-from tokext_assets_tests.embeddings.conftest import INPUT, OUTPUT, SMALL_BUDGETS, edit_weights, weights
+from tokext_assets_tests.embeddings.conftest import INPUT, OUTPUT, SMALL_BUDGETS, edit_weights, killed, weights
 
 ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 
@@ -215,19 +214,10 @@ def test_refine_saves_the_model_that_it_trained(model, resize, tokext, name, mod
 
 
 @pytest.mark.usefixtures("short_fit")
-def test_refine_resumes_to_the_same_rows(model, resize, monkeypatch):
+def test_refine_resumes_to_the_same_rows(model, resize):
     keys = SMALL_BUDGETS | {"method": "refine", "refine__tokens": 2000}
     resize(model(), output_dir="unbroken", **keys)
-    train = refine._Trainer.train
-
-    def interrupted(trainer, rate):
-        if trainer.step == 3:
-            raise RuntimeError("killed")
-        train(trainer, rate)
-
-    with monkeypatch.context() as patch, pytest.raises(RuntimeError, match="killed"):
-        patch.setattr(resumable, "SAVE_EVERY_SECONDS", 0)
-        patch.setattr(refine._Trainer, "train", interrupted)
+    with killed(refine._Trainer, at_step=3):
         resize(model(), **keys)
     assert not Path("out").exists()
     assert resize(model(), **keys)["engine"]["resumed_at_step"] == 3

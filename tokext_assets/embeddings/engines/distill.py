@@ -16,6 +16,7 @@ from tokext_assets.embeddings.resumable import ResumableTraining
 from tokext_assets.embeddings.student import States
 from tokext_assets.errors import UserError
 from tokext_assets.formats.chat import dialogue, is_chat_model
+from tokext_assets.notices import warn
 
 LEAST_TOKENS, TOKENS_PER_ROW, MAX_EPOCHS = 130_000, 30, 4
 """The default budget, and the most times that it may go through a small corpus."""
@@ -42,7 +43,12 @@ def initialise(context: Context) -> NewRows:
     trainer.run()
     trainer.rows.settle()
     details = trainer.details() | {"losses": trainer.curve, "dialogues": trainer.chat}
-    details["rows_read"] = trainer.rows_read()
+    details["rows_read"], rows = trainer.rows_read(), len(context.plan.new_ids)
+    if unread := rows - details["rows_read"]:
+        warn(
+            f"{unread:,} of {rows:,} new tokens stood in no example, so the model may not read them. "
+            "Raise distill.tokens, or lower extension_size."
+        )
     return calibration.finish(trainer.fitter, calibration.collect(calibration.target, 256), details)
 
 
