@@ -18,7 +18,8 @@ def main() -> None:
     usage = {}
     for times, corpus in {1: source, 10: enlarged(source, 10, root / "enlarged.jsonl.gz")}.items():
         os.environ["TOKEXT_HOME"] = str(root / f"home-{times}")
-        keys = {"base_model": model, "corpus__path": corpus, "extension_size": 2000, "init__calibrated__tokens": 4000}
+        keys = {"base_model": model, "corpus__path": corpus, "extension_size": 2000}
+        keys |= {"init__method": "calibrated", "init__calibrated__tokens": 4000}
         run = ["run", "malayalam", "--method", "add", *overrides(keys)]
         for stage in STAGES:  # Each reuses those before it.
             usage[stage, times] = measured("-m", "tokext_assets", *run, "--until", stage)
