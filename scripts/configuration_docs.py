@@ -3,7 +3,7 @@
 import json
 from typing import Any, Literal, get_args, get_origin
 
-from tokext_assets.config import embeddings, evaluation, execution, extend, languages, project, sources
+from tokext_assets.config import adaptation, embeddings, evaluation, execution, extend, languages, project, sources
 from tokext_assets.config.loading import Settings
 
 INTRODUCTION = """# Configuration
@@ -29,6 +29,7 @@ SECTIONS: dict[str, type[Settings]] = {
     "Vocabulary": extend.VocabularySettings,
     "Hardware": embeddings.Hardware,
     "Engines": embeddings.EngineSettings,
+    "Training": adaptation.AdaptSettings,
     "Windows": evaluation.Windowing,
     "Recipes": project.Recipe,
     "extend": extend.ExtendSettings,

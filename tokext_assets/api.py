@@ -123,11 +123,13 @@ def export(
     tensor_parallel: int = 1,
     stale: bool = False,
     project: Folder | None = None,
+    stage: Literal["resized", "adapted"] | None = None,
+    format: Literal["huggingface", "adapter"] = "huggingface",
 ) -> dict[str, Any]:
     """`tokext export`: writes the checkpoint of the arm `method` into `folder`, and returns its manifest."""
     from tokext_assets.handoff.export import export
 
-    return export(_project(project), language, method, Path(folder), tensor_parallel, stale)
+    return export(_project(project), language, method, Path(folder), tensor_parallel, stale, stage, format)
 
 
 def query(sql: str, project: Folder | None = None) -> list[dict[str, Any]]:

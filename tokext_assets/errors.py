@@ -23,6 +23,10 @@ class VerificationError(UserError):
     """An output broke one of its invariants, so it was not published."""
 
 
+class NotFiniteError(UserError):
+    """A model gave a loss that is not finite."""
+
+
 class ProjectFileError(UserError):
     """A mistake in one recipe of `tokext.yaml`, which need not stop the other recipes."""
 

@@ -23,7 +23,7 @@ from tokext_assets.formats.opening import open_tokenizer
 from tokext_assets.graph.arm import Arm
 from tokext_assets.graph.ensure import ensure
 from tokext_assets.graph.inputs import Inputs
-from tokext_assets.graph.registry import stages_until
+from tokext_assets.graph.registry import stages_for
 from tokext_assets.graph.resolve import given_spec, pin
 from tokext_assets.notices import log
 from tokext_assets.store.overrides import OverrideStore
@@ -90,7 +90,7 @@ def build(*methods, until=None, language="hindi", **overrides):
     OverrideStore(project.home).start_run(language, list(methods), overrides)
     for spec in specs:
         pin(project, spec)
-        last = ensure(Arm(spec, Inputs(project.home)), stages_until(until), "no run")
+        last = ensure(Arm(spec, Inputs(project.home)), stages_for(spec.recipe, until), "no run")
     return last.step
 
 

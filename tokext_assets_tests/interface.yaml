@@ -8,7 +8,7 @@ members of Tokenizer: >-
 arguments of compare: language project
 arguments of eval_init: keys
 arguments of evaluate: keys
-arguments of export: language folder method tensor_parallel stale project
+arguments of export: language folder method tensor_parallel stale project stage format
 arguments of extend: keys
 arguments of from_pretrained: tokenizer_path metadata_path options
 arguments of init_embeddings: keys
@@ -24,14 +24,12 @@ arguments of apply_chat_template: conversation chat_template tokenize add_genera
 tokext demo: overrides
 tokext init: folder --samples
 tokext run: arguments --method --until --dry-run --profile
-tokext ui: >-
-  --port
+tokext ui: --port
 tokext status: languages --json
-tokext gc: >-
-  --dry-run --json
+tokext gc: --dry-run --json
 tokext compare: language --json --html --check --method --history --check-ready --label
 tokext score: language checkpoint --method --label
-tokext export: language folder --method --tensor-parallel --stale
+tokext export: language folder --method --tensor-parallel --stale --stage --format
 tokext sql: query --json
 tokext extend: overrides --config -c --dry-run -d
 tokext init-embeddings: overrides --config -c --dry-run -d
@@ -71,9 +69,13 @@ keys of eval-init: >-
   hf_split skip_docs corpus max_docs max_tokens allow_token_cap_comparison output_json trust_remote_code
 keys of recipe: >-
   method extension_size pretokenizer target_only script_normalizer remove_script max_words corpus_fractions corpus
-  corpora reference_corpus trust_remote_code base_model init bpb abilities evaluation_sets thresholds resources
+  corpora reference_corpus trust_remote_code base_model init adapt bpb abilities evaluation_sets thresholds resources
 keys of recipe.init: >-
   dtype device method baseline subword focus calibrated refine distill untie pad_to_multiple_of hard_links seed
+keys of recipe.adapt: >-
+  dtype device tokens recipe phases embedding_rate backbone_rate edge_layers lora_rank distillation_weight replay_weight
+  replay_share echo_share chat_share chat_rows length batch_tokens micro_batch_tokens activation_checkpointing parallel
+  processes nodes checks check_texts stop_when_ready control carry_from seed
 keys of recipe.bpb: dtype device max_length stride windows batch_tokens max_docs max_bytes
 keys of recipe.abilities: >-
   texts sentence_tokens prompts_per_task reply_tokens prompts lm_eval_tasks lm_eval_limit lm_eval_folder
@@ -90,9 +92,10 @@ keys of profile: executor url max_concurrent_runs cpu_steps gpu_steps
 keys of profile.cpu_steps: cores memory_gb image node_selector tolerations service_account
 keys of profile.gpu_steps: cores memory_gb image node_selector tolerations service_account resource
 assets: >-
-  ability_report base_tokenizer base_weights bpb_report comparison corpus extended_tokenizer fertility_report language
-  resized_checkpoint warehouse
-jobs: build_arm check_project compare_language fingerprint_base observe_bases publish_warehouse try_an_arm
+  ability_report adapted_ability_report adapted_bpb_report adapted_checkpoint base_tokenizer base_weights bpb_report
+  comparison control_ability_report control_bpb_report control_checkpoint corpus extended_tokenizer fertility_report
+  language resized_checkpoint warehouse
+jobs: build_arm check_project compare_language fingerprint_base observe_bases publish_warehouse train_arm try_an_arm
 sensors: base_model_changed sync_partitions refresh_reports close_dead_runs note_killed_runs flag_project_mistakes
 columns of fertility: >-
   language method eval_set fertility bytes_per_token chars_per_token parity vs_base vs_base_low vs_base_high
@@ -109,3 +112,27 @@ columns of abilities: >-
   agreement_share tasks tasks_right replies faulty_replies vs_base vs_base_low vs_base_high dtype label eval_language
   role base_model result_id run_id created_at is_latest corpus_fingerprint base_fingerprint tokenizer_fingerprint
   checkpoint_fingerprint text_fingerprint comparison_key
+columns of adapted_bpb: >-
+  language method eval_set bpb loss vs_base vs_base_low vs_base_high num_docs num_tokens num_bytes max_length stride
+  windows dtype label eval_language role base_model result_id run_id created_at is_latest corpus_fingerprint
+  base_fingerprint tokenizer_fingerprint checkpoint_fingerprint text_fingerprint comparison_key
+columns of adapted_bpb_documents: language method eval_set result_id nats document tokens bytes
+columns of adapted_abilities: >-
+  language method eval_set context_bpb alone_bpb copy_bpb lookup_bpb alone_ratio context_ratio copy_ratio lookup_ratio
+  agreement_share tasks tasks_right replies faulty_replies vs_base vs_base_low vs_base_high dtype label eval_language
+  role base_model result_id run_id created_at is_latest corpus_fingerprint base_fingerprint tokenizer_fingerprint
+  checkpoint_fingerprint text_fingerprint comparison_key
+columns of control_bpb: >-
+  language method eval_set bpb loss vs_base vs_base_low vs_base_high num_docs num_tokens num_bytes max_length stride
+  windows dtype label eval_language role base_model result_id run_id created_at is_latest corpus_fingerprint
+  base_fingerprint tokenizer_fingerprint checkpoint_fingerprint text_fingerprint comparison_key
+columns of control_bpb_documents: language method eval_set result_id nats document tokens bytes
+columns of control_abilities: >-
+  language method eval_set context_bpb alone_bpb copy_bpb lookup_bpb alone_ratio context_ratio copy_ratio lookup_ratio
+  agreement_share tasks tasks_right replies faulty_replies vs_base vs_base_low vs_base_high dtype label eval_language
+  role base_model result_id run_id created_at is_latest corpus_fingerprint base_fingerprint tokenizer_fingerprint
+  checkpoint_fingerprint text_fingerprint comparison_key
+columns of training: >-
+  language method stage step tokens seconds next_token_loss distillation_loss replay_loss alone_ratio context_ratio
+  copy_ratio lookup_ratio reply_ratio reference_alone_ratio reference_context_ratio reference_copy_ratio
+  reference_lookup_ratio reference_reply_ratio ready base_model result_id run_id created_at checkpoint_fingerprint

@@ -102,7 +102,7 @@ def test_a_stored_home_opens_whole(archive, tokext, tmp_path):
 
     stored = [tokext_assets.query(f"select * from {table} order by all") for table in TABLES]
     Path(".tokext/warehouse.duckdb").unlink()
-    assert [table for table, rows in zip(TABLES, stored, strict=True) if not rows] == ["abilities"]
+    assert [table for table, rows in zip(TABLES, stored, strict=True) if rows] == ["fertility", "bpb", "bpb_documents"]
     assert stored == [tokext_assets.query(f"select * from {table} order by all") for table in TABLES]
     assert tokext("gc").out == "Nothing to free.\n"
     tokext("export", "hindi", "--method", "add", "out")

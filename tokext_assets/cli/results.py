@@ -57,7 +57,7 @@ def compare(
 @app.command()
 def score(
     language: str,
-    checkpoint: Annotated[str, typer.Argument(help="A folder or Hub id.")],
+    checkpoint: Annotated[str, typer.Argument(help="A folder or Hub id, of a checkpoint or a peft adapter.")],
     method: Annotated[str, typer.Option(help="The arm whose checkpoint it was trained from.")],
     label: Annotated[str | None, typer.Option(help="Its name in the comparison. Unset: the folder's.")] = None,
 ) -> None:
@@ -75,12 +75,18 @@ def export(
     method: Annotated[str, typer.Option(help="The arm to export.")],
     tensor_parallel: Annotated[int, typer.Option(min=1, max=1024, help="Megatron's tensor-parallel size.")] = 1,
     stale: Annotated[bool, typer.Option("--stale", help="Export it although its inputs have changed since.")] = False,
+    stage: Annotated[
+        str | None, typer.Option(help="`resized` or `adapted`. Unset: the adapted checkpoint, where the arm has one.")
+    ] = None,
+    file_format: Annotated[
+        str, typer.Option("--format", help="`huggingface`, or `adapter` for an arm that was trained with LoRA.")
+    ] = "huggingface",
 ) -> None:
     """Write an arm's checkpoint as a self-contained folder, with its manifest, model card and the lines to run next."""
     from tokext_assets.handoff import card
     from tokext_assets.handoff.export import export
 
-    manifest = export(Project.here(), language, method, folder, tensor_parallel, stale)
+    manifest = export(Project.here(), language, method, folder, tensor_parallel, stale, stage, file_format)
     print(
         f"Wrote {folder}",
         manifest["readiness_reason"],
@@ -93,7 +99,7 @@ def export(
 
 @app.command()
 def sql(query: str, as_json: AsJson = False) -> None:
-    """Run a read-only query on the warehouse: the tables fertility, bpb, bpb_documents and abilities."""
+    """Run a read-only query on the warehouse: the tables fertility, bpb, abilities, training and more."""
     from tokext_assets.graph.registry import warehouse_of
     from tokext_assets.report.step_text import table
 

@@ -1,5 +1,6 @@
 """`compare` and `score`."""
 
+import tempfile
 import uuid
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,6 +9,8 @@ from typing import Any
 from tokext_assets.config.loading import unknown
 from tokext_assets.config.project import Project
 from tokext_assets.errors import UserError
+from tokext_assets.formats import models
+from tokext_assets.formats.adapters import base_of_adapter
 from tokext_assets.formats.opening import open_tokenizer
 from tokext_assets.graph.arm import Arm
 from tokext_assets.graph.ensure import add_record, ensure, publish_results
@@ -15,6 +18,7 @@ from tokext_assets.graph.inputs import Inputs
 from tokext_assets.graph.resolve import partition_spec, with_results
 from tokext_assets.graph.stage import Report
 from tokext_assets.graph.state import States
+from tokext_assets.handoff.adapter import write_merged
 from tokext_assets.report.comparison import Comparison, Judgement
 from tokext_assets.stages.abilities import ABILITIES
 from tokext_assets.stages.bpb import BPB
@@ -37,10 +41,22 @@ def labelled(comparison: Comparison, label: str) -> Sequence[Judgement]:
 
 
 def score(project: Project, language: str, method: str, checkpoint: str, label: str | None) -> Comparison:
-    """Scores a checkpoint that was trained from this arm's, or, as a control, one with the base's own tokenizer."""
-    language, run_id = with_results(project, language, [method.lower()]), f"score-{uuid.uuid4()}"
+    """Scores a checkpoint or adapter that was trained from this arm's or, as a control, from its base."""
+    language = with_results(project, language, [method.lower()])
     arm = Arm(partition_spec(project, language, method.lower()), Inputs(project.home))
-    trust = arm.spec.recipe.trust_remote_code
+    folder, label = models.tokenizer_folder(checkpoint), label or Path(checkpoint).name
+    if base_model := base_of_adapter(folder):
+        with tempfile.TemporaryDirectory(prefix=".merged-", dir=project.home) as merged:
+            adapter = models.adapter_folder(checkpoint)
+            write_merged(adapter, base_model, Path(merged), arm.spec.recipe.trust_remote_code)
+            _score(arm, merged, checkpoint, label)
+    else:
+        _score(arm, checkpoint, checkpoint, label)
+    return compare(project, language)
+
+
+def _score(arm: Arm, checkpoint: str, given_as: str, label: str) -> None:
+    trust, run_id = arm.spec.recipe.trust_remote_code, f"score-{uuid.uuid4()}"
     files = open_tokenizer(checkpoint, trust)
     counting = ensure(arm, [FERTILITY], run_id).step
     theirs, own, base = (
@@ -48,13 +64,13 @@ def score(project: Project, language: str, method: str, checkpoint: str, label: 
         for each in (files, open_tokenizer(counting.folder(TOKENIZER)), open_tokenizer(arm.spec.base_model, trust))
     )
     if not (own.items() <= theirs.items() or base == theirs):
-        raise UserError(f"{checkpoint} does not have the tokenizer of {arm}. Name the arm that it came from.")
+        raise UserError(f"{given_as} does not have the tokenizer of {arm}. Name the arm that it came from.")
     ABILITIES.check_ready_to_run(arm.step(ABILITIES))
     tokenizer = arm.inputs.base_tokenizer(checkpoint)
     weights = fingerprint(arm.inputs.base_weights(checkpoint), tokenizer)
 
     def record(report: Report, kind: str, fields: dict[str, Any]) -> None:
-        named = {"kind": kind, "label": label or Path(checkpoint).name}
+        named = {"kind": kind, "label": label}
         keys = arm.step(report).lineage | {"checkpoint": weights}
         add_record(arm, report, run_id, named | {"fingerprints": keys} | fields)
         publish_results(arm)
@@ -62,4 +78,3 @@ def score(project: Project, language: str, method: str, checkpoint: str, label: 
     counted, _ = FERTILITY.sets(counting, lambda: files, tokenizer, 0)
     record(BPB, "trained", {"sets": BPB.sets(arm.step(BPB), checkpoint, weights), "counted": counted})
     record(ABILITIES, "trained_abilities", ABILITIES.findings(arm.step(ABILITIES), checkpoint, weights))
-    return compare(project, language)

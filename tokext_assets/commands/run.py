@@ -12,7 +12,7 @@ from tokext_assets.errors import ProjectFileError, UserError
 from tokext_assets.graph.arm import Arm
 from tokext_assets.graph.devices import concurrent_runs
 from tokext_assets.graph.plan import Plan, check_inputs, make_plan
-from tokext_assets.graph.registry import stages_until
+from tokext_assets.graph.registry import stages_for, stages_until
 from tokext_assets.graph.resolve import given_spec
 from tokext_assets.graph.stage import ArtifactStage, Report, Stage
 from tokext_assets.graph.state import States
@@ -55,15 +55,22 @@ def run(
     dry_run: bool = False,
     profile: str | None = None,
 ) -> Finished | Plan | Submitted:
-    stages = stages_until(until)
+    stages_until(until)  # Refuses an unknown one.
     if not languages:
         raise UserError("no language is named. Give one, such as `tokext run hindi`.")
     if url := project.profile(profile).url:
         from tokext_assets.defs.submission import resolve_keys, submit_backfill
 
-        given_spec(project, "hindi", "add", overrides)  # A mistyped key is refused here, and not in a pod.
+        common = given_spec(project, "hindi", "add", overrides).recipe  # A mistyped key is refused here, not in a pod.
         names, recipes = resolve_keys(url, languages, methods)
-        return Submitted(names, recipes, None if dry_run else submit_backfill(url, names, recipes, stages, overrides))
+        # The instance's own recipes cannot be read from here, so this project's say which arms are trained.
+        own = {
+            name: project.recipe(name, overrides)
+            for name in recipes
+            if name in project.recipes or project.variant(name)
+        }
+        stages = {name: stages_for(own.get(name, common), until) for name in recipes}
+        return Submitted(names, recipes, None if dry_run else submit_backfill(url, names, stages, overrides))
     if project.profile(profile).executor != "local":
         raise UserError("that profile runs on Kubernetes, and has no url. Set it to the deployed instance's UI.")
 
@@ -77,17 +84,17 @@ def run(
                 raise
             finished.mistakes.append(str(error))  # One broken recipe stops no other.
     if dry_run:
-        return make_plan(project.home, specs, stages)
+        return make_plan(project.home, specs, until)
     # Before the overrides are stored, so that a mistyped path leaves the partitions as they were.
-    arms, unready = check_inputs(project.home, specs, stages)
+    arms, unready = check_inputs(project.home, specs, until)
     finished.mistakes += unready
     if arms:
-        _build(project, [arm.spec for arm in arms], stages, concurrent_runs(project, profile), finished)
-        finished.arms = [_built(arm, stages) for arm in arms]
+        _build(project, [arm.spec for arm in arms], until, concurrent_runs(project, profile), finished)
+        finished.arms = [_built(arm, stages_for(arm.spec.recipe, until)) for arm in arms]
     return finished
 
 
-def _build(project: Project, specs: list[Spec], stages: list[Stage], side_by_side: int, finished: Finished) -> None:
+def _build(project: Project, specs: list[Spec], until: str | None, side_by_side: int, finished: Finished) -> None:
     from tokext_assets.defs.instance import open_instance
     from tokext_assets.defs.local import LocalRuns
 
@@ -98,14 +105,14 @@ def _build(project: Project, specs: list[Spec], stages: list[Stage], side_by_sid
         OverrideStore(project.home).start_run(language, list(own), specs[0].overrides)
     with project.active(), open_instance(project) as instance:
         runs = LocalRuns(project, instance, side_by_side)
-        runs.build(specs, stages)
+        runs.build(specs, until)
     finished.mistakes += runs.mistakes
     finished.crashes += runs.crashes
 
     states = States(project)
-    for language, own in by_language.items() if any(isinstance(stage, Report) for stage in stages) else ():
+    for language, own in by_language.items() if any(isinstance(s, Report) for s in stages_until(until)) else ():
         arms = [
-            states.of(language, method, (own[method], stages) if method in own else None)
+            states.of(language, method, (own[method], stages_for(own[method].recipe, until)) if method in own else None)
             for method in states.results.methods(language)
         ]
         if arms := [arm for arm in arms if arm.records]:

@@ -12,7 +12,7 @@ LOCAL = "local"
 
 class Resources(Settings):
     gpus: NonNegativeInt = Field(
-        1, description="For the checkpoint and BPB steps. 0 insists on the CPU, however large the model."
+        1, description="For each step that runs a model. 0 insists on the CPU, however large the model."
     )
     memory_gb: PositiveFloat | None = Field(None, description="Main memory for those steps. Unset: the profile's.")
 

@@ -15,6 +15,7 @@ from typing import Any
 
 from pydantic import Field, TypeAdapter, ValidationError, field_validator
 
+from tokext_assets.config.adaptation import AdaptSettings
 from tokext_assets.config.embeddings import EngineSettings
 from tokext_assets.config.evaluation import AbilitySettings, BpbSettings
 from tokext_assets.config.execution import LOCAL, ExecutionProfile, Resources
@@ -30,7 +31,7 @@ BUILT_IN_RECIPES = ("add", "replace", "expand")
 DEFAULT_ENGINE = "distill"
 BASE = "base"
 """The `method` under which the base's own results are stored."""
-_PATH_KEYS = ("path", "fasttext_model", "prompts", "lm_eval_folder")
+_PATH_KEYS = ("path", "fasttext_model", "prompts", "lm_eval_folder", "chat_rows", "carry_from")
 _PATH_OR_HUB_KEYS = ("base_model", "hf_dataset", "bert_model", "gemma_model")
 _active_root: ContextVar[Path | None] = ContextVar("active_root", default=None)
 
@@ -47,10 +48,16 @@ class Thresholds(Settings):
         0, description="Readiness: in the share of reference replies that slip into the target language."
     )
 
+    def of_probe(self, probe: str, in_reference: bool) -> float:
+        if probe in ("copy", "lookup"):
+            return self.max_recall_ratio
+        return 1 + self.max_reference_bpb_increase if in_reference else self.max_prediction_ratio
+
 
 class Recipe(CorpusChoice, VocabularySettings):
     base_model: str | None = Field(None, min_length=1, description="A folder, a Hub id, or `id@revision`.")
     init: EngineSettings = Field({}, validate_default=True, description="The engine; `init.method` is `distill`.")
+    adapt: AdaptSettings = Field(default_factory=AdaptSettings.model_construct)
     bpb: BpbSettings = Field(default_factory=BpbSettings.model_construct)
     abilities: AbilitySettings = Field(default_factory=AbilitySettings.model_construct)
     evaluation_sets: dict[Name, EvaluationSet] = Field({}, description="More text to score, beside the profile's.")

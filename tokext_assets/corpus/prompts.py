@@ -1,5 +1,6 @@
 """Reads a user's prompts, each with the answers that count as right."""
 
+from collections.abc import Iterator
 from numbers import Number
 from pathlib import Path
 from typing import Any
@@ -16,10 +17,9 @@ _SHAPE = "Give a JSON Lines, JSON, CSV or Parquet file whose rows each have `pro
 
 def read_prompts(path: Path) -> list[tuple[str, list[str]]]:
     """A row that cannot be used is refused, not skipped: it was written to be asked."""
-    if not path.is_file():
-        raise UserError(f"abilities.prompts: {path} is not a file. {_SHAPE}")
+    columns = (list(column_of(path, name, "abilities.prompts", _SHAPE, MAX_PROMPTS)) for name in ("prompt", "expected"))
     rows: list[tuple[str, list[str]]] = []
-    for prompt, expected in zip(_column(path, "prompt"), _column(path, "expected"), strict=True):
+    for prompt, expected in zip(*columns, strict=True):
         answers = list(map(_text, expected if isinstance(expected, list) else [expected]))
         if not (_text(prompt) or any(answers)):
             continue
@@ -31,21 +31,23 @@ def read_prompts(path: Path) -> list[tuple[str, list[str]]]:
     return rows
 
 
-def _column(path: Path, name: str) -> list[Any]:
-    tally, values, filled = Tally(), [], 0
+def column_of(path: Path, name: str, key: str, shape: str, most: int) -> Iterator[Any]:
+    """Of a file that the setting `key` names, in which every row must be sound. `shape` says what it should hold."""
+    if not path.is_file():
+        raise UserError(f"{key}: {path} is not a file. {shape}")
+    tally, filled = Tally(), 0
     try:
         if (file_format := format_of(path, Source(path=str(path)))) == "text":
             raise UserError(f"{path} is plain text.")
         for value in read_values(path, file_format, name, tally):
-            values.append(value)
-            if (filled := filled + (value != "")) > MAX_PROMPTS:
-                raise UserError(f"{path} holds over {MAX_PROMPTS:,} prompts, which is the limit.")
+            if (filled := filled + (value != "")) > most:
+                raise UserError(f"{path} holds over {most:,} rows, which is the limit.")
+            yield value
     except UserError as error:
         # The readers go on to advise keys that only a corpus has.
-        raise UserError(f"abilities.prompts: {str(error).rpartition('. ')[0] or str(error)[:-1]}. {_SHAPE}") from error
+        raise UserError(f"{key}: {str(error).rpartition('. ')[0] or str(error)[:-1]}. {shape}") from error
     if tally.unparsable_at:
-        raise UserError(f"{tally.unparsable_at[0]} cannot be parsed. {_SHAPE}")
-    return values
+        raise UserError(f"{tally.unparsable_at[0]} cannot be parsed. {shape}")
 
 
 def _text(value: Any) -> str:

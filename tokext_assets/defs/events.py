@@ -100,6 +100,11 @@ def materialize_elsewhere(context: dg.OpExecutionContext, spec: Spec, outcome: O
     _evaluate(context, stage, partition, checks_of(stage, outcome.record, spec.recipe.thresholds, []))
 
 
+def observe_progress(context: dg.OpExecutionContext, spec: Spec, stage: Stage, figures: dict[str, Any]) -> None:
+    """The UI plots an observation's numbers as they come."""
+    context.log_event(dg.AssetObservation(stage.asset, "A check", figures, arm_key(spec.language.name, spec.method)))
+
+
 def _provenance(instance: dg.DagsterInstance, spec: Spec, stage: Stage) -> dict[str, str]:
     """The tags that Dagster gives a step's own materialisation. Without them, the UI calls this one unsynced."""
     tags, name = {"dagster/code_version": str(stage.version)}, spec.language.name
@@ -117,8 +122,8 @@ def _provenance(instance: dg.DagsterInstance, spec: Spec, stage: Stage) -> dict[
 def report_state(context: dg.OpExecutionContext, state: ArmState, thresholds: Thresholds | None) -> None:
     """Brings an arm's checks up to date with today's thresholds, settings and inputs."""
     partition = arm_key(state.language, state.method)
-    superseded = {stage: ["it was made with an earlier tokenizer"] for stage in state.superseded}
-    for stage in dict.fromkeys([*state.builds, *state.superseded, *state.stale]):
+    superseded = {stage: ["it was made with an earlier tokenizer"] for stage in state.superseded} | state.set_aside
+    for stage in dict.fromkeys([*state.builds, *superseded, *state.stale]):
         stale = (superseded | state.stale).get(stage, [])
         checks = checks_of(stage, state.builds.get(stage), thresholds, stale)
         _evaluate(context, stage, partition, checks)

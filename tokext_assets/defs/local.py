@@ -23,7 +23,7 @@ from tokext_assets.defs.partitions import arm_key, sync_keys
 from tokext_assets.defs.run_settings import config_for
 from tokext_assets.defs.steps import HOST_TAG
 from tokext_assets.files import read_json, read_optional_json, unwinding_on_sigterm, write_json
-from tokext_assets.graph.stage import Stage
+from tokext_assets.graph.registry import stages_for, stages_until
 from tokext_assets.notices import log_to_stderr
 from tokext_assets.store.results import Results
 
@@ -41,16 +41,23 @@ class LocalRuns:
         self._processes: list[subprocess.Popen[bytes]] = []
         self._tags = {HOST_TAG: socket.gethostname()}
 
-    def build(self, specs: Sequence[Spec], stages: Sequence[Stage]) -> None:
-        configs = {arm_key(spec.language.name, spec.method): config_for(self.project, spec) for spec in specs}
+    def build(self, specs: Sequence[Spec], until: str | None) -> None:
+        arms, stages = {arm_key(spec.language.name, spec.method): spec for spec in specs}, stages_until(until)
+        configs = {key: config_for(self.project, spec) for key, spec in arms.items()}
         sync_keys(self.instance, self.project)  # A new variant is a new partition.
         self._execute(defs.resolve_job_def("observe_bases"), None, {})
         first: dict[str, Tree] = {}
         for key, config in configs.items():
             first.setdefault(key.keys_by_dimension["language"], config)
         languages = self._each(["language", *(stage.asset for stage in stages if not stage.by_method)], first)
-        if assets := [stage.asset for stage in stages if stage.by_method]:
-            self._each(assets, {k: c for k, c in configs.items() if k.keys_by_dimension["language"] in languages})
+        by_assets: dict[tuple[str, ...], dict[str, Tree]] = {}
+        for key, spec in arms.items():
+            assets = tuple(stage.asset for stage in stages_for(spec.recipe, until) if stage.by_method)
+            if assets and spec.language.name in languages:
+                by_assets.setdefault(assets, {})[key] = configs[key]
+        for assets in sorted(by_assets, key=len):  # The arms that are not trained need not wait for those that are.
+            self._each(assets, by_assets[assets])
+        if by_assets:
             self._each(["comparison"], {name: {} for name in languages if Results(self.project.home).files(name)})
         self.materialize(["warehouse"], None, {})
 

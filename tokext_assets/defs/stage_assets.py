@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Sequence
+from functools import partial
 
 import dagster as dg
 
@@ -15,7 +16,7 @@ from tokext_assets.defs.steps import NO_CONFIG, step
 from tokext_assets.graph.arm import Arm
 from tokext_assets.graph.ensure import Outcome, ensure, publish_results
 from tokext_assets.graph.inputs import Inputs
-from tokext_assets.graph.registry import all_stages
+from tokext_assets.graph.registry import all_stages, stages_for
 from tokext_assets.graph.stage import Stage
 
 
@@ -26,7 +27,7 @@ def _build(context: dg.OpExecutionContext, spec: Spec, stages: Sequence[Stage]) 
             publish_results(arm)
 
     arm = Arm(spec, Inputs(Project.here().home))
-    return ensure(arm, stages, context.run.run_id, on_done)
+    return ensure(arm, stages, context.run.run_id, on_done, partial(events.observe_progress, context, spec))
 
 
 def asset_of(stage: Stage) -> dg.AssetsDefinition:
@@ -37,7 +38,7 @@ def asset_of(stage: Stage) -> dg.AssetsDefinition:
         description=inspect.getdoc(stage),
         deps=[need.asset for need in (*stage.needs, *stage.after) if need.asset],
         partitions_def=partitions,
-        group_name="arms" if stage.by_method else "inputs",
+        group_name="training" if stage.is_optional else "arms" if stage.by_method else "inputs",
         kinds=set(stage.kinds),
         code_version=str(stage.version),
         config_schema=NO_CONFIG,
@@ -65,11 +66,17 @@ stage_assets = list(map(asset_of, all_stages()))
 
 build_arm = dg.define_asset_job(
     "build_arm",
-    [stage.asset for stage in all_stages() if stage.by_method],
+    [stage.asset for stage in all_stages() if stage.by_method and not stage.is_optional],
     description=(
         "Builds and scores the arms that you pick, and anything upstream that is missing. To compare another budget or "
         f"engine, add a `method` partition: {NAMING}."
     ),
+)
+
+train_arm = dg.define_asset_job(
+    "train_arm",
+    [stage.asset for stage in all_stages() if stage.asset.startswith("adapted_")],
+    description="Trains and scores the arms that you pick, for adapt.tokens or, where that is 0, the `auto` budget.",
 )
 
 
@@ -82,12 +89,12 @@ build_arm = dg.define_asset_job(
     },
 )
 def build_everything(context: dg.OpExecutionContext) -> None:
-    """Builds every stage of one arm, and reuses what is already built."""
+    """Builds one arm, as far as its settings ask, and reuses what is already built."""
     with step(context):
         spec = spec_of(context.instance, context.run.run_id)
     sync_keys(context.instance, Project.here())
     with step(context, arm_key(spec.language.name, spec.method)):
-        _build(context, spec, all_stages())
+        _build(context, spec, stages_for(spec.recipe))
     context.log.info("%s is built. The asset `comparison` shows it beside the others within a minute.", spec)
 
 

@@ -1,7 +1,7 @@
 """Submits a run to a deployed instance, as a backfill through the API that its UI uses."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import requests
@@ -34,15 +34,15 @@ def resolve_keys(url: str, languages: Sequence[str], methods: Sequence[str] | No
     return wanted["language"], wanted["method"]
 
 
-def submit_backfill(
-    url: str, languages: list[str], methods: list[str], stages: Sequence[Stage], overrides: Tree
-) -> str:
-    """Returns the backfill's page."""
-    tag = json.dumps({"methods": methods, "overrides": overrides})
+def submit_backfill(url: str, languages: list[str], stages: Mapping[str, Sequence[Stage]], overrides: Tree) -> str:
+    """`stages` are by method. Returns the backfill's page."""
+    tag = json.dumps({"methods": list(stages), "overrides": overrides})
     if redacted(tag) != tag:
         raise UserError("an override holds a credential, which the instance would store. Give it as a Secret there.")
-    arms = [f"{language}|{method}" for language in languages for method in methods]
-    partitions = {"language": languages} | {stage.asset: arms if stage.by_method else languages for stage in stages}
+    partitions = {"language": languages}
+    for stage in dict.fromkeys(stage for own in stages.values() for stage in own):
+        arms = [f"{language}|{method}" for language in languages for method in stages if stage in stages[method]]
+        partitions[stage.asset] = arms if stage.by_method else languages
     selection = [
         {"assetKey": {"path": [asset]}, "partitions": {"ranges": [{"start": key, "end": key} for key in keys]}}
         for asset, keys in partitions.items()

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -69,11 +70,8 @@ class Fitter:
     def fit(self, states: States, epochs: float, rng: np.random.Generator) -> None:
         rows = self.rows
         steps = max(MIN_STEPS, int(epochs * len(states) / BATCH))
-        optimizer = torch.optim.Adam(
-            [{"params": [rows.turn], "weight_decay": PRIOR / len(states)}, {"params": [rows.shift]}],
-            betas=(0.9, 0.98),
-            fused=True,
-        )
+        groups: list[dict[str, Any]] = [{"params": [rows.turn], "weight_decay": PRIOR / len(states)}]
+        optimizer = torch.optim.Adam([*groups, {"params": [rows.shift]}], betas=(0.9, 0.98), fused=True)
         # Whitening the states once spares every step a product of all rows with a square matrix.
         states, fitter = states.whitened(rows.whitening), self.whitened()
         for step in progress("fitting output rows", " steps", items=range(steps)):

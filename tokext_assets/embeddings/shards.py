@@ -43,7 +43,8 @@ class Replacement:
     """A tensor to write in a stored one's place. It is made only when its turn comes, to hold one at a time."""
 
     name: str
-    rows: int
+    rows: int | None
+    """None if its shape stays."""
     make: Callable[[], torch.Tensor]
 
 
@@ -69,7 +70,10 @@ def rewrite_shard(source: Path, target: Path, replacements: Mapping[str, list[Re
     header = {"__metadata__": _raw_header(source)[0].get("__metadata__") or {"format": "pt"}}
     end = 0
     for tensor in stored:
-        written = [(new.name, (new.rows, *tensor.shape[1:])) for new in replacements.get(tensor.name, ())]
+        written = [
+            (new.name, (new.rows, *tensor.shape[1:]) if new.rows else tensor.shape)
+            for new in replacements.get(tensor.name, ())
+        ]
         for name, shape in written or [(tensor.name, tensor.shape)]:
             size = math.prod(shape) * FLOAT_TYPES[tensor.dtype].itemsize if written else tensor.size
             header[name] = {"dtype": tensor.dtype, "shape": shape, "data_offsets": [end, end := end + size]}

@@ -11,9 +11,10 @@ LABELS = (2, 4, 10)
 """Labels a position: copies of the true one, and draws from places that share its last two tokens, and its last."""
 
 
-def mixed_sample(corpora: Sequence[tuple[Corpus, float]], max_chars: int) -> list[str]:
+def mixed_sample(corpora: Sequence[tuple[Corpus, float]], max_chars: int, max_doc_chars: int = 2000) -> list[str]:
     total = sum(weight for _, weight in corpora)
-    return [text for corpus, weight in corpora for text in corpus.train_sample(1 + int(max_chars * weight / total))]
+    shares = ((corpus, 1 + int(max_chars * weight / total)) for corpus, weight in corpora)
+    return [text for corpus, chars in shares for text in corpus.train_sample(chars, max_doc_chars)]
 
 
 class TokenStream:
@@ -21,7 +22,7 @@ class TokenStream:
     also labelled with what follows the same tokens elsewhere in the corpus. Rare tokens then get a signal too.
     """
 
-    def __init__(self, documents: list[list[int]], prefix: int, snippet_tokens: int) -> None:
+    def __init__(self, documents: Sequence[list[int] | np.ndarray], prefix: int, snippet_tokens: int) -> None:
         self.prefix, self.snippet_tokens = prefix, snippet_tokens
         self.ids = np.fromiter(chain.from_iterable([prefix, *ids] for ids in documents), np.int64)
         ends = np.cumsum([len(ids) + 1 for ids in documents])

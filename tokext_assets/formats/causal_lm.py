@@ -24,7 +24,7 @@ CPU_LOGITS_AT_ONCE = 7 << 20
 """Just under the 32 MiB above which glibc gets fresh pages from the system for every tensor."""
 GPU_LOGITS_AT_ONCE = 1 << 26
 CPU_TOKENS_AT_ONCE, GPU_TOKENS_AT_ONCE = 384, 12_288
-_ACTIVATIONS_PER_LAYER, _LOGIT_BYTES = 40, 1 << 20
+ACTIVATIONS_PER_LAYER, _LOGIT_BYTES = 40, 1 << 20
 """For each token: about so many vectors of the model's width, and room for a quarter of a million logits."""
 
 _NOT_BUILT_AS_CAUSAL = ("mllama", "emu3")
@@ -53,6 +53,15 @@ def auto_class(config: Any) -> Any:
         type(config) not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING or config.model_type in _NOT_BUILT_AS_CAUSAL
     )
     return transformers.AutoModelForImageTextToText if multimodal_only else transformers.AutoModelForCausalLM
+
+
+def load_as_stored(folder: Path, trust_remote_code: bool) -> Any:
+    """On the CPU and in its own dtype, for changing its weights."""
+    loader = auto_class(read_config(folder, trust_remote_code))
+    try:
+        return loader.from_pretrained(folder, dtype="auto", trust_remote_code=trust_remote_code)
+    except Exception as error:
+        raise unloadable(folder, error) from error
 
 
 def context_length(config: Any) -> int | None:
@@ -88,7 +97,7 @@ def resolve_hardware(hardware: Hardware) -> tuple[str, str]:
 
 def batch_that_fits(spare_bytes: int, layers: int, width: int) -> int:
     """Tokens, within half the memory. It goes in doublings, so that a little more or less memory changes no result."""
-    fitting = spare_bytes // 2 // (4 * _ACTIVATIONS_PER_LAYER * layers * width + _LOGIT_BYTES)
+    fitting = spare_bytes // 2 // (4 * ACTIVATIONS_PER_LAYER * layers * width + _LOGIT_BYTES)
     return min(GPU_TOKENS_AT_ONCE, CPU_TOKENS_AT_ONCE << max(0, (fitting // CPU_TOKENS_AT_ONCE).bit_length() - 1))
 
 
@@ -193,6 +202,10 @@ class CausalLM:
         layers = getattr(config, "num_hidden_layers", 32) if training else 1
         spare = torch.cuda.get_device_properties(device).total_memory - torch.cuda.memory_allocated(device)
         return batch_that_fits(spare, layers, self.head.weight.shape[1])
+
+    def tokens_to_train(self) -> int:
+        """In one pass, where a step may take several."""
+        return self.tokens_at_once(training=self.head.weight.is_cuda)
 
     def _forward(self, ids: Tensor, **options: Any) -> tuple[Tensor, Any]:
         """The hidden states, and the model's own output, which has logits only for the first position."""

@@ -46,5 +46,9 @@ def is_chat_model(files: TokenizerFiles) -> bool:
 def dialogue(files: TokenizerFiles, turns: Sequence[str]) -> str:
     """The user and the model speak in turn. If the user spoke last, it ends where the reply starts."""
     conversation = [{"role": ("user", "assistant")[i % 2], "content": turn} for i, turn in enumerate(turns)]
+    return rendered(files, conversation, len(turns) % 2 == 1)
+
+
+def rendered(files: TokenizerFiles, conversation: Sequence[Mapping[str, Any]], add_generation_prompt: bool) -> str:
     template = files.named_templates()["default"]
-    return render_chat(files, template, conversation, len(turns) % 2 == 1, files.name, _REPEATABLE)
+    return render_chat(files, template, conversation, add_generation_prompt, files.name, _REPEATABLE)

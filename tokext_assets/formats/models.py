@@ -1,6 +1,7 @@
 """Finds a model's files: in a local folder, or in the Hub's cache, downloading only what a stage needs."""
 
 import re
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from fnmatch import fnmatch
@@ -39,7 +40,10 @@ CARRIED_FILES = (
 COMPANION_FILES = ("*.py", *CARRIED_FILES)
 """Copied into a checkpoint."""
 LONE_TOKENIZER_FILES = ("*.model", "*.model.v*", "*.tiktoken", "tekken*.json")
-SUMMARY, INIT_REPORT = "summary.json", "init_report.json"
+SUMMARY, INIT_REPORT, ADAPT_REPORT = "summary.json", "init_report.json", "adapt_report.json"
+MANIFEST = "tokext_manifest.json"
+ADAPTER_FOLDER = "adapter"
+"""Within an adapted checkpoint: the adapter that was merged into it."""
 SINGLE_SHARD = "model.safetensors"
 SHARD_INDEX = "model.safetensors.index.json"
 ADAPTER_CONFIG = "adapter_config.json"
@@ -58,6 +62,10 @@ def model_folder(model: str, offline: bool = False) -> Path:
     folder = _folder(model, (*described, ADAPTER_CONFIG, SINGLE_SHARD), offline)
     names = _shard_names(folder)
     return folder if all((folder / name).is_file() for name in names) else _folder(model, (*described, *names), offline)
+
+
+def adapter_folder(model: str) -> Path:
+    return _folder(model, (*TOKENIZER_FILES, "adapter_*"), False)
 
 
 def shard_holding(model: str, tensor: re.Pattern[str]) -> Path | None:
@@ -98,6 +106,12 @@ def refuse_adapter(folder: Path) -> None:
 
 def files_in(folder: Path, patterns: tuple[str, ...]) -> list[Path]:
     return sorted({path for pattern in patterns for path in folder.glob(pattern) if path.is_file()})
+
+
+def copy_files(source: Path, patterns: tuple[str, ...], folder: Path) -> None:
+    for path in files_in(source, patterns):
+        (target := folder / path.relative_to(source)).parent.mkdir(exist_ok=True)
+        shutil.copyfile(path, target)
 
 
 def tokenizer_files(folder: Path) -> list[Path]:

@@ -49,6 +49,8 @@ class Arm:
         """As a record holds them: without what changes no result, and with any credential blanked."""
         tree = self.spec.recipe.model_dump(mode="json", exclude={"thresholds", "resources"})
         for each in stage.with_ancestors():
+            if "thresholds" in each.reads:
+                tree["thresholds"] = self.spec.recipe.thresholds.tree()
             if each.hardware:
                 tree[each.hardware] = getattr(self.step(each).settings, each.hardware).tree()
         return without_credentials(tree)
@@ -61,6 +63,7 @@ class Step:
         self._arm, self._spec, self.stage = arm, arm.spec, stage
         self.inputs, self.store, self.home, self.once = arm.inputs, arm.store, arm.home, arm.once
         self.language, self.trust_remote_code = arm.spec.language, arm.spec.recipe.trust_remote_code
+        self.note_progress: Callable[[int, dict[str, Any]], None] = lambda number, figures: None
 
     def __str__(self) -> str:
         return str(self._spec)
@@ -153,12 +156,12 @@ class Step:
 
     def _with_dtype(self, hardware: Hardware) -> Hardware:
         """An unset dtype that comes to float32 stays unset, as the keys that are already stored have it."""
-        on_cpu = hardware.device in ("cpu", "mps") or (hardware.device in (None, "auto") and not self._gpus)
+        on_cpu = hardware.device in ("cpu", "mps") or (hardware.device in (None, "auto") and not self.gpus)
         if hardware.dtype or on_cpu or not hardware.runs_the_base:
             return hardware
         dtype = self.inputs.default_dtype(runs_elsewhere=self._spec.executor != "local")
         return hardware if dtype == "float32" else hardware.model_copy(update={"dtype": dtype})
 
     @property
-    def _gpus(self) -> int:
+    def gpus(self) -> int:
         return self._spec.recipe.resources.gpus

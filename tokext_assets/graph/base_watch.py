@@ -37,7 +37,8 @@ class BuiltArm:
         arm, parts = states.of(self.language, self.method).arm, [each.name for each in all_inputs() if each.of_base]
         latest = {each: build for stage, build in self.builds.items() for each in stage.with_ancestors()} | self.builds
         stale = []
-        for stage in (stage for stage in all_stages() if stage in latest and stage.by_method):
+        # Hours of training are never started because a file changed.
+        for stage in (stage for stage in all_stages() if stage in latest and stage.by_method and not stage.is_optional):
             with suppress(UserError, OSError):  # A redo would only fail; `status` says why.
                 was, now = latest[stage].fingerprints, arm.step(stage).lineage if arm else None
                 compared = parts if stage in self.builds else [part for part in parts if part in (now or ())]

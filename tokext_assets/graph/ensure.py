@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from tokext_assets.graph.arm import Arm, Step
@@ -25,9 +26,16 @@ class Outcome:
         return self.step.lineage[self.step.stage.name] if self.record is None else fingerprint(self.step.lineage)
 
 
-def ensure(arm: Arm, stages: Iterable[Stage], run_id: str, on_done: Callable[[Outcome], None] | None = None) -> Outcome:
+def ensure(
+    arm: Arm,
+    stages: Iterable[Stage],
+    run_id: str,
+    on_done: Callable[[Outcome], None] | None = None,
+    on_progress: Callable[[Stage, dict[str, Any]], None] | None = None,
+) -> Outcome:
     """Returns the last stage's outcome. `on_done` is told of each, ancestors too."""
     for stage in dict.fromkeys(each for wanted in stages for each in wanted.with_ancestors()):
+        arm.step(stage).note_progress = partial(_note_progress, arm, stage, run_id, on_progress)
         outcome = _report(arm, stage, run_id) if isinstance(stage, Report) else _artifact(arm, stage, run_id)
         if stage.by_method:
             OverrideStore(arm.home).keep(arm.spec)
@@ -59,9 +67,25 @@ def _artifact(arm: Arm, stage: Stage, run_id: str) -> Outcome:
     assert isinstance(stage, ArtifactStage)
     step = arm.step(stage)
     artifacts = [arm.store.get(address, build) for address, build in stage.parts(step).items()]
+    if not all(artifact.reused for artifact in artifacts):
+        stage.after_publishing(step)
     if stage.by_method:
         Builds(arm.home).note(Build(**_header(arm, stage, run_id)))
     return Outcome(step, all(artifact.reused for artifact in artifacts))
+
+
+def _note_progress(
+    arm: Arm, stage: Stage, run_id: str, on_progress: Callable[..., None] | None, number: int, figures: dict[str, Any]
+) -> None:
+    """A build that resumes passes its earlier points again, which are not stored twice."""
+    assert isinstance(stage, ArtifactStage) and stage.progress
+    header, results = _header(arm, stage, run_id) | {"kind": stage.progress.name}, Results(arm.home)
+    lineage = arm.step(stage).lineage | {"point": str(number)}
+    if not results.latest(header["language"], header["method"], header["kind"], lineage):
+        results.add(header | figures | {"fingerprints": lineage})
+        publish_results(arm)
+        if on_progress:
+            on_progress(stage, figures)
 
 
 def _report(arm: Arm, stage: Report, run_id: str) -> Outcome:

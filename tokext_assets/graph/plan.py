@@ -3,14 +3,16 @@
 import shutil
 import time
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from tokext_assets.config.spec import Spec
 from tokext_assets.errors import RETRY_SECONDS, NotFetchedError, UserError, is_transient
 from tokext_assets.graph.arm import Arm
 from tokext_assets.graph.ensure import is_pending
 from tokext_assets.graph.inputs import Inputs, Reach
+from tokext_assets.graph.registry import stages_for
 from tokext_assets.graph.stage import ArtifactStage, Stage
 from tokext_assets.notices import log
 from tokext_assets.store.artifacts import Address
@@ -24,6 +26,8 @@ class PlannedArm:
     """For each stage, whether it would be built."""
     bytes: int
     """An artifact that arms share counts under the first."""
+    forecasts: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """By stage: the tokens, memory and hours of training."""
 
 
 @dataclass(frozen=True)
@@ -32,27 +36,30 @@ class Plan:
     free_bytes: int
 
 
-def make_plan(home: Path, specs: Sequence[Spec], stages: Sequence[Stage]) -> Plan:
+def make_plan(home: Path, specs: Sequence[Spec], until: str | None) -> Plan:
     inputs, planned = Inputs(home, Reach.ASK), []
     counted: set[Address | None] = set()
     for arm in (Arm(spec, inputs) for spec in specs):
+        stages, forecasts = stages_for(arm.spec.recipe, until), {}
         builds, size = {stage.name: _may_build(arm, stage) for stage in stages}, 0
         for stage in (stage for stage in stages if isinstance(stage, ArtifactStage) and builds[stage.name]):
             missing = [address for address in _missing(arm, stage) if not (address and address in counted)]
             size += sum(stage.estimated_bytes(arm.step(stage), address) for address in missing)
             counted.update(missing)
-        planned.append(PlannedArm(arm.spec.language.name, arm.spec.method, builds, size))
+            if forecast := stage.forecast(arm.step(stage)):
+                forecasts[stage.name] = forecast
+        planned.append(PlannedArm(arm.spec.language.name, arm.spec.method, builds, size, forecasts))
     return Plan(planned, shutil.disk_usage(next(folder for folder in (home, *home.parents) if folder.exists())).free)
 
 
-def check_inputs(home: Path, specs: Sequence[Spec], stages: Sequence[Stage]) -> tuple[list[Arm], list[str]]:
+def check_inputs(home: Path, specs: Sequence[Spec], until: str | None) -> tuple[list[Arm], list[str]]:
     """The arms whose inputs can all be found, and what is wrong with the others. Downloads the base if need be."""
     asking, fetching, ready, mistakes = Inputs(home, Reach.ASK), Inputs(home), [], []
     delays = list(RETRY_SECONDS[:2])  # For all arms together: someone is waiting.
     for spec in specs:
         while True:
             try:
-                ready.append(_checked(Arm(spec, asking), Arm(spec, fetching), stages))
+                ready.append(_checked(Arm(spec, asking), Arm(spec, fetching), stages_for(spec.recipe, until)))
             except UserError as error:
                 if delays and is_transient(error):
                     log.info("%s Trying again in %d s.", error, delays[0])

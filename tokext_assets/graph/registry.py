@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tokext_assets.config.loading import unknown
+from tokext_assets.config.project import Recipe
 from tokext_assets.errors import UserError
-from tokext_assets.graph.stage import Input, Report, Stage
+from tokext_assets.graph.stage import ArtifactStage, Input, Report, Stage
 
 if TYPE_CHECKING:
     from tokext_assets.store.warehouse import Warehouse
@@ -24,7 +25,7 @@ def all_stages() -> tuple[Stage, ...]:
     found = {stage for value in objects if isinstance(value, Stage) for stage in value.with_ancestors()}
     if len({stage.name for stage in found}) < len(found):
         raise TypeError(f"two stages have one name: {sorted(stage.name for stage in found)}")
-    return tuple(sorted(found, key=lambda stage: (len(stage.with_ancestors()), not stage.goes_with, stage.name)))
+    return tuple(sorted(found, key=lambda s: (s.is_optional, len(s.with_ancestors()), not s.goes_with, s.name)))
 
 
 def reports() -> list[Report]:
@@ -36,9 +37,9 @@ def all_inputs() -> list[Input]:
 
 
 def stages_until(name: str | None) -> list[Stage]:
-    """With no name, all of them."""
+    """With no name, those that every run builds."""
     if name is None:
-        return list(all_stages())
+        return [stage for stage in all_stages() if not stage.is_optional]
     last = {stage.name: stage for stage in all_stages() if not stage.goes_with}
     if name.lower() not in last:
         raise UserError(f"--until: {unknown('stage', name, last)}.")
@@ -46,7 +47,13 @@ def stages_until(name: str | None) -> list[Stage]:
     return [stage for stage in all_stages() if stage in needed or stage.goes_with in needed]
 
 
+def stages_for(recipe: Recipe, until: str | None = None) -> list[Stage]:
+    """What a run builds of an arm."""
+    return stages_until(until) if until else [stage for stage in all_stages() if stage.is_wanted(recipe)]
+
+
 def warehouse_of(home: Path) -> "Warehouse":
     from tokext_assets.store.warehouse import Warehouse
 
-    return Warehouse(home, [report.metric for report in reports()])
+    series = (stage.progress for stage in all_stages() if isinstance(stage, ArtifactStage) and stage.progress)
+    return Warehouse(home, [*(report.metric for report in reports()), *dict.fromkeys(series)])

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +14,7 @@ from tokext_assets.report.metric import Metric
 from tokext_assets.store.artifacts import Address
 from tokext_assets.store.fingerprints import fingerprint
 from tokext_assets.store.records import Lineage, Record
+from tokext_assets.store.schema import Series
 
 if TYPE_CHECKING:
     from tokext_assets.graph.arm import Step
@@ -57,6 +59,15 @@ class Stage(ABC):
     """False for an asset that is partitioned by language alone."""
     kinds: frozenset[str] = frozenset()
     """The icons of its asset."""
+    on_request: bool = False
+    """True for a costly stage. It, and all that follows from it, is built only where `is_wanted`, or by hand."""
+
+    def is_wanted(self, recipe: Recipe) -> bool:
+        return not self.is_optional or all(parent.is_wanted(recipe) for parent in self.parents)
+
+    @cached_property
+    def is_optional(self) -> bool:
+        return any(stage.on_request for stage in self.with_ancestors())
 
     def ignored(self, settings: Recipe) -> set[str]:
         """Of what it reads, the dotted keys that change no result."""
@@ -89,6 +100,8 @@ class ArtifactStage(Stage):
 
     intermediate_kinds: Sequence[str] = ()
     """What else it keeps in the store, for `gc`."""
+    progress: Series | None = None
+    """The warehouse's table for what it passes to `step.note_progress` while it builds."""
 
     @abstractmethod
     def build(self, step: "Step", folder: Path) -> None: ...
@@ -109,6 +122,13 @@ class ArtifactStage(Stage):
     def estimated_bytes(self, step: "Step", address: Address | None) -> int:
         """For `run --dry-run`. The address is None while an input has not been downloaded."""
         return 0
+
+    def forecast(self, step: "Step") -> dict[str, Any] | None:
+        """For `run --dry-run`: what else a long build would take."""
+        return None
+
+    def after_publishing(self, step: "Step") -> None:
+        """Removes what was kept only to resume the build."""
 
     def describe(self, step: "Step") -> dict[str, Any]:
         """What the UI shows of the stored artifact."""

@@ -42,6 +42,15 @@ class ArmState:
     current: dict[Stage, Lineage] = field(default_factory=dict)
     stale: dict[Stage, list[str]] = field(default_factory=dict)
     """What changed since each stale stage was built, or what it has lost."""
+    set_aside: dict[Stage, list[str]] = field(default_factory=dict)
+    """Likewise for the stages that the settings no longer ask for. No run would mend them, so they do not count."""
+
+    @property
+    def optional_stages(self) -> list[Stage]:
+        """Those that it has built, or is to build."""
+        made = {each for stage in self.builds for each in stage.with_ancestors()}
+        optional = (stage for stage in all_stages() if stage.is_optional)
+        return [stage for stage in optional if stage in made or (self.arm and stage.is_wanted(self.arm.spec.recipe))]
 
     @property
     def reasons(self) -> list[str]:
@@ -128,8 +137,11 @@ class States:
             labelled = {(r.label, k): r for k in kinds for r in self.results.history(language, state.method, k)}
             earlier = [build for build in state.superseded.values() if isinstance(build, Record)]
             thresholds = self.thresholds(state)
+            trained = [stage.name for stage in state.optional_stages if stage.on_request]
+            left_out = {stage.asset: why for stage, why in state.set_aside.items() if stage.on_request}
+            scored = list(labelled.values())
             arms.append(
-                ArmResults(state.method, state.records, earlier, list(labelled.values()), thresholds, state.reasons)
+                ArmResults(state.method, state.records, earlier, scored, thresholds, state.reasons, trained, left_out)
             )
         notices = [notice for state in states if state.arm and (notice := notice_of_default(state.arm.spec))]
         problems = [
@@ -158,6 +170,10 @@ class States:
                         reasons.append(f"its {each.name} is damaged: {damage}")
             if reasons:
                 state.stale[stage] = state.stale.get(stage, []) + reasons
+        for stage in (stage for stage in all_stages() if state.arm and not stage.is_wanted(state.arm.spec.recipe)):
+            why = state.stale.pop(stage, None) or next(filter(None, map(state.set_aside.get, stage.parents)), None)
+            if why and state.builds.pop(stage, None):
+                state.set_aside[stage] = why
 
     def _changes(self, state: ArmState, arm: Arm, stage: Stage, build: Build) -> list[str]:
         try:

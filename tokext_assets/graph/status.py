@@ -66,10 +66,11 @@ def project_status(project: Project, languages: list[str] | None = None) -> Stat
 def _status(arm: ArmState, notes: list[dict[str, Any]]) -> ArmStatus:
     # Homes from before builds were noted know of an artifact only through the results that it led to.
     made = {each for stage in arm.builds for each in stage.with_ancestors()} & set(all_stages())
+    optional = arm.optional_stages
     stages: dict[str, State] = {
         stage.name: "stale" if stage in arm.stale else "fresh" if stage in made else "missing"
         for stage in all_stages()
-        if stage.by_method and (arm.builds or arm.stale)
+        if stage.by_method and (arm.builds or arm.stale) and (not stage.is_optional or stage in optional)
     }
     state: State = "stale" if arm.stale else "fresh" if arm.builds else "missing"
     reasons, scored = arm.reasons, [report for report in reports() if report in arm.builds and report.metric.in_verdict]

@@ -12,6 +12,8 @@ from tokext_assets.report.text import as_text, fenced
 
 def instructions(manifest: dict[str, Any]) -> str:
     steps = manifest["next_steps"]
+    if "peft" in steps:
+        return f"# peft. The adapter goes on base/ beside it, which has the trained rows.\n{steps['peft']}"
     lines = [
         f"# Nemotron's training recipes\n{steps['megatron_bridge']}",
         f"# Megatron Bridge, with a model config made from this folder\n{steps['megatron_bridge_overrides']}",
@@ -48,10 +50,10 @@ def model_card(manifest: dict[str, Any], comparison: Comparison) -> str:
         f"Made by tokext {manifest['tokext_version']} with the recipe `{manifest['method']}` and the engine "
         f"`{manifest['engine']}`, from this base:",
         fenced(base),
-        f"Readiness: `{manifest['readiness']}`.",
+        f"This is its {manifest['stage']} checkpoint. Readiness: `{manifest['readiness']}`.",
         fenced(manifest["readiness_reason"]),
         "\n".join(f"- {fact}" for fact in facts(manifest)),
-        "## Measured before any training",
+        "## Measured" if manifest["training"] else "## Measured before any training",
         fenced(as_text(comparison)),
         "## Next",
         fenced(instructions(manifest)),

@@ -1,12 +1,12 @@
 """Copies an arm's checkpoint out of the store, with what the next tool and the next person need to know."""
 
 import shutil
-from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
 from tokext_assets import __version__
+from tokext_assets.config.loading import unknown
 from tokext_assets.config.project import Project
 from tokext_assets.errors import UserError
 from tokext_assets.files import (
@@ -22,33 +22,47 @@ from tokext_assets.files import (
 )
 from tokext_assets.formats import models
 from tokext_assets.formats.metadata import write_metadata
+from tokext_assets.formats.models import MANIFEST
 from tokext_assets.graph.resolve import with_results
 from tokext_assets.graph.state import ArmState, States
+from tokext_assets.handoff.adapter import write_adapter
 from tokext_assets.handoff.card import model_card
+from tokext_assets.handoff.choice import chosen_checkpoint
 from tokext_assets.handoff.megatron import next_steps, padded_size
 from tokext_assets.notices import progress, warn
 from tokext_assets.report.text import unmet
+from tokext_assets.stages.adapted import ADAPTED
+from tokext_assets.stages.adapted_reports import ADAPTED_BPB
 from tokext_assets.stages.bpb import BPB
 from tokext_assets.stages.checkpoint import CHECKPOINT
 from tokext_assets.store.artifacts import Address, ArtifactStore
 from tokext_assets.store.checksums import checksums_of, damage_of, file_names, mark_damaged, recorded_files
 from tokext_assets.store.fingerprints import sha256_of
-from tokext_assets.store.records import Lineage
 
 FORMAT_VERSION = 1
-MANIFEST = "tokext_manifest.json"
+FORMATS = HUGGINGFACE, ADAPTER = "huggingface", "adapter"
 
 
 def export(
-    project: Project, language: str, method: str, target: Path, tensor_parallel: int = 1, stale: bool = False
+    project: Project,
+    language: str,
+    method: str,
+    target: Path,
+    tensor_parallel: int = 1,
+    stale: bool = False,
+    stage: str | None = None,
+    file_format: str = HUGGINGFACE,
 ) -> dict[str, Any]:
     """Returns the manifest. With `stale`, takes the last checkpoint that was scored, whatever has changed since."""
     if not 1 <= tensor_parallel <= 1024:
         raise UserError(f"tensor_parallel must be from 1 to 1024, not {tensor_parallel}.")
+    if (file_format := file_format.lower()) not in FORMATS:
+        raise UserError(f"{unknown('format', file_format, FORMATS)}.")
     method, states = method.lower(), States(project)
     state = states.of(language := with_results(project, language, [method]), method)
-    rerun, lineage = f"`tokext run {language} --method {method}`", _checkpoint_lineage(state)
-    source = ArtifactStore(project.home).folder(Address(CHECKPOINT.name, lineage.get(CHECKPOINT.name, "none")))
+    rerun, (made_by, lineage) = f"`tokext run {language} --method {method}`", chosen_checkpoint(state, stage)
+    store, trained = ArtifactStore(project.home), made_by is ADAPTED
+    source = store.folder(Address(made_by.name, lineage.get(made_by.name, "none")))
     if source.is_dir() and (damage := damage_of(source)):
         raise _damaged(state, damage, rerun)
     if state.stale and not stale:
@@ -57,7 +71,10 @@ def export(
             f"Run {rerun} again, or give --stale to export it as it was."
         )
     if not source.is_dir():
-        raise UserError(f"{language}/{method} has no checkpoint. Run {rerun} first.")
+        instead = ", or give --stage resized to take its start" * trained
+        raise UserError(f"{language}/{method} has no {'adapted ' * trained}checkpoint. Run {rerun} first{instead}.")
+    if file_format == ADAPTER and not (source / models.ADAPTER_FOLDER).is_dir():
+        raise UserError(f"this checkpoint of {language}/{method} has no adapter. Train it with adapt.recipe=lora.")
     if project.home in (target := target.expanduser().resolve()).parents:
         raise UserError(f"{target} is inside tokext's own home. Choose a folder outside it.")
     comparison = states.comparison(language, [state])
@@ -65,20 +82,25 @@ def export(
         raise UserError(f"{language}/{method} has lost its fertility result, which the card needs. Run {rerun} again.")
     if summary.verdict != "pass":
         warn(f"{language}/{method} has not passed every check: {'; '.join(unmet(summary, bool(summary.stale)))}.")
-    record = state.records.get(BPB.name) or state.records["fertility"]
+    if (reasons := state.set_aside.get(ADAPTED)) and not stage:
+        warn(f"this is the untrained start. What was trained is left out; changed since: {'; '.join(reasons)}.")
+    record = state.records.get((ADAPTED_BPB if trained else BPB).name) or state.records["fertility"]
+    judged = summary if trained else summary.resized or summary
 
     warn_of_replacing(target, MANIFEST, lambda earlier: f"{earlier.get('language')}/{earlier.get('method')}", "folder")
     with staged_folder(target, MANIFEST, models.READ_BY_LOADERS) as folder:
-        sums = _copy(source, folder)
-        for name, recorded in (recorded_files(source) or {}).items():
-            if sums.get(name) != recorded["sha256"]:
-                if sha256_of(source / name) == recorded["sha256"]:
-                    raise UserError(
-                        f"the copy of {name} in {target.parent} differs from the stored file. Check that disk."
-                    )
-                mark_damaged(source, damage := f"{source / name} no longer has the checksum that it was stored with")
-                raise _damaged(state, damage, rerun)
-        report = read_json(folder / models.INIT_REPORT)
+        if file_format == ADAPTER:
+            resized = store.folder(Address(CHECKPOINT.name, lineage[CHECKPOINT.name]))
+            if not resized.is_dir():
+                raise UserError(f"{language}/{method} has lost the checkpoint that its adapter goes on. Run {rerun}.")
+            for each in (source, resized):
+                _require_intact(each, checksums_of(each), target, state, rerun)
+            write_adapter(source, resized, folder, target, bool(record.settings.get("trust_remote_code")))
+            sums = checksums_of(folder)
+        else:
+            _require_intact(source, sums := _copy(source, folder), target, state, rerun)
+        report = read_json(source / models.INIT_REPORT)
+        training = read_optional_json(source / models.ADAPT_REPORT)
         write_metadata(folder, "huggingface")
         # The first release suppressed the padding ids.
         generation = read_optional_json(path := folder / "generation_config.json")
@@ -95,6 +117,9 @@ def export(
             "language": language,
             "method": method,
             "base_model": report["base_model"],
+            "stage": "adapted" if trained else "resized",
+            "format": file_format,
+            "training": {key: training[key] for key in ("recipe", "ended", "tokens_kept")} if trained else None,
             "engine": report["method"],
             "tied": report["tied"],
             "vocab_size": size,
@@ -105,10 +130,12 @@ def export(
             "base_ids_kept": report["arm"] != "replace",
             "pretokenizer_is_base": not choice["changed"],
             "verdict": summary.verdict,
-            "readiness": summary.readiness,
-            "readiness_reason": summary.readiness_reason,
+            "readiness": judged.readiness,
+            "readiness_reason": judged.readiness_reason,
             "licence_files": licences,
-            "next_steps": next_steps(target, size, report["rows"], tensor_parallel),
+            "next_steps": next_steps(target, size, report["rows"], tensor_parallel)
+            if file_format == HUGGINGFACE
+            else {"peft": f"peft.AutoPeftModelForCausalLM.from_pretrained({str(target)!r})"},
             "lineage": lineage | {key: getattr(record, key) for key in ("run_id", "result_id", "settings")},
             "new_row_ids": list(range(size - report["new_rows"], size)),
             "sha256": sums,
@@ -120,19 +147,13 @@ def export(
     return manifest
 
 
-def _checkpoint_lineage(state: ArmState) -> Lineage:
-    """Of the checkpoint that was scored; failing that, of today's; and failing that, of the last one built."""
-    if BPB in state.builds:
-        return state.builds[BPB].fingerprints
-    if state.arm and not state.stale:
-        with suppress(UserError):  # The base's weights were never fetched.
-            return state.arm.step(CHECKPOINT).lineage
-    built, scored = state.builds.get(CHECKPOINT), state.records.get("fertility")
-    return (
-        built.fingerprints
-        if built and scored and scored.fingerprints["tokenizer"] in built.fingerprints.values()
-        else {}
-    )
+def _require_intact(source: Path, sums: dict[str, str], target: Path, state: ArmState, rerun: str) -> None:
+    for name, recorded in (recorded_files(source) or {}).items():
+        if name in sums and sums[name] != recorded["sha256"]:
+            if sha256_of(source / name) == recorded["sha256"]:
+                raise UserError(f"the copy of {name} in {target.parent} differs from the stored file. Check that disk.")
+            mark_damaged(source, damage := f"{source / name} no longer has the checksum that it was stored with")
+            raise _damaged(state, damage, rerun)
 
 
 def _damaged(state: ArmState, damage: str, rerun: str) -> UserError:
@@ -143,7 +164,7 @@ def _damaged(state: ArmState, damage: str, rerun: str) -> UserError:
 
 def _copy(source: Path, folder: Path) -> dict[str, str]:
     """Returns the copies' checksums. Never a link: training in the export must not reach the store, or the base."""
-    names = list(recorded_files(source) or file_names(source))
+    names = [n for n in recorded_files(source) or file_names(source) if not n.startswith(f"{models.ADAPTER_FOLDER}/")]
     require_free_space(
         folder, sum((source / name).stat().st_size for name in names), "the export", "choose another folder"
     )

@@ -3,15 +3,17 @@
 import base64
 import io
 from collections.abc import Mapping
+from itertools import product
 from typing import Any
 
 from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import EngFormatter, PercentFormatter
+from matplotlib.ticker import EngFormatter, LogLocator, NullFormatter, PercentFormatter
 
 from tokext_assets.metrics.intervals import Change
 from tokext_assets.report.comparison import Comparison
+from tokext_assets.report.training import CHECKED_PROBES, LOSSES, figures_of
 
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#555555")
 _MARKERS = "os^Dv<>"
@@ -53,6 +55,37 @@ def charts_of(comparison: Comparison) -> dict[str, str]:
             axis.set_major_formatter(PercentFormatter(1))
         _legend(figure)
         charts["bpb_against_tokens"] = _data_uri(figure)
+    return charts
+
+
+def training_charts(reports: Mapping[str, dict[str, Any]]) -> dict[str, str]:
+    """For each run that has a curve, its probes and its losses. The losses are means since the check before."""
+    probes = {f"{name}_ratio": title for name, title in CHECKED_PROBES.items()}
+    kinds = {
+        "probes": (probes | {"reference_context_ratio": "reference"}, "bits against the base's"),
+        "losses": ({f"{name}_loss": title for name, title in LOSSES.items()}, "nats a token"),
+    }
+    charts = {}
+    for (name, report), (kind, (titles, unit)) in product(reports.items(), kinds.items()):
+        points = list(map(figures_of, report["curve"]))
+        if not (drawn := [key for key in titles if any(key in point for point in points)]):
+            continue
+        figure, axes = _canvas(f"{name}: {kind}")
+        for index, key in enumerate(drawn):
+            x, y = zip(*((point["tokens"], point[key]) for point in points if key in point), strict=True)
+            axes.plot(x, y, label=titles[key], markersize=4, **_style(index))
+        axes.axvline(report["tokens_kept"], color="#999999", linewidth=1, linestyle="--", label="kept")
+        if kind == "probes":
+            axes.axhline(1, color="#999999", linewidth=1)
+        axes.set(xlabel="tokens trained", ylabel=unit, yscale="log")
+        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+        axes.yaxis.set(major_formatter="{x:g}", minor_formatter=NullFormatter())
+        low, high = axes.get_ylim()
+        axes.yaxis.set_major_locator(
+            LogLocator(subs=(1,) if high > 300 * low else (1, 2, 5) if high > 5 * low else "all")
+        )
+        _legend(figure)
+        charts[f"{name} {kind}"] = _data_uri(figure)
     return charts
 
 

@@ -1,6 +1,6 @@
 """A language's results side by side, but only those that share evaluation text, protocol and base."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any, cast, get_args
 
@@ -20,6 +20,7 @@ from tokext_assets.store.records import (
     Role,
     ScoredSet,
     TrainedRecord,
+    weights_key,
 )
 
 FORMAT_VERSION = 1
@@ -38,6 +39,10 @@ class ArmResults:
     """The latest of each kind, for each label that was given to `score`."""
     thresholds: Thresholds | None
     stale: list[str]
+    training_stages: Sequence[str] = ()
+    """Of `adapted` and `control`, those that it has built or is to build."""
+    left_out: Mapping[str, list[str]] = field(default_factory=dict)
+    """By asset, why what was trained under other settings no longer counts."""
 
     @property
     def fertility(self) -> FertilityRecord | None:
@@ -59,8 +64,22 @@ class ArmResults:
                 found[record.label]["abilities"] = record
         return found
 
+    def trained_checkpoints(self) -> dict[str, dict[str, Record]]:
+        """Likewise for those that tokext trained, by their assets' names."""
+        found: dict[str, dict[str, Record]] = {}
+        for stage in self.training_stages if self.fertility else ():
+            own = {name: self.records.get(f"{stage}_{name}") for name in ("bpb", "abilities")}
+            own["fertility"] = self.fertility if stage == "adapted" else _as_the_base(self.fertility)
+            found[f"{stage}_checkpoint"] = {name: record for name, record in own.items() if record}
+        return found
+
     def has_tokenizer_of(self, record: Record) -> bool:
         return bool(self.fertility and self.fertility.fingerprints["tokenizer"] == record.fingerprints["tokenizer"])
+
+
+def _as_the_base(record: Any) -> FertilityRecord:
+    sets = [s.model_copy(update={"arm": s.base, "vs_base": Change(0, None, None)}) for s in record.sets]
+    return record.model_copy(update={"sets": sets})
 
 
 @dataclass(frozen=True)
@@ -102,10 +121,22 @@ class ScoredCheckpoint(Judgement):
 
 
 @dataclass(frozen=True)
+class TrainedCheckpoint(ScoredCheckpoint):
+    training: dict[str, Any] | None
+    """Its `adapt_report.json`. None until it is scored."""
+
+
+@dataclass(frozen=True)
 class ArmSummary(Judgement):
+    """The verdict is always that of the resized checkpoint. The rest is of the adapted one, where the arm has one."""
+
     method: str
     stale: list[str]
     scored_checkpoints: list[ScoredCheckpoint]
+    resized: Judgement | None = None
+    """Only beside `adapted`."""
+    adapted: TrainedCheckpoint | None = None
+    control: TrainedCheckpoint | None = None
     tokens_spliced: int | None = None
     serving_gain_estimate: float | None = None
     reference_changed_share: float | None = None
@@ -126,10 +157,15 @@ class Comparison:
     caution: str = CAUTION
 
     def judgements(self) -> Iterator[tuple[str, ArmSummary, Judgement]]:
-        """Each arm, then the checkpoints that were scored under it, with their names."""
+        """Each arm's start, then the checkpoints that were trained from it, with their names."""
         for arm in self.arms:
-            yield arm.method, arm, arm
-            yield from ((name_of(arm.method, scored.label), arm, scored) for scored in arm.scored_checkpoints)
+            yield arm.method, arm, arm.resized or arm
+            for scored in filter(None, [arm.adapted, arm.control, *arm.scored_checkpoints]):
+                yield name_of(arm.method, scored.label), arm, scored
+
+    def trainings(self) -> dict[str, dict[str, Any]]:
+        """The report of each, by name."""
+        return {name: report for name, _, judged in self.judgements() if (report := getattr(judged, "training", None))}
 
     def as_dict(self) -> dict[str, Any]:
         return {
@@ -166,12 +202,12 @@ def compare(language: str, arms: list[ArmResults], metrics: Sequence[Metric], pr
     for arm in sorted(arms, key=lambda arm: -len(arm.records)):
         for counted in arm.fertility.sets if arm.fertility else ():
             _place(tables, metrics, arm, counted, arm.records, None)
-            for label, own in arm.scored_checkpoints().items():
-                if _same_set(own["bpb"], counted):
+            for label, own in [*arm.trained_checkpoints().items(), *arm.scored_checkpoints().items()]:
+                if "bpb" in own and _same_set(own["bpb"], counted):
                     _place(tables, metrics, arm, counted, own, label)
     summaries = [_summary(arm, metrics) for arm in arms]
     candidates = [
-        verdict.Candidate.of(arm.method, arm.fertility, arm.bpb)
+        verdict.Candidate.of(arm.method, arm.fertility, arm.bpb, arm.records.get("adapted_bpb"))
         for arm, summary in zip(arms, summaries, strict=True)
         if summary.verdict == "pass" and arm.fertility and arm.bpb
     ]
@@ -218,7 +254,7 @@ def _figures(metrics: Sequence[Metric], scored: dict[str, ScoredSet[Any]], of_ba
 
 
 def _same_weights(one: Record, other: Record) -> bool:
-    return one.fingerprints["checkpoint"] == other.fingerprints["checkpoint"]
+    return weights_key(one.fingerprints) == weights_key(other.fingerprints)
 
 
 def _judged(
@@ -247,6 +283,13 @@ def _summary(arm: ArmResults, metrics: Sequence[Metric]) -> ArmSummary:
         for label, own in arm.scored_checkpoints().items()
     ]
     common = _judged(arm.method, arm.records, metrics, arm.thresholds, bool(arm.stale))
+    for label, own in arm.trained_checkpoints().items():
+        judged = _judged(name_of(arm.method, label), own, of_scored, arm.thresholds, bool(arm.stale))
+        if label == "adapted_checkpoint":
+            of_use = {key: value for key, value in judged.items() if key not in ("verdict", "checks")}
+            common |= {"resized": Judgement(**common)} | of_use
+        training = getattr(own.get("bpb"), "training", None)
+        common[label.removesuffix("_checkpoint")] = TrainedCheckpoint(**judged, label=label, training=training)
     common |= {"method": arm.method, "stale": arm.stale, "scored_checkpoints": scored}
     fertility, bpb = arm.fertility, arm.bpb
     if not fertility:
@@ -281,6 +324,8 @@ def _flags(arms: list[ArmResults], tables: list[Table], metrics: Sequence[Metric
     for arm in arms:
         if arm.stale:
             flags.append(f"{arm.method} is stale; changed since: {'; '.join(arm.stale)}.")
+        for asset, reasons in arm.left_out.items():
+            flags.append(f"{arm.method}'s {asset} is left out; changed since it was trained: {'; '.join(reasons)}.")
         for record in [*arm.records.values(), *arm.superseded, *arm.trained] if arm.fertility else ():
             name = f"{arm.method}'s {record.label or titles.get(record.kind, record.kind)}"
             if not arm.has_tokenizer_of(record):

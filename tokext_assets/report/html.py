@@ -3,7 +3,8 @@
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from tokext_assets import __version__
-from tokext_assets.report import ability_text, text
+from tokext_assets.report import ability_text, text, training
+from tokext_assets.report.charts import training_charts
 from tokext_assets.report.comparison import Comparison
 
 _LINEAGE = ("base_model", "engine", "run_id", "created_at", "corpus", "base", "tokenizer", "checkpoint")
@@ -27,6 +28,8 @@ def as_html(comparison: Comparison, charts: dict[str, str]) -> str:
         replies=[(name, ability_text.examples_of(record, 4)) for name, record in records],
         mark_of=ability_text.mark_of,
         charts=charts,
+        trainings=[training.sentence(name, report) for name, report in comparison.trainings().items()],
+        curves=training_charts(comparison.trainings()),
         sentences=list(sentences.values())[:4],
         lineage=(["", *(arm.method for arm in comparison.arms)], lineage),
         version=__version__,

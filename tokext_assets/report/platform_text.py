@@ -6,6 +6,7 @@ from typing import Any
 
 from tokext_assets.config.loading import leaves
 from tokext_assets.report.step_text import table
+from tokext_assets.report.training import Forecast, forecast_text
 
 
 def size(count: float) -> str:
@@ -44,14 +45,20 @@ def _as_typed(value: Any) -> str:
 
 
 def of_plan(arms: Sequence[Any], free: int) -> str:
+    stages, words = list(dict.fromkeys(name for arm in arms for name in arm.builds)), {True: "build", False: "reuse"}
     rows = (
-        [arm.language, arm.method, *("build" if new else "reuse" for new in arm.builds.values()), size(arm.bytes)]
+        [arm.language, arm.method, *(words.get(arm.builds.get(name), "-") for name in stages), size(arm.bytes)]
         for arm in arms
+    )
+    forecasts = "".join(
+        f"\n{forecast_text(f'{arm.language}/{arm.method} {name}', Forecast(**forecast))}"
+        for arm in arms
+        for name, forecast in arm.forecasts.items()
     )
     needed = sum(arm.bytes for arm in arms)
     verdict = f"It needs about {size(needed)} of disk, and {size(free)} are free."
     advice = " Free some with `tokext gc`, or move TOKEXT_HOME." if needed > free else ""
-    return f"{table(rows, ['language', 'method', *arms[0].builds, 'disk'])}\n\n{verdict}{advice}"
+    return f"{table(rows, ['language', 'method', *stages, 'disk'])}\n\n{verdict}{advice}{forecasts}"
 
 
 def of_garbage(found: Sequence[Any], dry_run: bool) -> str:

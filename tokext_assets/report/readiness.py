@@ -13,7 +13,6 @@ from tokext_assets.store.schema import CHANGE, Figure
 
 Readiness = Literal["ready", "needs_training", "unknown"]
 ABILITIES_KEPT = "abilities_kept"
-_RECALL = ("copy", "lookup")
 _BY_STATUS: dict[str, Readiness] = {"pass": "ready", "fail": "needs_training", "incomplete": "unknown"}
 
 
@@ -80,10 +79,8 @@ def ability_checks(record: Record | None, thresholds: Thresholds | None) -> list
 
 
 def _of_probes(scored: AbilitySet, thresholds: Thresholds) -> Iterator[Check]:
-    of_reference = scored.role == "reference"
-    prediction = 1 + thresholds.max_reference_bpb_increase if of_reference else thresholds.max_prediction_ratio
     for probe, title in PROBES.items():
-        name, limit = f"{scored.eval_set}/{probe}", thresholds.max_recall_ratio if probe in _RECALL else prediction
+        name, limit = f"{scored.eval_set}/{probe}", thresholds.of_probe(probe, scored.role == "reference")
         if ratio := scored.ratios.get(probe):
             wording = f"{title} on {scored.eval_set} takes {ratio.value:.2f} times the base's bits (at most {limit:g})"
             yield judged(name, ratio, limit, wording, at_least=False, end_format=".2f", remedy="raise abilities.texts")

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from tokext_assets.metrics.intervals import Change
-from tokext_assets.report import ability_text
-from tokext_assets.report.comparison import Comparison, Judgement, Table, name_of
+from tokext_assets.report import ability_text, training
+from tokext_assets.report.comparison import Comparison, Judgement, Table, TrainedCheckpoint, name_of
 from tokext_assets.report.metric import Metric
 from tokext_assets.report.step_text import Cells, table
 
@@ -42,16 +42,16 @@ def unmet(judged: Judgement, stale: bool) -> list[str]:
 def verdict_cells(comparison: Comparison) -> Cells:
     rows = []
     for name, arm, judged in comparison.judgements():
-        is_arm = judged is arm
-        stale = is_arm and bool(arm.stale)
+        is_arm = judged is (arm.resized or arm)
+        stale, is_candidate = is_arm and bool(arm.stale), not isinstance(judged, TrainedCheckpoint)
         rows.append(
             [
                 name,
-                judged.verdict + " (stale)" * stale,
+                judged.verdict + " (stale)" * stale if is_candidate else "-",
                 judged.readiness,
                 f"{arm.tokens_spliced:,}" if is_arm and arm.tokens_spliced is not None else "-",
                 f"{arm.serving_gain_estimate:.2f}x" if is_arm and arm.serving_gain_estimate else "-",
-                "; ".join(unmet(judged, stale)) or "-",
+                "; ".join(unmet(judged, stale)) * is_candidate or "-",
             ]
         )
     return ["method", "verdict", "readiness", "new tokens", "serving gain (estimate)", "not met"], rows
@@ -66,6 +66,7 @@ def as_text(comparison: Comparison, style: str = "simple") -> str:
         return table(cells[1], cells[0], style)
 
     parts = [f"{comparison.language}: {comparison.recommendation.reason}", drawn(verdict_cells(comparison))]
+    parts += [training.sentence(name, report) for name, report in comparison.trainings().items()]
     for name, _, judged in comparison.judgements():
         examples = ability_text.examples_of(judged.abilities, 1) if judged.abilities else []
         telling = [example for example in examples if example.is_lost or example.has_new_fault]

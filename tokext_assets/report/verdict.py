@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from tokext_assets.metrics.intervals import paired_change
 from tokext_assets.store.records import BpbRecord, FertilityRecord
@@ -12,6 +12,7 @@ Status = Literal["pass", "fail", "incomplete"]
 CLOSE_IN_TOKENS = 0.01
 CLOSE_IN_BPB = 0.05
 """Wide, because scores before any training misrank close candidates."""
+CLOSE_AFTER_TRAINING = 0.005
 
 
 @dataclass(frozen=True)
@@ -37,16 +38,24 @@ class Candidate:
     key: tuple[str, ...]
     tokens: list[float]
     nats: list[float]
+    training: object = None
+    """Equal where two arms were trained alike, and for as long."""
+    trained_nats: Sequence[float] = ()
 
     @classmethod
-    def of(cls, method: str, fertility: FertilityRecord, bpb: BpbRecord) -> "Candidate":
+    def of(cls, method: str, fertility: FertilityRecord, bpb: BpbRecord, trained: Any = None) -> "Candidate":
         counted, scored = (
             [s for s in fertility.sets if s.role == "heldout"],
             [s for s in bpb.sets if s.role == "heldout"],
         )
         tokens: list[float] = [count for s in counted for count in s.arm.group_tokens]
         nats = [value for s in scored for value in s.arm.documents.nats]
-        return cls(method, (*(s.comparison_key for s in counted), *(s.comparison_key for s in scored)), tokens, nats)
+        key = (*(s.comparison_key for s in counted), *(s.comparison_key for s in scored))
+        if not (trained and trained.training["tokens_trained"]):
+            return cls(method, key, tokens, nats)
+        after = [s for s in trained.sets if s.role == "heldout"]
+        training = trained.settings["adapt"], trained.training["tokens_trained"], [s.comparison_key for s in after]
+        return cls(method, key, tokens, nats, training, [value for s in after for value in s.arm.documents.nats])
 
 
 @dataclass(frozen=True)
@@ -76,7 +85,14 @@ def recommend(candidates: Sequence[Candidate], stale: Sequence[str] = ()) -> Rec
     if len(tied) == 1:
         reason = f"{_names(level)} are level in tokens, and it starts with clearly the lowest BPB"
         return Recommendation(tied[0].method, f"Take {tied[0].method}: {reason}.")
-    return Recommendation(None, f"{_names(tied)} pass, and cannot be told apart by tokens or by starting BPB.")
+    undecided = f"{_names(tied)} pass, and cannot be told apart by tokens or by starting BPB."
+    if not all(candidate.training and candidate.training == tied[0].training for candidate in tied):
+        advice = "To rank them, run each with the same short adapt.tokens, and adapt.stop_when_ready=false."
+        return Recommendation(None, f"{undecided} {advice}")
+    if len(ahead := _level_with_best(tied, "trained_nats", CLOSE_AFTER_TRAINING)) > 1:
+        return Recommendation(None, f"{undecided} After the same training, {_names(ahead)} are still level.")
+    reason = f"{_names(tied)} start level, and after the same training it has clearly the lowest BPB"
+    return Recommendation(ahead[0].method, f"Take {ahead[0].method}: {reason}.")
 
 
 def _level_with_best(candidates: Sequence[Candidate], figure: str, margin: float) -> list[Candidate]:

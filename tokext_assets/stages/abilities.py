@@ -12,7 +12,7 @@ from tokext_assets.corpus.documents import leading
 from tokext_assets.corpus.prompts import read_prompts
 from tokext_assets.errors import UserError
 from tokext_assets.graph.arm import Step
-from tokext_assets.graph.stage import Input, Markdown, Report
+from tokext_assets.graph.stage import ArtifactStage, Input, Markdown, Report
 from tokext_assets.metrics.abilities import harness
 from tokext_assets.metrics.overlap import unseen_sentences
 from tokext_assets.notices import log
@@ -51,6 +51,7 @@ class AbilityReport(Report):
     """Whether the model can still read, copy and answer, beside its base: what readiness is judged on."""
 
     asset = "ability_report"
+    scored: ArtifactStage = CHECKPOINT
     needs = (CHECKPOINT, EVALUATION_SETS, OWN_TESTS)
     after = (BPB,)  # Readiness reads the two together.
     reads = ("abilities", "bpb")
@@ -64,7 +65,7 @@ class AbilityReport(Report):
 
     def own_keys(self, step: Step, needs: Lineage) -> Lineage:
         theirs = step.of(CHECKPOINT).lineage
-        protocol = self.key(self.counted_settings(step), needs.get(OWN_TESTS.name))
+        protocol = ABILITIES.key(self.counted_settings(step), needs.get(OWN_TESTS.name))
         return {"base": fingerprint(theirs["base_tokenizer"], theirs["base_weights"]), "ability_protocol": protocol}
 
     def check_ready_to_run(self, step: Step) -> None:
@@ -74,10 +75,10 @@ class AbilityReport(Report):
             harness.task_manager(step.settings.abilities)
 
     def is_measured(self, step: Step) -> bool:
-        return all(step.store.has(_address(step, step.lineage[key])) for key in ("base", "checkpoint"))
+        return all(step.store.has(_address(step, step.lineage[key])) for key in ("base", self.scored.name))
 
     def measure(self, step: Step) -> dict[str, Any]:
-        return self.findings(step, str(step.folder(CHECKPOINT)), step.lineage["checkpoint"])
+        return self.findings(step, str(step.folder(self.scored)), step.lineage[self.scored.name])
 
     def findings(self, step: Step, model: str, weights: str) -> dict[str, Any]:
         """`weights` is the key of `model`."""
@@ -99,7 +100,9 @@ class AbilityReport(Report):
                 return exam.taken_by(model, hardware, of_base)
 
             base = step.store.measured(addresses[0], lambda: taken_by("the base", step.base_model, None))
-            arm = step.store.measured(addresses[1], lambda: taken_by("the checkpoint", model, base))
+            arm = step.store.measured(
+                addresses[1], lambda: taken_by(f"the {self.scored.asset.replace('_', ' ')}", model, base)
+            )
         found = exam.marked(base, arm, step.language.markers)
         keys = step.lineage["base"], step.lineage["ability_protocol"]
         return found | {"sets": list(_described(step, texts, found["sets"], keys))}

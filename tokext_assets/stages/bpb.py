@@ -16,7 +16,7 @@ from tokext_assets.files import read_json
 from tokext_assets.formats.models import INIT_REPORT, model_folder
 from tokext_assets.formats.opening import open_tokenizer
 from tokext_assets.graph.arm import Step
-from tokext_assets.graph.stage import Report
+from tokext_assets.graph.stage import ArtifactStage, Report
 from tokext_assets.notices import log
 from tokext_assets.report.metric import Criterion, Metric
 from tokext_assets.stages import corrections
@@ -36,6 +36,7 @@ class BpbReport(Report):
     """Bits per byte, for the arm and its base, on each evaluation set."""
 
     asset = "bpb_report"
+    scored: ArtifactStage = CHECKPOINT
     needs = (CHECKPOINT, EVALUATION_SETS, corrections.OF_BPB)
     after = (FERTILITY,)  # A comparison reads the two together.
     reads = ("bpb",)
@@ -75,19 +76,21 @@ class BpbReport(Report):
         return {"base": base, "protocol": fingerprint(self.counted_settings(step)["bpb"], *corrected)}
 
     def is_measured(self, step: Step) -> bool:
-        return all(step.store.has(at) for key in ("base", "checkpoint") for at in _addresses(step, step.lineage[key]))
+        return all(
+            step.store.has(at) for key in ("base", self.scored.name) for at in _addresses(step, step.lineage[key])
+        )
 
     def measure(self, step: Step) -> dict[str, Any]:
         report = read_json(step.folder(CHECKPOINT) / INIT_REPORT)
         kept = {key: report[key] for key in ("parameters_added", "parameters_per_token")} | {"engine": report["method"]}
-        return kept | {"sets": self.sets(step, str(step.folder(CHECKPOINT)), step.lineage["checkpoint"])}
+        return kept | {"sets": self.sets(step, str(step.folder(self.scored)), step.lineage[self.scored.name])}
 
     def sets(self, step: Step, model: str, weights: str) -> list[dict[str, Any]]:
         """`weights` is the key of `model`."""
         base_key, protocol = step.lineage["base"], step.lineage["protocol"]
         # One model after the other, so that only one is in memory.
         of_base = _scores(step, step.base_model, base_key, "the base")
-        of_arm = _scores(step, model, weights, "the checkpoint")
+        of_arm = _scores(step, model, weights, f"the {self.scored.asset.replace('_', ' ')}")
         digests = [[scores["text_fingerprint"] for scores in side] for side in (of_base, of_arm)]
         if digests[0] != digests[1]:  # An earlier release scored one of them, and cut a long document elsewhere.
             of_base = _scores(step, step.base_model, fingerprint(base_key, digests), "the base")

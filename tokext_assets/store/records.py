@@ -143,11 +143,25 @@ class AbilityRecord(Record):
         return self.model_dump(include={"sets", "prompts", "benchmarks", "unmeasured"})
 
 
+class PointRecord(Record):
+    """Of a build that is under way."""
+
+    sets: Sequence[ScoredSet[Figures]] = ()
+
+
+def weights_key(lineage: Lineage) -> str | None:
+    """Of the checkpoint that a record is about, which is the last one that it was made from."""
+    return lineage.get("control") or lineage.get("adapted") or lineage.get("checkpoint")
+
+
 RECORD_TYPES: dict[str, type[Record]] = {
     "fertility": FertilityRecord,
     "bpb": BpbRecord,
     "trained": TrainedRecord,
     "abilities": AbilityRecord,
     "trained_abilities": AbilityRecord,
+    **dict.fromkeys(("adapted_bpb", "control_bpb"), BpbRecord),
+    **dict.fromkeys(("adapted_abilities", "control_abilities"), AbilityRecord),
+    "training": PointRecord,
 }
 """The records whose fields the comparison reads. Any other report's is a plain `Record`."""

@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import Any
 
 from tokext_assets.config.project import BASE
-from tokext_assets.store.records import Figures, Record, ScoredSet
+from tokext_assets.store.records import Figures, Record, ScoredSet, weights_key
 
 SCHEMA_VERSION = 1
 
@@ -69,6 +69,20 @@ class Table:
         return tables
 
 
+@dataclass(frozen=True, kw_only=True)
+class Series(Table):
+    """One row for each point that a long build passes."""
+
+    def columns(self) -> dict[str, dict[str, type]]:
+        lineage = {key: _LINEAGE[key] for key in ("base_model", "result_id", "run_id", "created_at")}
+        own = {figure.name: figure.type for figure in self.figures}
+        return {self.name: {"language": str, "method": str} | own | lineage | {"checkpoint_fingerprint": str}}
+
+    def row_of(self, record: Record) -> Row:
+        keys = {"checkpoint_fingerprint": weights_key(record.fingerprints)}
+        return dict(record) | keys | {"created_at": record.created_at.replace(tzinfo=None)}
+
+
 def sides(record: Record) -> Iterator[tuple[ScoredSet[Figures], bool]]:
     """Each set twice: for the base, then for the arm."""
     return ((scored, of_base) for scored in record.sets for of_base in (True, False))
@@ -82,7 +96,7 @@ def row_of(record: Record, scored: ScoredSet[Figures], of_base: bool) -> Row:
         "corpus_fingerprint": keys.get("corpus"),
         "base_fingerprint": keys.get("base", keys.get("base_tokenizer")),
         "tokenizer_fingerprint": keys.get("base_tokenizer" if of_base else "tokenizer"),
-        "checkpoint_fingerprint": keys.get("base_weights" if of_base else "checkpoint"),
+        "checkpoint_fingerprint": keys.get("base_weights") if of_base else weights_key(keys),
     }
     if of_base:  # The record's own figures describe the arm.
         header = {key: getattr(record, key) for key in ("language", "base_model", "result_id", "run_id")}

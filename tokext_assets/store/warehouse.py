@@ -22,7 +22,7 @@ from tokext_assets.notices import warn
 from tokext_assets.store.fingerprints import fingerprint
 from tokext_assets.store.records import Record, Stored
 from tokext_assets.store.results import Results
-from tokext_assets.store.schema import SCHEMA_VERSION, Row, Table, row_of, sides
+from tokext_assets.store.schema import SCHEMA_VERSION, Row, Series, Table, row_of, sides
 
 DATABASE = "warehouse.duckdb"
 _FILES = "warehouse_files"
@@ -150,7 +150,7 @@ class Warehouse:
                 else:
                     results.problems[path] = f"{path} is of a report that this tokext lacks, and is ignored."
         loader.flush()
-        for table in self.tables:
+        for table in (table for table in self.tables if not isinstance(table, Series)):
             connection.execute(_MARK_LATEST.format(table=table.name), [table.kinds, BASE])
         connection.execute(
             f"create or replace table warehouse_info as select ? as schema_version, count(*) as records from {_FILES}",
@@ -182,12 +182,16 @@ class _Loader:
         self.documents: dict[str, list[pa.Table]] = {}
         self.held = 0
         bases = 'select language, eval_set, comparison_key from "{}" where method = ?'
-        self.bases = {t.name: set(connection.execute(bases.format(t.name), [BASE]).fetchall()) for t in tables}
+        compared = (table.name for table in tables if not isinstance(table, Series))
+        self.bases = {name: set(connection.execute(bases.format(name), [BASE]).fetchall()) for name in compared}
 
     def add(self, record: Record, file: Row) -> None:
         """Each record holds the base's figures too, of which the first copy becomes the row."""
         table = self.by_kind[record.kind]
         self.rows.setdefault(_FILES, []).append(dict(record) | file)
+        if isinstance(table, Series):
+            self.rows.setdefault(table.name, []).append(table.row_of(record))
+            self.held += 1
         for scored, of_base in sides(record):
             base = (record.language, scored.eval_set, scored.comparison_key)
             if of_base and base in self.bases[table.name]:

@@ -26,7 +26,8 @@ def test_the_graph_loads_with_its_partitions_and_everything_is_described():
     parents = {key.path[0]: {p.path[0] for p in graph.get(key).parent_keys} for key in graph.get_all_asset_keys()}
     assert parents["corpus"] == {"language"} and parents["extended_tokenizer"] == {"corpus", "base_tokenizer"}
     assert parents["resized_checkpoint"] == {"extended_tokenizer", "base_weights"}
-    assert parents["comparison"] == parents["warehouse"] == {"fertility_report", "bpb_report", "ability_report"}
+    assert parents["adapted_checkpoint"] == {"resized_checkpoint", "ability_report"}
+    assert parents["comparison"] == parents["warehouse"] == {name for name in parents if name.endswith("_report")}
     assert graph.get(dg.AssetKey("bpb_report")).partitions_def.partition_dimension_names == ["language", "method"]
     assert graph.get(dg.AssetKey("extended_tokenizer")).code_version == str(TOKENIZER.version)
     jobs = [job for job in defs.resolve_all_job_defs() if not job.name.startswith("__")]

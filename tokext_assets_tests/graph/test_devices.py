@@ -12,7 +12,6 @@ from tokext_assets.graph import devices
 from tokext_assets.graph.arm import Arm
 from tokext_assets.graph.inputs import Inputs
 from tokext_assets.graph.plan import check_inputs
-from tokext_assets.graph.registry import stages_until
 from tokext_assets.graph.resolve import given_spec
 from tokext_assets.stages.checkpoint import CHECKPOINT
 from tokext_assets_tests.bases import PYTHIA
@@ -21,9 +20,7 @@ from tokext_assets_tests.conftest import append, build
 
 def test_a_large_model_needs_a_gpu_unless_the_user_insists(project, refusal, monkeypatch):
     def mistakes(until, **overrides):
-        return check_inputs(
-            project / ".tokext", [given_spec(Project.here(), "hindi", "add", overrides)], stages_until(until)
-        )[1]
+        return check_inputs(project / ".tokext", [given_spec(Project.here(), "hindi", "add", overrides)], until)[1]
 
     monkeypatch.setattr(devices, "LARGE_MODEL_BYTES", 1000)
     monkeypatch.setattr(devices, "visible_gpus", list)

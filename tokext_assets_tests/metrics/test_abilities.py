@@ -188,7 +188,7 @@ def test_prompts_as_people_save_them(name, content):
         ("p.jsonl", '{"prompt": "a", "expected": "b"}\n' * 500 + "{oops\n", "cannot be parsed"),
         ("p.csv", "prompt,answer\na,b\n", "expected"),
         ("p.txt", "a\n", "plain text"),
-        ("p.csv", "prompt,expected\n" + "a,b\n" * 10_001, "over 10,000 prompts"),
+        ("p.csv", "prompt,expected\n" + "a,b\n" * 10_001, "over 10,000 rows"),
     ],
     ids=range(5),
 )

@@ -24,6 +24,9 @@ abilities:
   prompts_per_task: 4
 #  prompts: data/prompts.jsonl
 
+# Trains each arm after its start, until it is as good as its base. This takes hours on a large model.
+# adapt: {tokens: auto, recipe: lora}
+
 thresholds:
   min_token_reduction: 0.2
   max_reference_bpb_increase: 0.02

@@ -32,8 +32,11 @@ class Example:
 class Examples:
     """Each follows from `turn` and the `rng` that it is given, so that a step can be made again."""
 
-    def __init__(self, stream: TokenStream, plan: Plan, length: int, unspaced: bool, seed: int) -> None:
+    def __init__(
+        self, stream: TokenStream, plan: Plan, length: int, unspaced: bool, seed: int, by_token_share: float = 0.5
+    ) -> None:
         self.stream, self.plan, self.length, self.unspaced = stream, plan, length, unspaced
+        self.by_token_share = by_token_share
         self._new_ids = np.random.default_rng(seed).permutation(plan.new_ids)
         self._by_token = np.argsort(stream.ids, kind="stable")
         self._bounds = np.searchsorted(stream.ids[self._by_token], np.arange(len(plan.extended.tokens) + 1))
@@ -95,10 +98,10 @@ class Examples:
         return Example(ids, labels, np.pad(scored, (0, missing)), np.pad(taught, (0, missing)))
 
     def _window(self, length: int, rng: np.random.Generator) -> np.ndarray:
-        """Half are drawn by token, so that rare ones are seen in real contexts."""
+        """Some are drawn by token, so that rare ones are seen in real contexts."""
         token = rng.choice(self._new_ids)
         first, end = self._bounds[token : token + 2]
-        if first < end and rng.random() < 0.5:
+        if first < end and rng.random() < self.by_token_share:
             start = self._by_token[rng.integers(first, end)] - rng.integers(1, max(2, min(length, 24)))
         else:
             start = rng.choice(self.stream.starts)

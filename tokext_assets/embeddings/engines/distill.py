@@ -42,9 +42,9 @@ def initialise(context: Context) -> NewRows:
     trainer = _Trainer(calibration)
     trainer.run()
     trainer.rows.settle()
-    details = trainer.details() | {"losses": trainer.curve, "dialogues": trainer.chat}
-    details["rows_read"], rows = trainer.rows_read(), len(context.plan.new_ids)
-    if unread := rows - details["rows_read"]:
+    read, rows = trainer.rows_read(), len(context.plan.new_ids)
+    details = trainer.details() | {"losses": trainer.curve, "dialogues": trainer.chat, "rows_read": read}
+    if unread := rows - read:
         warn(
             f"{unread:,} of {rows:,} new tokens stood in no example, so the model may not read them. "
             "Raise distill.tokens, or lower extension_size."

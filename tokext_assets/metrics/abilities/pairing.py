@@ -31,7 +31,7 @@ def probe_bits(items: Sequence[Item], base: Sequence[Reading], arm: Sequence[Rea
     by_probe: dict[str, list[Any]] = {probe: [] for probe in PROBES}
     for item, *readings in zip(items, base, arm, strict=True):
         if all((bits := paired_bits(item, *readings))[::2]):
-            by_probe[item.probe].append(bits)
+            by_probe.setdefault(item.probe, []).append(bits)
     return {probe: ProbeBits(*zip(*found, strict=True)) for probe, found in by_probe.items() if found}
 
 

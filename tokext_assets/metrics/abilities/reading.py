@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from tokext_assets.errors import UserError
+from tokext_assets.errors import NotFiniteError, UserError
 from tokext_assets.formats.batching import by_length
 from tokext_assets.formats.bpe import Bpe
 from tokext_assets.formats.causal_lm import CausalLM
@@ -22,7 +22,7 @@ LIKELIEST = 64
 """So many of the base's tokens are kept for each place. The others count as one."""
 
 
-@torch.inference_mode()
+@torch.no_grad()
 def read_items(
     lm: CausalLM,
     files: TokenizerFiles,
@@ -47,7 +47,7 @@ def read_items(
         for (index, (ids, cue)), states in zip(group, hidden, strict=True):
             log_probabilities, reading = lm.logits(states[cue : len(ids)]).log_softmax(1), readings[index]
             if not log_probabilities.isfinite().any(1).all():
-                raise UserError(f"{files.name} gives a loss that is not finite in {lm.dtype}. Try dtype=float32.")
+                raise NotFiniteError(f"{files.name} gives a loss that is not finite in {lm.dtype}. Try dtype=float32.")
             reading["nats"] = (-log_probabilities[range(len(ids) - cue), ids[cue:]]).tolist()
             if items[index].probe != "context":
                 continue

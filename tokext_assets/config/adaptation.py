@@ -1,0 +1,79 @@
+"""Settings of the training stage."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+
+from tokext_assets.config.embeddings import Hardware
+from tokext_assets.config.sources import AnyCase
+
+TrainingRecipe = Literal["rows", "edges", "lora", "full"]
+BACKBONE_RATES = {"rows": 0.0, "edges": 1e-4, "lora": 4e-4, "full": 3e-5}
+EARLIER_PHASES = {"rows": (), "edges": ("rows",), "lora": ("rows",), "full": ("rows", "edges")}
+LEAST_TOKENS, TOKENS_PER_ROW = 200_000, 1000
+Share = Annotated[float, Field(ge=0, lt=1)]
+
+
+class AdaptSettings(Hardware):
+    tokens: NonNegativeInt | Annotated[Literal["auto"], AnyCase] = Field(
+        0, description="Tokens to train on. `auto` is 1,000 for each new row, and at least 200,000. 0 does not train."
+    )
+    recipe: Annotated[TrainingRecipe, AnyCase] = Field("lora", description="What is trained, beside the new rows.")
+    phases: dict[Literal["rows", "edges"], Share] = Field(
+        {}, description="Earlier phases, each with its share of the tokens, such as `{rows: 0.2}`."
+    )
+    embedding_rate: PositiveFloat = Field(0.002, description="The new rows' peak learning rate, in whitened units.")
+    backbone_rate: PositiveFloat | None = Field(
+        None, description="That of all other weights. Unset: 1e-4 for `edges`, 4e-4 for `lora`, 3e-5 for `full`."
+    )
+    edge_layers: PositiveInt = Field(1, description="Layers at each end that `edges` trains.")
+    lora_rank: PositiveInt = Field(32, le=1024, description="Of `lora`, on every linear map of every layer.")
+    distillation_weight: NonNegativeFloat = Field(0.5, description="Of the divergence from the base's prediction.")
+    replay_weight: NonNegativeFloat = Field(3, description="Likewise on the reference language.")
+    replay_share: Share = Field(0.25, description="Of examples that are in the reference language.")
+    echo_share: Share = Field(0.25, description="Of the target language's running text, the part that repeats itself.")
+    chat_share: Share = Field(0.5, description="Of a chat model's examples, those that are inside its template.")
+    chat_rows: str | None = Field(None, description="A file of your own conversations, in the column `messages`.")
+    length: int = Field(128, ge=16, le=131_072, description="Tokens in an example; never more than the model takes.")
+    batch_tokens: PositiveInt | None = Field(
+        None, description="In a step, over all processes. Unset: follows `tokens`."
+    )
+    micro_batch_tokens: PositiveInt | None = Field(None, description="In a forward pass. Unset: follows the device.")
+    activation_checkpointing: bool = Field(False, description="Computes each layer twice, to save memory.")
+    parallel: Annotated[Literal["ddp", "fsdp"], AnyCase] = Field(
+        "ddp", description="`ddp` puts the whole model in each process; `fsdp` shards its layers."
+    )
+    processes: PositiveInt | None = Field(None, le=64, description="On each node. Unset: one a GPU, or one on a CPU.")
+    nodes: PositiveInt = Field(1, description="Machines that train together. They must share tokext's home.")
+    checks: PositiveInt = Field(10, le=1000, description="Times that the probes are run during training.")
+    check_texts: int = Field(24, ge=2, le=2000, description="Texts for each probe of a check.")
+    stop_when_ready: bool = Field(True, description="Stops at the first check that is within the thresholds.")
+    control: bool = Field(False, description="Also trains the base, with its own tokenizer, on the same text.")
+    carry_from: str | None = Field(
+        None, description="An export of a trained sibling, whose changes are taken over in place of training."
+    )
+    seed: NonNegativeInt = Field(0, description="Of everything random.")
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if misplaced := [phase for phase in self.phases if phase not in EARLIER_PHASES[self.recipe]]:
+            raise ValueError(f"the phase {misplaced[0]} cannot come before recipe={self.recipe}. Drop it from phases")
+        if sum(self.phases.values()) >= 1:
+            raise ValueError(f"phases leave no tokens for recipe={self.recipe}. Make their shares add up to under 1")
+        if self.dtype == "float16":
+            raise ValueError("gradients vanish in float16. Set dtype to bfloat16 or float32")
+        if self.carry_from and (self.tokens or self.control):
+            raise ValueError("carry_from takes the place of training. Set tokens=0 and control=false")
+        if self.control and self.recipe == "rows":
+            raise ValueError("the base has no new rows, so recipe=rows leaves a control nothing to train. Drop control")
+        return self
+
+    @property
+    def runs_the_base(self) -> bool:
+        return not self.carry_from
+
+    def budget(self, new_rows: int) -> int:
+        """0 comes here only when the asset is materialised by hand, and then means `auto`."""
+        if isinstance(self.tokens, int) and self.tokens:
+            return self.tokens
+        return max(LEAST_TOKENS, TOKENS_PER_ROW * new_rows)

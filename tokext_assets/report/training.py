@@ -1,0 +1,65 @@
+"""A training run's checks as figures and sentences, for the warehouse, the log and the report."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from tokext_assets.metrics.abilities.findings import PROBES
+from tokext_assets.store.schema import Figure, Series
+
+LOSSES = {"next_token": "next token", "distillation": "distillation", "replay": "replay"}
+CHECKED_PROBES = PROBES | {"reply": "reply"}
+TABLE = Series(
+    name="training",
+    figures=(
+        Figure("stage", str),
+        *(Figure(name, int) for name in ("step", "tokens")),
+        Figure("seconds"),
+        *(Figure(f"{name}_loss") for name in LOSSES),
+        *(Figure(f"{side}{probe}_ratio") for side in ("", "reference_") for probe in CHECKED_PROBES),
+        Figure("ready", bool),
+    ),
+)
+_ENDINGS = {"ready": "stopped early, as its checks were within the thresholds", "budget": "used its whole budget"}
+
+
+@dataclass(frozen=True)
+class Forecast:
+    tokens: int
+    processes: int
+    memory_bytes: int
+    """Of each process."""
+    hours: float | None
+
+
+def figures_of(point: dict[str, Any]) -> dict[str, Any]:
+    figures = {key: point[key] for key in ("step", "tokens", "seconds", "ready")}
+    figures |= {f"{name}_loss": loss for name, loss in point["losses"].items()}
+    for name, side in (("target", ""), ("reference", "reference_")):
+        figures |= {f"{side}{probe}_ratio": ratio["value"] for probe, ratio in point["ratios"][name].items()}
+    return figures
+
+
+def point_text(figures: dict[str, Any]) -> str:
+    titles = CHECKED_PROBES | {"reference_context": "reference"}
+    shown = [f"{title} {figures[key]:.3f}" for name, title in titles.items() if (key := f"{name}_ratio") in figures]
+    return f"after {figures['tokens']:,} tokens, bits against the base's: {', '.join(shown) or 'not measured'}"
+
+
+def sentence(name: str, report: dict[str, Any]) -> str:
+    if report["ended"] == "carried":
+        return f"{name} was not trained itself: it has the changes that its sibling got from {report['recipe']}."
+    kept, ending = f" Its best state, of {report['tokens_kept']:,} tokens, was kept.", _ENDINGS[report["ended"]]
+    text = f"{name} trained with {report['recipe']} on {report['tokens_trained']:,} tokens, and {ending}."
+    return " ".join([text + kept * (report["tokens_kept"] != report["tokens_trained"]), *report["warnings"]])
+
+
+def forecast_text(name: str, forecast: Forecast) -> str:
+    if (hours := forecast.hours) is None:
+        time = "It was not timed: the weights are not on this machine, or do not fit one device."
+    else:
+        duration = f"{hours:,.1f} hours" if hours >= 1 else f"{max(1, 60 * hours):.0f} minute(s)"
+        time = f"From a few timed steps, that takes about {duration}."
+    return (
+        f"{name} would train on up to {forecast.tokens:,} tokens, in {forecast.processes} process(es) of about "
+        f"{forecast.memory_bytes / 1e9:,.1f} GB each. {time}"
+    )

@@ -1,0 +1,191 @@
+"""The training stage, and its control."""
+
+import shutil
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from tokext_assets.config.adaptation import AdaptSettings
+from tokext_assets.config.project import Recipe
+from tokext_assets.cores import usable_memory
+from tokext_assets.corpus.conversations import read_conversations
+from tokext_assets.errors import UserError, explained
+from tokext_assets.files import read_json, read_optional_json
+from tokext_assets.formats import models
+from tokext_assets.formats.chat import is_chat_model
+from tokext_assets.formats.opening import open_tokenizer
+from tokext_assets.graph.arm import Step
+from tokext_assets.graph.stage import ArtifactStage, Input, Markdown
+from tokext_assets.notices import log
+from tokext_assets.report import training
+from tokext_assets.stages.abilities import ABILITIES
+from tokext_assets.stages.checkpoint import CHECKPOINT
+from tokext_assets.stages.corpus import CORPUS
+from tokext_assets.stages.tokenizer import TOKENIZER
+from tokext_assets.store.artifacts import Address
+
+_HOW_IT_RUNS = ("device", "micro_batch_tokens", "activation_checkpointing", "parallel", "processes", "nodes")
+_OF_CHECKS = ("max_reference_bpb_increase", "max_prediction_ratio", "max_recall_ratio", "min_tasks_ratio")
+
+
+def _chat_rows(step: Step) -> str | None:
+    if not (name := step.settings.adapt.chat_rows):
+        return None
+    if not Path(name).is_file():
+        raise UserError(f"adapt.chat_rows: {name} is not a file. Check the path.")
+    return step.inputs.files(name, [Path(name)])
+
+
+def _sibling(step: Step) -> str | None:
+    if not (name := step.settings.adapt.carry_from):
+        return None
+    manifest = read_optional_json(Path(name, models.MANIFEST))
+    if (manifest.get("stage"), manifest.get("format")) != (ADAPTED.name, "huggingface"):
+        raise UserError(f"adapt.carry_from: {name} is no export of a trained arm. Make one with `tokext export`.")
+    return step.inputs.base_weights(name)
+
+
+CHAT_ROWS, SIBLING = (
+    Input("chat_rows", "your chat rows", _chat_rows),
+    Input("sibling", "the sibling's export", _sibling),
+)
+
+
+class AdaptedStage(ArtifactStage):
+    """The resized checkpoint, trained with its base as the teacher. A run builds it only if adapt.tokens asks for it;
+    materialised by hand, it trains for the `auto` budget."""
+
+    name, asset = "adapted", "adapted_checkpoint"
+    needs = (CHECKPOINT, CHAT_ROWS, SIBLING)
+    after = (ABILITIES,)  # What is cheap to learn of an arm is known before hours are spent on it.
+    reads = ("adapt", "thresholds")
+    hardware = "adapt"
+    kinds = frozenset({"pytorch"})
+    on_request = True
+    progress = training.TABLE
+
+    def is_wanted(self, recipe: Recipe) -> bool:
+        return bool(recipe.adapt.tokens or recipe.adapt.carry_from)
+
+    def ignored(self, settings: Recipe) -> set[str]:
+        by_content = ("chat_rows", "carry_from", "control", *["tokens"] * (settings.adapt.tokens == "auto"))
+        unread = (key for key in vars(settings.thresholds) if key not in _OF_CHECKS or settings.adapt.carry_from)
+        return {f"adapt.{key}" for key in (*_HOW_IT_RUNS, *by_content)} | {f"thresholds.{key}" for key in unread}
+
+    def check_ready_to_run(self, step: Step) -> None:
+        _sibling(step)
+        if rows := step.settings.adapt.chat_rows:
+            if not is_chat_model(open_tokenizer(step.base_model, step.trust_remote_code)):
+                raise UserError(f"adapt.chat_rows needs a chat template, and {step.base_model} has none. Unset it.")
+            for _ in read_conversations(Path(rows)):
+                pass
+
+    def build(self, step: Step, folder: Path) -> None:
+        if not (sibling := step.settings.adapt.carry_from):
+            self.train(step, folder, None)
+            return
+        from tokext_assets.training.sibling import carry
+
+        manifest = read_json(Path(sibling, models.MANIFEST))
+        if step.inputs.base_weights(its_base := manifest["base_model"]) != manifest["lineage"]["base_weights"]:
+            raise UserError(f"adapt.carry_from: {its_base} has changed since {sibling} was trained on it. Restore it.")
+        carry(self._job(step, step.settings.adapt, None), Path(sibling), models.model_folder(its_base), folder)
+
+    def train(self, step: Step, folder: Path, control_steps: int | None) -> None:
+        from tokext_assets.training.adapt import adapt
+
+        with step.device() as settings:
+            log.info("%s: training the %s (%s)", step, self.asset.replace("_", " "), settings.recipe)
+            job = self._job(step, settings, control_steps)
+            corpora = [(CORPUS.text(step, member), member.weight) for member in step.members]
+            adapt(job, corpora, CORPUS.text(step, None), folder, lambda point: self._note(step, point.model_dump()))
+
+    def after_publishing(self, step: Step) -> None:
+        shutil.rmtree(self._work(step), ignore_errors=True)
+
+    def report(self, step: Step) -> dict[str, Any]:
+        return read_json(step.folder(self) / models.ADAPT_REPORT)
+
+    def estimated_bytes(self, step: Step, address: Address | None) -> int:
+        return CHECKPOINT.estimated_bytes(step.of(CHECKPOINT), None)
+
+    def forecast(self, step: Step) -> dict[str, Any] | None:
+        if (settings := step.settings.adapt).carry_from:
+            return None
+        from tokext_assets.graph.devices import visible_gpus
+        from tokext_assets.training import forecast
+
+        rows, trust = TOKENIZER.budget(step.of(TOKENIZER)), step.trust_remote_code
+        gpus = step.gpus if visible_gpus() and settings.device != "cpu" else 0
+        processes = (settings.processes or gpus or 1) * settings.nodes
+        config = models.tokenizer_folder(step.base_model)
+        memory, hours = forecast.memory_bytes(config, settings, rows, processes, bool(gpus), trust), None
+        try:
+            folder = step.inputs.model_folder(step.base_model)
+            if gpus or memory < usable_memory():
+                with step.device() as leased:
+                    one = leased.model_copy(update={"device": leased.device.partition(",")[0]})
+                    seconds = forecast.seconds_per_token(folder, one, rows, trust) * settings.budget(rows)
+                hours = seconds / 3600 / (processes if gpus else settings.nodes)
+        except Exception as error:
+            if not explained(error):  # The weights may not be here yet, or may not fit one device.
+                raise
+        return asdict(training.Forecast(settings.budget(rows), processes, memory, hours))
+
+    def describe(self, step: Step) -> dict[str, Any]:
+        from tokext_assets.report.charts import training_charts
+
+        report = self.report(step)
+        charts = training_charts({self.name: report})
+        return {key: report[key] for key in ("recipe", "ended", "tokens_trained", "tokens_kept")} | {
+            **{name: Markdown(f"![{name}]({uri})") for name, uri in charts.items()},
+            "warnings": " ".join(report["warnings"]) or "none",
+        }
+
+    def _work(self, step: Step) -> Path:
+        return step.home / "resume" / step.lineage[self.name]
+
+    def _job(self, step: Step, settings: AdaptSettings, control_steps: int | None) -> Any:
+        from tokext_assets.training.job import Job
+
+        return Job(
+            settings=settings,
+            thresholds=step.settings.thresholds,
+            base=models.model_folder(step.base_model),
+            tokenizer=step.folder(TOKENIZER),
+            resized=step.folder(CHECKPOINT),
+            work=self._work(step),
+            unspaced=step.language.is_unspaced,
+            trust_remote_code=step.trust_remote_code,
+            control_steps=control_steps,
+        )
+
+    def _note(self, step: Step, point: dict[str, Any]) -> None:
+        figures = training.figures_of(point)
+        log.info("%s: %s", step, training.point_text(figures))
+        step.note_progress(point["step"], figures | {"stage": self.name})
+
+
+class ControlStage(AdaptedStage):
+    """The base with its own tokenizer, trained on the same text as the adapted checkpoint: what the text alone gives.
+    A run builds it only with adapt.control."""
+
+    name, asset = "control", "control_checkpoint"
+
+    def __init__(self, adapted: AdaptedStage) -> None:
+        self.adapted, self.needs, self.after = adapted, (adapted,), ()  # type: ignore[assignment]
+
+    def is_wanted(self, recipe: Recipe) -> bool:
+        return recipe.adapt.control and self.adapted.is_wanted(recipe)
+
+    def check_ready_to_run(self, step: Step) -> None:
+        if step.settings.adapt.recipe == "rows" or step.settings.adapt.carry_from:
+            raise UserError("a control needs an arm that trains its backbone. Set adapt.recipe to edges, lora or full.")
+
+    def build(self, step: Step, folder: Path) -> None:
+        self.check_ready_to_run(step)
+        self.train(step, folder, self.adapted.report(step)["steps_kept"])
+
+
+ADAPTED = AdaptedStage()
+CONTROL = ControlStage(ADAPTED)

@@ -1,0 +1,1 @@
+"""Trains a resized checkpoint until it is as good as its base."""

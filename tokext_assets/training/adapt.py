@@ -1,0 +1,93 @@
+"""The training stage: a resized checkpoint in, a trained one and its report out."""
+
+import gc
+import shutil
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from tokext_assets.corpus.build import Corpus
+from tokext_assets.errors import UserError
+from tokext_assets.files import read_json, staged_folder, write_json
+from tokext_assets.formats.models import ADAPT_REPORT
+from tokext_assets.notices import collected_warnings, log, warn
+from tokext_assets.training import preparation
+from tokext_assets.training.job import Job
+from tokext_assets.training.launch import launch
+from tokext_assets.training.states import Point, Progress
+from tokext_assets.training.trainer import NOT_FINITE
+from tokext_assets.training.writing import write_trained
+
+FORMAT_VERSION = 1
+_WARNINGS, _KEPT = "warnings.json", "kept"
+
+
+def adapt(
+    job: Job,
+    corpora: Sequence[tuple[Corpus, float]],
+    reference: Corpus,
+    folder: Path,
+    on_point: Callable[[Point], None] = lambda _: None,
+) -> dict[str, Any]:
+    """`on_point` is given each check once, and again after a kill."""
+    started, plan, seen = time.perf_counter(), job.plan(), set[int | str]()
+
+    def on_saved(progress: Progress) -> None:
+        for point in (point for point in progress.curve if point.step not in seen):
+            seen.add(point.step)
+            on_point(point)
+        if progress.notice and progress.notice not in seen:
+            seen.add(progress.notice)
+            log.info("%s", progress.notice)
+
+    if (job.work / preparation.FILE).is_file():
+        log.info("resuming the training at step %d", Progress.read(job.work).step)
+    else:
+        with collected_warnings() as warnings:
+            prepared = preparation.prepare(job, plan, corpora, reference)
+        write_json(job.work / _WARNINGS, warnings)
+        prepared.save(job.work)
+        del prepared
+    _release_models()
+    launch(job, on_saved)
+    _release_models()
+    on_saved(progress := Progress.read(job.work))
+    if progress.ended == NOT_FINITE:
+        shutil.rmtree(job.work / _KEPT, ignore_errors=True)
+        with staged_folder(job.work / _KEPT) as kept:
+            write_trained(job, plan, kept)
+        raise UserError(
+            f"the loss was not finite after step {progress.step:,}, so training stopped. Its best state, of step "
+            f"{progress.best.step:,}, is the checkpoint {job.work / _KEPT}. Lower adapt.backbone_rate and "
+            "adapt.embedding_rate, or set adapt.dtype=float32."
+        )
+    with collected_warnings() as warnings:
+        if not (progress.best.step or job.is_control):
+            warn("no check found the model better than its start, so that is kept. Lower adapt's learning rates.")
+    last = progress.curve[-1]
+    return write_report(
+        folder,
+        recipe=job.settings.recipe,
+        ended=progress.ended,
+        tokens_trained=last.tokens,
+        tokens_kept=progress.best.tokens,
+        steps_kept=progress.best.step,
+        resumed_at_step=progress.resumed_at_step,
+        curve=[point.model_dump() for point in progress.curve],
+        changed_tensors=write_trained(job, plan, folder),
+        warnings=read_json(job.work / _WARNINGS) + warnings,
+        elapsed_sec=round(time.perf_counter() - started, 2),
+    )
+
+
+def write_report(folder: Path, **fields: Any) -> dict[str, Any]:
+    write_json(folder / ADAPT_REPORT, report := {"format_version": FORMAT_VERSION} | fields)
+    return report
+
+
+def _release_models() -> None:
+    gc.collect()
+    torch.cuda.empty_cache()

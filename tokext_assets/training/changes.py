@@ -1,0 +1,40 @@
+"""What training changed, as the processes that trained leave it for the one that writes the checkpoint.
+
+Weights are kept as differences from the base's, since they were loaded in the dtype of the forward pass, which may be
+coarser than the one that they are stored in.
+"""
+
+from pathlib import Path
+
+from safetensors.torch import save_file
+from torch import Tensor
+
+from tokext_assets.formats.adapters import save_adapter
+from tokext_assets.formats.models import ADAPTER_FOLDER
+from tokext_assets.training.learner import Learner
+from tokext_assets.training.parallel import whole
+
+CHANGES = "changes.safetensors"
+NEW_ROWS, OLD_ROWS, BACKBONE = "new/", "old/", "backbone/"
+"""Prefixes of its names. The first two are followed by a table's role."""
+
+
+def save_changes(learner: Learner, work: Path, writes: bool) -> None:
+    backbone, model, head = learner.backbone, learner.model, learner.lm.head
+    roles = {head.bias: "bias", head.weight: "output", model.get_input_embeddings().weight: "input"}
+    changes: dict[str, Tensor] = {}
+    adapter: dict[str, Tensor] = {}
+    for name, parameter in backbone.trained().items():
+        value = whole(parameter) if backbone.lora_config else whole(parameter) - whole(backbone.original(name))
+        if writes and backbone.lora_config:
+            adapter[name] = value.cpu()
+        elif writes:
+            changes[OLD_ROWS + roles[parameter] if parameter in roles else BACKBONE + name] = value.cpu()
+    if rows := learner.rows:
+        outputs, width = rows.output_rows(), head.weight.shape[1]
+        new = {"input": rows.input_rows(), "output": outputs[:, :width], "bias": outputs[:, width:]}
+        changes |= {NEW_ROWS + role: values.detach().cpu().clone() for role, values in new.items()}
+    if writes:
+        save_file({name: values.contiguous() for name, values in changes.items()}, work / CHANGES)
+        if adapter:
+            save_adapter(backbone.lora_config, adapter, work / ADAPTER_FOLDER)

@@ -1,0 +1,78 @@
+"""The memory and the time that training would take, before anything is built."""
+
+import time
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from tokext_assets.config.adaptation import AdaptSettings
+from tokext_assets.embeddings.plan import Plan
+from tokext_assets.embeddings.trainable import TrainableRows
+from tokext_assets.formats.bpe import Bpe
+from tokext_assets.formats.causal_lm import (
+    ACTIVATIONS_PER_LAYER,
+    CPU_LOGITS_AT_ONCE,
+    CPU_TOKENS_AT_ONCE,
+    GPU_LOGITS_AT_ONCE,
+    CausalLM,
+    auto_class,
+    read_config,
+)
+from tokext_assets.formats.opening import open_tokenizer
+from tokext_assets.training.learner import Learner
+from tokext_assets.training.lessons import Lesson
+from tokext_assets.training.optimizer import Optimizer
+from tokext_assets.training.parallel import Team
+from tokext_assets.training.recipes import Backbone, layers_of
+from tokext_assets.training.trainer import lessons_per_step
+
+OPTIMIZER_BYTES = 12
+"""For each trained value: its gradient, and Adam's two moments."""
+LOGIT_TENSORS, PIECES, TIMED_STEPS = 8, 3, 3
+
+
+def memory_bytes(
+    folder: Path, settings: AdaptSettings, new_rows: int, processes: int, on_gpu: bool, trust_remote_code: bool
+) -> int:
+    """Of one process's tensors, from the config alone."""
+    config, dtype = read_config(folder, trust_remote_code), settings.dtype or "float32"
+    with torch.device("meta"):
+        model = auto_class(config).from_config(config, trust_remote_code=trust_remote_code, dtype=getattr(torch, dtype))
+        backbone = Backbone(CausalLM(model, dtype), settings)
+    sharded = {p for each in backbone.models for layer in layers_of(each) for p in layer.parameters()}
+    share = 1 / processes if settings.parallel == "fsdp" else 1
+    weights = sum(
+        p.numel() * (p.element_size() + OPTIMIZER_BYTES * p.requires_grad) * (share if p in sharded else 1)
+        for p in {p for each in backbone.models for p in each.parameters()}
+    )
+    head, depth = model.get_output_embeddings().weight, len(backbone.layers)
+    rows = 2 * new_rows * head.shape[1] * (8 + OPTIMIZER_BYTES) + 4 * head.numel() * (dtype != "float32")
+    tokens = max(settings.length, settings.micro_batch_tokens or CPU_TOKENS_AT_ONCE)
+    vectors = ACTIVATIONS_PER_LAYER + depth if settings.activation_checkpointing else ACTIVATIONS_PER_LAYER * depth
+    logits = LOGIT_TENSORS * (GPU_LOGITS_AT_ONCE if on_gpu else CPU_LOGITS_AT_ONCE)
+    return int(weights + rows + 4 * (tokens * vectors * head.shape[1] + logits))
+
+
+def seconds_per_token(folder: Path, settings: AdaptSettings, new_rows: int, trust_remote_code: bool) -> float:
+    """Of one process, on random text in which half the tokens are new. The base's last tokens stand in for those."""
+    lm, base = CausalLM.load(folder, settings, trust_remote_code), Bpe(open_tokenizer(folder, trust_remote_code))
+    size, length = min(len(base.tokens), len(lm.head.weight)), min(settings.length, lm.context_length)
+    plan = Plan(base, base, {i: i for i in range(size - min(new_rows, size // 2))}, size, replaces=False)
+    vars(plan)["pieces"] = [[min(i, size - 1)] * PIECES for i in plan.new_ids]
+    width = lm.head.weight.shape[1] + (lm.head.bias is not None)
+    inputs = 0.02 * torch.randn(len(plan.new_ids), lm.model.get_input_embeddings().weight.shape[1])
+    rows = TrainableRows(inputs, torch.zeros(len(inputs), width), tied=False)
+    learner = Learner(lm, plan, rows, settings)
+    Team(str(lm.head.weight.device)).spread(learner)
+    optimizer, rng, everywhere = Optimizer(learner), np.random.default_rng(0), np.ones(length, bool)
+    count = lessons_per_step(settings, settings.budget(new_rows), length)
+    count = min(count, max(1, (settings.micro_batch_tokens or lm.tokens_to_train()) // length))
+    shape, seconds = (count, length + 1), []
+    ids = np.where(rng.random(shape) < 0.5, rng.choice(plan.new_ids, shape), rng.integers(len(plan.kept), size=shape))
+    for _ in range(TIMED_STEPS):
+        started = time.perf_counter()
+        learner([Lesson(own, everywhere, everywhere & (at % 4 < 3)) for at, own in enumerate(ids)])[0].backward()
+        optimizer.step(1)
+        seconds.append(time.perf_counter() - started)
+    return min(seconds) / (count * length)

@@ -1,0 +1,54 @@
+"""AdamW over the new rows and the backbone, each at its own rate and from its own phase on."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from tokext_assets.config.adaptation import BACKBONE_RATES
+from tokext_assets.embeddings.fitting import schedule
+from tokext_assets.training.learner import Learner
+from tokext_assets.training.parallel import whole
+
+ROW_RATES = {"turn": 1.0, "shift": 3.0, "input_step": 10.0}
+"""As multiples of `embedding_rate`."""
+WARM_UP_SHARE = 0.05
+
+
+class Optimizer:
+    def __init__(self, learner: Learner) -> None:
+        settings, trained = learner.settings, learner.backbone.trained()
+        rate = settings.backbone_rate or BACKBONE_RATES[settings.recipe]
+        rows = {name: p for name, p in learner.rows.named_parameters() if p.requires_grad} if learner.rows else {}
+        groups: list[dict[str, Any]] = [
+            {"params": [p], "peak": settings.embedding_rate * ROW_RATES[name], "starts_at": 0.0}
+            for name, p in rows.items()
+        ]
+        groups += [
+            {"params": [trained[name] for name in group.names], "peak": rate, "starts_at": group.starts_at}
+            for group in learner.backbone.groups
+        ]
+        self.parameters: dict[str, Tensor] = {**{f"rows.{name}": p for name, p in rows.items()}, **trained}
+        self._adam = torch.optim.AdamW(groups, betas=(0.9, 0.99), weight_decay=0, fused=True)
+        for p in self.parameters.values():  # Now, so that a saved state has somewhere to be loaded into.
+            count = torch.zeros((), device=p.device)
+            self._adam.state[p] = {"step": count, "exp_avg": torch.zeros_like(p), "exp_avg_sq": torch.zeros_like(p)}
+
+    def step(self, done: float) -> bool:
+        """`done` is the share of the budget. False, with nothing changed, if a gradient is not finite."""
+        norms = []
+        for group in self._adam.param_groups:
+            since = done - group["starts_at"]
+            warmth = min(1, 0.1 + since / WARM_UP_SHARE) if group["starts_at"] else 1
+            group["lr"] = group["peak"] * schedule(done) * warmth * (since >= 0)
+            for p in group["params"]:  # Adam would skip it here, and not in a process that had a gradient of zeros.
+                p.grad = torch.zeros_like(p) if p.grad is None else p.grad
+            norms.append(whole(torch.nn.utils.clip_grad_norm_(group["params"], 1.0)))
+        if finite := bool(torch.stack(norms).isfinite().all()):
+            self._adam.step()
+        self._adam.zero_grad()
+        return finite
+
+    def state(self) -> dict[str, Any]:
+        """The tensors themselves, and no copies."""
+        return {name: {"value": p.detach(), **self._adam.state[p]} for name, p in self.parameters.items()}

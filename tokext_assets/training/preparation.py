@@ -1,0 +1,163 @@
+"""All that is made once, before any process trains: token ids, conversations, the checks' texts, and the whitening."""
+
+import io
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tokext_assets.corpus.build import Corpus
+from tokext_assets.corpus.cleaning import make_cleaner
+from tokext_assets.corpus.conversations import read_conversations
+from tokext_assets.corpus.documents import batches, leading
+from tokext_assets.embeddings.layout import read_layout
+from tokext_assets.embeddings.plan import Plan
+from tokext_assets.embeddings.student import Student
+from tokext_assets.embeddings.token_stream import TokenStream, mixed_sample
+from tokext_assets.embeddings.trainable import TrainableRows
+from tokext_assets.errors import UserError
+from tokext_assets.files import write_bytes
+from tokext_assets.formats.causal_lm import CausalLM
+from tokext_assets.formats.chat import dialogue, is_chat_model
+from tokext_assets.formats.generation import CannotGenerateError
+from tokext_assets.formats.huggingface import TokenizerFiles, prefix_id
+from tokext_assets.metrics.abilities.material import PASSAGE
+from tokext_assets.metrics.abilities.probes import Item
+from tokext_assets.metrics.overlap import unseen_sentences
+from tokext_assets.notices import warn
+from tokext_assets.training import chat
+from tokext_assets.training.checks import REFERENCE, TARGET, check_items
+from tokext_assets.training.job import Job
+from tokext_assets.training.lessons import Lesson
+
+FILE = "prepared.pt"
+CHARS_PER_TOKEN, LEAST_CHARS, MOST_CHARS = 12, 6_000_000, 300_000_000
+"""Of the corpus that is held in memory, by every process."""
+MAX_DOCUMENT_CHARS, WITHHELD_CHARS, WITHHELD_SHARE = 20_000, 100_000, 0.1
+TOKENS_PER_REPLY, MOST_REPLIES = 2500, 20_000
+EXCHANGE_TOKENS, WHITENING_TOKENS = 80, 3000
+MAX_EPOCHS = 20
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """Texts are by language: `TARGET` and `REFERENCE`."""
+
+    length: int
+    documents: dict[str, list[np.ndarray]]
+    conversations: dict[str, list[Lesson]]
+    items: dict[str, list[Item]]
+    rows: TrainableRows
+
+    def save(self, work: Path) -> None:
+        parts = {
+            "length": self.length,
+            "documents": {name: _packed(documents) for name, documents in self.documents.items()},
+            "conversations": {
+                name: [_packed([getattr(each, part) for each in lessons]) for part in ("ids", "scored", "taught")]
+                for name, lessons in self.conversations.items()
+            },
+            "items": {name: list(map(asdict, items)) for name, items in self.items.items()},
+            "rows": [self.rows.start_input.cpu(), self.rows.start_output.cpu(), self.rows.tied],
+            "whitening": self.rows.state_dict(),
+        }
+        torch.save(parts, buffer := io.BytesIO())
+        write_bytes(work / FILE, buffer.getvalue())
+
+    @classmethod
+    def load(cls, work: Path) -> "Prepared":
+        parts = torch.load(work / FILE, "cpu", weights_only=True)
+        (rows := TrainableRows(*parts["rows"])).load_state_dict(parts["whitening"])
+        conversations = {
+            name: [Lesson(ids, a, b, name == REFERENCE) for ids, a, b in zip(*map(_unpacked, packed), strict=True)]
+            for name, packed in parts["conversations"].items()
+        }
+        documents = {name: _unpacked(packed) for name, packed in parts["documents"].items()}
+        items = {name: [Item(**item) for item in items] for name, items in parts["items"].items()}
+        return cls(parts["length"], documents, conversations, items, rows)
+
+
+def prepare(job: Job, plan: Plan, corpora: Sequence[tuple[Corpus, float]], reference: Corpus) -> Prepared:
+    settings, files = job.settings, plan.extended.files
+    lm, budget = CausalLM.load(job.base, settings, job.trust_remote_code), settings.budget(len(plan.new_ids))
+    opening = len(files.encode([dialogue(files, ["?"])])[0]) + EXCHANGE_TOKENS if is_chat_model(files) else 0
+    length = min(max(settings.length, opening), lm.context_length)
+    documents, conversations, items = {}, {}, {}
+    for name, own, share in ((TARGET, corpora, 1.0), (REFERENCE, [(reference, 1.0)], settings.replay_share)):
+        chars = int(np.clip(CHARS_PER_TOKEN * budget * share, LEAST_CHARS, MOST_CHARS))
+        texts, withheld = _split(mixed_sample(own, chars, MAX_DOCUMENT_CHARS))
+        unspaced = job.unspaced and name == TARGET
+        documents[name] = [np.array(ids, np.int32) for batch in batches(texts) for ids in files.encode(batch)]
+        if (epochs := share * budget / sum(map(len, documents[name]))) > MAX_EPOCHS:
+            key = "corpus" if name == TARGET else "reference_corpus"
+            warn(f"training would go through the {name} text {epochs:,.0f} times, and learn it by heart. Add to {key}.")
+        items[name] = check_items(withheld, plan.base.files, unspaced, settings.check_texts, lm.context_length, name)
+        if name == TARGET and settings.chat_rows:
+            conversations[name] = _own_conversations(Path(settings.chat_rows), files, length)
+        elif is_chat_model(files) and settings.chat_share and share:
+            count = int(np.clip(budget // TOKENS_PER_REPLY, 4, MOST_REPLIES))
+            try:
+                replies = list(chat.replies_of_base(lm, plan.base.files, texts, unspaced, count, settings.seed))
+            except CannotGenerateError as error:
+                warn(f"{error} So it is trained without its own replies.")
+            else:
+                lessons = chat.lessons_of(files, replies, own=False, replay=name == REFERENCE)
+                conversations[name] = [lesson.cut(length) for lesson in lessons if lesson.taught[:length].any()]
+    rows = _whitened_rows(job, plan, Student(lm, plan), documents, length)
+    return Prepared(length, documents, conversations, items, rows)
+
+
+def _split(texts: list[str]) -> tuple[list[str], list[list[str]]]:
+    """The checks choose a state, so they read part of the training text, and never an evaluation set."""
+    share = min(WITHHELD_SHARE, WITHHELD_CHARS / sum(min(len(text), 2000) for text in texts))
+    step = min(round(1 / share), max(PASSAGE, len(texts) // PASSAGE))  # Of a small text, enough for one passage.
+    kept = [text for number, text in enumerate(texts, 1) if number % step]
+    return kept, unseen_sentences(
+        leading(texts[step - 1 :: step], 2 * WITHHELD_CHARS, 2000), kept, make_cleaner("none")
+    )
+
+
+def _own_conversations(path: Path, files: TokenizerFiles, length: int) -> list[Lesson]:
+    lessons = list(chat.lessons_of(files, ((turns, True) for turns in read_conversations(path)), own=True))
+    usable = [lesson.cut(length) for lesson in lessons if lesson.scored[:length].any()]
+    found = f"{sum(len(lesson.scored) > length for lesson in lessons):,} of {len(lessons):,} rows of {path}"
+    found += f" are cut to {length:,} tokens, and {len(lessons) - len(usable):,} are left with no reply to learn from."
+    remedy = f"Raise adapt.length: the longest has {max(len(lesson.scored) for lesson in lessons):,}."
+    if 2 * len(usable) < len(lessons):
+        raise UserError(f"adapt.chat_rows: {found} {remedy}")
+    if len(usable) < len(lessons) or any(len(lesson.scored) > length for lesson in lessons):
+        warn(f"{found} {remedy}")
+    return usable
+
+
+def _whitened_rows(
+    job: Job, plan: Plan, student: Student, documents: dict[str, list[np.ndarray]], length: int
+) -> TrainableRows:
+    layout = read_layout(job.resized, job.trust_remote_code)
+    inputs = layout.input.read()[plan.new_ids].float()
+    outputs = layout.output.read()[plan.new_ids].float() if layout.output else inputs
+    tied = layout.tied and torch.equal(inputs, outputs)
+    if layout.bias:
+        outputs = torch.cat([outputs, layout.bias.read()[plan.new_ids, None].float()], dim=1)
+    rows, hidden = TrainableRows(inputs, outputs, tied).to(student.device), []
+    tokens = max(min(WHITENING_TOKENS, job.settings.budget(len(inputs)) // 4), 2 * inputs.shape[1])
+    for own in documents.values():
+        sample = own[:: max(1, len(own) * length // (10 * tokens))]
+        stream = TokenStream(sample, prefix_id(plan.extended.files), length)
+        positions = stream.snippets(1 + tokens // length, job.settings.seed)
+        hidden.append(student.collect(stream, positions, rows.start_input).hidden)
+    rows.adapt_to(torch.cat(hidden), student.lm.scale)
+    return rows
+
+
+def _packed(arrays: list[np.ndarray]) -> list[Any]:
+    """`torch.load` takes only tensors, and is slow on millions of small ones."""
+    return [torch.from_numpy(np.concatenate(arrays or [np.zeros(0)])), torch.tensor(list(map(len, arrays)))]
+
+
+def _unpacked(packed: list[Tensor]) -> list[np.ndarray]:
+    return np.split(packed[0].numpy(), packed[1].cumsum(0).tolist())[:-1]

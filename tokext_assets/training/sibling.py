@@ -1,0 +1,57 @@
+"""Carries what was trained on one model over to its sibling, such as from a base model to its chat model."""
+
+from functools import partial
+from pathlib import Path
+
+from torch import Tensor
+
+from tokext_assets.embeddings.layout import read_layout, stored_tensors
+from tokext_assets.embeddings.plan import Plan
+from tokext_assets.errors import UserError
+from tokext_assets.files import read_json
+from tokext_assets.formats.bpe import Bpe
+from tokext_assets.formats.models import ADAPT_REPORT
+from tokext_assets.formats.opening import open_tokenizer
+from tokext_assets.training.adapt import write_report
+from tokext_assets.training.job import Job
+from tokext_assets.training.writing import write_over
+
+
+def carry(job: Job, trained: Path, its_base: Path, folder: Path) -> None:
+    """The new rows are taken as they are. Every other weight gains what training added to the sibling's."""
+    plan, report = job.plan(), read_json(trained / ADAPT_REPORT)
+    _require_same_tokens(plan, Bpe(open_tokenizer(trained, job.trust_remote_code)), trained)
+    own, after, before = map(stored_tensors, (job.resized, trained, its_base))
+    shapes = [{name: tensor.shape for name, tensor in stored.items()} for stored in (own, after)]
+    if differing := sorted(dict(shapes[0].items() ^ shapes[1].items())):
+        raise UserError(
+            f"adapt.carry_from: {trained} and this arm's checkpoint differ in {differing[0]}. They must be of one "
+            "architecture and size, and have the same init.untie and init.pad_to_multiple_of."
+        )
+    layout = read_layout(job.resized, job.trust_remote_code)
+    tables = {tensor.name for tensor in layout.tables}
+
+    def carried(name: str) -> Tensor:
+        values, theirs = own[name].read().float(), after[name].read().float()
+        if name not in tables:
+            return values + (theirs - before[name].read().float())
+        original = before.get(name, before[layout.input.name]).read()  # A head that `untie` added was the input.
+        values[plan.kept_ids] += theirs[plan.kept_ids] - original[plan.old_ids].float()
+        values[plan.new_ids] = theirs[plan.new_ids]
+        return values
+
+    names = sorted({*report["changed_tensors"], *tables})
+    write_over(job.resized, {name: partial(carried, name) for name in names}, folder)
+    untrained = {"tokens_trained": 0, "tokens_kept": 0, "steps_kept": 0, "curve": [], "warnings": []}
+    write_report(folder, recipe=report["recipe"], ended="carried", changed_tensors=names, **untrained)
+
+
+def _require_same_tokens(plan: Plan, theirs: Bpe, trained: Path) -> None:
+    """Special tokens may differ: a chat model often gives names to reserved ones."""
+    own = plan.extended
+    for i in (i for i in range(len(own.tokens)) if i not in own.added):
+        if theirs.tokens[i : i + 1] != [own.tokens[i]]:
+            raise UserError(
+                f"adapt.carry_from: {trained} does not have this arm's token {i}, {own.tokens[i]!r}. Give both arms "
+                "the same corpus, method and extension_size, on bases with one vocabulary."
+            )

@@ -1,0 +1,75 @@
+"""The saved states of a run. `progress.json` is renamed into place last, and names the ones that are whole."""
+
+import shutil
+import warnings
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, Field
+
+from tokext_assets.files import read_versioned, write_json
+from tokext_assets.metrics.intervals import Change
+
+FORMAT_VERSION = 1
+_FILE = "progress.json"
+
+
+class Point(BaseModel):
+    """One check."""
+
+    step: int
+    tokens: int
+    seconds: float
+    losses: dict[str, float]
+    """Means over the positions since the check before."""
+    ratios: dict[str, dict[str, Change]]
+    rank: tuple[float, float]
+    ready: bool
+
+
+class Progress(BaseModel):
+    format_version: int = FORMAT_VERSION
+    step: int = 0
+    seconds: float = 0
+    curve: list[Point] = Field(default_factory=list)
+    sums: list[list[float]] | None = None
+    """Of the losses since the last check."""
+    resumed_at_step: int = 0
+    ended: str | None = None
+    notice: str | None = None
+    """For the process that started the run to pass on."""
+
+    @property
+    def best(self) -> Point:
+        """Of equals, the latest."""
+        return min(reversed(self.curve), key=lambda point: point.rank)
+
+    @classmethod
+    def read(cls, work: Path) -> "Progress":
+        return cls(**read_versioned(work / _FILE, FORMAT_VERSION)) if (work / _FILE).is_file() else cls()
+
+    def write(self, work: Path) -> None:
+        write_json(work / _FILE, self.model_dump())
+        needed = {_folder(work, step) for step in (self.step, self.best.step)}
+        for folder in set(work.glob("state-*")) - needed:
+            shutil.rmtree(folder)
+
+
+def save_state(state: dict[str, Any], work: Path, step: int) -> None:
+    """Each process writes its own shards, and any number of processes can read them."""
+    from torch.distributed import checkpoint
+
+    with warnings.catch_warnings(action="ignore"):  # That there is one process.
+        checkpoint.save(state, checkpoint_id=_folder(work, step))
+
+
+def load_state(state: dict[str, Any], work: Path, step: int) -> None:
+    """In place."""
+    from torch.distributed import checkpoint
+
+    with warnings.catch_warnings(action="ignore"):
+        checkpoint.load(state, checkpoint_id=_folder(work, step))
+
+
+def _folder(work: Path, step: int) -> Path:
+    return work / f"state-{step}"

@@ -1,0 +1,128 @@
+"""Writes a trained checkpoint: the shards of its start, in which only the tensors that were trained are replaced."""
+
+import shutil
+import tempfile
+from collections.abc import Callable, Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import safe_open
+from torch import Tensor
+
+from tokext_assets.embeddings.layout import read_layout, stored_tensors
+from tokext_assets.embeddings.plan import Plan
+from tokext_assets.embeddings.shards import FLOAT_TYPES, Replacement, copy_shard, rewrite_shard
+from tokext_assets.embeddings.tables import Table, load_tables
+from tokext_assets.errors import VerificationError
+from tokext_assets.files import require_free_space
+from tokext_assets.formats import adapters, models
+from tokext_assets.formats.causal_lm import load_as_stored
+from tokext_assets.formats.models import ADAPTER_FOLDER
+from tokext_assets.training.changes import BACKBONE, CHANGES, NEW_ROWS, OLD_ROWS
+from tokext_assets.training.job import Job
+
+Makers = dict[str, Callable[[], Tensor]]
+"""By stored name. Each tensor is made when its turn comes."""
+
+
+def write_trained(job: Job, plan: Plan, folder: Path) -> list[str]:
+    """Returns the names of the tensors that were replaced."""
+    start, trust = job.base if job.is_control else job.resized, job.trust_remote_code
+    with safe_open(job.work / CHANGES, "pt") as changes, tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
+        trained = _backbone(start, changes, job.work / ADAPTER_FOLDER, Path(scratch), trust)
+        makers = _as_stored(start, Path(scratch), trained) | _tables(start, changes, plan, job)
+        write_over(start, makers, folder)
+    if trained:
+        loaded = dict(load_as_stored(folder, trust).named_parameters())
+        if wrong := [name for name, value in trained[1].items() if not _same(loaded[name], value)]:
+            raise VerificationError(f"{wrong[0]} does not load as it was trained. Set adapt.recipe=rows for this base.")
+    if (job.work / ADAPTER_FOLDER).is_dir():
+        shutil.copytree(job.work / ADAPTER_FOLDER, folder / ADAPTER_FOLDER)
+    return sorted(makers)
+
+
+def write_over(start: Path, makers: Mapping[str, Callable[[], Tensor]], folder: Path) -> None:
+    """A copy of the checkpoint `start`, with these tensors in place of its own."""
+    stored, shards = stored_tensors(start), models.weight_shards(start)
+    require_free_space(folder, sum(shard.stat().st_size for shard in shards), "the checkpoint", "move TOKEXT_HOME")
+
+    def checked(name: str) -> Tensor:
+        tensor = makers[name]().to(FLOAT_TYPES[stored[name].dtype]).reshape(stored[name].shape)
+        if not tensor.isfinite().all():
+            raise VerificationError(f"{name} is not finite in {tensor.dtype}. Lower adapt's learning rates.")
+        return tensor
+
+    for shard in shards:
+        own = [name for name in makers if stored[name].shard == shard]
+        replacements = {name: [Replacement(name, None, partial(checked, name))] for name in own}
+        rewrite_shard(shard, folder / shard.name, replacements) if own else copy_shard(
+            shard, folder / shard.name, False
+        )
+    others = (*models.TOKENIZER_FILES, *models.CONFIG_FILES, *models.COMPANION_FILES, models.INIT_REPORT)
+    models.copy_files(start, (*others, *filter(None, [models.index_of(start)])), folder)
+
+
+def _tables(start: Path, changes: Any, plan: Plan, job: Job) -> Makers:
+    names, layout = set(changes.keys()), read_layout(start, job.trust_remote_code)
+    tables, copies = load_tables(layout, len(plan.base.tokens), untie=False)
+    by_name = {table.name: table for table in tables} | copies
+    if layout.output and not layout.tied:  # An untied head that merely equals the input is trained apart from it.
+        by_name[layout.output.name] = Table(layout.output.name, "output", layout.output.read(), tables[0].trained)
+
+    def of_old_rows(role: str) -> str:
+        """The head of a base that `untie` split is still its input while it trains."""
+        return OLD_ROWS + ("input" if role == "output" and OLD_ROWS + role not in names else role)
+
+    def changed(table: Table) -> Tensor:
+        values = table.values.clone()
+        if of_old_rows(table.role) in names:
+            difference = changes.get_tensor(of_old_rows(table.role)).view(-1, values.shape[1])
+            old, kept = (slice(None), slice(None)) if job.is_control else (plan.old_ids, plan.kept_ids)
+            values[kept] = (values[kept].float() + difference[old]).to(values.dtype)
+        if NEW_ROWS + table.role in names:
+            values[plan.new_ids] = changes.get_tensor(NEW_ROWS + table.role).to(values.dtype)
+        return values
+
+    trained = {name: t for name, t in by_name.items() if names & {NEW_ROWS + t.role, of_old_rows(t.role)}}
+    return {name: partial(changed, table) for name, table in trained.items()}
+
+
+@torch.no_grad()
+def _backbone(
+    start: Path, changes: Any, adapter: Path, scratch: Path, trust: bool
+) -> tuple[str, dict[str, Tensor]] | None:
+    """Saves the trained weights into `scratch` through Transformers, which alone knows the names that they are stored
+    under. Returns the model's prefix, and those weights by their loaded names."""
+    names = [name.removeprefix(BACKBONE) for name in changes.keys() if name.startswith(BACKBONE)]  # noqa: SIM118
+    if not (names or adapter.is_dir()):
+        return None
+    model = load_as_stored(start, trust)
+    for name in names:
+        parameter = model.get_parameter(name)
+        parameter.data = (parameter.float() + changes.get_tensor(BACKBONE + name)).to(parameter.dtype)
+    if adapter.is_dir():
+        names = adapters.adapted_weights(adapter)
+        model = adapters.merged(model, adapter)
+    trained = {name: model.get_parameter(name).data for name in names}
+    model.save_pretrained(scratch, state_dict=dict(trained))
+    return f"{model.base_model_prefix}.", trained
+
+
+def _as_stored(start: Path, scratch: Path, trained: tuple[str, Any] | None) -> Makers:
+    """Older checkpoints are stored without the model's prefix."""
+    stored, makers = stored_tensors(start), {}
+    for name, tensor in stored_tensors(scratch).items() if trained else ():
+        place = name if name in stored or not trained else name.removeprefix(trained[0])
+        if place not in stored or stored[place].shape != tensor.shape:
+            raise VerificationError(
+                f"{start} holds no place for the trained {name}. Set adapt.recipe=rows for this base."
+            )
+        makers[place] = tensor.read
+    return dict(makers)
+
+
+def _same(loaded: Tensor, trained: Tensor) -> bool:
+    """A tensor may be stored in a coarser dtype than the model's others."""
+    return any(torch.equal(loaded, trained.to(dtype).to(loaded.dtype)) for dtype in FLOAT_TYPES.values())

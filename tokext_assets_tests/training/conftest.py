@@ -1,0 +1,69 @@
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+
+from tokext_assets.stages.adapted import ADAPTED
+from tokext_assets.stages.corpus import CORPUS
+from tokext_assets.training import trainer as loop
+from tokext_assets.training.adapt import adapt
+from tokext_assets_tests.conftest import build
+from tokext_assets_tests.embeddings.conftest import weights
+
+SHORT = {"tokens": 1536, "length": 32, "batch_tokens": 160, "checks": 2, "check_texts": 2, "stop_when_ready": False}
+SHORT |= {"lora_rank": 4, "backbone_rate": 0.003}
+
+
+def same_weights(one, other, tolerance=0.0):
+    torch.testing.assert_close(weights(one), weights(other), atol=tolerance, rtol=0)
+
+
+def die_at(monkeypatch, step):
+    train = loop.Trainer.train
+
+    def interrupted(trainer):
+        if trainer.progress.step == step:
+            raise RuntimeError("killed")
+        return train(trainer)
+
+    monkeypatch.setattr(loop, "SAVE_EVERY_SECONDS", 0)
+    monkeypatch.setattr(loop, "SAVING_SHARE", float("inf"))
+    monkeypatch.setattr(loop.Trainer, "train", interrupted)
+
+
+@pytest.fixture
+def rebase(project, model):
+    """Gives the project another base."""
+
+    def change(*arguments, **keys):
+        shutil.rmtree("base")
+        shutil.copytree(model(*arguments, **keys), "base")
+
+    return change
+
+
+@pytest.fixture
+def train(project):
+    """Trains the project's arm into a folder, without its reports. Returns the job and its report."""
+
+    def run(folder="out", method="add", control_steps=None, arm=None, **keys):
+        step = build(method, until="checkpoint", adapt=SHORT | keys, **arm or {}).of(ADAPTED)
+        job = ADAPTED._job(step, step.settings.adapt, control_steps)
+        job = job.model_copy(update={"work": Path(f"work-{folder}").resolve()})
+        Path(folder).mkdir(exist_ok=True)
+        return job, adapt(job, [(CORPUS.text(step, step.members[0]), 1)], CORPUS.text(step, None), Path(folder))
+
+    return run
+
+
+@pytest.fixture
+def trainers(monkeypatch):
+    seen, run = [], loop.Trainer.run
+
+    def noted(trainer):
+        seen.append(trainer)
+        run(trainer)
+
+    monkeypatch.setattr(loop.Trainer, "run", noted)
+    return seen

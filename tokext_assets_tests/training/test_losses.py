@@ -1,0 +1,133 @@
+import json
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from transformers import AutoModelForCausalLM
+
+from tokext_assets.corpus.conversations import read_conversations
+from tokext_assets.embeddings.distillation.dialogues import FORMS
+from tokext_assets.errors import UserError
+from tokext_assets.formats import causal_lm
+from tokext_assets.formats.opening import open_tokenizer
+from tokext_assets.metrics.abilities.tasks import WORDINGS
+from tokext_assets.stages.corpus import CORPUS
+from tokext_assets.training import chat, checks
+from tokext_assets.training.lessons import Lesson
+from tokext_assets_tests.conftest import ENGLISH, HINDI, build, lines
+
+TURNS = [
+    {"role": "user", "content": "a नमस्ते"},
+    {"role": "assistant", "content": "a"},
+    {"role": "user", "content": "और?"},
+    {"role": "assistant", "content": "मैं ठीक हूँ।"},
+]
+
+
+def lesson_of(text, scored, taught, replay=False):
+    ids = np.array([0, *open_tokenizer("out").encode([text])[0][:24]])
+    return Lesson(ids, np.full(len(ids) - 1, scored), np.full(len(ids) - 1, taught), replay)
+
+
+def test_each_loss_is_what_the_two_checkpoints_give(train, trainers):
+    job, _ = train(recipe="edges")
+    learner, plan = trainers[0].learner, job.plan()
+    hindi, english = lesson_of(lines(HINDI)[0], True, False), lesson_of(lines(ENGLISH)[0], False, True, True)
+    _, totals = learner([hindi, english, replace(hindi, scored=~hindi.scored, taught=hindi.scored)])
+    own, base = (AutoModelForCausalLM.from_pretrained(folder).requires_grad_(False) for folder in ("out", "base"))
+
+    def predicted(model, ids):
+        return model(torch.tensor(ids)[None]).logits[0, :, : len(plan.extended.tokens)].softmax(1)
+
+    def divergence(theirs, ours):
+        return float((theirs * (theirs / ours).log()).sum())
+
+    ours, size = predicted(own, hindi.ids[:-1]), len(plan.base.tokens)
+    pieces = {i: [i] for i in plan.kept} | dict(zip(plan.new_ids, plan.pieces, strict=True))
+    distillation = 0
+    for at, label in enumerate(hindi.ids[1:]):
+        theirs = predicted(base, [piece for i in hindi.ids[: at + 1] for piece in pieces[i]])[-1]
+        by_piece = torch.zeros(size).index_add(0, torch.tensor([own[0] for own in pieces.values()]), ours[at])
+        distillation += divergence(theirs, by_piece) - float((ours[at, label] / by_piece[pieces[label][0]]).log())
+    replay = divergence(predicted(base, english.ids[:-1]), predicted(own, english.ids[:-1])[:, :size])
+    next_token = -float(ours[range(len(ours)), hindi.ids[1:]].log().sum())
+    assert totals[:, 0].tolist() == pytest.approx([next_token, distillation, replay], rel=1e-3)
+    assert totals[:, 1].tolist() == [len(hindi.scored), len(hindi.scored), len(english.scored)]
+
+
+def test_the_gradient_through_the_head_in_parts_is_that_of_the_whole_loss(train, trainers, monkeypatch):
+    train(recipe="full")
+    learner, lesson = trainers[0].learner, lesson_of(lines(HINDI)[0], True, False)
+    reader, ids = learner.reader(), torch.tensor(lesson.ids)
+    reader.output_rows = learner.rows.output_rows()
+    parameters = list(trainers[0].optimizer.parameters.values())
+    whole = torch.nn.functional.cross_entropy(reader.logits(reader.hidden(ids[None, :-1])[0]), ids[1:], reduction="sum")
+    expected = torch.autograd.grad(whole, parameters)
+    monkeypatch.setattr(causal_lm, "CPU_LOGITS_AT_ONCE", 5 * len(learner.lm.head.weight))
+    torch.testing.assert_close(torch.autograd.grad(learner([lesson])[0], parameters), expected, atol=1e-4, rtol=1e-3)
+
+
+def test_the_mix_follows_its_shares_and_the_reference_language_is_only_replayed(rebase, train, trainers):
+    rebase("instruct")
+    train(tokens=1, replay_share=0.3, chat_share=0.4)
+    lessons, opening = (
+        [trainers[0].curriculum[n] for n in range(200)],
+        open_tokenizer("out").encode(["<|im_start|>system"])[0],
+    )
+    assert np.mean([lesson.replay for lesson in lessons]) == pytest.approx(0.3, abs=0.02)
+    assert np.mean([lesson.ids[: len(opening)].tolist() == opening for lesson in lessons]) == pytest.approx(
+        0.4, abs=0.02
+    )
+    assert not any(lesson.scored.any() for lesson in lessons if lesson.replay)
+    assert all(trainers[0].prepared.conversations.values())
+
+
+def test_the_checks_read_neither_what_is_trained_on_nor_what_judges_the_result(train, trainers):
+    train(tokens=1)
+    step, prepared, files = build("add", until="checkpoint"), trainers[0].prepared, open_tokenizer("out")
+    trained = " ".join(files.decode(ids.tolist()) for ids in prepared.documents["target"])
+    heldout = " ".join(CORPUS.text(step, step.members[0]).heldout())
+    sentences = [item.answer for item in prepared.items["target"] if item.probe == "alone"]
+    assert sentences and not any(sentence in trained + heldout for sentence in sentences)
+
+    def triples(wordings):
+        split = [[word for word in wording.lower().split() if "{" not in word] for wording in wordings]
+        return {tuple(words[at : at + 3]) for words in split for at in range(len(words) - 2)}
+
+    judging, checking = triples(sum(WORDINGS.values(), ())), triples(sum(checks.REPLY_FORMS, ()))
+    assert triples([*chat.PROMPTS, *sum(FORMS, ())]).isdisjoint(judging | checking) and judging.isdisjoint(checking)
+
+
+def test_chat_rows_are_trained_inside_the_template_on_the_assistants_turns_alone(rebase, train, trainers):
+    rebase("instruct")
+    long = [{"role": "user", "content": "hello " * 300}, TURNS[1]]
+    Path("chat.jsonl").write_text("\n".join(json.dumps({"messages": turns}) for turns in (TURNS, TURNS, long)))
+    _, report = train(tokens=1, chat_rows="chat.jsonl")
+    lesson, decode = trainers[0].prepared.conversations["target"][0], open_tokenizer("out").backend.decode
+    assert decode(lesson.ids[1:][lesson.scored].tolist(), False) == "a<|im_end|>मैं ठीक हूँ।<|im_end|>"
+    assert "<|im_start|>user\na नमस्ते<|im_end|>" in decode(lesson.ids.tolist(), False)
+    assert "1 of 3 rows" in str(report["warnings"]) and "1 are left with no reply" in str(report["warnings"])
+
+
+def test_chat_rows_are_read_as_people_save_them(tmp_path):
+    shouted = [{"Role": turn["role"].upper(), "Content": turn["content"]} for turn in TURNS]
+    cell = json.dumps(TURNS).replace('"', '""')
+    files = {
+        "a.jsonl": f"\ufeff{json.dumps({'Messages': shouted})}\r\n\r\n",
+        "a.json": json.dumps([{"messages": TURNS}], indent=2),
+        "a.csv": f'\ufeffMy chats\r\nid,messages\r\n\r\n1,"{cell}"\r\n',
+    }
+    for name, content in files.items():
+        (tmp_path / name).write_text(content, encoding="utf-8")
+        assert list(read_conversations(tmp_path / name)) == [TURNS], name
+
+
+@pytest.mark.parametrize(
+    "messages", ["hello", [TURNS[0]], [{"from": "gpt", "value": "hi"}], None, [TURNS[1] | {"content": 1}]]
+)
+def test_a_row_that_is_no_conversation_is_refused_by_its_number(tmp_path, messages):
+    (path := tmp_path / "chat.jsonl").write_text("\n".join(json.dumps({"messages": m}) for m in (TURNS, messages)))
+    with pytest.raises(UserError, match="row 2 of .*chat.jsonl is not a conversation"):
+        list(read_conversations(path))

@@ -1,0 +1,147 @@
+"""However a run is split over processes, passes and lives, it ends with the same weights."""
+
+import logging
+import os
+import shlex
+import subprocess
+import sys
+import threading
+from pathlib import Path
+
+import psutil
+import pytest
+import torch
+
+from tokext_assets.errors import UserError
+from tokext_assets.training.checks import Findings
+from tokext_assets.training.learner import Learner
+from tokext_assets.training.states import Progress
+from tokext_assets_tests.embeddings.conftest import weights
+from tokext_assets_tests.training.conftest import die_at, same_weights
+
+ROUNDING = 2e-5
+slow = pytest.mark.slow
+
+
+def far_from_its_start(job, folder):
+    return max((tensor - weights(job.resized)[name]).abs().max() for name, tensor in weights(folder).items()) > 0.002
+
+
+def test_accumulation_and_activation_checkpointing_change_nothing(train):
+    job, _ = train("whole")
+    train(micro_batch_tokens=64, activation_checkpointing=True)
+    same_weights("whole", "out", ROUNDING)
+    assert far_from_its_start(job, "out")
+
+
+@pytest.mark.parametrize(
+    ("parallel", "recipe", "keys"),
+    [
+        ("ddp", "lora", {"micro_batch_tokens": 32}),
+        ("fsdp", "edges", {"micro_batch_tokens": 32}),
+        *(pytest.param("ddp", recipe, {}, marks=slow) for recipe in ("rows", "edges", "full")),
+        *(pytest.param("fsdp", r, {"activation_checkpointing": True}, marks=slow) for r in ("rows", "lora", "full")),
+    ],
+)
+def test_two_processes_give_the_weights_that_one_gives(rebase, train, parallel, recipe, keys):
+    rebase(num_hidden_layers=3, tie_word_embeddings=recipe == "full")
+    job, alone = train("alone", recipe=recipe)
+    _, report = train(recipe=recipe, processes=2, parallel=parallel, **keys)
+    same_weights("alone", "out", ROUNDING)
+    assert report["curve"][-1]["losses"] == pytest.approx(alone["curve"][-1]["losses"], rel=1e-4)
+    assert far_from_its_start(job, "out")
+
+
+@slow
+@pytest.mark.parametrize("recipe", ["edges", "lora"])
+def test_fsdp_takes_mixed_precision(rebase, train, recipe):
+    rebase(num_hidden_layers=3)
+    _, alone = train("alone", recipe=recipe, dtype="bfloat16")
+    _, report = train(recipe=recipe, dtype="bfloat16", processes=2, parallel="fsdp")
+    assert report["curve"][-1]["losses"] == pytest.approx(alone["curve"][-1]["losses"], rel=0.02)
+
+
+@slow
+def test_a_second_node_joins_with_the_command_in_the_log(train, monkeypatch, caplog):
+    train("alone")
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    others = []
+
+    class Joiner(logging.Handler):
+        def emit(self, record):
+            if command := record.getMessage().partition("On each other node, run: ")[2]:
+                variable, _, *arguments = shlex.split(command)
+                environment = os.environ | dict([variable.split("=")])
+                others.append(
+                    subprocess.Popen([sys.executable, "-m", "torch.distributed.run", *arguments], env=environment)
+                )
+
+    logging.getLogger("tokext").addHandler(Joiner())
+    with caplog.at_level(logging.INFO, "tokext"):
+        train(nodes=2)
+    assert others[0].wait(60) == 0
+    same_weights("alone", "out", ROUNDING)
+
+
+@pytest.mark.parametrize("name", ["smol", "instruct"])
+def test_it_resumes_to_the_same_bytes(rebase, train, name):
+    rebase(name)
+    _, unbroken = train("unbroken", tokens=2000)
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(RuntimeError, match="killed"):
+        die_at(patch, 7)
+        train(tokens=2000)
+    _, report = train(tokens=2000)
+    assert report["resumed_at_step"] == 7 and [p["losses"] for p in report["curve"]] == [
+        p["losses"] for p in unbroken["curve"]
+    ]
+    assert Path("out/model.safetensors").read_bytes() == Path("unbroken/model.safetensors").read_bytes()
+
+
+@slow
+@pytest.mark.parametrize("parallel", ["ddp", "fsdp"])
+def test_processes_that_are_killed_midway_leave_a_state_that_one_can_finish(train, parallel):
+    keys, listening, done = {"recipe": "full", "tokens": 20_000, "checks": 10}, set(), threading.Event()
+
+    def kill_a_worker():
+        while not done.wait(0.02):
+            if Progress.read(Path("work-out")).step >= 20:
+                started = [p for p in psutil.Process().children(True) if "tokext_assets.training.launch" in p.cmdline()]
+                listening.update(c.laddr.ip for p in started for c in p.net_connections() if c.status == "LISTEN")
+                return started[-1].kill()
+        return None
+
+    train("unbroken", **keys)
+    threading.Thread(target=kill_a_worker).start()
+    try:
+        with pytest.raises(RuntimeError, match="Running again resumes"):
+            train(processes=2, parallel=parallel, **keys)
+    finally:
+        done.set()
+    _, report = train(**keys)
+    assert 20 <= report["resumed_at_step"] < 125 and listening == {"127.0.0.1"}
+    same_weights("unbroken", "out", 10 * ROUNDING)
+
+
+def test_a_loss_that_is_not_finite_stops_it_and_the_best_state_is_kept(train, trainers, monkeypatch):
+    forward = Learner.forward
+
+    def poisoned(learner, lessons):
+        loss, totals = forward(learner, lessons)
+        return loss * (torch.nan if trainers[-1].progress.step == 7 else 1), totals
+
+    monkeypatch.setattr(Findings, "rank", (0, 0))
+    monkeypatch.setattr(Learner, "forward", poisoned)
+    with pytest.raises(UserError, match="not finite after step 7.* best state, of step 5, is the checkpoint .*kept"):
+        train()
+    assert not any(Path("out").iterdir()) and far_from_its_start(trainers[0].job, "work-out/kept")
+    assert all(tensor.isfinite().all() for tensor in weights("work-out/kept").values())
+
+
+def test_it_stops_once_ready_and_never_ends_worse_than_it_started(train):
+    lax = {"thresholds": {"max_prediction_ratio": 9, "max_recall_ratio": 9, "max_reference_bpb_increase": 9}}
+    _, report = train("ready", stop_when_ready=True, checks=5, arm=lax)
+    assert (report["ended"], report["tokens_trained"]) == ("ready", 320)
+
+    job, report = train(stop_when_ready=True, recipe="full", backbone_rate=3.0)
+    assert (report["ended"], report["tokens_kept"]) == ("budget", 0) and "no check found" in str(report["warnings"])
+    same_weights(job.resized, "out")
