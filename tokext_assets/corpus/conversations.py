@@ -14,9 +14,10 @@ Conversation = list[dict[str, str]]
 
 MAX_CONVERSATIONS = 5_000_000
 _KEY = "adapt.chat_rows"
+ROLES = ("system", "developer", "user", "assistant", "tool")
 _SHAPE = (
-    "Give a JSON Lines, JSON, CSV or Parquet file whose rows each have `messages`: a list of turns, each with `role` "
-    "and `content`, of which one is the assistant's."
+    "Give a JSON Lines, JSON, CSV or Parquet file whose rows each have `messages`: a list of turns, each with text as "
+    f"its `content` and one of {', '.join(ROLES)} as its `role`. One must be the assistant's."
 )
 
 
@@ -38,6 +39,7 @@ def _turns(value: Any) -> Conversation | None:
         listed = orjson.loads(value) if isinstance(value, str) else value  # A CSV cell holds JSON.
         turns = [{key.strip().lower(): part for key, part in turn.items()} for turn in listed]
         turns = [{"role": turn["role"].strip().lower(), "content": turn["content"]} for turn in turns]
-        if all(isinstance(turn["content"], str) for turn in turns) and any(t["role"] == "assistant" for t in turns):
+        roles = {turn["role"] for turn in turns}
+        if all(isinstance(turn["content"], str) for turn in turns) and {"assistant"} <= roles <= set(ROLES):
             return turns
     return None

@@ -125,7 +125,15 @@ def test_chat_rows_are_read_as_people_save_them(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "messages", ["hello", [TURNS[0]], [{"from": "gpt", "value": "hi"}], None, [TURNS[1] | {"content": 1}]]
+    "messages",
+    [
+        "hello",
+        [TURNS[0]],
+        [{"from": "gpt", "value": "hi"}],
+        None,
+        [TURNS[1] | {"content": 1}],
+        [TURNS[0] | {"role": "human"}, TURNS[1]],
+    ],
 )
 def test_a_row_that_is_no_conversation_is_refused_by_its_number(tmp_path, messages):
     (path := tmp_path / "chat.jsonl").write_text("\n".join(json.dumps({"messages": m}) for m in (TURNS, messages)))
