@@ -25,6 +25,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("project")]
 
 HOME = Path(".tokext")
 KILLS = 24
+REPORTS = ("fertility", "bpb", "abilities")
 
 
 def contents(home=HOME):
@@ -72,14 +73,14 @@ def test_kills_at_random_moments_tear_nothing_and_lose_nothing(tmp_path):
         assert before.items() <= after.items()
         before, records = after, Results(HOME).history()
         if records:
-            stored = warehouse_of(HOME).query("select result_id from fertility union select result_id from bpb")
+            stored = warehouse_of(HOME).query(" union ".join(f"select result_id from {name}" for name in REPORTS))
             assert set(stored.column(0).to_pylist()) == {record.result_id for record in records}
     assert mid_write >= KILLS // 2
 
     every = [f"--method={name}" for name in names]
     subprocess.run([*command, *every], check=True, stdout=subprocess.DEVNULL)
     subprocess.run([*command, *every], check=True, stdout=subprocess.DEVNULL, env=os.environ | {"TOKEXT_HOME": "calm"})
-    assert before.items() <= contents().items() and len(Results(HOME).files()) == 2 * KILLS
+    assert before.items() <= contents().items() and len(Results(HOME).files()) == len(REPORTS) * KILLS
     assert without_reports(contents()) == without_reports(contents(Path("calm")))
     assert figures(HOME) == figures(Path("calm")) and not list(HOME.glob("artifacts/*/.*"))
 
@@ -91,7 +92,7 @@ def test_six_runs_at_once_beside_a_notebook_lose_nothing(tokext):
         commands = [[*TOKEXT, "run", "hindi", "--method", method] for method in ("add", "replace", "expand") * 2]
         processes = [stack.enter_context(running(command)) for command in commands]
         assert [process.wait(900) for process in processes] == [0] * 6
-    assert len(Results(HOME).files()) == 6 and len(list(HOME.glob("artifacts/checkpoint/*"))) == 3
+    assert len(Results(HOME).files()) == 3 * len(REPORTS) and len(list(HOME.glob("artifacts/checkpoint/*"))) == 3
     with duckdb.connect(HOME / "warehouse.duckdb", read_only=True) as published:
         assert published.sql("select count(*) from bpb where method != 'base'").fetchall() == [(6,)]
 
