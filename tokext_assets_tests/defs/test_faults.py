@@ -106,7 +106,7 @@ def test_two_runs_of_one_arm_at_once_each_report_their_own_budget():
         }
         for size, process in runs.items():
             printed = process.communicate(timeout=300)[0]
-            assert next(line for line in printed.splitlines() if line.startswith("add ")).split()[2] == str(size)
+            assert next(line for line in printed.splitlines() if line.startswith("add ")).split()[3] == str(size)
             assert load(Path(printed.split("checkpoint: ")[1].strip(), "init_report.json"))["new_rows"] == size
 
 
