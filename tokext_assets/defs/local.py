@@ -8,6 +8,7 @@ import sys
 import tempfile
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
 
@@ -28,7 +29,7 @@ from tokext_assets.notices import log_to_stderr
 from tokext_assets.store.results import Results
 
 _QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
-_INTERRUPTED = 130
+_INTERRUPTED, _STOP_SECONDS = 130, 15
 
 
 class LocalRuns:
@@ -82,8 +83,7 @@ class LocalRuns:
             try:
                 outcomes = list(pool.map(partial(self._in_own_process, assets), configs, configs.values()))
             finally:  # On an interrupt, the pool would otherwise wait for them to finish.
-                for process in self._processes:
-                    process.terminate()
+                _stop(self._processes)
         return [partition for partition, succeeded in zip(configs, outcomes, strict=True) if succeeded]
 
     def _in_own_process(self, assets: Sequence[str], partition: str, config: Tree) -> bool:
@@ -114,6 +114,16 @@ class LocalRuns:
         if not (result.success or self.mistakes or self.crashes):
             self.crashes.append(f"run {result.run_id} failed; `tokext ui` shows its log")
         return result.success
+
+
+def _stop(processes: Sequence[subprocess.Popen[bytes]]) -> None:
+    """Asks again and again: Python drops the exception of a signal that falls within a finaliser or a callback."""
+    while running := [process for process in processes if process.poll() is None]:
+        for process in running:
+            process.terminate()
+        with suppress(subprocess.TimeoutExpired):
+            for process in running:
+                process.wait(_STOP_SECONDS)
 
 
 @cache

@@ -3,6 +3,7 @@
 import logging
 import os
 import shlex
+import shutil
 import subprocess
 import sys
 import threading
@@ -99,8 +100,8 @@ def test_it_resumes_to_the_same_bytes(rebase, train, name):
 
 @slow
 @pytest.mark.parametrize("parallel", ["ddp", "fsdp"])
-def test_processes_that_are_killed_midway_leave_a_state_that_one_can_finish(train, parallel):
-    keys, listening, done = {"recipe": "full", "tokens": 20_000, "checks": 10}, set(), threading.Event()
+def test_processes_that_are_killed_midway_resume_to_the_same_weights_and_one_can_finish_for_them(train, parallel):
+    keys, listening, done = {"recipe": "full", "tokens": 12_000, "checks": 10}, set(), threading.Event()
 
     def kill_a_worker():
         while not done.wait(0.02):
@@ -110,16 +111,22 @@ def test_processes_that_are_killed_midway_leave_a_state_that_one_can_finish(trai
                 return started[-1].kill()
         return None
 
-    train("unbroken", **keys)
+    two = keys | {"processes": 2, "parallel": parallel}
+    train("unbroken", **two)
     threading.Thread(target=kill_a_worker).start()
     try:
         with pytest.raises(RuntimeError, match="Running again resumes"):
-            train(processes=2, parallel=parallel, **keys)
+            train(**two)
     finally:
         done.set()
-    _, report = train(**keys)
-    assert 20 <= report["resumed_at_step"] < 125 and listening == {"127.0.0.1"}
-    same_weights("unbroken", "out", 10 * ROUNDING)
+    shutil.copytree("work-out", "work-alone")
+    assert 20 <= train(**two)[1]["resumed_at_step"] == train("alone", **keys)[1]["resumed_at_step"] < 75
+    same_weights("unbroken", "out")
+    assert listening == {"127.0.0.1"}
+    # Adam magnifies rounding where a gradient is next to nothing, which over many steps happens to a few weights.
+    unbroken = weights("unbroken")
+    errors = torch.cat([(tensor - unbroken[name]).flatten() for name, tensor in weights("alone").items()])
+    assert errors.abs().quantile(0.999) < 10 * ROUNDING
 
 
 def test_a_loss_that_is_not_finite_stops_it_and_the_best_state_is_kept(train, trainers, monkeypatch):
