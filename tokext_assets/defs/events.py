@@ -101,7 +101,6 @@ def materialize_elsewhere(context: dg.OpExecutionContext, spec: Spec, outcome: O
 
 
 def observe_progress(context: dg.OpExecutionContext, spec: Spec, stage: Stage, figures: dict[str, Any]) -> None:
-    """The UI plots an observation's numbers as they come."""
     context.log_event(dg.AssetObservation(stage.asset, "A check", figures, arm_key(spec.language.name, spec.method)))
 
 
