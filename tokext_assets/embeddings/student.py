@@ -85,14 +85,13 @@ class Student:
         return self.layers(ids, input_rows, ())[-1]
 
     def layers(self, ids: Tensor, input_rows: Tensor, depths: Sequence[float]) -> list[Tensor]:
-        slots = self.slots[ids].to(input_rows.device)
-
-        def swap(_module: Any, _arguments: Any, output: Tensor) -> Tensor:
-            new = (torch.nn.functional.embedding(slots.clamp(min=0), input_rows) * self._input_scale).to(output)
-            return torch.where((slots != KEPT)[..., None].to(output.device), new, output)
-
-        with self._embeddings.register_forward_hook(swap):
+        with self._embeddings.register_forward_hook(lambda _, __, rows: self.with_new_inputs(rows, ids, input_rows)):
             return self.lm.layers(self.base_ids[ids], depths)
+
+    def with_new_inputs(self, embedded: Tensor, ids: Tensor, input_rows: Tensor) -> Tensor:
+        slots = self.slots[ids].to(input_rows.device)
+        new = (torch.nn.functional.embedding(slots.clamp(min=0), input_rows) * self._input_scale).to(embedded)
+        return torch.where((slots != KEPT)[..., None].to(embedded.device), new, embedded)
 
     def states(self, positions: np.ndarray, hidden: Tensor) -> States:
         parts = hidden.split(self.lm.positions_at_once)

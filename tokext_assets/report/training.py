@@ -16,6 +16,7 @@ TABLE = Series(
         Figure("seconds"),
         *(Figure(f"{name}_loss") for name in LOSSES),
         *(Figure(f"{side}{probe}_ratio") for side in ("", "reference_") for probe in CHECKED_PROBES),
+        Figure("tasks_ratio"),
         Figure("ready", bool),
     ),
 )
@@ -36,13 +37,14 @@ def figures_of(point: dict[str, Any]) -> dict[str, Any]:
     figures |= {f"{name}_loss": loss for name, loss in point["losses"].items()}
     for name, side in (("target", ""), ("reference", "reference_")):
         figures |= {f"{side}{probe}_ratio": ratio["value"] for probe, ratio in point["ratios"][name].items()}
-    return figures
+    return figures | ({"tasks_ratio": tasks["value"]} if (tasks := point.get("tasks")) else {})
 
 
 def point_text(figures: dict[str, Any]) -> str:
     titles = CHECKED_PROBES | {"reference_context": "reference"}
     shown = [f"{title} {figures[key]:.3f}" for name, title in titles.items() if (key := f"{name}_ratio") in figures]
-    return f"after {figures['tokens']:,} tokens, bits against the base's: {', '.join(shown) or 'not measured'}"
+    tasks = f"; right replies against the base's: {figures['tasks_ratio']:.2f}" if "tasks_ratio" in figures else ""
+    return f"after {figures['tokens']:,} tokens, bits against the base's: {', '.join(shown) or 'not measured'}{tasks}"
 
 
 def sentence(name: str, report: dict[str, Any]) -> str:

@@ -17,8 +17,7 @@ from tokext_assets.notices import collected_warnings, log, warn
 from tokext_assets.training import preparation
 from tokext_assets.training.job import Job
 from tokext_assets.training.launch import launch
-from tokext_assets.training.states import Point, Progress
-from tokext_assets.training.trainer import NOT_FINITE
+from tokext_assets.training.states import NOT_FINITE, Point, Progress
 from tokext_assets.training.writing import write_trained
 
 FORMAT_VERSION = 1

@@ -27,13 +27,17 @@ REPLY_FORMS = (
 """A prompt, and how its reply starts. What follows is `a`."""
 
 
-def check_items(
-    documents: list[list[str]], base: TokenizerFiles, unspaced: bool, count: int, context: int, name: str
-) -> list[Item]:
+def check_material(
+    documents: list[list[str]], base: TokenizerFiles, unspaced: bool, context: int, name: str
+) -> Material | None:
     if sum(map(len, documents)) < PASSAGE:
         warn(f"the {name} text is too small to spare sentences for checks, so training runs to its end. Give it more.")
-        return []
-    material = Material(documents, base, min(SENTENCE_TOKENS, context // (PASSAGE + 1)), unspaced)
+        return None
+    return Material(documents, base, min(SENTENCE_TOKENS, context // (PASSAGE + 1)), unspaced)
+
+
+def check_items(material: Material, count: int, context: int) -> list[Item]:
+    base = material.base
     items, phrases = probe_items(material, count), material.phrases(2 * count, PHRASE_WORDS, seed=3)
     for number, (a, b) in enumerate(zip(phrases[::2], phrases[1::2], strict=True) if is_chat_model(base) else ()):
         prompt, opening = REPLY_FORMS[number % len(REPLY_FORMS)]

@@ -110,7 +110,7 @@ class Learner(nn.Module):
         states = [own[at].float() for own, at in zip(hidden, places, strict=False)]
         return torch.cat(states) if states else self.dropped.new_zeros(0), _padded(masks)
 
-    def _head(self, output_rows: Tensor | None) -> list[Tensor | None]:
+    def head(self, output_rows: Tensor | None) -> list[Any]:
         """In float32."""
         head = self.lm.head
         weight = head.weight if head.weight.requires_grad else self.lm.head_weight
@@ -126,7 +126,7 @@ class Learner(nn.Module):
         self, hidden: Tensor, output_rows: Tensor | None, of_teacher: Tensor, targets: Targets
     ) -> tuple[Tensor, Tensor]:
         """A few positions at a time, each differentiated at once, so that no whole tensor of logits exists."""
-        head = self._head(output_rows)
+        head = self.head(output_rows)
         leaves = [None if part is None else part.detach().requires_grad_(part.requires_grad) for part in head]
         states, totals = hidden.detach().requires_grad_(), hidden.new_zeros(len(LOSSES), 2)
         weights = hidden.new_tensor([1, self.settings.distillation_weight, self.settings.replay_weight])
@@ -170,7 +170,7 @@ class _Reader:
         return self.learner._hidden(ids, self.output_rows)
 
     def logits(self, hidden: Tensor) -> Tensor:
-        return self.learner._logits(hidden, *self.learner._head(self.output_rows))[:, self.learner.columns]
+        return self.learner._logits(hidden, *self.learner.head(self.output_rows))[:, self.learner.columns]
 
 
 def _padded(arrays: Sequence[np.ndarray]) -> Tensor:

@@ -27,12 +27,14 @@ from tokext_assets.formats.generation import CannotGenerateError
 from tokext_assets.formats.huggingface import TokenizerFiles, prefix_id
 from tokext_assets.metrics.abilities.material import PASSAGE
 from tokext_assets.metrics.abilities.probes import Item
+from tokext_assets.metrics.abilities.tasks import Prompt
 from tokext_assets.metrics.overlap import unseen_sentences
 from tokext_assets.notices import warn
 from tokext_assets.training import chat
-from tokext_assets.training.checks import REFERENCE, TARGET, check_items
+from tokext_assets.training.checks import REFERENCE, TARGET, check_items, check_material
 from tokext_assets.training.job import Job
 from tokext_assets.training.lessons import Lesson
+from tokext_assets.training.rehearsal import rehearsal_prompts
 
 FILE = "prepared.pt"
 CHARS_PER_TOKEN, LEAST_CHARS, MOST_CHARS = 12, 6_000_000, 300_000_000
@@ -51,6 +53,7 @@ class Prepared:
     documents: dict[str, list[np.ndarray]]
     conversations: dict[str, list[Lesson]]
     items: dict[str, list[Item]]
+    prompts: list[Prompt]
     rows: TrainableRows
 
     def save(self, work: Path) -> None:
@@ -62,6 +65,7 @@ class Prepared:
                 for name, lessons in self.conversations.items()
             },
             "items": {name: list(map(asdict, items)) for name, items in self.items.items()},
+            "prompts": list(map(asdict, self.prompts)),
             "rows": [self.rows.start_input.cpu(), self.rows.start_output.cpu(), self.rows.tied],
             "whitening": self.rows.state_dict(),
         }
@@ -78,7 +82,7 @@ class Prepared:
         }
         documents = {name: _unpacked(packed) for name, packed in parts["documents"].items()}
         items = {name: [Item(**item) for item in items] for name, items in parts["items"].items()}
-        return cls(parts["length"], documents, conversations, items, rows)
+        return cls(parts["length"], documents, conversations, items, [Prompt(**p) for p in parts["prompts"]], rows)
 
 
 def prepare(job: Job, plan: Plan, corpora: Sequence[tuple[Corpus, float]], reference: Corpus) -> Prepared:
@@ -86,7 +90,7 @@ def prepare(job: Job, plan: Plan, corpora: Sequence[tuple[Corpus, float]], refer
     lm, budget = CausalLM.load(job.base, settings, job.trust_remote_code), settings.budget(len(plan.new_ids))
     opening = len(files.encode([dialogue(files, ["?"])])[0]) + EXCHANGE_TOKENS if is_chat_model(files) else 0
     length = min(max(settings.length, opening), lm.context_length)
-    documents, conversations, items = {}, {}, {}
+    documents, conversations, items, prompts = {}, {}, {}, []
     for name, own, share in ((TARGET, corpora, 1.0), (REFERENCE, [(reference, 1.0)], settings.replay_share)):
         chars = int(np.clip(CHARS_PER_TOKEN * budget * share, LEAST_CHARS, MOST_CHARS))
         texts, withheld = _split(mixed_sample(own, chars, MAX_DOCUMENT_CHARS))
@@ -95,7 +99,10 @@ def prepare(job: Job, plan: Plan, corpora: Sequence[tuple[Corpus, float]], refer
         if (epochs := share * budget / sum(map(len, documents[name]))) > MAX_EPOCHS:
             key = "corpus" if name == TARGET else "reference_corpus"
             warn(f"training would go through the {name} text {epochs:,.0f} times, and learn it by heart. Add to {key}.")
-        items[name] = check_items(withheld, plan.base.files, unspaced, settings.check_texts, lm.context_length, name)
+        material = check_material(withheld, plan.base.files, unspaced, lm.context_length, name)
+        items[name] = check_items(material, settings.check_texts, lm.context_length) if material else []
+        if material and name == TARGET:
+            prompts = rehearsal_prompts(material, 2 * settings.check_texts)
         if name == TARGET and settings.chat_rows:
             conversations[name] = _own_conversations(Path(settings.chat_rows), files, length)
         elif is_chat_model(files) and settings.chat_share and share:
@@ -108,7 +115,7 @@ def prepare(job: Job, plan: Plan, corpora: Sequence[tuple[Corpus, float]], refer
                 lessons = chat.lessons_of(files, replies, own=False, replay=name == REFERENCE)
                 conversations[name] = [lesson.cut(length) for lesson in lessons if lesson.taught[:length].any()]
     rows = _whitened_rows(job, plan, Student(lm, plan), documents, length)
-    return Prepared(length, documents, conversations, items, rows)
+    return Prepared(length, documents, conversations, items, prompts, rows)
 
 
 def _split(texts: list[str]) -> tuple[list[str], list[list[str]]]:

@@ -12,6 +12,8 @@ from tokext_assets.metrics.intervals import Change
 
 FORMAT_VERSION = 1
 _FILE = "progress.json"
+READY, BUDGET, NOT_FINITE = "ready", "budget", "not finite"
+"""Why a run ended."""
 
 
 class Point(BaseModel):
@@ -25,6 +27,8 @@ class Point(BaseModel):
     ratios: dict[str, dict[str, Change]]
     rank: tuple[float, float]
     ready: bool
+    tasks: Change | None = None
+    """Right replies, against the base's. They are written only where the run could stop."""
 
 
 class Progress(BaseModel):
@@ -41,8 +45,8 @@ class Progress(BaseModel):
 
     @property
     def best(self) -> Point:
-        """Of equals, the latest."""
-        return min(reversed(self.curve), key=lambda point: point.rank)
+        """Of equals, the latest. The one that it stopped at has written replies too, which no rank outweighs."""
+        return self.curve[-1] if self.ended == READY else min(reversed(self.curve), key=lambda point: point.rank)
 
     @classmethod
     def read(cls, work: Path) -> "Progress":

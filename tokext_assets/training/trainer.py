@@ -11,8 +11,10 @@ import torch
 from tokext_assets.config.adaptation import AdaptSettings
 from tokext_assets.errors import NotFiniteError
 from tokext_assets.formats.causal_lm import CausalLM
+from tokext_assets.formats.generation import CannotGenerateError
 from tokext_assets.metrics.abilities.probes import Reading
 from tokext_assets.metrics.abilities.reading import read_items
+from tokext_assets.metrics.intervals import Change, paired_change
 from tokext_assets.notices import progress
 from tokext_assets.training.changes import save_changes
 from tokext_assets.training.checks import Findings
@@ -23,10 +25,9 @@ from tokext_assets.training.lessons import Lesson
 from tokext_assets.training.optimizer import Optimizer
 from tokext_assets.training.parallel import Team
 from tokext_assets.training.preparation import Prepared
-from tokext_assets.training.states import Point, Progress, load_state, save_state
+from tokext_assets.training.rehearsal import Speaker, marks
+from tokext_assets.training.states import BUDGET, NOT_FINITE, READY, Point, Progress, load_state, save_state
 
-READY, BUDGET, NOT_FINITE = "ready", "budget", "not finite"
-"""Why a run ended."""
 AIMED_STEPS, LEAST_STEP_TOKENS, MOST_STEP_TOKENS = 2000, 512, 131_072
 SAVE_EVERY_SECONDS, SAVING_SHARE = 60, 0.03
 TIMED_STEPS = 10
@@ -55,6 +56,7 @@ class Trainer:
         self.steps = math.ceil(budget / (self.batch * length))
         self.last_step = self.steps if job.control_steps is None else job.control_steps
         self.micro_batch = team.agreed(max(1, (settings.micro_batch_tokens or lm.tokens_to_train()) // length))
+        self._marks_of_base: list[bool] | None = None
         self.progress = Progress.read(job.work)
         self.progress.resumed_at_step = self.progress.step
         with self.learner.backbone.teacher() as teacher, self.learner.autocast():
@@ -139,10 +141,27 @@ class Trainer:
             ready=found.is_ready,
         )
         own.curve, own.sums = [*own.curve, point], None
-        if own.step and found.is_ready and job.settings.stop_when_ready and not job.is_control:
-            own.ended = READY
-        elif own.step == self.last_step:
+        if own.step == self.last_step:
             own.ended = BUDGET
+        elif own.step and found.is_ready and job.settings.stop_when_ready and not job.is_control:
+            point.tasks = tasks = self.team.agreed(self._right_replies())
+            point.ready = tasks is None or (tasks.low or 0) >= job.thresholds.min_tasks_ratio
+            own.ended = READY if point.ready else None
+
+    @torch.no_grad()
+    def _right_replies(self) -> Change | None:
+        """Against the base's. None if it gets none right, which leaves nothing to fall short of."""
+        learner, prompts = self.learner, self.prepared.prompts
+        try:
+            if self._marks_of_base is None:
+                with learner.backbone.teacher() as teacher, learner.autocast():
+                    self._marks_of_base = self.team.agreed(marks(teacher, self.plan.base.files, prompts))
+            if not any(self._marks_of_base):
+                return None
+            own = marks(Speaker(learner, self.plan, self.team.size > 1), self.plan.extended.files, prompts)
+        except CannotGenerateError:  # The ability report then says so, and does not call it ready.
+            return None
+        return paired_change(self._marks_of_base, own).plus(1)
 
     def _announce(self, step_seconds: float) -> None:
         minutes = max(1, round((self.last_step - self.progress.step) * step_seconds / 60))

@@ -13,14 +13,20 @@ import psutil
 import pytest
 import torch
 
+from tokext_assets.config.embeddings import Hardware
 from tokext_assets.errors import UserError
+from tokext_assets.formats.causal_lm import CausalLM
+from tokext_assets.formats.generation import generate, stop_ids
+from tokext_assets.training import trainer as loop
 from tokext_assets.training.checks import Findings
 from tokext_assets.training.learner import Learner
+from tokext_assets.training.rehearsal import Speaker
 from tokext_assets.training.states import Progress
 from tokext_assets_tests.embeddings.conftest import weights
 from tokext_assets_tests.training.conftest import die_at, same_weights
 
 ROUNDING = 2e-5
+LAX = {"thresholds": {"max_prediction_ratio": 9, "max_recall_ratio": 9, "max_reference_bpb_increase": 9}}
 slow = pytest.mark.slow
 
 
@@ -144,9 +150,28 @@ def test_a_loss_that_is_not_finite_stops_it_and_the_best_state_is_kept(train, tr
     assert all(tensor.isfinite().all() for tensor in weights("work-out/kept").values())
 
 
+@pytest.mark.parametrize(("method", "recipe"), [("add", "lora"), ("replace", "edges")])
+def test_in_training_it_writes_what_its_checkpoint_will(train, trainers, method, recipe):
+    train(method=method, recipe=recipe, checks=1)
+    (trainer,), saved = trainers, CausalLM.load(Path("out"), Hardware(), False)
+    files, new = trainer.plan.extended.files, trainer.plan.new_ids
+    prompts, speaker = [new[:3], [*new[5:9], 70, 71], [80]], Speaker(trainer.learner, trainer.plan, False)
+    assert stop_ids(speaker, files) == stop_ids(saved, files)
+    assert generate(speaker, prompts, [8] * 3, set()) == generate(saved, prompts, [8] * 3, set())
+    with torch.no_grad(), speaker.float32_head():
+        logits = [model(input_ids=torch.tensor(prompts[1:2])).logits for model in (trainer.learner.model, saved.model)]
+    torch.testing.assert_close(logits[0], logits[1][..., : files.size])
+
+
+@pytest.mark.parametrize(("right", "ended"), [([True] * 4, "ready"), ([True, True, True, False], "budget")])
+def test_it_does_not_stop_while_its_replies_fall_short_of_the_bases(train, monkeypatch, right, ended):
+    monkeypatch.setattr(loop, "marks", lambda model, *_: right if isinstance(model, Speaker) else [True] * 4)
+    _, report = train(stop_when_ready=True, checks=5, arm=LAX)
+    assert (report["ended"], report["curve"][1]["tasks"]["value"]) == (ended, sum(right) / 4)
+
+
 def test_it_stops_once_ready_and_never_ends_worse_than_it_started(train):
-    lax = {"thresholds": {"max_prediction_ratio": 9, "max_recall_ratio": 9, "max_reference_bpb_increase": 9}}
-    _, report = train("ready", stop_when_ready=True, checks=5, arm=lax)
+    _, report = train("ready", stop_when_ready=True, checks=5, arm=LAX)
     assert (report["ended"], report["tokens_trained"]) == ("ready", 320)
 
     job, report = train(stop_when_ready=True, recipe="full", backbone_rate=3.0)
