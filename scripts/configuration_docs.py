@@ -3,7 +3,17 @@
 import json
 from typing import Any, Literal, get_args, get_origin
 
-from tokext_assets.config import adaptation, embeddings, evaluation, execution, extend, languages, project, sources
+from tokext_assets.config import (
+    adaptation,
+    embeddings,
+    evaluation,
+    execution,
+    extend,
+    languages,
+    project,
+    serving,
+    sources,
+)
 from tokext_assets.config.loading import Settings
 
 INTRODUCTION = """# Configuration
@@ -30,6 +40,7 @@ SECTIONS: dict[str, type[Settings]] = {
     "Hardware": embeddings.Hardware,
     "Engines": embeddings.EngineSettings,
     "Training": adaptation.AdaptSettings,
+    "Serving": serving.ServingSettings,
     "Windows": evaluation.Windowing,
     "Recipes": project.Recipe,
     "extend": extend.ExtendSettings,

@@ -14,7 +14,7 @@ from typing import Any, Literal, TypeVar
 
 from tokext_assets.config.embeddings import EngineName, InitSettings
 from tokext_assets.config.evaluation import EvalInitSettings, EvaluateSettings
-from tokext_assets.config.extend import ExtendSettings, Pretokenizer
+from tokext_assets.config.extend import BudgetRule, ExtendSettings, Pretokenizer
 from tokext_assets.config.loading import S, Settings, validate
 from tokext_assets.config.project import Project, Recipe
 from tokext_assets.errors import UserError as UserError
@@ -60,7 +60,7 @@ def run(
     base_model: Any = None,
     corpus: Text | None = None,
     reference_corpus: Text | None = None,
-    extension_size: int | Literal["auto"] | None = None,
+    extension_size: int | BudgetRule | None = None,
     pretokenizer: Pretokenizer | None = None,
     init: EngineName | Mapping[str, Any] | None = None,
     **keys: Any,
@@ -124,12 +124,13 @@ def export(
     stale: bool = False,
     project: Folder | None = None,
     stage: Literal["resized", "adapted"] | None = None,
-    format: Literal["huggingface", "adapter"] = "huggingface",
+    format: Literal["huggingface", "adapter", "gguf"] = "huggingface",
+    quantize: str | None = None,
 ) -> dict[str, Any]:
     """`tokext export`: writes the checkpoint of the arm `method` into `folder`, and returns its manifest."""
     from tokext_assets.handoff.export import export
 
-    return export(_project(project), language, method, Path(folder), tensor_parallel, stale, stage, format)
+    return export(_project(project), language, method, Path(folder), tensor_parallel, stale, stage, format, quantize)
 
 
 def query(sql: str, project: Folder | None = None) -> list[dict[str, Any]]:

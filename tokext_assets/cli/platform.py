@@ -67,7 +67,7 @@ def run(
         typer.Option("--method", help="A recipe, or a variant such as add-300; repeatable. Unset: all recipes."),
     ] = None,
     until: Annotated[
-        str | None, typer.Option(metavar="STAGE", help="Stop after it: corpus, tokenizer, checkpoint...")
+        str | None, typer.Option(metavar="STAGE", help="Stop after it: corpus, tokenizer, checkpoint, gguf, serving...")
     ] = None,
     dry_run: DryRun = False,
     profile: Annotated[str | None, typer.Option(help="Of tokext.yaml. One with a url submits a backfill.")] = None,

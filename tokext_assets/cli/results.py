@@ -79,14 +79,17 @@ def export(
         str | None, typer.Option(help="`resized` or `adapted`. Unset: the adapted checkpoint, where the arm has one.")
     ] = None,
     file_format: Annotated[
-        str, typer.Option("--format", help="`huggingface`, or `adapter` for an arm that was trained with LoRA.")
+        str, typer.Option("--format", help="`huggingface`, `gguf`, or `adapter` for an arm that was trained with LoRA.")
     ] = "huggingface",
+    quantize: Annotated[
+        str | None, typer.Option(help="For a GGUF: a type such as Q8_0. Unset: the arm's gguf.quantize, or none.")
+    ] = None,
 ) -> None:
     """Write an arm's checkpoint as a self-contained folder, with its manifest, model card and the lines to run next."""
     from tokext_assets.handoff import card
     from tokext_assets.handoff.export import export
 
-    manifest = export(Project.here(), language, method, folder, tensor_parallel, stale, stage, file_format)
+    manifest = export(Project.here(), language, method, folder, tensor_parallel, stale, stage, file_format, quantize)
     print(
         f"Wrote {folder}",
         manifest["readiness_reason"],

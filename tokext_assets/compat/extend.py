@@ -21,7 +21,7 @@ from tokext_assets.formats.models import TOKENIZER_FILES
 from tokext_assets.formats.opening import open_configured
 from tokext_assets.formats.tokenizer import Tokenizer
 from tokext_assets.notices import collected_warnings
-from tokext_assets.vocab.extend import CURVE_CHARS, REFERENCE_CHARS, TrainingText, extend_tokenizer
+from tokext_assets.vocab.extend import CURVE_CHARS, REFERENCE_CHARS, SAMPLE_CHARS, TrainingText, extend_tokenizer
 from tokext_assets.vocab.summary import SUMMARY, write_summary
 
 
@@ -59,7 +59,9 @@ def extend(settings: ExtendSettings, project: Path = Path(), opened: Mapping[str
         with staged_folder(output, SUMMARY, TOKENIZER_FILES) as folder:
             with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
                 corpora = [read(member, Path(scratch, str(i))) for i, member in enumerate(members)]
-                text = TrainingText(members, corpora, count, curve_text, reference)
+                text = TrainingText(
+                    members, corpora, count, curve_text, reference, lambda: leading(reference, SAMPLE_CHARS)
+                )
                 fields = extend_tokenizer(settings, language, base, text, folder)
             if settings.language is None:
                 fields |= {"language_source": "legacy-devanagari-default", "language_profile_defaults": None}

@@ -1,8 +1,8 @@
 """Settings of the tokenizer stage."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import Field, PositiveInt, field_validator
+from pydantic import Field, PositiveInt, field_validator, model_validator
 
 from tokext_assets.config.languages import ScriptNames
 from tokext_assets.config.loading import Settings
@@ -15,6 +15,7 @@ AUTO_MAX = 64_000
 """The most that `extension_size: auto` picks."""
 
 Method = Annotated[Literal["add", "replace", "expand"], AnyCase]
+BudgetRule = Literal["auto", "fastest"]
 Pretokenizer = Literal["auto", "keep", "words", "phrases"]
 
 
@@ -22,7 +23,13 @@ class VocabularySettings(Settings):
     """What decides the new tokens, for the `extend` command and for recipes alike."""
 
     method: Method = Field(description="How the new tokens join the vocabulary.")
-    extension_size: int | Literal["auto"] = Field(30_000, description="The budget: how many tokens to add.")
+    extension_size: int | BudgetRule = Field(30_000, description="The budget: how many tokens to add.")
+    row_cost: float | None = Field(
+        None, ge=0, le=1, description="For `fastest`: the share by which 1,000 rows slow a token. Unset: by its size."
+    )
+    runtime: Annotated[Literal["llama.cpp"], AnyCase] | None = Field(
+        None, description="`llama.cpp` allows only a pattern that it has built in."
+    )
     pretokenizer: Annotated[Pretokenizer, AnyCase] = Field("auto", description="Where merges may not cross.")
     target_only: bool | None = Field(
         None, description="A new token must hold part of a marker character. Unset: true, but for plain ASCII."
@@ -39,8 +46,10 @@ class VocabularySettings(Settings):
     def _budget(cls, value: Any) -> Any:
         if isinstance(value, str):
             value = int(value) if value.isdecimal() else value.lower()
-        if value != "auto" and not (type(value) is int and 1 <= value <= MAX_BUDGET):
-            raise ValueError(f"must be auto, or a whole number from 1 to {MAX_BUDGET:,}, not {shortened(value)}")
+        if value not in get_args(BudgetRule) and not (type(value) is int and 1 <= value <= MAX_BUDGET):
+            raise ValueError(
+                f"must be auto, fastest, or a whole number from 1 to {MAX_BUDGET:,}, not {shortened(value)}"
+            )
         return value
 
     @field_validator("remove_script")
@@ -49,6 +58,14 @@ class VocabularySettings(Settings):
         for name in names or ():
             script_characters(name)
         return names
+
+    @model_validator(mode="after")
+    def _runtime_can_read_it(self) -> Self:
+        if self.runtime and self.method == "expand":
+            raise ValueError(
+                "llama.cpp matches added tokens, which expand makes, in another order. Use method=add or replace"
+            )
+        return self
 
 
 class CorpusChoice(Settings):

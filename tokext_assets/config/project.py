@@ -22,6 +22,7 @@ from tokext_assets.config.execution import LOCAL, ExecutionProfile, Resources
 from tokext_assets.config.extend import CorpusChoice, VocabularySettings
 from tokext_assets.config.languages import Language, load_language
 from tokext_assets.config.loading import Settings, Tree, leaves, merged, read_yaml, unknown, validate
+from tokext_assets.config.serving import GgufSettings, ServingSettings
 from tokext_assets.config.sources import EvaluationSet, Name, layered
 from tokext_assets.config.variants import NAMING, Variant
 from tokext_assets.errors import ProjectFileError, UserError
@@ -60,6 +61,8 @@ class Recipe(CorpusChoice, VocabularySettings):
     adapt: AdaptSettings = Field(default_factory=AdaptSettings.model_construct)
     bpb: BpbSettings = Field(default_factory=BpbSettings.model_construct)
     abilities: AbilitySettings = Field(default_factory=AbilitySettings.model_construct)
+    gguf: GgufSettings = Field(default_factory=GgufSettings.model_construct)
+    serving: ServingSettings = Field(default_factory=ServingSettings.model_construct)
     evaluation_sets: dict[Name, EvaluationSet] = Field({}, description="More text to score, beside the profile's.")
     thresholds: Thresholds = Field(default_factory=Thresholds.model_construct)
     resources: Resources = Field(default_factory=Resources.model_construct)

@@ -10,7 +10,7 @@ from tokext_assets.config.loading import Tree
 
 ENGINES = get_args(EngineName)
 NAMING = "a recipe's name followed by a budget, an engine or both, such as add-300 or add-15k-refine"
-_SUFFIX = re.compile(rf"(?:-(?P<budget>[0-9]{{1,9}}k?|auto))?(?:-(?P<engine>{'|'.join(ENGINES)}))?")
+_SUFFIX = re.compile(rf"(?:-(?P<budget>[0-9]{{1,9}}k?|auto|fastest))?(?:-(?P<engine>{'|'.join(ENGINES)}))?")
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class Variant:
         for recipe in sorted(recipes, key=len, reverse=True):
             if name.startswith(recipe) and (suffix := _SUFFIX.fullmatch(name, len(recipe))):
                 budget = suffix["budget"]
-                size = budget if budget in (None, "auto") else int(budget.replace("k", "000"))
+                size = budget if budget in (None, "auto", "fastest") else int(budget.replace("k", "000"))
                 return cls(recipe, size, suffix["engine"]) if suffix[0] else None
         return None
 

@@ -107,7 +107,7 @@ def observe_progress(context: dg.OpExecutionContext, spec: Spec, stage: Stage, f
 def _provenance(instance: dg.DagsterInstance, spec: Spec, stage: Stage) -> dict[str, str]:
     """The tags that Dagster gives a step's own materialisation. Without them, the UI calls this one unsynced."""
     tags, name = {"dagster/code_version": str(stage.version)}, spec.language.name
-    for need in (need for need in (*stage.needs, *stage.after) if need.asset):
+    for need in (need for need in (*stage.needs, *stage.after, *stage.after_if_wanted) if need.asset):
         observed = isinstance(need, Input) and need.of_base
         partition = arm_key(name, spec.method) if isinstance(need, Stage) and need.by_method else name
         record = instance.get_latest_data_version_record(

@@ -24,7 +24,7 @@ from tokext_assets.graph.registry import all_stages, stages_for
 
 def step_pods(profile: ExecutionProfile, spec: Spec | None, steps: Sequence[str]) -> dict[str, Tree]:
     """A step gets GPUs if it will run a stage that declares hardware: its own, or an ancestor that has no step."""
-    pods, stages = {}, {stage.asset: stage.with_ancestors() for stage in all_stages()}
+    pods, stages = {}, {stage.asset: stage.with_ancestors(spec.recipe if spec else None) for stage in all_stages()}
     stages[TRY_ARM] = stages_for(spec.recipe) if spec else []
     for step in steps:
         own = [stage for stage in stages.get(step, ()) if stage.asset == step or stage.asset not in steps]

@@ -36,9 +36,9 @@ def asset_of(stage: Stage) -> dg.AssetsDefinition:
     @dg.asset(
         name=stage.asset,
         description=inspect.getdoc(stage),
-        deps=[need.asset for need in (*stage.needs, *stage.after) if need.asset],
+        deps=[need.asset for need in (*stage.needs, *stage.after, *stage.after_if_wanted) if need.asset],
         partitions_def=partitions,
-        group_name="training" if stage.is_optional else "arms" if stage.by_method else "inputs",
+        group_name=stage.group if stage.is_optional else "arms" if stage.by_method else "inputs",
         kinds=set(stage.kinds),
         code_version=str(stage.version),
         config_schema=NO_CONFIG,

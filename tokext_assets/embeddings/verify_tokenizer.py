@@ -12,6 +12,7 @@ from tokext_assets.embeddings.plan import Plan
 from tokext_assets.embeddings.verify import require
 from tokext_assets.files import read_json, write_config
 from tokext_assets.formats.bpe import Bpe
+from tokext_assets.formats.llama_cpp import as_read_under, pattern_written_into
 from tokext_assets.formats.load_rules import ROLES
 from tokext_assets.formats.opening import open_tokenizer
 from tokext_assets.formats.pinning import pin_saved_pipeline
@@ -115,18 +116,19 @@ def _compare_ids(theirs: Any, ours: Any, plan: Plan, texts: list[str], with_spec
         spelled(bpe, each(texts, add_special_tokens=with_specials)["input_ids"])
         for bpe, each in ((base, theirs), (extended, ours))
     ]
-    by_files = spelled(
-        base, [each.ids for each in base.files.backend.encode_batch(texts, add_special_tokens=with_specials)]
-    )
+    # A tokenizer that was fitted to llama.cpp cuts any text anew, at a price that its summary gives.
+    fitted = None if (pattern := pattern_written_into(extended)) == pattern_written_into(base) else pattern
+    backend = (as_read_under(base, fitted) if fitted else base.files).backend
+    by_files = spelled(base, [each.ids for each in backend.encode_batch(texts, add_special_tokens=with_specials)])
     overruled = warned = False
     for text, before, after, filed in zip(texts, *loaded, by_files, strict=True):
         # New tokens, and those that replace pruned, change a text by design.
         by_design = any(token not in base.ids for token in after) or any(token not in extended.ids for token in filed)
         if not by_design and after != before:
-            recut = "".join(after) == "".join(filed) and not text.isascii()
+            recut = "".join(after) == "".join(filed) and bool(fitted or not text.isascii())
             require(after == filed or recut, f"it gives other ids than the base for {text[:60]!r}")
-            overruled |= before != filed
-            if not warned and "".join(before) != "".join(filed):
+            overruled |= before != filed and not fitted
+            if not (warned or fitted) and "".join(before) != "".join(filed):
                 warned = True
                 warn(
                     f"this Transformers reads {text[:40]!r} otherwise than the files of {base.files.name} say. "

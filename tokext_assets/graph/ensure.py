@@ -34,7 +34,7 @@ def ensure(
     on_progress: Callable[[Stage, dict[str, Any]], None] | None = None,
 ) -> Outcome:
     """Returns the last stage's outcome. `on_done` is told of each, ancestors too."""
-    for stage in dict.fromkeys(each for wanted in stages for each in wanted.with_ancestors()):
+    for stage in dict.fromkeys(each for wanted in stages for each in wanted.with_ancestors(arm.spec.recipe)):
         arm.step(stage).note_progress = partial(_note_progress, arm, stage, run_id, on_progress)
         outcome = _report(arm, stage, run_id) if isinstance(stage, Report) else _artifact(arm, stage, run_id)
         if stage.by_method:

@@ -64,6 +64,11 @@ class Inputs:
 
         return self._once("tokenizer", model, of_files, model)
 
+    def base_config(self, model: str) -> str:
+        return self.files(
+            f"{model}'s config", models.files_in(models.tokenizer_folder(model, self._offline), ("config.json",))
+        )
+
     def base_weights(self, model: str) -> str:
         def of_files(inputs: Inputs) -> str:
             folder = inputs.model_folder(model)

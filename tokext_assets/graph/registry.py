@@ -25,7 +25,7 @@ def all_stages() -> tuple[Stage, ...]:
     found = {stage for value in objects if isinstance(value, Stage) for stage in value.with_ancestors()}
     if len({stage.name for stage in found}) < len(found):
         raise TypeError(f"two stages have one name: {sorted(stage.name for stage in found)}")
-    return tuple(sorted(found, key=lambda s: (s.is_optional, len(s.with_ancestors()), not s.goes_with, s.name)))
+    return tuple(sorted(found, key=lambda s: (s.is_optional, s.depth, not s.goes_with, s.name)))
 
 
 def reports() -> list[Report]:
@@ -36,20 +36,20 @@ def all_inputs() -> list[Input]:
     return list(dict.fromkeys(need for stage in all_stages() for need in stage.needs if isinstance(need, Input)))
 
 
-def stages_until(name: str | None) -> list[Stage]:
+def stages_until(name: str | None, recipe: Recipe | None = None) -> list[Stage]:
     """With no name, those that every run builds."""
     if name is None:
         return [stage for stage in all_stages() if not stage.is_optional]
     last = {stage.name: stage for stage in all_stages() if not stage.goes_with}
     if name.lower() not in last:
         raise UserError(f"--until: {unknown('stage', name, last)}.")
-    needed = last[name.lower()].with_ancestors()
+    needed = last[name.lower()].with_ancestors(recipe)
     return [stage for stage in all_stages() if stage in needed or stage.goes_with in needed]
 
 
 def stages_for(recipe: Recipe, until: str | None = None) -> list[Stage]:
     """What a run builds of an arm."""
-    return stages_until(until) if until else [stage for stage in all_stages() if stage.is_wanted(recipe)]
+    return stages_until(until, recipe) if until else [stage for stage in all_stages() if stage.is_wanted(recipe)]
 
 
 def warehouse_of(home: Path) -> "Warehouse":

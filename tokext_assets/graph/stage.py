@@ -53,6 +53,8 @@ class Stage(ABC):
     """The key among those that holds the device and dtype, if the stage runs a model."""
     after: Sequence["Stage"] = ()
     """Built first, but no part of the key."""
+    after_if_wanted: Sequence["Stage"] = ()
+    """Likewise, but only where the recipe asks for them."""
     goes_with: "Stage | None" = None
     """`--until` that stage builds this one too."""
     by_method: bool = True
@@ -61,6 +63,8 @@ class Stage(ABC):
     """The icons of its asset."""
     on_request: bool = False
     """True for a costly stage. It, and all that follows from it, is built only where `is_wanted`, or by hand."""
+    group: str = "training"
+    """Of its asset, if it is built only on request."""
 
     def is_wanted(self, recipe: Recipe) -> bool:
         return not self.is_optional or all(parent.is_wanted(recipe) for parent in self.parents)
@@ -90,9 +94,15 @@ class Stage(ABC):
     def parents(self) -> list["Stage"]:
         return [need for need in (*self.needs, *self.after) if isinstance(need, Stage)]
 
-    def with_ancestors(self) -> list["Stage"]:
-        """In an order in which they can be built."""
-        return list(dict.fromkeys([*(stage for parent in self.parents for stage in parent.with_ancestors()), self]))
+    def with_ancestors(self, recipe: Recipe | None = None) -> list["Stage"]:
+        """In an order in which they can be built. With a recipe, also those that come first where it wants them."""
+        parents = [*self.parents, *(stage for stage in self.after_if_wanted if recipe and stage.is_wanted(recipe))]
+        return list(dict.fromkeys([*(stage for parent in parents for stage in parent.with_ancestors(recipe)), self]))
+
+    @cached_property
+    def depth(self) -> int:
+        """Greater than that of any stage that may come before it."""
+        return max([len(self.with_ancestors()), *(stage.depth + 1 for stage in self.after_if_wanted)])
 
 
 class ArtifactStage(Stage):

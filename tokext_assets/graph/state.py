@@ -137,7 +137,7 @@ class States:
             labelled = {(r.label, k): r for k in kinds for r in self.results.history(language, state.method, k)}
             earlier = [build for build in state.superseded.values() if isinstance(build, Record)]
             thresholds = self.thresholds(state)
-            trained = [stage.name for stage in state.optional_stages if stage.on_request]
+            trained = [stage.name for stage in state.optional_stages if stage.on_request and stage.group == "training"]
             left_out = {stage.asset: why for stage, why in state.set_aside.items() if stage.on_request}
             scored = list(labelled.values())
             arms.append(

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from tokext_assets.config.loading import dump_yaml
+from tokext_assets.formats.llama_cpp import LLAMA_CPP_REMEDY
 from tokext_assets.formats.models import is_local
 from tokext_assets.formats.pinning import PIN_FILE, RESAVING_ADVICE
 from tokext_assets.report.comparison import Comparison
@@ -14,6 +15,8 @@ def instructions(manifest: dict[str, Any]) -> str:
     steps = manifest["next_steps"]
     if "peft" in steps:
         return f"# peft. The adapter goes on base/ beside it, which has the trained rows.\n{steps['peft']}"
+    if "llama_cpp" in steps:
+        return f"# llama.cpp\n{steps['llama_cpp']}"
     lines = [
         f"# Nemotron's training recipes\n{steps['megatron_bridge']}",
         f"# Megatron Bridge, with a model config made from this folder\n{steps['megatron_bridge_overrides']}",
@@ -31,17 +34,33 @@ def facts(manifest: dict[str, Any]) -> list[str]:
         "Every id of the base is unchanged."
         if manifest["base_ids_kept"]
         else "The base's ids were renumbered, so data that was tokenized with the base must be tokenized again.",
-        "The pre-tokenizer is still the base's, as llama.cpp needs."
+        "The pre-tokenizer is still the base's."
         if manifest["pretokenizer_is_base"]
-        else "The pre-tokenizer differs from the base's. llama.cpp needs a build with pretokenizer=keep. "
+        else "The pre-tokenizer differs from the base's. "
         "Never load it with fix_mistral_regex=True, whatever Transformers advises: that overwrites its pattern.",
+        _of_llama_cpp(manifest),
         *[RESAVING_ADVICE] * (PIN_FILE in manifest["sha256"]),
     ]
 
 
+def _of_llama_cpp(manifest: dict[str, Any]) -> str:
+    if gguf := manifest["gguf"]:
+        return (
+            f"model.gguf is in {gguf['type']}, under the name {gguf['pattern']}. llama.cpp gave the checkpoint's ids "
+            f"for all {sum(gguf['verified_texts'].values()):,} texts that were tried. Readiness is the checkpoint's."
+        )
+    if name := manifest["llama_cpp"]["name"]:
+        return (
+            f"llama.cpp can read it under the name {name}. Export with --format gguf, since the stock converter may "
+            "write another name, and so give other ids without an error."
+        )
+    return f"llama.cpp cannot read it: its converter may succeed, but the ids would be wrong. {LLAMA_CPP_REMEDY}"
+
+
 def model_card(manifest: dict[str, Any], comparison: Comparison) -> str:
     base = manifest["base_model"]
-    header = {"library_name": "transformers", "tags": ["tokext", "tokenizer-extension", manifest["language"]]}
+    library = "gguf" if manifest["gguf"] else "transformers"
+    header = {"library_name": library, "tags": ["tokext", "tokenizer-extension", manifest["language"]]}
     header |= {} if is_local(base) or Path(base).is_absolute() else {"base_model": base.partition("@")[0]}
     licences = ", ".join(f"`{name}`" for name in manifest["licence_files"])
     parts = [

@@ -1,13 +1,15 @@
 """Copies an arm's checkpoint out of the store, with what the next tool and the next person need to know."""
 
+import shlex
 import shutil
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
 from tokext_assets import __version__
-from tokext_assets.config.loading import unknown
+from tokext_assets.config.loading import unknown, validate
 from tokext_assets.config.project import Project
+from tokext_assets.config.serving import GgufSettings
 from tokext_assets.errors import UserError
 from tokext_assets.files import (
     folder_listing,
@@ -28,19 +30,23 @@ from tokext_assets.graph.state import ArmState, States
 from tokext_assets.handoff.adapter import write_adapter
 from tokext_assets.handoff.card import model_card
 from tokext_assets.handoff.choice import chosen_checkpoint
+from tokext_assets.handoff.gguf import readability, stored_gguf, texts_of
 from tokext_assets.handoff.megatron import next_steps, padded_size
 from tokext_assets.notices import progress, warn
 from tokext_assets.report.text import unmet
+from tokext_assets.serving.programs import require_for_a_gguf
 from tokext_assets.stages.adapted import ADAPTED
 from tokext_assets.stages.adapted_reports import ADAPTED_BPB
 from tokext_assets.stages.bpb import BPB
 from tokext_assets.stages.checkpoint import CHECKPOINT
+from tokext_assets.stages.gguf import write_verified
 from tokext_assets.store.artifacts import Address, ArtifactStore
 from tokext_assets.store.checksums import checksums_of, damage_of, file_names, mark_damaged, recorded_files
 from tokext_assets.store.fingerprints import sha256_of
+from tokext_assets.store.records import Lineage, Record
 
 FORMAT_VERSION = 1
-FORMATS = HUGGINGFACE, ADAPTER = "huggingface", "adapter"
+FORMATS = HUGGINGFACE, ADAPTER, GGUF = "huggingface", "adapter", "gguf"
 
 
 def export(
@@ -52,12 +58,15 @@ def export(
     stale: bool = False,
     stage: str | None = None,
     file_format: str = HUGGINGFACE,
+    quantize: str | None = None,
 ) -> dict[str, Any]:
     """Returns the manifest. With `stale`, takes the last checkpoint that was scored, whatever has changed since."""
     if not 1 <= tensor_parallel <= 1024:
         raise UserError(f"tensor_parallel must be from 1 to 1024, not {tensor_parallel}.")
     if (file_format := file_format.lower()) not in FORMATS:
         raise UserError(f"{unknown('format', file_format, FORMATS)}.")
+    if quantize and file_format != GGUF:
+        raise UserError("only a GGUF is quantised. Add --format gguf, or drop --quantize.")
     method, states = method.lower(), States(project)
     state = states.of(language := with_results(project, language, [method]), method)
     rerun, (made_by, lineage) = f"`tokext run {language} --method {method}`", chosen_checkpoint(state, stage)
@@ -97,11 +106,14 @@ def export(
                 _require_intact(each, checksums_of(each), target, state, rerun)
             write_adapter(source, resized, folder, target, bool(record.settings.get("trust_remote_code")))
             sums = checksums_of(folder)
+        elif file_format == GGUF:
+            sums = _write_gguf(store, state, source, lineage, quantize, record, folder, target, rerun)
         else:
             _require_intact(source, sums := _copy(source, folder), target, state, rerun)
         report = read_json(source / models.INIT_REPORT)
         training = read_optional_json(source / models.ADAPT_REPORT)
-        write_metadata(folder, "huggingface")
+        if file_format != GGUF:
+            write_metadata(folder, "huggingface")
         # The first release suppressed the padding ids.
         generation = read_optional_json(path := folder / "generation_config.json")
         if (mended := models.without_padding_suppressed(generation, report["vocab_size"])) != generation:
@@ -129,22 +141,52 @@ def export(
             "padded_vocab_size_by_tensor_parallel": {str(n): padded_size(size, n) for n in (1, 2, 4, 8, 16)},
             "base_ids_kept": report["arm"] != "replace",
             "pretokenizer_is_base": not choice["changed"],
+            "llama_cpp": readability(store, source, lineage, state.records["fertility"]),
+            "gguf": read_optional_json(folder / models.GGUF_REPORT) or None,
             "verdict": summary.verdict,
             "readiness": judged.readiness,
             "readiness_reason": judged.readiness_reason,
             "licence_files": licences,
-            "next_steps": next_steps(target, size, report["rows"], tensor_parallel)
-            if file_format == HUGGINGFACE
-            else {"peft": f"peft.AutoPeftModelForCausalLM.from_pretrained({str(target)!r})"},
+            "next_steps": {
+                HUGGINGFACE: next_steps(target, size, report["rows"], tensor_parallel),
+                ADAPTER: {"peft": f"peft.AutoPeftModelForCausalLM.from_pretrained({str(target)!r})"},
+                GGUF: {"llama_cpp": shlex.join(["llama-server", "-m", str(target / models.GGUF)])},
+            }[file_format],
             "lineage": lineage | {key: getattr(record, key) for key in ("run_id", "result_id", "settings")},
             "new_row_ids": list(range(size - report["new_rows"], size)),
             "sha256": sums,
         }
         write_bytes(folder / "README.md", model_card(manifest, comparison).encode())
-        sums |= {name: sha256_of(folder / name) for name in ("README.md", models.METADATA)}
+        sums |= {name: sha256_of(folder / name) for name in ("README.md", models.METADATA) if (folder / name).is_file()}
         manifest |= {"sha256": dict(sorted(sums.items())), "files": folder_listing(folder)}
         write_json(folder / MANIFEST, manifest)
     return manifest
+
+
+def _write_gguf(
+    store: ArtifactStore,
+    state: ArmState,
+    source: Path,
+    lineage: Lineage,
+    quantize: str | None,
+    record: Record,
+    folder: Path,
+    target: Path,
+    rerun: str,
+) -> dict[str, str]:
+    """Returns the checksums of what it wrote."""
+    quantize = validate(GgufSettings, {"quantize": quantize}).quantize or (
+        state.arm and state.arm.spec.recipe.gguf.quantize
+    )
+    if stored := stored_gguf(store, state, lineage, quantize):
+        _require_intact(stored, _copy(stored, folder), target, state, rerun)
+    else:
+        require_for_a_gguf(quantize)
+        _require_intact(source, checksums_of(source), target, state, rerun)
+        expands, trust = record.settings["method"] == "expand", bool(record.settings.get("trust_remote_code"))
+        write_verified(source, expands, quantize, texts_of(store, state, lineage), folder, trust)
+    models.copy_files(source, models.LICENCE_FILES, folder)
+    return checksums_of(folder)
 
 
 def _require_intact(source: Path, sums: dict[str, str], target: Path, state: ArmState, rerun: str) -> None:

@@ -45,6 +45,15 @@ def paired_change(before: Sequence[float], after: Sequence[float]) -> Change:
     return Change(value, float(low), float(high))
 
 
+def paired_rate_change(amounts: np.ndarray, costs: np.ndarray) -> Change:
+    """Of the total amount for the total cost, such as characters a second. Each has a row for before and for after."""
+    count = amounts.shape[1]
+    drawn = np.vstack([np.arange(count), np.random.default_rng(0).integers(count, size=(RESAMPLES, count))])
+    before, after = amounts[:, drawn].sum(axis=2) / costs[:, drawn].sum(axis=2)
+    value, *resampled = after / np.maximum(before, 1e-12) - 1
+    return Change(float(value), *map(float, np.quantile(resampled, [0.025, 0.975])))
+
+
 def paired_difference(before: Sequence[float], after: Sequence[float]) -> Change:
     """Of the means. Unlike a ratio, it exists where `before` is all zeros."""
     return paired_change([1.0] * len(before), [1.0 + b - a for a, b in zip(before, after, strict=True)])

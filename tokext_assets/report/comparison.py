@@ -6,9 +6,10 @@ from typing import Any, cast, get_args
 
 from tokext_assets.config.project import BASE, Thresholds
 from tokext_assets.metrics.intervals import Change
-from tokext_assets.report import CAUTION, readiness, verdict
+from tokext_assets.report import CAUTION, readiness, serving, verdict
 from tokext_assets.report.metric import Metric
 from tokext_assets.report.readiness import Readiness
+from tokext_assets.report.step_text import Cells
 from tokext_assets.report.verdict import Check, Status
 from tokext_assets.store.records import (
     AbilityRecord,
@@ -51,6 +52,10 @@ class ArmResults:
     @property
     def bpb(self) -> BpbRecord | None:
         return cast(BpbRecord | None, self.records.get("bpb"))
+
+    @property
+    def serving(self) -> dict[str, Any] | None:
+        return serving.findings(self.records["serving"]) if "serving" in self.records else None
 
     def scored_checkpoints(self) -> dict[str, dict[str, Record]]:
         """By label: each one's own records, under the names of the reports."""
@@ -139,6 +144,9 @@ class ArmSummary(Judgement):
     control: TrainedCheckpoint | None = None
     tokens_spliced: int | None = None
     serving_gain_estimate: float | None = None
+    serving_gain: dict[str, Any] | None = None
+    """As timed: characters of the language written a second, over the base's, with its interval."""
+    serving: dict[str, Any] | None = None
     reference_changed_share: float | None = None
     pretokenizer: dict[str, Any] = field(default_factory=dict)
     budget_curve: list[dict[str, Any]] = field(default_factory=list)
@@ -166,6 +174,10 @@ class Comparison:
     def trainings(self) -> dict[str, dict[str, Any]]:
         """The report of each, by name."""
         return {name: report for name, _, judged in self.judgements() if (report := getattr(judged, "training", None))}
+
+    def timings(self) -> list[tuple[str, Cells]]:
+        """A title and a table for each arm that was timed."""
+        return [(serving.title_of(a.method, a.serving), serving.cells_of(a.serving)) for a in self.arms if a.serving]
 
     def as_dict(self) -> dict[str, Any]:
         return {
@@ -300,6 +312,8 @@ def _summary(arm: ArmResults, metrics: Sequence[Metric]) -> ArmSummary:
     return ArmSummary(
         **common,
         serving_gain_estimate=_serving_gain(fertility, bpb) if bpb else None,
+        serving_gain=serving.gain(timed) if (timed := arm.serving) else None,
+        serving=timed,
         lineage=lineage | newest.fingerprints | ({"engine": bpb.engine} if bpb else {}),
         **{key: getattr(fertility, key) for key in kept},
     )
@@ -325,13 +339,14 @@ def _flags(arms: list[ArmResults], tables: list[Table], metrics: Sequence[Metric
         if arm.stale:
             flags.append(f"{arm.method} is stale; changed since: {'; '.join(arm.stale)}.")
         for asset, reasons in arm.left_out.items():
-            flags.append(f"{arm.method}'s {asset} is left out; changed since it was trained: {'; '.join(reasons)}.")
+            flags.append(f"{arm.method}'s {asset} is left out; changed since it was built: {'; '.join(reasons)}.")
         for record in [*arm.records.values(), *arm.superseded, *arm.trained] if arm.fertility else ():
             name = f"{arm.method}'s {record.label or titles.get(record.kind, record.kind)}"
             if not arm.has_tokenizer_of(record):
                 flags.append(f"{name} is stale, and left out: it was measured with an earlier tokenizer.")
             elif isinstance(record, LikelihoodRecord) and any(s.base.dtype != s.arm.dtype for s in record.sets):
                 flags.append(f"{name} and the base's were computed in different dtypes. Set bpb.dtype.")
+        flags += serving.flags(arm.method, arm.serving) if arm.serving else ()
         for scored in arm.bpb.sets if arm.bpb else ():
             if scored.role == "heldout" and (ratio := 1 + scored.vs_base.value) > POOR_START:
                 start = f"{arm.method} starts at {ratio:.1f} times the base's BPB on {scored.eval_set}"

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from tokext_assets.metrics.intervals import Change
-from tokext_assets.report import ability_text, training
-from tokext_assets.report.comparison import Comparison, Judgement, Table, TrainedCheckpoint, name_of
+from tokext_assets.report import ability_text, serving, training
+from tokext_assets.report.comparison import ArmSummary, Comparison, Judgement, Table, TrainedCheckpoint, name_of
 from tokext_assets.report.metric import Metric
 from tokext_assets.report.step_text import Cells, table
 
@@ -50,11 +50,17 @@ def verdict_cells(comparison: Comparison) -> Cells:
                 judged.verdict + " (stale)" * stale if is_candidate else "-",
                 judged.readiness,
                 f"{arm.tokens_spliced:,}" if is_arm and arm.tokens_spliced is not None else "-",
-                f"{arm.serving_gain_estimate:.2f}x" if is_arm and arm.serving_gain_estimate else "-",
+                _serving_gain(arm) if is_arm else "-",
                 "; ".join(unmet(judged, stale)) * is_candidate or "-",
             ]
         )
-    return ["method", "verdict", "readiness", "new tokens", "serving gain (estimate)", "not met"], rows
+    return ["method", "verdict", "readiness", "new tokens", "serving gain", "not met"], rows
+
+
+def _serving_gain(arm: ArmSummary) -> str:
+    if arm.serving_gain:
+        return f"{serving.ratio_text(arm.serving_gain)}, timed"
+    return f"{arm.serving_gain_estimate:.2f}x, estimated" if arm.serving_gain_estimate else "-"
 
 
 def ability_records(comparison: Comparison) -> ability_text.Named:
@@ -73,6 +79,7 @@ def as_text(comparison: Comparison, style: str = "simple") -> str:
         parts.append(f"{judged.readiness_reason}\n{ability_text.replies_text(name, telling)}".rstrip())
     parts += [f"{title_of(found)}\n\n{drawn(cells_of(found, comparison.metrics))}" for found in comparison.tables]
     parts += filter(None, [ability_text.as_text(ability_records(comparison))])
+    parts += [f"{title}\n\n{drawn(cells)}" for title, cells in comparison.timings()]
     return "\n\n".join([*parts, "\n".join(f"- {note}" for note in [*comparison.flags, comparison.caution])])
 
 

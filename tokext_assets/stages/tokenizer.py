@@ -1,5 +1,6 @@
 """The tokenizer stage."""
 
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -31,18 +32,33 @@ LANGUAGE = Input(
 )
 
 
+def _base_size(step: Step) -> str | None:
+    if step.settings.extension_size != "fastest" or step.settings.row_cost is not None:
+        return None
+    return step.inputs.base_config(step.base_model)
+
+
+BASE_SIZE = Input("base_size", "the base's config", _base_size, of_base=True)
+
+
 class TokenizerStage(ArtifactStage):
     """The base's tokenizer with new tokens learned from the corpus, verified."""
 
     name, asset = "tokenizer", "extended_tokenizer"
-    needs = (CORPUS, LANGUAGE, BASE_TOKENIZER, corrections.OF_TOKENIZER)
+    needs = (CORPUS, LANGUAGE, BASE_TOKENIZER, BASE_SIZE, corrections.OF_TOKENIZER)
     reads = tuple(VocabularySettings.model_fields)
     intermediate_kinds = ("word_counts",)
     kinds = frozenset({"huggingface"})
 
     def build(self, step: Step, folder: Path) -> None:
         from tokext_assets.corpus.counting import WordCounts, count_words
-        from tokext_assets.vocab.extend import CURVE_CHARS, REFERENCE_CHARS, TrainingText, extend_tokenizer
+        from tokext_assets.vocab.extend import (
+            CURVE_CHARS,
+            REFERENCE_CHARS,
+            SAMPLE_CHARS,
+            TrainingText,
+            extend_tokenizer,
+        )
 
         settings = step.settings
 
@@ -55,12 +71,14 @@ class TokenizerStage(ArtifactStage):
 
         corpora = [CORPUS.text(step, member) for member in step.members]
         heldout = [text for c in corpora for text in leading(c.heldout(), CURVE_CHARS // len(corpora), 20_000)]
-        reference = leading(CORPUS.text(step, None).heldout(), REFERENCE_CHARS, 5000)
+        reference = leading((own := CORPUS.text(step, None)).heldout(), REFERENCE_CHARS, 5000)
         log.info("%s: learning tokens", step)
         with collected_warnings() as warnings:
             step.language.warn_of_contradictions(settings.script_normalizer, settings.remove_script)
             base = open_tokenizer(step.base_model, step.trust_remote_code)
-            text = TrainingText(step.members, corpora, count, heldout, reference)
+            text = TrainingText(
+                step.members, corpora, count, heldout, reference, partial(own.train_sample, SAMPLE_CHARS)
+            )
             fields = extend_tokenizer(settings, step.language, base, text, folder)
         write_summary(folder, fields, step.base_model, step.folder(self), warnings)
 
@@ -69,7 +87,7 @@ class TokenizerStage(ArtifactStage):
         return [self._counts(step, CORPUS.text(step, m), phrases) for m in step.members for phrases in choices]
 
     def budget(self, step: Step) -> int:
-        return AUTO_MAX if step.settings.extension_size == "auto" else step.settings.extension_size
+        return AUTO_MAX if isinstance(size := step.settings.extension_size, str) else size
 
     def estimated_bytes(self, step: Step, address: Address | None) -> int:
         files = models.tokenizer_files(models.tokenizer_folder(step.base_model))

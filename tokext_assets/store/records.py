@@ -151,7 +151,7 @@ class PointRecord(Record):
 
 def weights_key(lineage: Lineage) -> str | None:
     """Of the checkpoint that a record is about, which is the last one that it was made from."""
-    return lineage.get("control") or lineage.get("adapted") or lineage.get("checkpoint")
+    return next(filter(None, map(lineage.get, ("control", "adapted", "trained_weights", "checkpoint"))), None)
 
 
 RECORD_TYPES: dict[str, type[Record]] = {

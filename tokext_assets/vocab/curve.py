@@ -12,15 +12,19 @@ from tokext_assets.vocab.learn import NewToken
 
 AUTO_STEP = 1000
 AUTO_MIN_SAVING = 0.005
-AUTO_RULE = (
-    f"the first multiple of {AUTO_STEP:,}, up to {AUTO_MAX:,}, at which {AUTO_STEP:,} more tokens would shorten "
-    f"training text that was set aside by under {AUTO_MIN_SAVING:.1%}"
-)
 RARE_BELOW = 5
 _BUDGETS = (100, 250, 500, 1000, 2000, 4000, 8000, 16_000, 24_000, 32_000, 48_000, 64_000, 128_000, 256_000, 512_000)
 
 UsesAt = Callable[[int], np.ndarray]
 """From a budget to how often each id, up to that budget's last, occurs in the curve's text."""
+
+
+def rule(row_cost: float | None) -> str:
+    saving = f"under {AUTO_MIN_SAVING:.1%}" if row_cost is None else f"less than they slow a token ({row_cost:.2%})"
+    return (
+        f"the first multiple of {AUTO_STEP:,}, up to {AUTO_MAX:,}, at which {AUTO_STEP:,} more tokens would shorten "
+        f"training text that was set aside by {saving}"
+    )
 
 
 def token_uses(tokenizer: Tokenizer, texts: list[str]) -> np.ndarray:
@@ -50,13 +54,17 @@ class Curve:
     texts: list[str]
     first_new: int
 
-    def auto_budget(self, available: int) -> int:
+    def auto_budget(self, available: int, row_cost: float | None = None) -> int:
+        """With `row_cost`, the share by which 1,000 more rows slow each token, it is the one that writes fastest."""
         budget = min(AUTO_STEP, available)
         tokens = self.uses_at(budget).sum()
         while budget < available:
             larger = min(budget + AUTO_STEP, available)
             fewer = self.uses_at(larger).sum()
-            if 1 - fewer / tokens < AUTO_MIN_SAVING:
+            least = AUTO_MIN_SAVING
+            if row_cost is not None:
+                least = 1 - (1000 + row_cost * budget) / (1000 + row_cost * larger)
+            if 1 - fewer / tokens < least:
                 break
             budget, tokens = larger, fewer
         return budget

@@ -17,12 +17,11 @@ from tokext_assets.corpus.counting import CUT
 from tokext_assets.errors import UserError
 from tokext_assets.formats.bpe import Bpe, steps_of
 from tokext_assets.formats.huggingface import Json
+from tokext_assets.formats.llama_cpp import GPT2_PATTERN
 
 Mode = Literal["keep", "words", "phrases"]
 
 FLOOR_TOLERANCE = 0.05
-GPT2_PATTERN = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
-"""What ByteLevel's `use_regex` applies."""
 _ANY_LEAD = r"[^\r\n\p{L}\p{N}]?"
 _MAX_UNMARKED = 40
 """Bounds how far a match looks for a marker, so that a long run of ASCII letters costs linear time."""

@@ -87,7 +87,7 @@ def test_a_training_that_is_no_longer_asked_for_is_set_aside_and_not_lost(projec
     build("add", adapt=SHORT)
     build("add")
     assert grid()["add"] == ("fresh", "bpb") and compared()["arms"][0]["adapted"] is None
-    assert "adapted_checkpoint is left out; changed since it was trained: adapt.tokens (1536 -> 0)" in str(
+    assert "adapted_checkpoint is left out; changed since it was built: adapt.tokens (1536 -> 0)" in str(
         compared()["flags"]
     )
     assert "this is the untrained start" in tokext("export", "hindi", "--method", "add", "out").err

@@ -83,6 +83,15 @@ def test_auto_stops_where_more_tokens_stop_paying_on_text_that_was_set_aside(sum
     assert 1 - at / fewer >= 0.06 > 1 - more / at
 
 
+def test_fastest_stops_where_a_larger_head_costs_more_than_its_tokens_save(summary_of, monkeypatch):
+    monkeypatch.setattr(curve, "AUTO_STEP", 50)
+    light, heavy = (summary_of(extension_size="fastest", row_cost=cost)["tokens_spliced"] for cost in (0.3, 1))
+    by_size = summary_of(extension_size="fastest")
+    assert by_size["tokens_spliced"] > light > heavy
+    # The cut-down base keeps SmolLM2's config: 106.2 million weights in its layers, and a head of a few thousand rows.
+    assert f"({576_000 / (106.2e6 + 576 * by_size['base_vocab_size']):.2%})" in by_size["budget_rule"]
+
+
 def test_a_sample_without_spaces_is_cut_near_its_limit():
     assert len(excerpt("ข่าว " + "ภาษาไทย" * 50)) == SAMPLE_CHARS and excerpt("word " * 50).endswith(" word")
 

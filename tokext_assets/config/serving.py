@@ -1,0 +1,46 @@
+"""Settings of the GGUF stage and of the serving report."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, PositiveInt, StringConstraints, model_validator
+
+from tokext_assets.config.embeddings import Hardware
+from tokext_assets.config.loading import Settings
+from tokext_assets.config.sources import AnyCase
+
+Address = Annotated[str, StringConstraints(pattern=r"^https?://[^\s/?#]+[^\s?#]*$")]
+
+
+class GgufSettings(Settings):
+    enabled: bool = Field(False, description="Every run builds `gguf_model`, as `--until gguf` does.")
+    quantize: Annotated[str, StringConstraints(to_upper=True, pattern=r"^[A-Za-z]\w*$")] | None = Field(
+        None, description="A type of `llama-quantize`, such as `Q8_0` or `F32`. Unset: the checkpoint's own precision."
+    )
+
+
+class ServingSettings(Hardware):
+    enabled: bool = Field(False, description="Every run makes `serving_report`, as `--until serving` does.")
+    engine: Annotated[Literal["auto", "llama.cpp", "transformers"], AnyCase] = Field(
+        "auto", description="What is timed. `auto` is llama.cpp, where that is installed and can read the arm."
+    )
+    texts: int = Field(12, ge=2, le=1000, description="Passages to read and to continue, in each language.")
+    prompt_tokens: int = Field(512, ge=16, le=131_072, description="In a passage, for the model that needs more.")
+    written_tokens: int = Field(64, ge=4, le=8192, description="Tokens that each model writes after a passage's start.")
+    threads: PositiveInt | None = Field(None, description="For llama.cpp. Unset: one a core.")
+    label: str | None = Field(None, description="Free text, such as the machine's name. Change it to time again.")
+    url: Address | None = Field(None, description="An OpenAI-compatible server that has the arm, timed in their place.")
+    served_name: str | None = Field(None, description="The arm's name there. Unset: the only one that it lists.")
+    base_url: Address | None = Field(None, description="The server that has the base. Unset: the same one.")
+    base_served_name: str | None = Field(None, description="The base's name there. Unset: likewise.")
+
+    @model_validator(mode="after")
+    def _both_are_served(self) -> Self:
+        if not self.url and (self.served_name or self.base_url or self.base_served_name):
+            raise ValueError("a server is described, but the arm's has no address. Set url")
+        if self.url and (self.base_url or self.url, self.base_served_name) == (self.url, self.served_name):
+            raise ValueError("the arm is timed against its base, so serve that too. Set base_url or base_served_name")
+        return self
+
+    @property
+    def runs_the_base(self) -> bool:
+        return not self.url

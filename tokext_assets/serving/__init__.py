@@ -1,0 +1,1 @@
+"""GGUF files, and the timing of a model as it is served."""

@@ -1,0 +1,143 @@
+"""Converts a checkpoint to a GGUF, and has the real llama.cpp show that it reads text as the checkpoint does."""
+
+import json
+import sys
+import tempfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from tokext_assets.errors import UserError, VerificationError
+from tokext_assets.files import require_free_space, write_bytes, write_json
+from tokext_assets.formats import models
+from tokext_assets.formats.bpe import Bpe
+from tokext_assets.formats.llama_cpp import LLAMA_CPP_REMEDY
+from tokext_assets.notices import log
+from tokext_assets.serving import programs
+from tokext_assets.serving.vocabulary import vocabulary_of
+from tokext_assets.vocab.llama_cpp import awkward_texts, chats
+
+FORMAT_VERSION = 1
+_EXAMPLE_TOKENS = 4
+
+
+def write_gguf(
+    checkpoint: Path,
+    bpe: Bpe,
+    pattern: str,
+    quantize: str | None,
+    texts: Mapping[str, Sequence[str]],
+    folder: Path,
+    trust_remote_code: bool,
+) -> dict[str, Any]:
+    """Writes the model and its report into `folder`. `texts`, by kind, must all get the checkpoint's ids."""
+    kind = convert(checkpoint, bpe, pattern, quantize, model := folder / models.GGUF, trust_remote_code)
+    own = [text for each in texts.values() for text in each]
+    tried = {**texts, "awkward": awkward_texts(bpe), "chat": chats(bpe, own)}
+    for name, each in tried.items():
+        require_same_ids(bpe, each, llama_cpp_ids(model, bpe, each), f"llama.cpp, under the name {pattern},", name)
+    if (theirs := _tokenized(model, own[0])) != (ours := bpe.files.backend.encode(own[0]).ids):
+        raise VerificationError(
+            f"llama.cpp puts other tokens around a text ({theirs[:2]} ... {theirs[-2:]}) than the checkpoint does "
+            f"({ours[:2]} ... {ours[-2:]}), so no GGUF was written. Serve this base with Transformers or vLLM."
+        )
+    report = {
+        "format_version": FORMAT_VERSION,
+        "pattern": pattern,
+        "type": kind,
+        "quantize": quantize,
+        "bytes": model.stat().st_size,
+        "verified_texts": {name: len(each) for name, each in tried.items()},
+    }
+    write_json(folder / models.GGUF_REPORT, report)
+    return report
+
+
+def convert(
+    checkpoint: Path, bpe: Bpe, pattern: str, quantize: str | None, model: Path, trust_remote_code: bool
+) -> str:
+    """Returns the type of its weights."""
+    from tokext_assets.embeddings.layout import read_layout
+
+    programs.require_for_a_gguf(quantize)
+    layout = read_layout(checkpoint, trust_remote_code)
+    lossless = layout.input.dtype if layout.input.dtype in programs.CONVERTERS_OWN_TYPES else "F32"
+    kind = quantize or lossless
+    direct, size = (
+        kind in programs.CONVERTERS_OWN_TYPES,
+        sum(shard.stat().st_size for shard in models.weight_shards(checkpoint)),
+    )
+    require_free_space(model.parent, 2 * size if quantize else size, "the GGUF", "choose another disk")
+    with tempfile.TemporaryDirectory(dir=model.parent) as scratch:
+        write_json(vocabulary := Path(scratch, "vocabulary.json"), vocabulary_of(bpe, pattern, checkpoint))
+        converted = Path(scratch, "converted.gguf")
+        log.info("converting to a GGUF (%s)", kind)
+        # llama.cpp changes how it reads text for some models' names, which must not happen behind our back.
+        options = [
+            "--outfile",
+            converted,
+            "--model-name",
+            "tokext",
+            "--outtype",
+            (kind if direct else lossless).lower(),
+        ]
+        script = Path(__file__).with_name("run_converter.py")
+        printed = programs.run(
+            [sys.executable, "-P", script, programs.converter_folder(), vocabulary, checkpoint, *options],
+            "llama.cpp's converter failed: {}. Update llama.cpp, or serve this model with Transformers or vLLM.",
+            HF_HUB_OFFLINE="1",
+        )
+        if not (tensors := next((json.loads(line) for line in printed.splitlines() if line.startswith('{"')), None)):
+            raise UserError("llama.cpp's converter wrote no language model. Serve it with Transformers or vLLM.")
+        if layout.output and not layout.tied and "output.weight" not in tensors:
+            raise VerificationError(
+                "llama.cpp takes this architecture's head from its input rows, and the checkpoint has a head of its "
+                "own, so no GGUF was written. Build it with init.untie=false."
+            )
+        if direct:
+            converted.replace(model)
+        else:
+            failure = f"{programs.QUANTIZE} failed: {{}}. Take another type, such as Q8_0."
+            programs.run([programs.program(programs.QUANTIZE), converted, model, kind], failure)
+    return kind
+
+
+def llama_cpp_ids(model: Path, bpe: Bpe, texts: Sequence[str]) -> list[list[int]]:
+    """In one call, with a special token after each text: llama.cpp reads what lies between such tokens apart."""
+    specials = [i for i, token in bpe.added.items() if token["special"]]
+    if not (texts and specials):
+        return [_tokenized(model, text, "--no-bos") for text in texts]
+    mark, token = specials[0], bpe.tokens[specials[0]]
+    ids, found = iter(_tokenized(model, "".join(text + token for text in texts), "--no-bos")), []
+    for text in texts:
+        own, marks = list[int](), text.count(token)
+        while (next_id := next(ids, None)) is not None and (marks := marks - (next_id == mark)) >= 0:
+            own.append(next_id)
+        found.append(own)
+    return found
+
+
+def require_same_ids(
+    bpe: Bpe, texts: Sequence[str], theirs: list[list[int]], reader: str, kind: str, remedy: str = LLAMA_CPP_REMEDY
+) -> None:
+    pairs = zip(bpe.files.encode(list(texts)), theirs, strict=True)
+    if not (unequal := [(ours, other) for ours, other in pairs if ours != other]):
+        return
+    ours, other = unequal[0]
+    at = next((i for i, (a, b) in enumerate(zip(ours, other, strict=False)) if a != b), min(len(ours), len(other)))
+    part = slice(max(0, at - 1), at + _EXAMPLE_TOKENS)
+    raise VerificationError(
+        f"{reader} gives other ids than the checkpoint's tokenizer for {len(unequal):,} of {len(texts):,} {kind} "
+        f"texts, so nothing was written. Near {bpe.files.decode(ours[part])!r} it gives {other[part]}, not "
+        f"{ours[part]}. {remedy}"
+    )
+
+
+def _tokenized(model: Path, text: str, *options: str) -> list[int]:
+    with tempfile.TemporaryDirectory() as scratch:
+        write_bytes(file := Path(scratch, "text"), text.encode())
+        command = [programs.program(programs.TOKENIZE), "-m", model, "-f", file, "--ids", "--no-escape", *options]
+        failure = (
+            f"{programs.TOKENIZE} failed on the GGUF: {{}}. Update llama.cpp's programs to the converter's version."
+        )
+        return json.loads(programs.run(command, failure).strip().splitlines()[-1])

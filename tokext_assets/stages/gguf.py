@@ -1,0 +1,149 @@
+"""The GGUF stage."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from tokext_assets.config.project import Recipe
+from tokext_assets.corpus.build import Corpus
+from tokext_assets.corpus.documents import leading
+from tokext_assets.errors import UserError
+from tokext_assets.files import read_json, read_optional_json
+from tokext_assets.formats import models
+from tokext_assets.formats.bpe import Bpe
+from tokext_assets.formats.llama_cpp import LLAMA_CPP_REMEDY
+from tokext_assets.formats.opening import open_tokenizer
+from tokext_assets.graph.arm import Step
+from tokext_assets.graph.stage import ArtifactStage, Input
+from tokext_assets.notices import warn
+from tokext_assets.serving import programs
+from tokext_assets.stages.adapted import ADAPTED
+from tokext_assets.stages.checkpoint import CHECKPOINT
+from tokext_assets.stages.corpus import CORPUS
+from tokext_assets.stages.tokenizer import TOKENIZER
+from tokext_assets.store.artifacts import Address
+
+VERIFIED_CHARS, VERIFIED_DOCUMENT_CHARS = 400_000, 5000
+"""Of each language."""
+Texts = Mapping[str, Sequence[str]]
+
+
+def _trained_weights(step: Step) -> str | None:
+    """Also where the arm was trained by hand, as for an export."""
+    training = step.of(ADAPTED)
+    key = training.lineage[ADAPTED.name]
+    return key if ADAPTED.is_wanted(training.settings) or step.store.has(Address(ADAPTED.name, key)) else None
+
+
+TRAINED_WEIGHTS = Input("trained_weights", "the adapted checkpoint", _trained_weights)
+
+
+def served_checkpoint(step: Step) -> Path:
+    key = step.lineage.get(TRAINED_WEIGHTS.name)
+    return step.store.folder(Address(ADAPTED.name, key)) if key else step.folder(CHECKPOINT)
+
+
+def texts_to_verify(own: Sequence[Corpus], reference: Corpus) -> Texts:
+    def some(corpora: Sequence[Corpus]) -> list[str]:
+        chars = VERIFIED_CHARS // len(corpora)
+        return [text for corpus in corpora for text in leading(corpus.heldout(), chars, VERIFIED_DOCUMENT_CHARS)]
+
+    return {"held-out": some(own), "reference": some([reference])}
+
+
+def reading_by_llama_cpp(checkpoint: Path, expands: bool, texts: Texts) -> Any:
+    from tokext_assets.vocab.llama_cpp import reading_of
+
+    return reading_of(Bpe(open_tokenizer(checkpoint)), [text for each in texts.values() for text in each], expands)
+
+
+def write_verified(
+    checkpoint: Path, expands: bool, quantize: str | None, texts: Texts, folder: Path, trust_remote_code: bool
+) -> dict[str, Any]:
+    from tokext_assets.serving.gguf import write_gguf
+
+    programs.require_for_a_gguf(quantize)
+    if (reading := reading_by_llama_cpp(checkpoint, expands, texts)).obstacle:
+        raise UserError(f"no GGUF was written, since {reading.note}")
+    bpe = Bpe(open_tokenizer(checkpoint))
+    return write_gguf(checkpoint, bpe, reading.name, quantize, texts, folder, trust_remote_code)
+
+
+class GgufStage(ArtifactStage):
+    """The adapted checkpoint, or else the resized one, as a GGUF for which the real llama.cpp gave the same ids.
+    A run builds it only with `--until gguf` or gguf.enabled."""
+
+    name, asset, group = "gguf", "gguf_model", "serving"
+    needs = (CHECKPOINT, TRAINED_WEIGHTS)
+    after_if_wanted = (ADAPTED,)
+    reads = ("gguf",)
+    intermediate_kinds = ("base_gguf",)
+    on_request = True
+
+    def is_wanted(self, recipe: Recipe) -> bool:
+        return recipe.gguf.enabled
+
+    def ignored(self, settings: Recipe) -> set[str]:
+        return {"gguf.enabled"}
+
+    def check_ready_to_run(self, step: Step) -> None:
+        programs.require_for_a_gguf(step.settings.gguf.quantize)
+        learning = step.of(TOKENIZER)
+        if self._expands(step):
+            raise UserError(f"llama.cpp cannot read the added tokens of expand, so it has no GGUF. {LLAMA_CPP_REMEDY}")
+        if reading := read_optional_json(learning.folder(TOKENIZER) / models.SUMMARY).get("llama_cpp"):
+            if not reading["readable"]:
+                raise UserError(f"a GGUF is asked for, but {reading['note']}")
+        elif not learning.settings.runtime:
+            warn("runtime is not llama.cpp, so the GGUF may be refused in the end. `--until tokenizer` tells at once.")
+
+    def build(self, step: Step, folder: Path) -> None:
+        quantize, trust = step.settings.gguf.quantize, step.trust_remote_code
+        write_verified(served_checkpoint(step), self._expands(step), quantize, self.texts(step), folder, trust)
+
+    def texts(self, step: Step) -> Texts:
+        return texts_to_verify([CORPUS.text(step, member) for member in step.members], CORPUS.text(step, None))
+
+    def obstacle(self, step: Step) -> str | None:
+        return reading_by_llama_cpp(served_checkpoint(step), self._expands(step), self.texts(step)).obstacle
+
+    def models_to_time(self, step: Step) -> list[Path]:
+        """The base's and the arm's, of one type. The base's is only timed, so it takes the closest pattern."""
+        from tokext_assets.serving.gguf import convert
+        from tokext_assets.vocab.llama_cpp import reading_of
+
+        def convert_base(folder: Path) -> None:
+            base = Bpe(open_tokenizer(step.base_model, trust := step.trust_remote_code))
+            name = reading_of(base, self.texts(step)["held-out"]).name
+            convert(
+                models.model_folder(step.base_model),
+                base,
+                name,
+                step.settings.gguf.quantize,
+                folder / models.GGUF,
+                trust,
+            )
+
+        ((address, build),) = self.parts(step).items()
+        own = step.store.get(address, build).folder
+        return [
+            folder / models.GGUF for folder in (step.store.get(self.intermediates(step)[0], convert_base).folder, own)
+        ]
+
+    def intermediates(self, step: Step) -> list[Address]:
+        keys = step.lineage
+        return [step.address("base_gguf", keys["base_weights"], keys["base_tokenizer"], step.settings.gguf.quantize)]
+
+    def estimated_bytes(self, step: Step, address: Address | None) -> int:
+        return CHECKPOINT.estimated_bytes(step.of(CHECKPOINT), None)
+
+    def describe(self, step: Step) -> dict[str, Any]:
+        report = read_json(step.folder(self) / models.GGUF_REPORT)
+        stage = "adapted" if TRAINED_WEIGHTS.name in step.lineage else "resized"
+        return {key: report[key] for key in ("pattern", "type", "bytes", "verified_texts")} | {"checkpoint": stage}
+
+    def _expands(self, step: Step) -> bool:
+        return step.of(TOKENIZER).settings.method == "expand"
+
+
+GGUF = GgufStage()

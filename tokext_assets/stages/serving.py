@@ -1,0 +1,168 @@
+"""The serving report."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+from tokext_assets.config.project import Recipe
+from tokext_assets.config.serving import ServingSettings
+from tokext_assets.cores import CORES
+from tokext_assets.corpus.documents import leading
+from tokext_assets.errors import UserError
+from tokext_assets.files import read_json
+from tokext_assets.formats import models
+from tokext_assets.formats.bpe import Bpe
+from tokext_assets.formats.opening import open_tokenizer
+from tokext_assets.graph.arm import Step
+from tokext_assets.graph.stage import Markdown, Report
+from tokext_assets.metrics.intervals import Change
+from tokext_assets.notices import log
+from tokext_assets.report import serving as serving_text
+from tokext_assets.report.step_text import table
+from tokext_assets.serving import programs
+from tokext_assets.stages.abilities import ABILITIES
+from tokext_assets.stages.adapted_reports import ADAPTED_ABILITIES
+from tokext_assets.stages.checkpoint import CHECKPOINT
+from tokext_assets.stages.gguf import GGUF, TRAINED_WEIGHTS, served_checkpoint
+from tokext_assets.stages.texts import scored_texts
+from tokext_assets.store.fingerprints import fingerprint
+from tokext_assets.store.records import Record
+
+LLAMA_CPP, TRANSFORMERS, SERVER = "llama.cpp", "transformers", "server"
+
+
+class ServingReport(Report):
+    """The base and the arm, timed in turns as they read and write the same text.
+    A run makes it only with `--until serving` or serving.enabled."""
+
+    asset, group = "serving_report", "serving"
+    needs = (CHECKPOINT, TRAINED_WEIGHTS)
+    after = (ABILITIES,)  # A model's speed means nothing without its readiness.
+    after_if_wanted = (ADAPTED_ABILITIES, GGUF)
+    reads = ("serving", "gguf")
+    hardware = "serving"
+    on_request = True
+    metric = serving_text.METRIC
+
+    def is_wanted(self, recipe: Recipe) -> bool:
+        return recipe.serving.enabled
+
+    def ignored(self, settings: Recipe) -> set[str]:
+        return {"serving.enabled", "gguf.enabled"}
+
+    def check_ready_to_run(self, step: Step) -> None:
+        if (settings := step.settings.serving).engine == LLAMA_CPP and not settings.url:
+            _require_llama_cpp(step)
+
+    def measure(self, step: Step) -> dict[str, Any]:
+        from tokext_assets.formats.causal_lm import context_length, read_config
+        from tokext_assets.serving import timing
+
+        checkpoint, trust, sets = served_checkpoint(step), step.trust_remote_code, []
+        base, own = (Bpe(open_tokenizer(model, trust)) for model in (step.base_model, checkpoint))
+        first_new = len(own.tokens) - read_json(checkpoint / models.INIT_REPORT)["new_rows"]
+        context, (engine, reason) = context_length(read_config(checkpoint, trust)), _engine(step)
+        read, written = timing.sizes(step.settings.serving, context)
+        with (
+            step.device() as settings,
+            _started(step, engine, settings, read + written + timing.SPARE_TOKENS) as started,
+        ):
+            (of_base, of_arm), precision = started
+            pair = [timing.Contestant(of_base, base, len(base.tokens)), timing.Contestant(of_arm, own, first_new)]
+            _require_same_ids(step, engine, pair)
+            for text in (text for text in scored_texts(step) if not text.own):
+                log.info("%s: timing %s on %s", step, text.name, engine)
+                documents = leading(text.documents(step), 16 * read * settings.texts, 16 * read)
+                passages = timing.passages_of(documents, [base, own], settings.texts, read)
+                turns, named = timing.take_turns(pair, passages, written), {"text_fingerprint": fingerprint(passages)}
+                markers, ratios = step.language.markers, timing.ratios(*turns)
+                sides = [named | timing.figures(*each, context, markers) for each in zip(pair, turns, strict=True)]
+                sets.append(
+                    text.described(step)
+                    | dict(zip(("base", "arm"), sides, strict=True))
+                    | {"ratios": ratios, "vs_base": vars(Change(**ratios["writing_chars_per_second"]).plus(-1))}
+                    | {"comparison_key": fingerprint(step.lineage["base_weights"], named, step.lineage[self.name])}
+                )
+        protocol = {"passages": settings.texts, "prompt_tokens": read, "written_tokens": written}
+        stage = "adapted" if TRAINED_WEIGHTS.name in step.lineage else "resized"
+        how = {"engine": engine, "engine_reason": reason, "precision": precision, "device": settings.device}
+        return how | protocol | {"stage": stage, "timed_on": settings.label, "sets": sets}
+
+    def describe_record(self, record: Record) -> dict[str, Any]:
+        headers, rows = serving_text.cells_of(found := serving_text.findings(record))
+        return {
+            "writing_gain": 1 + record.sets[0].vs_base.value,
+            "reference_writing_gain": 1 + record.sets[-1].vs_base.value,
+            "how": serving_text.title_of(record.method, found),
+            "figures": Markdown(table(rows, headers, "github")),
+        }
+
+
+def _require_llama_cpp(step: Step) -> None:
+    programs.require_for_a_gguf(step.settings.gguf.quantize)
+    programs.program(programs.SERVER)
+
+
+def _engine(step: Step) -> tuple[str, str | None]:
+    """And why it is not llama.cpp, where that would have been taken."""
+    if (settings := step.settings.serving).url or settings.engine != "auto":
+        return SERVER if settings.url else settings.engine, None
+    try:
+        _require_llama_cpp(step)
+    except UserError as error:
+        return TRANSFORMERS, str(error)
+    if obstacle := GGUF.obstacle(step.of(GGUF)):
+        return TRANSFORMERS, f"llama.cpp cannot read this arm: {obstacle}."
+    return LLAMA_CPP, None
+
+
+@contextmanager
+def _started(
+    step: Step, engine: str, settings: ServingSettings, context: int
+) -> Iterator[tuple[list[Any], str | None]]:
+    """The base's engine and the arm's, and the precision of both."""
+    from tokext_assets.formats.causal_lm import CausalLM, gpu_indices
+    from tokext_assets.graph.devices import visible_gpus
+    from tokext_assets.serving.engines import InProcess, Server, llama_server
+
+    if settings.url:
+        of_base = Server.at(settings.base_url or settings.url, settings.base_served_name, "base_served_name")
+        yield [of_base, Server.at(settings.url, settings.served_name, "served_name")], None
+    elif engine == LLAMA_CPP:
+        files, gpus = GGUF.models_to_time(step.of(GGUF)), [visible_gpus()[i] for i in gpu_indices(str(settings.device))]
+        with ExitStack() as stack:
+            servers = [stack.enter_context(llama_server(f, context, settings.threads or CORES, gpus)) for f in files]
+            yield servers, read_json(files[1].with_name(models.GGUF_REPORT))["type"]
+    else:
+        folders, trust = [models.model_folder(step.base_model), served_checkpoint(step)], step.trust_remote_code
+        loaded = [
+            InProcess(CausalLM.load(folder, settings, trust), open_tokenizer(folder, trust)) for folder in folders
+        ]
+        try:
+            yield loaded, loaded[1].lm.dtype
+        finally:
+            loaded.clear()  # The models leave the GPU before its lock does.
+
+
+def _require_same_ids(step: Step, engine: str, pair: list[Any]) -> None:
+    """A server that reads other tokens than these would be timed on some other model."""
+    from tokext_assets.serving.gguf import require_same_ids
+    from tokext_assets.vocab.llama_cpp import awkward_texts, chats
+
+    if engine == SERVER:
+        texts = {name: own[:100] for name, own in GGUF.texts(step).items()}
+        base, arm = pair
+        odd = {"awkward": awkward_texts(arm.bpe), "chat": chats(arm.bpe, texts["held-out"])}
+        remedy = "Serve this arm's export, with its own tokenizer files. For llama.cpp, export with --format gguf."
+        for kind, own in {**texts, **odd}.items():
+            require_same_ids(arm.bpe, own, arm.engine.ids(own), "the server of serving.url", kind, remedy)
+        # The base's server may be as its users have it, so only a count that would skew the gain is refused.
+        ours, theirs = (sum(map(len, ids(list(texts["held-out"])))) for ids in (base.bpe.files.encode, base.engine.ids))
+        if abs(theirs / ours - 1) > 0.02:
+            raise UserError(
+                f"the base's server makes {theirs:,} tokens of the held-out text, and {step.base_model} makes "
+                f"{ours:,}. Check serving.base_url and serving.base_served_name."
+            )
+
+
+SERVING = ServingReport()

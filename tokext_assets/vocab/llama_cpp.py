@@ -1,0 +1,208 @@
+"""Whether llama.cpp can read a tokenizer, and which of its built-in patterns a base should be given so that it can."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import orjson
+from tokenizers import Tokenizer
+
+from tokext_assets.config.corpus_choice import SAMPLES
+from tokext_assets.config.languages import Language
+from tokext_assets.errors import UserError
+from tokext_assets.formats.bpe import Bpe
+from tokext_assets.formats.chat import dialogue, is_chat_model
+from tokext_assets.formats.huggingface import Json
+from tokext_assets.formats.llama_cpp import LLAMA_CPP_REMEDY, Pattern, as_read_under, patterns_for, text_steps
+from tokext_assets.notices import warn
+from tokext_assets.vocab.patterns import PatternChoice, count_cuts
+from tokext_assets.vocab.verify import AWKWARD_TEXTS
+
+COSTLY_IN_REFERENCE, COSTLY_IN_CODE = 0.01, 0.02
+"""Shares of the base's tokens that change. The model must get used to each such change."""
+_MORE_AWKWARD = (
+    "It's 1234567, WE'LL see; camelCase HTTPServer a1b2 ٣٤٥ १२३४ 3.14",
+    "a\u00a0b\u2003c\u3000d  \n \n\n  e\t\tf \u200b(g)[h]/i/\n/",
+    "漢字とカナ、한글。“x”—y… ไทยน้ำ \u0301mark क्\u200dष",
+)
+_ADDED_TOKENS_TRIED, _EXAMPLE_CHARS = 40, 200
+
+
+def code_sample() -> list[str]:
+    return (SAMPLES / "code.txt").read_text(encoding="utf-8").split("----\n")
+
+
+def awkward_texts(bpe: Bpe) -> list[str]:
+    """Where two programs are likeliest to part: odd spaces, marks and digits, code, and around added tokens."""
+    added = [token["content"] for token in bpe.added.values()]
+    tried = added[: _ADDED_TOKENS_TRIED // 2] + added[-_ADDED_TOKENS_TRIED // 2 :]
+    return [*AWKWARD_TEXTS, *_MORE_AWKWARD, *code_sample(), *(f"a {token} b{token}c\n" for token in tried)]
+
+
+def chats(bpe: Bpe, texts: Sequence[str]) -> list[str]:
+    """Some of the texts as prompts and replies, inside the model's template."""
+    try:
+        turns = [[a, b, "Thank you."] for a, b in zip(texts[:5], texts[-5:], strict=True)]
+        return [dialogue(bpe.files, each) for each in turns] if is_chat_model(bpe.files) else []
+    except UserError:  # A template may need more than text.
+        return []
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What llama.cpp would make of a tokenizer, worked out without running it."""
+
+    name: str
+    """Of the built-in pattern that comes closest."""
+    obstacle: str | None
+    """None if that gives the same ids."""
+
+    def summary(self) -> dict[str, Any]:
+        return {"readable": not self.obstacle, "name": None if self.obstacle else self.name, "note": self.note}
+
+    @property
+    def note(self) -> str:
+        if self.obstacle:
+            return f"llama.cpp cannot read it: {self.obstacle}. {LLAMA_CPP_REMEDY}"
+        return f"llama.cpp can read it under the name {self.name}, which `tokext export --format gguf` writes."
+
+
+def reading_of(bpe: Bpe, texts: Sequence[str], expands: bool = False) -> Reading:
+    """`expands`: its new tokens are added ones."""
+    probes, trials = [*awkward_texts(bpe), *chats(bpe, texts)], _Trials(bpe)
+    likeliest = sorted(patterns_for(bpe), key=lambda pattern: _differences(bpe, pattern, probes))
+    if expands:
+        return Reading(likeliest[0].name, "it matches added tokens, which expand makes, in another order")
+    # The language's own text comes first, to be the example. A few texts rule most patterns out.
+    for stop in (8, None):
+        tried = [*texts[:stop], *probes]
+        ours = bpe.files.encode(tried)
+        unequal = {p.name: _unequal(tried, ours, trials.encode(p, tried)) for p in likeliest}
+        closest = min(likeliest, key=lambda p: (p.crosses_spaces and bool(unequal[p.name]), len(unequal[p.name]))).name
+        if not (likeliest := [pattern for pattern in likeliest if unequal.get(pattern.name) == []]):
+            example = unequal[closest][0][:_EXAMPLE_CHARS]
+            return Reading(closest, f"even under {closest}, its closest pattern, {example!r} gets other ids")
+    return Reading(likeliest[0].name, None)
+
+
+@dataclass(frozen=True)
+class Price:
+    """What a pattern changes in one kind of text, before any token is added."""
+
+    texts_changed: float
+    tokens_changed: float
+    length_change: float
+
+    @classmethod
+    def of(cls, before: list[list[int]], after: list[list[int]]) -> "Price":
+        pairs, total = list(zip(before, after, strict=True)), max(1, sum(map(len, before)))
+        lost = sum((Counter(a) - Counter(b)).total() for a, b in pairs if a != b)
+        changed = sum(a != b for a, b in pairs) / max(1, len(pairs))
+        return cls(round(changed, 4), round(lost / total, 4), round(sum(len(b) - len(a) for a, b in pairs) / total, 4))
+
+    def __str__(self) -> str:
+        return f"{self.tokens_changed:.1%} of tokens change, and the length by {self.length_change:+.1%}"
+
+
+@dataclass(frozen=True)
+class Candidate:
+    pattern: Pattern
+    floor: float
+    """The fewest tokens a word that any vocabulary could reach under it."""
+    prices: dict[str, Price]
+    """In `reference` and `code`, and in `chat` for a chat model."""
+
+    def summary(self) -> dict[str, Any]:
+        return {"name": self.pattern.name, "floor": round(self.floor, 4)} | {
+            kind: asdict(price) for kind, price in self.prices.items()
+        }
+
+
+@dataclass(frozen=True)
+class Fitting:
+    """A base that reads text as llama.cpp will."""
+
+    base: Bpe
+    choice: PatternChoice
+    candidates: list[Candidate]
+    """The chosen one first."""
+
+
+def fit(base: Bpe, language: Language, choice: PatternChoice, sample: list[str], reference: list[str]) -> Fitting:
+    """Takes the least sum of three shares: the floor above whole words', and the changes to reference text and code."""
+    texts = {"reference": reference, "code": code_sample(), "chat": chats(base, reference)}
+    before = {kind: base.files.encode(own) for kind, own in texts.items() if own}
+    trials, words, candidates = _Trials(base), max(1, sum(len(text.split()) for text in sample)), []
+    for pattern in patterns_for(base):
+        if not base.byte_level or pattern.crosses_spaces == (choice.mode == "phrases"):
+            prices = {kind: Price.of(ids, trials.encode(pattern, texts[kind])) for kind, ids in before.items()}
+            cuts = sum(map(len, _cutter(text_steps(base, pattern)).encode_batch_fast(sample)))
+            floor = cuts / words if base.byte_level else count_cuts(base, language, choice.mode, sample) / words
+            candidates.append(Candidate(pattern, floor, prices))
+    probes = [*awkward_texts(base), *sample[:20]]
+
+    def cost(candidate: Candidate) -> tuple[float, int]:
+        excess = candidate.floor / (choice.floor_keep if choice.requested == "keep" else choice.floor_words) - 1
+        changes = sum(price.tokens_changed for kind, price in candidate.prices.items() if kind != "chat")
+        return round(changes + max(0, excess), 4), _differences(base, candidate.pattern, probes)
+
+    (best, *_) = candidates = sorted(candidates, key=cost)
+    name, fitted = best.pattern.name, Bpe(as_read_under(base, best.pattern))
+    if not _differences(base, best.pattern, probes) and base.files.encode(probes) == trials.encode(
+        best.pattern, probes
+    ):
+        return Fitting(
+            base, replace(choice, reason=f"{choice.reason}; llama.cpp has it built in, as {name}"), candidates
+        )
+    price = "; ".join(f"in {kind}, {price}" for kind, price in best.prices.items())
+    limits = {"reference": COSTLY_IN_REFERENCE, "code": COSTLY_IN_CODE, "chat": COSTLY_IN_CODE}
+    if any(own.tokens_changed > limits[kind] for kind, own in best.prices.items()):
+        warn(
+            f"every pattern of llama.cpp's that suits {language.name} is costly for {base.files.name}. Under the best, "
+            f"{name}: {price}. Check the model on such text, or unset runtime and serve with Transformers or vLLM."
+        )
+    reason = f"{choice.reason}. It takes llama.cpp's {name}, with a floor of {best.floor:.2f} tokens a word: {price}"
+    return Fitting(fitted, replace(choice, reason=reason), candidates)
+
+
+class _Trials:
+    """One vocabulary under each pattern. It is loaded once, since loading takes longer than a trial."""
+
+    def __init__(self, bpe: Bpe) -> None:
+        self.bpe = bpe
+
+    @cached_property
+    def _backend(self) -> Tokenizer:
+        return as_read_under(self.bpe, patterns_for(self.bpe)[0]).backend
+
+    def encode(self, pattern: Pattern, texts: list[str]) -> list[list[int]]:
+        if self.bpe.byte_level:
+            self._backend.pre_tokenizer = _cutter(text_steps(self.bpe, pattern)).pre_tokenizer
+            self._backend.model.ignore_merges = pattern.ignore_merges
+        return [encoding.ids for encoding in self._backend.encode_batch_fast(texts, add_special_tokens=False)]
+
+
+def _cutter(steps: Json) -> Tokenizer:
+    model = {"type": "WordLevel", "vocab": {"": 0}, "unk_token": ""}
+    return Tokenizer.from_buffer(orjson.dumps({"version": "1.0", "model": model} | steps))
+
+
+def _differences(bpe: Bpe, pattern: Pattern, texts: list[str]) -> int:
+    """From the tokenizer's own steps, whatever the vocabulary: texts that are cut elsewhere, and the flag."""
+
+    def units(steps: Json) -> Iterator[list[str]]:
+        cutter = _cutter(steps)
+        for text in texts:
+            text = cutter.normalizer.normalize_str(text) if cutter.normalizer else text
+            cut = cutter.pre_tokenizer.pre_tokenize_str(text) if cutter.pre_tokenizer else [(text, None)]
+            yield [unit for unit, _ in cut if unit]
+
+    own = {key: bpe.files.spec.get(key) for key in ("normalizer", "pre_tokenizer")}
+    pairs = zip(units(own), units(text_steps(bpe, pattern)), strict=True)
+    return sum(a != b for a, b in pairs) + (bpe.ignore_merges != pattern.ignore_merges)
+
+
+def _unequal(texts: list[str], ours: list[list[int]], theirs: list[list[int]]) -> list[str]:
+    return [text for text, a, b in zip(texts, ours, theirs, strict=True) if a != b]
