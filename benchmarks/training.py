@@ -1,6 +1,10 @@
-"""Each training recipe on NTREX, against plain next-token training of all weights from Nemotron's start."""
+"""Each training recipe on NTREX, against plain next-token training of all weights from Nemotron's start.
 
-import json
+Compute is CPU seconds: for a recipe, of its start and of its training with the checks.
+"""
+
+import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -19,13 +23,20 @@ EXAMPLE = Path(__file__).parents[1] / "examples/continued_pretraining.py"
 PLAIN_BATCH, PLAIN_LENGTH = 4, 128
 
 
-def plain(start: Path, case: Case, corpora: Path, work: Path, tokens: int) -> tuple[Path, float]:
+def cpu_seconds(work: Callable[..., Path], *arguments: Any, **keys: Any) -> tuple[Path, float]:
+    before = sum(os.times()[:4])
+    return work(*arguments, **keys), sum(os.times()[:4]) - before
+
+
+def plain(start: Path, case: Case, corpora: Path, work: Path, tokens: int, rates: list[float]) -> Path:
     """The example script, with a quarter of English in its text."""
     own, english = (read_texts(corpora / name / "train.jsonl.gz") for name in (case.language, "english"))
     texts = [*own[:: len(own) // 3000][:3000], *english[:: len(english) // 1000][:1000]]
     (work / "plain.txt").write_text("\n".join(" ".join(text.split()) for text in texts), encoding="utf-8")
     options = ("--steps", tokens // (PLAIN_BATCH * PLAIN_LENGTH), "--batch", PLAIN_BATCH, "--length", PLAIN_LENGTH)
-    return work / PLAIN, measured(EXAMPLE, start, work / "plain.txt", work / PLAIN, *options).seconds
+    options += ("--embedding-rate", rates[0], "--backbone-rate", rates[1])
+    measured(EXAMPLE, start, work / "plain.txt", work / PLAIN, *options)
+    return work / PLAIN
 
 
 def main() -> None:
@@ -33,6 +44,7 @@ def main() -> None:
     options.add_argument("--case", choices=CASES, default="vietnamese")
     options.add_argument("--recipes", nargs="+", choices=[*RECIPES, PLAIN], default=[*RECIPES, PLAIN])
     options.add_argument("--tokens", type=int, default=100_000)
+    options.add_argument("--plain-rates", type=float, nargs=2, default=[5e-4, 5e-5], help="embeddings, backbone")
     options.add_argument("--set", nargs="+", default=[], metavar="KEY=VALUE", help="further settings of the arm")
     arguments = options.parse_args()
     (case, keys), corpora, work = CASES[arguments.case], arguments.corpora, arguments.work.resolve() / arguments.case
@@ -51,14 +63,19 @@ def main() -> None:
         (arm,) = tokext_assets.run(case.language, method, until=until, **merged(keys, changes))["arms"]
         return Path(arm["folders"][until])
 
+    built("add", "tokenizer")
     for recipe in arguments.recipes:
         if recipe == PLAIN:
-            folder, seconds = plain(built("add-subword", "checkpoint"), case, corpora, work, arguments.tokens)
+            start = built("add-subword", "checkpoint")
+            folder, seconds = cpu_seconds(plain, start, case, corpora, work, arguments.tokens, arguments.plain_rates)
         else:
-            adapt = {"recipe": recipe, "tokens": arguments.tokens, "stop_when_ready": False, "checks": 2}
-            folder = built("add", "adapted", adapt=adapt)
-            start, report = (json.loads((folder / f"{name}_report.json").read_text()) for name in ("init", "adapt"))
-            seconds = start["elapsed_sec"] + report["elapsed_sec"]
+            start, seconds = cpu_seconds(built, "add", "checkpoint")
+            if not (of_start := work / f"seconds-{start.name}").is_file():  # The recipes share it.
+                of_start.write_text(str(seconds))
+            tokext_assets.run(case.language, "add", until="abilities", **keys)
+            adapt = {"recipe": recipe, "tokens": arguments.tokens, "stop_when_ready": False, "checks": 1}
+            folder, seconds = cpu_seconds(built, "add", "adapted", adapt=adapt | keys.get("adapt", {}))
+            seconds += float(of_start.read_text())
         rows.append(
             {"recipe": recipe, "tokens": arguments.tokens, "seconds": f"{seconds:.0f}"} | examiner.ratios(folder)
         )

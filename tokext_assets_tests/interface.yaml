@@ -8,7 +8,7 @@ members of Tokenizer: >-
 arguments of compare: language project
 arguments of eval_init: keys
 arguments of evaluate: keys
-arguments of export: language folder method tensor_parallel stale project stage format
+arguments of export: language folder method tensor_parallel stale project stage format quantize
 arguments of extend: keys
 arguments of from_pretrained: tokenizer_path metadata_path options
 arguments of init_embeddings: keys
@@ -29,7 +29,7 @@ tokext status: languages --json
 tokext gc: --dry-run --json
 tokext compare: language --json --html --check --method --history --check-ready --label
 tokext score: language checkpoint --method --label
-tokext export: language folder --method --tensor-parallel --stale --stage --format
+tokext export: language folder --method --tensor-parallel --stale --stage --format --quantize
 tokext sql: query --json
 tokext extend: overrides --config -c --dry-run -d
 tokext init-embeddings: overrides --config -c --dry-run -d
@@ -37,9 +37,9 @@ tokext evaluate: overrides --config -c --dry-run -d
 tokext eval-init: overrides --config -c --dry-run -d
 tokext inspect: tokenizer text overrides --language --json
 keys of extend: >-
-  tokenizer_metadata tokenizer_options method extension_size pretokenizer target_only script_normalizer remove_script
-  max_words corpus_fractions corpus corpora reference_corpus trust_remote_code model_id language heldout_corpus
-  batch_size output_dir
+  tokenizer_metadata tokenizer_options method extension_size row_cost runtime pretokenizer target_only script_normalizer
+  remove_script max_words corpus_fractions corpus corpora reference_corpus trust_remote_code model_id language
+  heldout_corpus batch_size output_dir
 keys of extend.corpus: >-
   path glob format text_field hf_dataset hf_name hf_split hf_data_dir hf_data_files hf_revision streaming samples
   max_doc_chars min_frequency diversify heldout_fraction heldout_docs hf_config
@@ -68,8 +68,9 @@ keys of eval-init: >-
   dtype device max_length stride windows batch_tokens models base_model data_file text_field hf_dataset hf_config
   hf_split skip_docs corpus max_docs max_tokens allow_token_cap_comparison output_json trust_remote_code
 keys of recipe: >-
-  method extension_size pretokenizer target_only script_normalizer remove_script max_words corpus_fractions corpus
-  corpora reference_corpus trust_remote_code base_model init adapt bpb abilities evaluation_sets thresholds resources
+  method extension_size row_cost runtime pretokenizer target_only script_normalizer remove_script max_words
+  corpus_fractions corpus corpora reference_corpus trust_remote_code base_model init adapt bpb abilities gguf serving
+  evaluation_sets thresholds resources
 keys of recipe.init: >-
   dtype device method baseline subword focus calibrated refine distill untie pad_to_multiple_of hard_links seed
 keys of recipe.adapt: >-
@@ -79,6 +80,9 @@ keys of recipe.adapt: >-
 keys of recipe.bpb: dtype device max_length stride windows batch_tokens max_docs max_bytes
 keys of recipe.abilities: >-
   texts sentence_tokens prompts_per_task reply_tokens prompts lm_eval_tasks lm_eval_limit lm_eval_folder
+keys of recipe.gguf: enabled quantize
+keys of recipe.serving: >-
+  dtype device enabled engine texts prompt_tokens written_tokens threads label url served_name base_url base_served_name
 keys of recipe.evaluation_sets: >-
   path glob format text_field hf_dataset hf_name hf_split hf_data_dir hf_data_files hf_revision streaming skip_docs
   num_docs language parallel hf_config
@@ -94,7 +98,7 @@ keys of profile.gpu_steps: cores memory_gb image node_selector tolerations servi
 assets: >-
   ability_report adapted_ability_report adapted_bpb_report adapted_checkpoint base_tokenizer base_weights bpb_report
   comparison control_ability_report control_bpb_report control_checkpoint corpus extended_tokenizer fertility_report
-  language resized_checkpoint warehouse
+  gguf_model language resized_checkpoint serving_report warehouse
 jobs: build_arm check_project compare_language fingerprint_base observe_bases publish_warehouse train_arm try_an_arm
 sensors: base_model_changed sync_partitions refresh_reports close_dead_runs note_killed_runs flag_project_mistakes
 columns of fertility: >-
@@ -132,7 +136,13 @@ columns of control_abilities: >-
   agreement_share tasks tasks_right replies faulty_replies vs_base vs_base_low vs_base_high dtype label eval_language
   role base_model result_id run_id created_at is_latest corpus_fingerprint base_fingerprint tokenizer_fingerprint
   checkpoint_fingerprint text_fingerprint comparison_key
+columns of serving: >-
+  language method eval_set writing_chars_per_second reading_chars_per_second writing_tokens_per_second
+  first_token_seconds context_chars memory_bytes new_token_share target_letter_share vs_base vs_base_low vs_base_high
+  engine precision device stage timed_on eval_language role base_model result_id run_id created_at is_latest
+  corpus_fingerprint base_fingerprint tokenizer_fingerprint checkpoint_fingerprint text_fingerprint comparison_key
 columns of training: >-
   language method stage step tokens seconds next_token_loss distillation_loss replay_loss alone_ratio context_ratio
   copy_ratio lookup_ratio reply_ratio reference_alone_ratio reference_context_ratio reference_copy_ratio
-  reference_lookup_ratio reference_reply_ratio ready base_model result_id run_id created_at checkpoint_fingerprint
+  reference_lookup_ratio reference_reply_ratio tasks_ratio ready base_model result_id run_id created_at
+  checkpoint_fingerprint

@@ -175,9 +175,8 @@ def _write_gguf(
     rerun: str,
 ) -> dict[str, str]:
     """Returns the checksums of what it wrote."""
-    quantize = validate(GgufSettings, {"quantize": quantize}).quantize or (
-        state.arm and state.arm.spec.recipe.gguf.quantize
-    )
+    of_recipe = state.arm.spec.recipe.gguf.quantize if state.arm else None
+    quantize = validate(GgufSettings, {"quantize": quantize}).quantize or of_recipe
     if stored := stored_gguf(store, state, lineage, quantize):
         _require_intact(stored, _copy(stored, folder), target, state, rerun)
     else:

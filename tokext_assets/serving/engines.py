@@ -73,9 +73,9 @@ class Server:
         return server
 
     def write(self, prompt: str, tokens: int, seed: int) -> Written:
-        request = {"model": self.name, "prompt": prompt, "max_tokens": tokens, "seed": seed, "ignore_eos": True}
+        request: dict[str, Any] = {"model": self.name, "prompt": prompt, "max_tokens": tokens, "seed": seed}
         of_vllm = {"cache_salt": secrets.token_hex(16), "return_token_ids": True}
-        request |= SAMPLING | of_vllm | OF_LLAMA_CPP
+        request |= {"ignore_eos": True, **SAMPLING, **of_vllm, **OF_LLAMA_CPP}
         if self.process:  # Only its own path tells the ids.
             return self._ask("completion", request, lambda a: Written(a["content"], a["tokens_predicted"], a["tokens"]))
 

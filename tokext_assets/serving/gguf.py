@@ -73,14 +73,8 @@ def convert(
         converted = Path(scratch, "converted.gguf")
         log.info("converting to a GGUF (%s)", kind)
         # llama.cpp changes how it reads text for some models' names, which must not happen behind our back.
-        options = [
-            "--outfile",
-            converted,
-            "--model-name",
-            "tokext",
-            "--outtype",
-            (kind if direct else lossless).lower(),
-        ]
+        options = ["--model-name", "tokext", "--outfile", str(converted)]
+        options += ["--outtype", (kind if direct else lossless).lower()]
         script = Path(__file__).with_name("run_converter.py")
         printed = programs.run(
             [sys.executable, "-P", script, programs.converter_folder(), vocabulary, checkpoint, *options],
@@ -136,7 +130,16 @@ def require_same_ids(
 def _tokenized(model: Path, text: str, *options: str) -> list[int]:
     with tempfile.TemporaryDirectory() as scratch:
         write_bytes(file := Path(scratch, "text"), text.encode())
-        command = [programs.program(programs.TOKENIZE), "-m", model, "-f", file, "--ids", "--no-escape", *options]
+        command = [
+            programs.program(programs.TOKENIZE),
+            "-m",
+            str(model),
+            "-f",
+            str(file),
+            "--ids",
+            "--no-escape",
+            *options,
+        ]
         failure = (
             f"{programs.TOKENIZE} failed on the GGUF: {{}}. Update llama.cpp's programs to the converter's version."
         )

@@ -34,6 +34,8 @@ class Targets:
 
     labels: Tensor
     """As columns of the logits: the base's ids, and then the new tokens."""
+    previous: Tensor
+    """As our ids, on the CPU."""
     scored: Tensor
     replay: Tensor
     strict: Tensor
@@ -57,6 +59,7 @@ class Learner(nn.Module):
             self.register_buffer(name, tensor, persistent=False)
         self.register_buffer("unwritable", unwritable, persistent=False)
         self.base_rows = base_rows
+        self.log_share_apart: Tensor | None = None
         if rows and rows.tied:
             rows.input_step.requires_grad_(False)
 
@@ -75,7 +78,9 @@ class Learner(nn.Module):
         columns = self.columns[ids.to(device)]
         replay = torch.tensor([lesson.replay for lesson in lessons], device=device)
         strict = replay & (columns < self.base_rows).all(1)
-        targets = Targets(columns[:, 1:][where], scored[where].to(device), replay[where[0]], strict[where[0]])
+        targets = Targets(
+            columns[:, 1:][where], ids[where], scored[where].to(device), replay[where[0]], strict[where[0]]
+        )
         return self._through_the_head(hidden[where], output_rows, of_teacher, targets)
 
     def reader(self) -> Any:
@@ -148,7 +153,11 @@ class Learner(nn.Module):
         by_position = [(nats, targets.scored), *[(nats, torch.zeros_like(targets.scored))] * 2]
         if count:
             with self.backbone.teacher() as teacher:
-                theirs = (teacher.logits(of_teacher) + self.unwritable).log_softmax(1).clamp(min=_LEAST_LOG)
+                logits = teacher.logits(of_teacher) + self.unwritable
+            if self.log_share_apart is not None:
+                apart = self.log_share_apart.index_select(0, targets.previous[:count]).to(logits.device).to_dense()
+                logits[:, : apart.shape[1]] += apart * ~targets.strict[:count, None]
+            theirs = logits.log_softmax(1).clamp(min=_LEAST_LOG)
             kept, new = log_probabilities[:count].exp().tensor_split([self.base_rows], dim=1)
             strict, replay, labels = targets.strict[:count], targets.replay[:count], targets.labels[:count]
             by_piece = (kept.index_add(1, self.first_pieces, new * ~strict[:, None]) + math.exp(_LEAST_LOG)).log()

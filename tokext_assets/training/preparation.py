@@ -33,6 +33,7 @@ from tokext_assets.notices import warn
 from tokext_assets.training import chat
 from tokext_assets.training.checks import REFERENCE, TARGET, check_items, check_material
 from tokext_assets.training.job import Job
+from tokext_assets.training.joins import log_share_apart
 from tokext_assets.training.lessons import Lesson
 from tokext_assets.training.rehearsal import rehearsal_prompts
 
@@ -55,6 +56,7 @@ class Prepared:
     items: dict[str, list[Item]]
     prompts: list[Prompt]
     rows: TrainableRows
+    log_share_apart: Tensor
 
     def save(self, work: Path) -> None:
         parts = {
@@ -67,6 +69,7 @@ class Prepared:
             "items": {name: list(map(asdict, items)) for name, items in self.items.items()},
             "prompts": list(map(asdict, self.prompts)),
             "rows": [self.rows.start_input.cpu(), self.rows.start_output.cpu(), self.rows.tied],
+            "log_share_apart": self.log_share_apart,
             "whitening": self.rows.state_dict(),
         }
         torch.save(parts, buffer := io.BytesIO())
@@ -82,7 +85,8 @@ class Prepared:
         }
         documents = {name: _unpacked(packed) for name, packed in parts["documents"].items()}
         items = {name: [Item(**item) for item in items] for name, items in parts["items"].items()}
-        return cls(parts["length"], documents, conversations, items, [Prompt(**p) for p in parts["prompts"]], rows)
+        prompts = [Prompt(**prompt) for prompt in parts["prompts"]]
+        return cls(parts["length"], documents, conversations, items, prompts, rows, parts["log_share_apart"])
 
 
 def prepare(job: Job, plan: Plan, corpora: Sequence[tuple[Corpus, float]], reference: Corpus) -> Prepared:
@@ -115,7 +119,7 @@ def prepare(job: Job, plan: Plan, corpora: Sequence[tuple[Corpus, float]], refer
                 lessons = chat.lessons_of(files, replies, own=False, replay=name == REFERENCE)
                 conversations[name] = [lesson.cut(length) for lesson in lessons if lesson.taught[:length].any()]
     rows = _whitened_rows(job, plan, Student(lm, plan), documents, length)
-    return Prepared(length, documents, conversations, items, prompts, rows)
+    return Prepared(length, documents, conversations, items, prompts, rows, log_share_apart(plan, documents[TARGET]))
 
 
 def _split(texts: list[str]) -> tuple[list[str], list[list[str]]]:

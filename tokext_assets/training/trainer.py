@@ -48,6 +48,7 @@ class Trainer:
         place = settings.model_copy(update={"device": "cpu" if team.shards else team.device})
         lm = CausalLM.load(job.base, place, job.trust_remote_code)
         self.learner = Learner(lm, self.plan, None if job.is_control else self.prepared.rows, settings)
+        self.learner.log_share_apart = None if job.is_control else self.prepared.log_share_apart
         self.forward = team.spread(self.learner)
         self.optimizer, self.curriculum = Optimizer(self.learner), Curriculum(job, self.plan, self.prepared)
 

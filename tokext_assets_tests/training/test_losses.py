@@ -14,7 +14,8 @@ from tokext_assets.formats import causal_lm
 from tokext_assets.formats.opening import open_tokenizer
 from tokext_assets.metrics.abilities.tasks import WORDINGS
 from tokext_assets.stages.corpus import CORPUS
-from tokext_assets.training import chat, checks
+from tokext_assets.training import chat, checks, rehearsal
+from tokext_assets.training.joins import log_share_apart
 from tokext_assets.training.lessons import Lesson
 from tokext_assets_tests.conftest import ENGLISH, HINDI, build, lines
 
@@ -46,15 +47,29 @@ def test_each_loss_is_what_the_two_checkpoints_give(train, trainers):
 
     ours, size = predicted(own, hindi.ids[:-1]), len(plan.base.tokens)
     pieces = {i: [i] for i in plan.kept} | dict(zip(plan.new_ids, plan.pieces, strict=True))
-    distillation = 0
+    distillation, apart = 0, learner.log_share_apart.to_dense().exp()
     for at, label in enumerate(hindi.ids[1:]):
         theirs = predicted(base, [piece for i in hindi.ids[: at + 1] for piece in pieces[i]])[-1]
+        theirs[: apart.shape[1]] *= apart[hindi.ids[at]]
+        theirs /= theirs.sum()
         by_piece = torch.zeros(size).index_add(0, torch.tensor([own[0] for own in pieces.values()]), ours[at])
         distillation += divergence(theirs, by_piece) - float((ours[at, label] / by_piece[pieces[label][0]]).log())
     replay = divergence(predicted(base, english.ids[:-1]), predicted(own, english.ids[:-1])[:, :size])
     next_token = -float(ours[range(len(ours)), hindi.ids[1:]].log().sum())
     assert totals[:, 0].tolist() == pytest.approx([next_token, distillation, replay], rel=1e-3)
     assert totals[:, 1].tolist() == [len(hindi.scored), len(hindi.scored), len(english.scored)]
+
+
+def test_the_base_is_not_followed_where_our_tokenizer_would_have_joined_two_pieces(train):
+    plan = train(tokens=1)[0].plan()
+    ids = plan.extended.ids
+    joined, (left, right) = next(
+        (token, [ids[part] for part in parts])
+        for parts in plan.extended.merges
+        if (token := ids["".join(parts)]) in plan.new_ids
+    )
+    found = log_share_apart(plan, [np.array([joined] * 6 + [left, right, 70, left, 70], np.int32)]).to_dense().exp()
+    assert found[left, right] == pytest.approx((1 + 1) / (1 + 1 + 6)) and (found != 1).sum() == 1
 
 
 def test_the_gradient_through_the_head_in_parts_is_that_of_the_whole_loss(train, trainers, monkeypatch):
@@ -96,7 +111,7 @@ def test_the_checks_read_neither_what_is_trained_on_nor_what_judges_the_result(t
         split = [[word for word in wording.lower().split() if "{" not in word] for wording in wordings]
         return {tuple(words[at : at + 3]) for words in split for at in range(len(words) - 2)}
 
-    judging, checking = triples(sum(WORDINGS.values(), ())), triples(sum(checks.REPLY_FORMS, ()))
+    judging, checking = triples(sum(WORDINGS.values(), ())), triples(sum(checks.REPLY_FORMS + rehearsal.WORDINGS, ()))
     assert triples([*chat.PROMPTS, *sum(FORMS, ())]).isdisjoint(judging | checking) and judging.isdisjoint(checking)
 
 
