@@ -78,7 +78,7 @@ class Examiner:
         self.case, self.exam = case, exam(case.language, texts)
         english = exam("english", ENGLISH_TEXTS).items["english"]
         # Every set needs a context probe. Of English, only BPB is shown.
-        self.exam.items["english"] = english[: ENGLISH_TEXTS + 1]
+        self.exam.items.setdefault("english", english[: ENGLISH_TEXTS + 1])
         if not (kept := work / f"base-{texts}.json").is_file():
             kept.write_text(json.dumps(self.exam.taken_by(case.base, Windowing(), None)))
         self.of_base = json.loads(kept.read_text())

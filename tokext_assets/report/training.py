@@ -43,7 +43,7 @@ def figures_of(point: dict[str, Any]) -> dict[str, Any]:
 def point_text(figures: dict[str, Any]) -> str:
     titles = CHECKED_PROBES | {"reference_context": "reference"}
     shown = [f"{title} {figures[key]:.3f}" for name, title in titles.items() if (key := f"{name}_ratio") in figures]
-    tasks = f"; right replies against the base's: {figures['tasks_ratio']:.2f}" if "tasks_ratio" in figures else ""
+    tasks = f"; {figures['tasks_ratio']:.0%} of its right replies kept" if "tasks_ratio" in figures else ""
     return f"after {figures['tokens']:,} tokens, bits against the base's: {', '.join(shown) or 'not measured'}{tasks}"
 
 

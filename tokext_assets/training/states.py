@@ -28,7 +28,7 @@ class Point(BaseModel):
     rank: tuple[float, float]
     ready: bool
     tasks: Change | None = None
-    """Right replies, against the base's. They are written only where the run could stop."""
+    """Of the base's right replies, the share that it gets right too. They are written only where the run could stop."""
 
 
 class Progress(BaseModel):

@@ -151,7 +151,7 @@ class Trainer:
 
     @torch.no_grad()
     def _right_replies(self) -> Change | None:
-        """Against the base's. None if it gets none right, which leaves nothing to fall short of."""
+        """Among the prompts that the base gets right. None if there are none."""
         learner, prompts = self.learner, self.prepared.prompts
         try:
             if self._marks_of_base is None:
@@ -162,7 +162,9 @@ class Trainer:
             own = marks(Speaker(learner, self.plan, self.team.size > 1), self.plan.extended.files, prompts)
         except CannotGenerateError:  # The ability report then says so, and does not call it ready.
             return None
-        return paired_change(self._marks_of_base, own).plus(1)
+        # Training makes some tasks easy that the base fails, and gains there would hide what was lost.
+        kept = [a and b for a, b in zip(self._marks_of_base, own, strict=True)]
+        return paired_change(self._marks_of_base, kept).plus(1)
 
     def _announce(self, step_seconds: float) -> None:
         minutes = max(1, round((self.last_step - self.progress.step) * step_seconds / 60))

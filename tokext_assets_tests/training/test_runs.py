@@ -163,11 +163,11 @@ def test_in_training_it_writes_what_its_checkpoint_will(train, trainers, method,
     torch.testing.assert_close(logits[0], logits[1][..., : files.size])
 
 
-@pytest.mark.parametrize(("right", "ended"), [([True] * 4, "ready"), ([True, True, True, False], "budget")])
-def test_it_does_not_stop_while_its_replies_fall_short_of_the_bases(train, monkeypatch, right, ended):
-    monkeypatch.setattr(loop, "marks", lambda model, *_: right if isinstance(model, Speaker) else [True] * 4)
+@pytest.mark.parametrize(("right", "kept", "ended"), [([1, 1, 1, 1, 0], 1, "ready"), ([0, 1, 1, 1, 1], 0.75, "budget")])
+def test_it_does_not_stop_while_it_fails_what_the_base_gets_right(train, monkeypatch, right, kept, ended):
+    monkeypatch.setattr(loop, "marks", lambda model, *_: 3 * (right if isinstance(model, Speaker) else [1, 1, 1, 1, 0]))
     _, report = train(stop_when_ready=True, checks=5, arm=LAX)
-    assert (report["ended"], report["curve"][1]["tasks"]["value"]) == (ended, sum(right) / 4)
+    assert (report["ended"], report["curve"][1]["tasks"]["value"]) == (ended, kept)
 
 
 def test_it_stops_once_ready_and_never_ends_worse_than_it_started(train):
