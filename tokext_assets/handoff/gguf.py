@@ -1,5 +1,6 @@
 """The GGUF of an export, and what any export says of llama.cpp."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -16,11 +17,15 @@ from tokext_assets.store.records import Lineage, Record, weights_key
 
 
 def stored_gguf(store: ArtifactStore, state: ArmState, lineage: Lineage, quantize: str | None) -> Path | None:
-    """The arm's `gguf_model`, if that is of these weights and this type."""
-    if not (built := state.builds.get(GGUF)) or weights_key(built.fingerprints) != weights_key(lineage):
-        return None
-    folder = store.folder(address := Address(GGUF.name, built.fingerprints[GGUF.name]))
-    return folder if store.has(address) and read_json(folder / models.GGUF_REPORT)["quantize"] == quantize else None
+    """The arm's `gguf_model`, or the one that its serving report made, if that is of these weights and this type."""
+    candidates = [built.fingerprints] if (built := state.builds.get(GGUF)) else []
+    with suppress(UserError):  # Today's inputs may be gone.
+        candidates += [state.arm.step(GGUF).lineage] if state.arm else []
+    for keys in (keys for keys in candidates if weights_key(keys) == weights_key(lineage)):
+        folder = store.folder(address := Address(GGUF.name, keys[GGUF.name]))
+        if store.has(address) and read_json(folder / models.GGUF_REPORT)["quantize"] == quantize:
+            return folder
+    return None
 
 
 def texts_of(store: ArtifactStore, state: ArmState, lineage: Lineage) -> Texts:

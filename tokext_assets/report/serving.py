@@ -72,7 +72,7 @@ def title_of(method: str, found: dict[str, Any]) -> str:
         f"{f' ({where})' if where else ''}: {found['passages']:,} passages of up to {found['prompt_tokens']:,} tokens, "
         f"and {found['written_tokens']:,} tokens written after the start of each."
     )
-    return title + (f" It is not llama.cpp, since {found['engine_reason']}" if found["engine_reason"] else "")
+    return title + (f" Why not llama.cpp: {found['engine_reason']}" if found["engine_reason"] else "")
 
 
 def cells_of(found: dict[str, Any]) -> Cells:

@@ -104,9 +104,6 @@ class GgufStage(ArtifactStage):
     def texts(self, step: Step) -> Texts:
         return texts_to_verify([CORPUS.text(step, member) for member in step.members], CORPUS.text(step, None))
 
-    def obstacle(self, step: Step) -> str | None:
-        return reading_by_llama_cpp(served_checkpoint(step), self._expands(step), self.texts(step)).obstacle
-
     def models_to_time(self, step: Step) -> list[Path]:
         """The base's and the arm's, of one type. The base's is only timed, so it takes the closest pattern."""
         from tokext_assets.serving.gguf import convert

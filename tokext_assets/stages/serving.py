@@ -52,7 +52,8 @@ class ServingReport(Report):
 
     def check_ready_to_run(self, step: Step) -> None:
         if (settings := step.settings.serving).engine == LLAMA_CPP and not settings.url:
-            _require_llama_cpp(step)
+            GGUF.check_ready_to_run(step.of(GGUF))
+            programs.program(programs.SERVER)
 
     def measure(self, step: Step) -> dict[str, Any]:
         from tokext_assets.formats.causal_lm import context_length, read_config
@@ -98,21 +99,17 @@ class ServingReport(Report):
         }
 
 
-def _require_llama_cpp(step: Step) -> None:
-    programs.require_for_a_gguf(step.settings.gguf.quantize)
-    programs.program(programs.SERVER)
-
-
 def _engine(step: Step) -> tuple[str, str | None]:
     """And why it is not llama.cpp, where that would have been taken."""
-    if (settings := step.settings.serving).url or settings.engine != "auto":
-        return SERVER if settings.url else settings.engine, None
+    if (settings := step.settings.serving).url or settings.engine == TRANSFORMERS:
+        return SERVER if settings.url else TRANSFORMERS, None
     try:
-        _require_llama_cpp(step)
+        programs.program(programs.SERVER)
+        GGUF.models_to_time(step.of(GGUF))  # Here, so that no device is held while they are converted.
     except UserError as error:
+        if settings.engine == LLAMA_CPP:
+            raise
         return TRANSFORMERS, str(error)
-    if obstacle := GGUF.obstacle(step.of(GGUF)):
-        return TRANSFORMERS, f"llama.cpp cannot read this arm: {obstacle}."
     return LLAMA_CPP, None
 
 

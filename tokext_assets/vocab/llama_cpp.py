@@ -11,7 +11,7 @@ from tokenizers import Tokenizer
 
 from tokext_assets.config.corpus_choice import SAMPLES
 from tokext_assets.config.languages import Language
-from tokext_assets.errors import UserError
+from tokext_assets.errors import first_line
 from tokext_assets.formats.bpe import Bpe
 from tokext_assets.formats.chat import dialogue, is_chat_model
 from tokext_assets.formats.huggingface import Json
@@ -46,7 +46,8 @@ def chats(bpe: Bpe, texts: Sequence[str]) -> list[str]:
     try:
         turns = [[a, b, "Thank you."] for a, b in zip(texts[:5], texts[-5:], strict=True)]
         return [dialogue(bpe.files, each) for each in turns] if is_chat_model(bpe.files) else []
-    except UserError:  # A template may need more than text.
+    except Exception as error:  # A template may need more than text, and is free to fail in any way.
+        warn(f"the chat template of {bpe.files.name} is not tried with llama.cpp, since it fails: {first_line(error)}")
         return []
 
 
@@ -71,7 +72,7 @@ class Reading:
 
 def reading_of(bpe: Bpe, texts: Sequence[str], expands: bool = False) -> Reading:
     """`expands`: its new tokens are added ones."""
-    probes, trials = [*awkward_texts(bpe), *chats(bpe, texts)], _Trials(bpe)
+    probes, trials = awkward_texts(bpe), _Trials(bpe)
     likeliest = sorted(patterns_for(bpe), key=lambda pattern: _differences(bpe, pattern, probes))
     if expands:
         return Reading(likeliest[0].name, "it matches added tokens, which expand makes, in another order")
@@ -141,21 +142,17 @@ def fit(base: Bpe, language: Language, choice: PatternChoice, sample: list[str],
             cuts = sum(map(len, _cutter(text_steps(base, pattern)).encode_batch_fast(sample)))
             floor = cuts / words if base.byte_level else count_cuts(base, language, choice.mode, sample) / words
             candidates.append(Candidate(pattern, floor, prices))
-    probes = [*awkward_texts(base), *sample[:20]]
+    awkward, aim = awkward_texts(base), choice.floor_keep if choice.requested == "keep" else choice.floor_words
 
     def cost(candidate: Candidate) -> tuple[float, int]:
-        excess = candidate.floor / (choice.floor_keep if choice.requested == "keep" else choice.floor_words) - 1
         changes = sum(price.tokens_changed for kind, price in candidate.prices.items() if kind != "chat")
-        return round(changes + max(0, excess), 4), _differences(base, candidate.pattern, probes)
+        return round(changes + max(0, candidate.floor / aim - 1), 4), _differences(base, candidate.pattern, awkward)
 
     (best, *_) = candidates = sorted(candidates, key=cost)
-    name, fitted = best.pattern.name, Bpe(as_read_under(base, best.pattern))
-    if not _differences(base, best.pattern, probes) and base.files.encode(probes) == trials.encode(
-        best.pattern, probes
-    ):
-        return Fitting(
-            base, replace(choice, reason=f"{choice.reason}; llama.cpp has it built in, as {name}"), candidates
-        )
+    name, same_ids = best.pattern.name, base.files.encode(awkward) == trials.encode(best.pattern, awkward)
+    if same_ids and not _differences(base, best.pattern, [*awkward, *sample, *reference]):
+        reason = f"{choice.reason}; llama.cpp has it built in, as {name}"
+        return Fitting(base, replace(choice, reason=reason), candidates)
     price = "; ".join(f"in {kind}, {price}" for kind, price in best.prices.items())
     limits = {"reference": COSTLY_IN_REFERENCE, "code": COSTLY_IN_CODE, "chat": COSTLY_IN_CODE}
     if any(own.tokens_changed > limits[kind] for kind, own in best.prices.items()):
@@ -164,7 +161,7 @@ def fit(base: Bpe, language: Language, choice: PatternChoice, sample: list[str],
             f"{name}: {price}. Check the model on such text, or unset runtime and serve with Transformers or vLLM."
         )
     reason = f"{choice.reason}. It takes llama.cpp's {name}, with a floor of {best.floor:.2f} tokens a word: {price}"
-    return Fitting(fitted, replace(choice, reason=reason), candidates)
+    return Fitting(Bpe(as_read_under(base, best.pattern)), replace(choice, reason=reason), candidates)
 
 
 class _Trials:

@@ -133,5 +133,4 @@ def test_every_ntrex_sentence_gets_its_ids_at_the_fertility_of_whole_words(base,
     if language == "hindi":
         tokext_assets.extend(**keys, pretokenizer="words", output_dir="words")
         fitted, words = (sum(map(len, open_tokenizer(f"{each}/add").encode(own))) for each in ("fitted", "words"))
-        print(name, pattern, fitted / words)
         assert fitted / words < 1.01

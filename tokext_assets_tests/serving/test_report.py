@@ -73,7 +73,7 @@ def test_a_run_times_llama_cpp_and_the_comparison_shows_that(project, tokext, co
 def test_without_llama_cpp_it_times_transformers_and_says_why(project, no_llama_cpp, tokext, compared, refusal):
     build("add", serving=QUICK | {"enabled": True})
     timed = compared()["arms"][0]["serving"]
-    assert timed["engine"] == "transformers" and "LLAMA_CPP_DIR" in timed["engine_reason"]
+    assert timed["engine"] == "transformers" and "llama.cpp" in timed["engine_reason"]
     tokext("compare", "hindi", "--html", "page.html")
     assert "characters written a second" in Path("page.html").read_text()
     assert "LLAMA_CPP_DIR" in refusal("run", "hindi", "--until", "serving", "serving.engine=llama.cpp")

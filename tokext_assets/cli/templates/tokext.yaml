@@ -27,6 +27,10 @@ abilities:
 # Trains each arm after its start, until it is as good as its base. This takes hours on a large model.
 # adapt: {tokens: auto, recipe: lora}
 
+# To serve with llama.cpp, say so before any training: it decides the tokenizer. `serving` times each arm.
+# runtime: llama.cpp
+# serving: {enabled: true}
+
 thresholds:
   min_token_reduction: 0.2
   max_reference_bpb_increase: 0.02
