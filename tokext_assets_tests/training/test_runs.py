@@ -177,3 +177,14 @@ def test_it_stops_once_ready_and_never_ends_worse_than_it_started(train):
     job, report = train(stop_when_ready=True, recipe="full", backbone_rate=3.0)
     assert (report["ended"], report["tokens_kept"]) == ("budget", 0) and "no check found" in str(report["warnings"])
     same_weights(job.resized, "out")
+
+
+@slow
+def test_processes_that_share_the_layers_write_their_replies_in_step(train, monkeypatch, tmp_path):
+    """A random base gets nothing right, so the processes are told that it does."""
+    (tmp_path / "sitecustomize.py").write_text(
+        "import tokext_assets.training.rehearsal as rehearsal\nrehearsal.is_right = lambda prompt, reply: True\n"
+    )
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+    _, report = train(stop_when_ready=True, checks=5, arm=LAX, processes=2, parallel="fsdp")
+    assert (report["ended"], report["curve"][-1]["tasks"]["value"]) == ("ready", 1)
