@@ -25,7 +25,7 @@ def main() -> None:
         "bpb": {"max_bytes": 4000},
         "abilities": {"texts": 2, "prompts_per_task": 1},
         "gguf": {"quantize": "Q8_0"},
-        "serving": {"engine": "llama.cpp", "texts": 40},
+        "serving": {"engine": "llama.cpp", "texts": 24, "prompt_tokens": 256, "threads": 1},
     }
     built = tokext_assets.run("hindi", "add", until=arguments.until, **merged(keys, parse_overrides(arguments.set)))
     if timed := built["comparisons"]["hindi"]["arms"][0]["serving"]:
