@@ -28,6 +28,9 @@ thresholds:
   min_token_reduction: 0.2
   max_reference_bpb_increase: 0.02
   max_unused_new_tokens: 0.75
+  # For swap and trim, which remove tokens.
+  max_token_increase: 0.01
+  min_parameters_saved: 0.01
   # Readiness: whether a checkpoint can be used as it is. Each compares with the base.
   max_prediction_ratio: 1.1
   max_recall_ratio: 1.5
@@ -38,7 +41,8 @@ thresholds:
 # For the steps that run the model. With no GPU, a small one runs on the CPU; `gpus: 0` insists on that for any.
 # resources: {gpus: 1, memory_gb: 32}
 
-# add, replace and expand are built in. Each recipe is one `method` partition.
+# add, replace and expand are built in, and so are swap and trim, which --method must name.
+# Each recipe is one `method` partition.
 recipes:
 #  add-15k-refine:
 #    method: add

@@ -1,5 +1,6 @@
 """Getting the most from the cores. Threads are enough, since Arrow and the compiled kernels release the GIL."""
 
+import ctypes
 import gc
 import math
 import os
@@ -54,6 +55,15 @@ def in_parallel(work: Callable[[T], R], items: Iterable[T], threads: int = CORES
                 yield running.popleft().result()
         while running:
             yield running.popleft().result()
+
+
+def release_memory() -> None:
+    """Gives back what the allocators keep for reuse. Each library has its own, and none can use another's."""
+    import pyarrow
+
+    pyarrow.default_memory_pool().release_unused()
+    with suppress(AttributeError):  # Only glibc has it.
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def collect_less_often() -> None:

@@ -75,6 +75,7 @@ def _score(arm: Arm, checkpoint: str, given_as: str, label: str) -> None:
         add_record(arm, report, run_id, named | {"fingerprints": keys} | fields)
         publish_results(arm)
 
-    counted, _ = FERTILITY.sets(counting, lambda: files, tokenizer, 0)
-    record(BPB, "trained", {"sets": BPB.sets(arm.step(BPB), checkpoint, weights), "counted": counted})
+    counted, _ = FERTILITY.sets(counting, lambda: files, tokenizer, ())
+    scores = {"sets": BPB.sets(arm.step(BPB), checkpoint, weights), "counted": counted}
+    record(BPB, "trained", scores | {"earlier_languages": BPB.earlier_languages(arm.step(BPB))})
     record(ABILITIES, "trained_abilities", ABILITIES.findings(arm.step(ABILITIES), checkpoint, weights))

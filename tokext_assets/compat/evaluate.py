@@ -12,6 +12,7 @@ from tokext_assets.corpus.tally import Tally
 from tokext_assets.files import read_optional_json, write_json
 from tokext_assets.formats.models import SUMMARY
 from tokext_assets.formats.opening import from_pretrained, open_configured
+from tokext_assets.formats.token_ids import new_ids_of
 from tokext_assets.formats.tokenizer import Tokenizer
 from tokext_assets.metrics.fertility import FORMAT_VERSION, measure_fertility, parity
 from tokext_assets.metrics.intervals import paired_change
@@ -27,14 +28,14 @@ def evaluate(settings: EvaluateSettings, opened: Mapping[str, Tokenizer] = {}) -
     tally = Tally()
     measured = measure_fertility(encoder, read_documents(corpus, tally), corpus.label, settings.batch_size)
 
-    new_tokens = read_optional_json(Path(settings.tokenizer) / SUMMARY).get("tokens_spliced")
+    new_ids = [i for i in new_ids_of(read_optional_json(Path(settings.tokenizer) / SUMMARY)) if i < encoder.size]
     compared: dict[str, Any] = {}
     if settings.base_tokenizer:
         theirs = opened.get("base_tokenizer") or from_pretrained(settings.base_tokenizer, trust_remote_code=trust)
         base_encoder = theirs.as_encoder()
         base = measure_fertility(base_encoder, read_documents(corpus), corpus.label, settings.batch_size)
         compared["tokens_vs_base"] = asdict(paired_change(base.group_tokens, measured.group_tokens))
-        new_tokens = new_tokens or max(0, encoder.size - base_encoder.size)
+        new_ids = new_ids or list(range(base_encoder.size, encoder.size))
     if settings.parallel_corpus:
         english = parallel_of(corpus, settings.parallel_corpus.required("parallel_corpus"))
         compared["parity"] = parity(
@@ -50,7 +51,7 @@ def evaluate(settings: EvaluateSettings, opened: Mapping[str, Tokenizer] = {}) -
         "eval_corpus": corpus.tree(),
         "fertility_definition": "sum(tokens)/sum(words)",
         "totals": measured.totals(),
-        "metrics": measured.metrics(new_tokens) | compared,
+        "metrics": measured.metrics(new_ids) | compared,
         "dropped": dict(tally.dropped),
         "elapsed_sec": round(time.perf_counter() - started, 2),
     }

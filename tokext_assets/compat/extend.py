@@ -11,18 +11,25 @@ from tokext_assets.config.corpus_choice import Member, members_of, reference_of
 from tokext_assets.config.extend import ExtendSettings
 from tokext_assets.config.languages import Language, load_language
 from tokext_assets.config.project import default_base_model
-from tokext_assets.config.scripts import Characters
 from tokext_assets.corpus.build import Corpus, build_corpus
-from tokext_assets.corpus.counting import WordCounter, WordCounts, count_words
-from tokext_assets.corpus.documents import leading, read_documents
+from tokext_assets.corpus.counting import Counting, WordCounter, WordCounts, count_words
+from tokext_assets.corpus.documents import leading, read_documents, spread_sample
+from tokext_assets.corpus.earlier import is_at_hand
+from tokext_assets.corpus.own_tokens import read_own_tokens
+from tokext_assets.embeddings.model_use import read_model_use
 from tokext_assets.files import read_json, staged_folder, warn_of_replacing
 from tokext_assets.formats.bpe import family_of
+from tokext_assets.formats.earlier import earlier_ids, earlier_texts
 from tokext_assets.formats.models import TOKENIZER_FILES
 from tokext_assets.formats.opening import open_configured
 from tokext_assets.formats.tokenizer import Tokenizer
-from tokext_assets.notices import collected_warnings
-from tokext_assets.vocab.extend import CURVE_CHARS, REFERENCE_CHARS, SAMPLE_CHARS, TrainingText, extend_tokenizer
+from tokext_assets.notices import collected_warnings, warn
+from tokext_assets.vocab import training_text as sizes
+from tokext_assets.vocab.extend import extend_tokenizer
+from tokext_assets.vocab.extension import counting_for
+from tokext_assets.vocab.placement import Protection
 from tokext_assets.vocab.summary import SUMMARY, write_summary
+from tokext_assets.vocab.training_text import TrainingText
 
 
 def extend(settings: ExtendSettings, project: Path = Path(), opened: Mapping[str, Tokenizer] = {}) -> dict[str, Any]:
@@ -31,38 +38,42 @@ def extend(settings: ExtendSettings, project: Path = Path(), opened: Mapping[str
     with collected_warnings() as warnings:
         language = load_language(settings.language or "hindi", project)
         language.warn_of_contradictions(settings.script_normalizer, settings.remove_script)
+        if unread := [key for key in settings.unread_keys() if key in settings.model_fields_set]:
+            warn(f"method={settings.method} does not use {' or '.join(unread)}.")
         members = _members(settings, language)
         model_id = settings.model_id or default_base_model(project, "model_id")
         how = (settings.tokenizer_metadata, settings.tokenizer_options, settings.trust_remote_code)
         base = replace((opened.get("model_id") or open_configured(model_id, *how)).as_files(), name=model_id)
-        family_of(base)  # Refuses a base that is not a BPE before the corpus is read.
-        reference = leading(read_documents(reference_of(settings)), REFERENCE_CHARS, 5000)
+        # Whatever can be refused is refused before the corpus is read.
+        family_of(base)
+        settings.require_sizes(base.size)
+        read_own_tokens(settings)
+        protection = _protection(settings, language, None if "model_id" in opened else model_id, base.size)
+        reference = leading(read_documents(reference_of(settings)), sizes.REFERENCE_CHARS, 5000)
         heldout = settings.heldout_corpus
-        curve_text = leading(read_documents(heldout), CURVE_CHARS, 20_000) if heldout.is_set else []
+        curve_text = leading(read_documents(heldout), sizes.CURVE_CHARS, 20_000) if heldout.is_set else []
 
-        phrases = language.word_characters if settings.pretokenizer == "phrases" else None
+        expected = counting_for(settings, language, settings.pretokenizer == "phrases")
         counted: dict[Corpus, WordCounts] = {}
 
         def read(member: Member, folder: Path) -> Corpus:
             """Counts on a second core while the first reads."""
-            counter = WordCounter(settings.max_words, phrases)
+            counter = WordCounter(expected)
             options = (member.language, member.normalizer, False, settings.batch_size)
-            corpus = build_corpus(member.corpus, folder, *options, lambda batch: counter.add(counter.chunks(batch)))
+            corpus = build_corpus(member.corpus, folder, *options, lambda b: counter.add(*expected.chunking.of(b)))
             counted[corpus] = counter.result()
             return corpus
 
-        def count(corpus: Corpus, wanted: Characters | None) -> WordCounts:
-            if wanted == phrases:
-                return counted.pop(corpus)
-            return count_words(corpus.train_batches(), settings.max_words, wanted)
+        def count(corpus: Corpus, counting: Counting) -> WordCounts:
+            return counted.pop(corpus) if counting == expected else count_words(corpus.train_batches(), counting)
 
         with staged_folder(output, SUMMARY, TOKENIZER_FILES) as folder:
             with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
                 corpora = [read(member, Path(scratch, str(i))) for i, member in enumerate(members)]
                 text = TrainingText(
-                    members, corpora, count, curve_text, reference, lambda: leading(reference, SAMPLE_CHARS)
+                    members, corpora, count, curve_text, reference, lambda: leading(reference, sizes.SAMPLE_CHARS)
                 )
-                fields = extend_tokenizer(settings, language, base, text, folder)
+                fields = extend_tokenizer(settings, language, base, text, protection, folder)
             if settings.language is None:
                 fields |= {"language_source": "legacy-devanagari-default", "language_profile_defaults": None}
             earlier = output / "tokenizer.json"
@@ -72,11 +83,26 @@ def extend(settings: ExtendSettings, project: Path = Path(), opened: Mapping[str
     return read_json(output / SUMMARY)
 
 
+def _protection(settings: ExtendSettings, language: Language, model: str | None, tokens: int) -> Protection:
+    """`model` is None for a tokenizer that has no files."""
+    earlier = earlier_texts(model, language, settings.corpora) if model and settings.prunes else []
+    for missing in (text for text in earlier if not is_at_hand(text.corpus)):
+        warn(missing.absence)
+    sources = [reference_of(settings), *settings.protect, *(t.corpus for t in earlier if is_at_hand(t.corpus))]
+    most = sizes.PROTECTED_CHARS, sizes.PROTECTED_DOCUMENT_CHARS
+    texts = [spread_sample(source, *most) for source in sources] if settings.prunes else []
+    if not model:
+        return Protection(texts)
+    return Protection(texts, earlier_ids(model), read_model_use(model, settings, tokens, settings.trust_remote_code))
+
+
 def _described(summary: dict[str, Any]) -> str:
     return f"{summary.get('tokens_spliced')} tokens of {summary.get('language')} on {summary.get('model_id')}"
 
 
 def _members(settings: ExtendSettings, language: Language) -> list[Member]:
+    if not (settings.extension_size or settings.prunes or settings.corpus.is_set or settings.corpora):
+        return []  # The user's own tokens need no text.
     # With no language named, streaming Hindi's default corpus would be a large download that nobody asked for.
     if settings.language is None and not settings.corpora:
         settings.corpus.required("corpus")

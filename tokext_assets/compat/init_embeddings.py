@@ -10,8 +10,10 @@ from tokext_assets.config.embeddings import InitSettings
 from tokext_assets.config.languages import load_language
 from tokext_assets.config.project import default_base_model
 from tokext_assets.corpus.build import Corpus, build_corpus
+from tokext_assets.corpus.earlier import Blend, is_at_hand
 from tokext_assets.errors import UserError
 from tokext_assets.files import read_optional_json, staged_folder, warn_of_replacing
+from tokext_assets.formats.earlier import earlier_texts
 from tokext_assets.formats.models import INIT_REPORT, READ_BY_LOADERS, SUMMARY, model_folder
 from tokext_assets.store.fingerprints import fingerprint, stat_signature
 
@@ -45,8 +47,15 @@ def init_embeddings(settings: InitSettings, project: Path = Path()) -> dict[str,
             ]
 
         @cache
-        def reference() -> Corpus:
-            return build_corpus(reference_of(settings), Path(scratch, "reference"))
+        def reference() -> Blend:
+            earlier = [t for t in earlier_texts(base_model, language, settings.corpora) if is_at_hand(t.corpus)]
+            others = [
+                build_corpus(
+                    t.corpus, Path(scratch, f"earlier-{i}"), None, t.normalizer, keep_whitespace=t.keeps_whitespace
+                )
+                for i, t in enumerate(earlier)
+            ]
+            return Blend([build_corpus(reference_of(settings), Path(scratch, "reference")), *others])
 
         resume = _resume_file(settings, base_model, tokenizer, output)
         job = Job(

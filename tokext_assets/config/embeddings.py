@@ -4,7 +4,7 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import BeforeValidator, Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
-from tokext_assets.config.extend import CorpusChoice
+from tokext_assets.config.extend import CorpusChoice, Method
 from tokext_assets.config.loading import Settings
 from tokext_assets.config.sources import AnyCase, lower_case
 
@@ -131,4 +131,4 @@ class InitSettings(CorpusChoice, EngineSettings):
     )
     output_dir: str = Field("./output/resized_checkpoint", min_length=1, description="Gets the checkpoint.")
     language: Annotated[str, AnyCase] | None = Field(None, description="Unset: the extended tokenizer's, or hindi.")
-    arm: Annotated[Literal["add", "replace", "expand"], AnyCase] = Field("add", description="`add` also takes expand.")
+    arm: Method = Field("add", description="The method that made the tokenizer. `add` also takes expand.")

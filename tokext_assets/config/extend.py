@@ -7,14 +7,14 @@ from pydantic import Field, PositiveInt, field_validator, model_validator
 from tokext_assets.config.languages import ScriptNames
 from tokext_assets.config.loading import Settings
 from tokext_assets.config.scripts import script_characters
-from tokext_assets.config.sources import AnyCase, CorpusSettings, EvaluationText, Name, Normalizer
-from tokext_assets.errors import shortened
+from tokext_assets.config.sources import AnyCase, CorpusSettings, EvaluationText, Name, Normalizer, Source, lower_case
+from tokext_assets.errors import UserError, shortened
 
 MAX_BUDGET = 1_000_000
 AUTO_MAX = 64_000
 """The most that `extension_size: auto` picks."""
 
-Method = Annotated[Literal["add", "replace", "expand"], AnyCase]
+Method = Annotated[Literal["add", "replace", "expand", "swap", "trim"], AnyCase]
 BudgetRule = Literal["auto", "fastest"]
 Pretokenizer = Literal["auto", "keep", "words", "phrases"]
 
@@ -23,7 +23,22 @@ class VocabularySettings(Settings):
     """What decides the new tokens, for the `extend` command and for recipes alike."""
 
     method: Method = Field(description="How the new tokens join the vocabulary.")
-    extension_size: int | BudgetRule = Field(30_000, description="The budget: how many tokens to add.")
+    extension_size: int | BudgetRule = Field(
+        30_000, description="The budget: how many tokens to learn. Under `trim` it is 0 unless you set it."
+    )
+    vocab_size: PositiveInt | None = Field(None, description="For `trim`: the size to end with, new tokens included.")
+    protect: list[Source] = Field([], description="Texts whose tokens `swap` and `trim` keep: paths, or sources.")
+    prune_untrained: bool = Field(
+        True, description="`swap` and `trim` read the weights, and prune untrained rows first."
+    )
+    use_reserved: bool = Field(False, description="Special tokens and `swap` may take reserved ids; `trim` drops them.")
+    tokens: str | list[str] | None = Field(None, description="Your own terms: a file with one on each line, or a list.")
+    special_tokens: str | list[str | dict[str, str | None]] | dict[str, str | None] | None = Field(
+        None, description="Your own control tokens: a list, a block of `token: description`, or a file."
+    )
+    min_documents: int = Field(
+        1, ge=1, le=16, description="A learned token stands in at least so many documents. Recipes default to 3."
+    )
     row_cost: float | None = Field(
         None, ge=0, le=1, description="For `fastest`: the share by which 1,000 rows slow a token. Unset: by its size."
     )
@@ -41,14 +56,26 @@ class VocabularySettings(Settings):
         [], description="Also learns from these shares of the corpus, for a curve against its size."
     )
 
+    @model_validator(mode="before")
+    @classmethod
+    def _trim_learns_on_request(cls, data: Any) -> Any:
+        trims = isinstance(data, dict) and lower_case(data.get("method")) == "trim"
+        return {"extension_size": 0} | data if trims else data
+
+    @field_validator("protect", mode="before")
+    @classmethod
+    def _paths_or_sources(cls, value: Any) -> Any:
+        items = [] if value is None else value if isinstance(value, list) else [value]
+        return [{"path": item} if isinstance(item, str) else item for item in items]
+
     @field_validator("extension_size", mode="before")
     @classmethod
     def _budget(cls, value: Any) -> Any:
         if isinstance(value, str):
             value = int(value) if value.isdecimal() else value.lower()
-        if value not in get_args(BudgetRule) and not (type(value) is int and 1 <= value <= MAX_BUDGET):
+        if value not in get_args(BudgetRule) and not (type(value) is int and 0 <= value <= MAX_BUDGET):
             raise ValueError(
-                f"must be auto, fastest, or a whole number from 1 to {MAX_BUDGET:,}, not {shortened(value)}"
+                f"must be auto, fastest, or a whole number from 0 to {MAX_BUDGET:,}, not {shortened(value)}"
             )
         return value
 
@@ -58,6 +85,31 @@ class VocabularySettings(Settings):
         for name in names or ():
             script_characters(name)
         return names
+
+    @property
+    def prunes(self) -> bool:
+        """Whether it removes the tokens that the protected texts need least."""
+        return self.method in ("swap", "trim")
+
+    def unread_keys(self) -> list[str]:
+        """Those that this method has no use for."""
+        return ["vocab_size"] * (self.method != "trim") + ["protect", "prune_untrained"] * (not self.prunes)
+
+    def require_sizes(self, base_size: int) -> None:
+        if self.method == "trim" and not 0 < (self.vocab_size or 0) < base_size:
+            raise UserError(
+                f"trim needs a vocab_size under the base's {base_size:,}, such as vocab_size={base_size // 256 * 128}."
+                + " To keep the size, use swap." * bool(self.vocab_size)
+            )
+
+    @model_validator(mode="after")
+    def _changes_something(self) -> Self:
+        if not (self.extension_size or self.tokens or self.special_tokens or self.method == "trim"):
+            raise ValueError("extension_size: 0 learns nothing. Raise it, or give tokens or special_tokens")
+        for source in self.protect:
+            if not source.is_set:
+                raise ValueError("an entry of protect names no text. Give a path, such as protect=[code/,notes.txt]")
+        return self
 
     @model_validator(mode="after")
     def _runtime_can_read_it(self) -> Self:

@@ -34,6 +34,8 @@ class Profile(Settings):
         [], description="What words are made of. Unset: the script's letters and marks, and the joiners."
     )
     normalizer: Normalizer = Field("none", description="Applied to training text only.")
+    keep_whitespace: bool = Field(False, description="For code: indentation and line ends are kept, and learned.")
+    thresholds: dict[str, float] = Field({}, description="Beat those at the top of tokext.yaml, but not a recipe's.")
     fasttext: str | None = Field(None, description="The fastText code, for the `focus` engine.")
     encoder: str = Field("FacebookAI/xlm-roberta-base", description="The encoder of the `bert_weighted` weighting.")
     corpus: CorpusSettings = Field(default_factory=CorpusSettings.model_construct, description="The default corpus.")
@@ -101,6 +103,10 @@ class Language:
             return characters_in(self.profile.word_characters)
         letters = having(r"[\p{L}\p{M}]", self.characters)
         return letters | (script_characters("latin") | _COMBINING_ACCENTS if self.is_latin else _JOINERS)
+
+    @property
+    def keeps_whitespace(self) -> bool:
+        return any(member.profile.keep_whitespace for member in self.members)
 
     @cached_property
     def is_unspaced(self) -> bool:

@@ -29,6 +29,8 @@ from tokext_assets.errors import ProjectFileError, UserError
 
 PROJECT_FILE = "tokext.yaml"
 BUILT_IN_RECIPES = ("add", "replace", "expand")
+RECIPES_ON_REQUEST = ("swap", "trim")
+"""They remove tokens of other languages, so a run builds them only when it names them, as it does a variant."""
 DEFAULT_ENGINE = "distill"
 BASE = "base"
 """The `method` under which the base's own results are stored."""
@@ -41,6 +43,8 @@ class Thresholds(Settings):
     min_token_reduction: float = Field(0.2, le=1, description="Against the base, on held-out text.")
     max_reference_bpb_increase: float = Field(0.02, description="Against the base, on the reference language.")
     max_unused_new_tokens: float = Field(0.75, ge=0, le=1, description="The share that no evaluation set uses.")
+    max_token_increase: float = Field(0.01, description="After `swap` or `trim`, on held-out and reference text.")
+    min_parameters_saved: float = Field(0.01, le=1, description="After `trim`, in place of min_token_reduction.")
     max_prediction_ratio: float = Field(1.1, gt=0, description="Readiness: the probes alone and context, to the base.")
     max_recall_ratio: float = Field(1.5, gt=0, description="Readiness: the probes copy and look-up, to the base.")
     min_tasks_ratio: float = Field(0.95, ge=0, description="Readiness: right answers, to the base's.")
@@ -57,6 +61,7 @@ class Thresholds(Settings):
 
 class Recipe(CorpusChoice, VocabularySettings):
     base_model: str | None = Field(None, min_length=1, description="A folder, a Hub id, or `id@revision`.")
+    min_documents: int = Field(3, ge=1, le=16, description="A learned token stands in at least so many documents.")
     init: EngineSettings = Field({}, validate_default=True, description="The engine; `init.method` is `distill`.")
     adapt: AdaptSettings = Field(default_factory=AdaptSettings.model_construct)
     bpb: BpbSettings = Field(default_factory=BpbSettings.model_construct)
@@ -116,8 +121,12 @@ class Project:
             ) from error
         if BASE in own:
             raise UserError(f"{PROJECT_FILE}: a recipe cannot be named '{BASE}', as the base's results are. Rename it.")
-        built_in = {name: {"method": name} for name in BUILT_IN_RECIPES}
-        return built_in | {name: built_in.get(name, {}) | (keys or {}) for name, keys in own.items()}
+        built_in = {name: {"method": name} for name in (*BUILT_IN_RECIPES, *RECIPES_ON_REQUEST)}
+        return {name: built_in.get(name, {}) | (own.get(name) or {}) for name in (*BUILT_IN_RECIPES, *own)}
+
+    @cached_property
+    def _known_recipes(self) -> dict[str, Tree]:
+        return {name: {"method": name} for name in RECIPES_ON_REQUEST} | self.recipes
 
     def language(self, name: str) -> Language:
         if name not in self._languages:
@@ -125,13 +134,25 @@ class Project:
         return self._languages[name]
 
     def variant(self, name: str) -> Variant | None:
-        return Variant.named(name, self.recipes)
+        if name in RECIPES_ON_REQUEST and name not in self.recipes:
+            return Variant(name, None, None)
+        return Variant.named(name, self._known_recipes)
+
+    def recipe_for(self, language: Language, name: str, overrides: Tree) -> Recipe:
+        """With the thresholds of the language's profile."""
+        if not (thresholds := language.profile.thresholds):
+            return self.recipe(name, overrides)
+        validate(Thresholds, thresholds, f"{language.file}: thresholds")
+        self.recipe(name, overrides)  # Refuses a block of the wrong shape.
+        _, *stronger = self._layers(name, overrides).values()
+        own = thresholds | (stacked(stronger).get("thresholds") or {})
+        return self.recipe(name, overrides | {"thresholds": own})
 
     def recipe(self, name: str, overrides: Tree) -> Recipe:
         """Of a recipe's name, or a variant's."""
         if (key := (name, repr(overrides))) not in self._recipes:
-            keys, variant = self.anchored(stacked(self._layers(name, overrides).values())), self.variant(name)
-            if overrides or variant:  # So that a mistake in the file is blamed on the file.
+            keys, variant = self._with_paths(stacked(self._layers(name, overrides).values())), self.variant(name)
+            if overrides or (variant and variant.settings):  # So that a mistake in the file is blamed on the file.
                 self.recipe(variant.recipe if variant else name, {})
                 recipe = validate(Recipe, keys, name if variant else "")
             else:
@@ -161,16 +182,16 @@ class Project:
     def _layers(self, name: str, overrides: Tree) -> dict[str, Tree]:
         """Weakest first, each under the words that introduce one of its keys in a message."""
         variant = self.variant(name)
-        if (recipe := variant.recipe if variant else name) not in self.recipes:
+        if (recipe := variant.recipe if variant else name) not in self._known_recipes:
             raise UserError(
-                f"{unknown('method', name, self.recipes)}; or give {NAMING}; or add it under `recipes` in "
+                f"{unknown('method', name, self._known_recipes)}; or give {NAMING}; or add it under `recipes` in "
                 f"{PROJECT_FILE}."
             )
         return {
             f"{PROJECT_FILE}: ": {
                 key: value for key, value in self._file.items() if key not in ("recipes", "profiles")
             },
-            f"{PROJECT_FILE}: recipes.{recipe}.": self.recipes[recipe],
+            f"{PROJECT_FILE}: recipes.{recipe}.": self._known_recipes[recipe],
             f"the name {name}: ": variant.settings if variant else {},
             "the override ": overrides,
         }
@@ -195,10 +216,21 @@ class Project:
         init = stacked(self._layers(name, overrides).values()).get("init")
         return isinstance(init, str) or "method" in (init or {})
 
+    def names_key(self, key: str, name: str, overrides: Tree) -> bool:
+        return key in stacked(self._layers(name, overrides).values())
+
     def base_model(self, recipe: str, overrides: Tree) -> str | None:
         """Reads this one key, so that a mistake elsewhere in a recipe does not hide its base."""
         named = stacked(self._layers(recipe, overrides).values()).get("base_model")
         return self.anchored(named, "base_model") if isinstance(named, str) else None
+
+    def _with_paths(self, keys: Tree) -> Tree:
+        """Deeper down, `tokens` is a number; and a special token may have any name."""
+        own = {key: keys[key] for key in ("tokens", "special_tokens") if key in keys}
+        own |= {key: self.anchored(value, "path") for key, value in own.items() if isinstance(value, str)}
+        if protect := keys.get("protect"):
+            own["protect"] = [self.anchored(x, "path") for x in (protect if isinstance(protect, list) else [protect])]
+        return self.anchored(keys) | own
 
     def anchored(self, value: Any, key: str = "") -> Any:
         """Settings with their paths taken from the project's folder, wherever the process runs."""

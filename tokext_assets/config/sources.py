@@ -23,7 +23,7 @@ CommaSeparated = BeforeValidator(_as_list)
 Name = Annotated[str, AnyCase, Field(pattern=r"^[a-z0-9][a-z0-9_.-]*$", max_length=100)]
 """Names become partition keys and file names, so they hold no `|` or `/`."""
 Normalizer = Annotated[Literal["none", "nfkc", "devanagari"], AnyCase]
-FileFormat = Literal["parquet", "jsonl", "json", "csv", "unquoted_tsv", "text"]
+FileFormat = Literal["parquet", "jsonl", "json", "csv", "unquoted_tsv", "text", "document"]
 
 HUB_KEYS = ("hf_dataset", "hf_name", "hf_split", "hf_data_dir", "hf_data_files", "hf_revision")
 

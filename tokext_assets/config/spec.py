@@ -11,7 +11,7 @@ from tokext_assets.config.project import PROJECT_FILE, Project, Recipe
 from tokext_assets.config.sources import CorpusSettings, EvaluationSet
 from tokext_assets.errors import UserError, redacted
 
-HELDOUT, REFERENCE = "heldout", "reference"
+HELDOUT, EARLIER, REFERENCE = "heldout", "earlier", "reference"
 
 
 @dataclass(frozen=True)
@@ -26,12 +26,12 @@ class Spec:
     origins: dict[str, str]
     """For each path, the file and key that gave it."""
     executor: str
-    keeps_earlier_engine: bool = field(default=False, compare=False)
-    """Only for telling the user. The engine itself is in `recipe`."""
+    earlier_defaults: tuple[str, ...] = field(default=(), compare=False)
+    """The keys that keep a default of the first release. Only for telling the user: the values are in `recipe`."""
 
     @classmethod
     def resolve(cls, project: Project, language: str, method: str, overrides: Tree, inherited: bool = False) -> "Spec":
-        found, recipe = project.language(language), project.recipe(method, overrides)
+        recipe = project.recipe_for(found := project.language(language), method, overrides)
         origins = project.origins(found, method, overrides)
         return cls(found, method, recipe, overrides, inherited, origins, project.executor)
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from operator import itemgetter
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -30,6 +30,10 @@ FORMAT_VERSION = 1
 REPORT = "corpus_report.json"
 _SAMPLED_GROUPS, _CHARS_PER_GROUP = 24, 4000
 _SCHEMA = pa.schema([("text", pa.string())])
+
+
+class Sampled(Protocol):
+    def train_sample(self, max_chars: int, max_doc_chars: int = 2000) -> list[str]: ...
 
 
 @dataclass(frozen=True)
@@ -81,13 +85,15 @@ def build_corpus(
     hold_out: bool = True,
     batch_size: int = 1000,
     on_batch: Callable[[pa.Array], None] | None = None,
+    keep_whitespace: bool = False,
 ) -> Corpus:
     """`on_batch` is given the training documents as they are written, on another thread."""
     folder.mkdir(exist_ok=True)
     tally = Tally()
     heldout: list[Document] = []
     with collected_warnings() as warnings:
-        documents = sample_documents(settings, make_cleaner(normalizer, settings.max_doc_chars), tally)
+        keeps = language.keeps_whitespace if language else keep_whitespace
+        documents = sample_documents(settings, make_cleaner(normalizer, settings.max_doc_chars, keeps), tally)
         if hold_out:
             documents = _withhold(documents, settings, heldout)
         with progress(f"reading {Path(settings.label).name}", " docs") as bar:

@@ -18,7 +18,7 @@ Cleaner = Callable[[str], tuple[str, bytes]]
 """Returns the cleaned text, and its UTF-8."""
 
 
-def make_cleaner(normalizer: str = "none", max_chars: int = 0) -> Cleaner:
+def make_cleaner(normalizer: str = "none", max_chars: int = 0, keep_whitespace: bool = False) -> Cleaner:
     devanagari = None
     if normalizer == "devanagari":
         needed_for = "script_normalizer=devanagari"
@@ -41,9 +41,12 @@ def make_cleaner(normalizer: str = "none", max_chars: int = 0) -> Cleaner:
             text = _URL.sub(" ", text)
         if _AT in data:
             text = _EMAIL.sub(" ", text)
-        if _TAB in data or "  " in text:
-            text = _SPACES.sub(" ", text)
-        text = text.strip()[: max_chars or None].rstrip()
+        if keep_whitespace:
+            text = "" if text.isspace() else text.replace("\r\n", "\n")[: max_chars or None]
+        else:
+            if _TAB in data or "  " in text:
+                text = _SPACES.sub(" ", text)
+            text = text.strip()[: max_chars or None].rstrip()
         return text, data if text is encoded else text.encode()
 
     return clean

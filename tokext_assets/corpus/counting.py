@@ -1,11 +1,10 @@
 """Counts each distinct chunk of the training text once, whatever the base, method and budget.
 
-A chunk ends before a space, where every known pre-tokenizer cuts too. Learning then works on distinct chunks,
-of which a corpus has far fewer than it has words.
+Learning then works on distinct chunks, of which a corpus has far fewer than it has words.
 """
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -13,9 +12,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from tokext_assets.config.scripts import Characters, character_class
 from tokext_assets.cores import in_parallel
-from tokext_assets.corpus.word_table import WordTable, buffers_of, strings_of
+from tokext_assets.corpus.chunks import Chunking
+from tokext_assets.corpus.word_table import WordTable
 from tokext_assets.files import read_json, write_json
 from tokext_assets.notices import progress
 
@@ -23,7 +22,6 @@ FORMAT_VERSION = 1
 REPORT = "counts_report.json"
 BYTES_PER_WORD = 32
 """A chunk counts against the cap once for each of these that it begins, so that the cap bounds memory."""
-MAX_CHUNK_CHARS = 256
 CUT = "\0"
 """Cleaning deletes NUL, so it is free to mark cuts."""
 _NEVER_PRUNED_BELOW = 2_000_000
@@ -33,82 +31,78 @@ _NEVER_PRUNED_BELOW = 2_000_000
 class WordCounts:
     words: pa.Array
     counts: np.ndarray
+    documents: np.ndarray | None = None
+    """For each word, 64 bits: document n sets bit n modulo 64. So a word is in at least as many as it has bits set."""
     dropped: int = 0
     """Occurrences lost to the cap."""
 
     def save(self, folder: Path) -> None:
-        pq.write_table(pa.table({"word": self.words, "count": self.counts}), folder / "counts.parquet")
+        columns = {"word": self.words, "count": self.counts, "documents": self.documents}
+        pq.write_table(pa.table({k: v for k, v in columns.items() if v is not None}), folder / "counts.parquet")
         write_json(folder / REPORT, {"format_version": FORMAT_VERSION, "dropped": self.dropped})
 
     @classmethod
     def load(cls, folder: Path) -> "WordCounts":
-        table = pq.ParquetFile(folder / "counts.parquet").read()
-        return cls(table["word"].combine_chunks(), table["count"].to_numpy(), read_json(folder / REPORT)["dropped"])
+        table, dropped = pq.ParquetFile(folder / "counts.parquet").read(), read_json(folder / REPORT)["dropped"]
+        documents = table["documents"].to_numpy() if "documents" in table.column_names else None
+        return cls(table["word"].combine_chunks(), table["count"].to_numpy(), documents, dropped)
 
     def select(self, mask: pa.Array) -> "WordCounts":
-        return WordCounts(self.words.filter(mask), self.counts[mask.to_numpy(zero_copy_only=False)], self.dropped)
+        return self.like(self.words.filter(mask), mask.to_numpy(zero_copy_only=False))
+
+    def like(self, words: pa.Array, origins: np.ndarray | slice) -> "WordCounts":
+        """Other words, with the figures of those that they came from."""
+        documents = None if self.documents is None else self.documents[origins]
+        return WordCounts(words, self.counts[origins], documents, self.dropped)
 
     def lengths(self) -> np.ndarray:
         return pc.binary_length(self.words).to_numpy()
 
 
+@dataclass(frozen=True)
+class Counting:
+    """All that decides a corpus's counts."""
+
+    max_words: int
+    chunking: Chunking
+    by_document: bool
+
+
 class WordCounter:
-    """Counts batches of documents. With `phrase_characters`, a space after one of them does not end a chunk."""
+    """Counts batches of documents."""
 
-    def __init__(self, max_words: int, phrase_characters: Characters | None = None) -> None:
-        self.max_words, self.phrase_characters = max_words, phrase_characters
-        self._table, self._dropped = WordTable(), 0
+    def __init__(self, counting: Counting) -> None:
+        self.counting, self._table, self._dropped, self._seen = counting, WordTable(), 0, 0
 
-    def chunks(self, documents: pa.Array) -> pa.Array:
-        return _chunks(documents.cast(pa.large_string()), self.phrase_characters)
-
-    def add(self, chunks: pa.Array) -> None:
-        self._table.add(chunks, np.ones(len(chunks), np.int64))
+    def add(self, chunks: pa.Array, per_document: np.ndarray) -> None:
+        numbers = np.arange(self._seen, seen := self._seen + len(per_document))
+        documents = np.repeat(1 << numbers % 64, per_document) if self.counting.by_document else None
+        self._table.add(chunks, np.ones(len(chunks), np.int64), documents)
         # Pruning hashes what it keeps again, so it waits for as many new words: the work stays linear.
-        cost = max(self._table.size, self._table.nbytes // BYTES_PER_WORD)
-        if cost > max(2 * self.max_words, _NEVER_PRUNED_BELOW):
+        self._seen, cost = seen, max(self._table.size, self._table.nbytes // BYTES_PER_WORD)
+        if cost > max(2 * self.counting.max_words, _NEVER_PRUNED_BELOW):
             kept = self.result()
             self._table, self._dropped = WordTable(), kept.dropped
-            self._table.add(kept.words, kept.counts)
+            self._table.add(kept.words, kept.counts, kept.documents)
 
     def result(self) -> WordCounts:
-        return capped(WordCounts(*self._table.totals(), self._dropped), self.max_words)
+        return capped(WordCounts(*self._table.totals(), self._dropped), self.counting.max_words)
 
 
-def count_words(texts: Iterable[pa.Array], max_words: int, phrase_characters: Characters | None = None) -> WordCounts:
-    counter = WordCounter(max_words, phrase_characters)
-    for chunks in in_parallel(counter.chunks, progress("counting words", " batches", items=texts)):
-        counter.add(chunks)
+def count_words(texts: Iterable[pa.Array], counting: Counting) -> WordCounts:
+    counter = WordCounter(counting)
+    for chunks in in_parallel(counting.chunking.of, progress("counting words", " batches", items=texts)):
+        counter.add(*chunks)
     return counter.result()
 
 
-def _chunks(texts: pa.Array, phrase_characters: Characters | None) -> pa.Array:
-    if phrase_characters:
-        others = character_class(phrase_characters, negated=True)
-        chunks = pc.split_pattern(pc.replace_substring_regex(texts, f"({others}) ", rf"\1{CUT} "), CUT).flatten()
-    else:  # The same bytes under more offsets.
-        text, offsets = buffers_of(texts)
-        cuts = np.append(text[: offsets[-1]] == ord(" "), True)
-        cuts[: offsets[0]], cuts[offsets] = False, True
-        chunks = strings_of(text, np.flatnonzero(cuts))
-    # Unspaced scripts give chunks as long as a paragraph, and segmenting one is quadratic.
-    long = pc.greater(pc.binary_length(chunks), 4 * MAX_CHUNK_CHARS)
-    if not pc.any(long).as_py():
-        return chunks
-    pieces = [
-        text[start : start + MAX_CHUNK_CHARS]
-        for text in chunks.filter(long).to_pylist()
-        for start in range(0, len(text), MAX_CHUNK_CHARS)
-    ]
-    return pa.concat_arrays([chunks.filter(pc.invert(long)), pa.array(pieces, pa.large_string())])
-
-
-def summed(parts: Sequence[WordCounts]) -> WordCounts:
+def summed(parts: Iterable[WordCounts]) -> WordCounts:
     """Distinct words in order of first appearance, which keeps the cap's choice among ties deterministic."""
-    table = WordTable()
+    table, dropped = WordTable(), 0
     for part in parts:
-        table.add(part.words, part.counts)
-    return WordCounts(*table.totals(), sum(part.dropped for part in parts))
+        table.add(part.words, part.counts, part.documents)
+        dropped += part.dropped
+    return WordCounts(*table.totals(), dropped)
 
 
 def capped(counts: WordCounts, max_words: int) -> WordCounts:
@@ -120,7 +114,7 @@ def capped(counts: WordCounts, max_words: int) -> WordCounts:
     order = shuffled[np.argsort(-counts.counts[shuffled], kind="stable")]
     kept = np.sort(order[np.cumsum(cost[order]) <= max_words])
     dropped = counts.dropped + int(counts.counts.sum() - counts.counts[kept].sum())
-    return WordCounts(counts.words.take(kept), counts.counts[kept], dropped)
+    return replace(counts.like(counts.words.take(kept), kept), dropped=dropped)
 
 
 def weighted(parts: Sequence[WordCounts], weights: Sequence[float], max_words: int) -> WordCounts:
@@ -135,4 +129,4 @@ def weighted(parts: Sequence[WordCounts], weights: Sequence[float], max_words: i
 def _scaled(part: WordCounts, factor: float) -> WordCounts:
     # A single occurrence scaled by 1.4 would round back to 1; carrying the remainders keeps the total right.
     counts = np.diff(np.rint(np.cumsum(part.counts) * factor), prepend=0)
-    return WordCounts(part.words, counts.astype(np.int64), part.dropped)
+    return replace(part, counts=counts.astype(np.int64))

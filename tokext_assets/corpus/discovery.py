@@ -17,17 +17,21 @@ FORMATS: dict[str, FileFormat] = {
     ".txt": "text",
     ".text": "text",
 }
+_SOURCE_CODE = "py pyi js jsx ts tsx c h cc cpp hpp cs java kt scala go rs rb php swift lua jl r sh sql css"
+_DOCUMENTS: dict[str, FileFormat] = {f".{extension}": "document" for extension in _SOURCE_CODE.split()}
 
 
 def format_by_name(path: Path) -> FileFormat | None:
-    return FORMATS.get(Path(path.name.lower().removesuffix(".gz")).suffix)
+    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+    return FORMATS.get(suffix) or _DOCUMENTS.get(suffix)
 
 
 def format_of(path: Path, source: Source) -> FileFormat:
     if found := source.format or format_by_name(path):
         return found
     raise UserError(
-        f"cannot tell the format of {path} from its name. tokext reads {', '.join(FORMATS)}, gzipped or not: "
+        f"cannot tell the format of {path} from its name. tokext reads {', '.join(FORMATS)} and source code, "
+        "gzipped or not: "
         "convert or rename the file, or set `format`."
     )
 
@@ -65,8 +69,14 @@ def _data_files(folder: Path, source: Source) -> list[Path]:
         if path.is_file() and not any(part.startswith(".") for part in path.relative_to(folder).parts)
     ]
     readable = [path for path in visible if source.format or format_by_name(path)]
-    # JSON beside Parquet is nearly always metadata.
-    taken = [path for path in readable if format_by_name(path) == "parquet"] or readable
+    code = [path for path in readable if format_by_name(path) == "document"]
+    data = readable if source.format else [path for path in readable if format_by_name(path) != "document"]
+    # JSON beside Parquet is nearly always metadata, and a script beside data is not part of it. In a tree of source
+    # code, it is the other way round.
+    taken = [path for path in data if format_by_name(path) == "parquet"] or data
+    sizes = [sum(path.stat().st_size for path in paths) for paths in (code, taken)]
+    if not source.format and (not taken or (len(code) > 2 * len(taken) and sizes[0] > sizes[1])):
+        taken = code
     if taken and (left := sorted(set(visible) - set(taken))):
         names = ", ".join(path.name for path in left[:5])
         warn(f"{len(left):,} file(s) in {folder} were not read ({names}). Set `glob` to choose files.")

@@ -10,12 +10,14 @@ from tokext_assets.corpus import hub
 from tokext_assets.corpus.discovery import find_files, format_of
 from tokext_assets.corpus.readers import MAX_RECORD_CHARS, read_values, too_long
 from tokext_assets.corpus.tally import Tally
+from tokext_assets.errors import UserError
 
 T = TypeVar("T")
 Shard = Callable[[Tally], Iterator[str]]
 """Opens one file or shard afresh."""
 
 BATCH_CHARS = 2_000_000
+_CHARS_PER_SHARD = 2000
 
 
 def shards_of(source: Source) -> list[Shard]:
@@ -75,6 +77,20 @@ def leading(documents: Iterable[str], max_chars: int, max_doc_chars: int | None 
     """The first documents, up to the one that reaches `max_chars`."""
     cut = (document[:max_doc_chars] for document in documents)
     return next(batches(cut, max_chars, max_chars), [])
+
+
+def spread_sample(source: Source, max_chars: int, max_doc_chars: int) -> list[str]:
+    """The starts of files or shards from all over it, in equal parts. What a short one leaves goes to later ones."""
+    shards, tally, sample = shards_of(source), Tally(), list[str]()
+    shards = shards[:: 1 + len(shards) * _CHARS_PER_SHARD // max_chars]
+    for index, shard in enumerate(shards):
+        share = max(1, max_chars // (len(shards) - index))
+        sample += (taken := leading(shard(tally), share, min(max_doc_chars, 4 * share)))
+        max_chars -= sum(map(len, taken))
+    tally.settle()
+    if not sample:
+        raise UserError(f"{source.label} holds no text. Check the path and text_field.")
+    return sample
 
 
 def parallel_of(text: EvaluationText, translation: Source) -> EvaluationText:

@@ -83,6 +83,11 @@ def _read_text(path: Path, text_field: str, tally: Tally) -> Iterator[str]:
     return (line.removesuffix("\n") for line in _lines(path))
 
 
+def _read_document(path: Path, text_field: str, tally: Tally) -> Iterator[str]:
+    with _open(path) as file:
+        yield file.read(MAX_RECORD_CHARS + 1)
+
+
 def _read_parquet(path: Path, text_field: str, tally: Tally) -> Iterator[Any]:
     with _open(path, "rb") as file:
         # Without a buffer, Arrow holds a whole row group, which is often the whole file.
@@ -211,4 +216,5 @@ _READERS: dict[FileFormat, Callable[[Path, str, Tally], Iterator[Any]]] = {
     "csv": _read_table,
     "unquoted_tsv": lambda path, text_field, tally: _read_table(path, text_field, tally, quoted=False),
     "text": _read_text,
+    "document": _read_document,
 }

@@ -17,6 +17,7 @@ _BLOCK = 128
 class WordTable:
     def __init__(self) -> None:
         self.size = 0
+        self._documents = np.empty(0, np.int64)
         self._text = np.empty(0, np.uint8)
         self._ends = np.zeros(1, np.int64)
         self._counts = np.empty(0, np.int64)
@@ -27,7 +28,8 @@ class WordTable:
     def nbytes(self) -> int:
         return int(self._ends[self.size])
 
-    def add(self, words: pa.Array, counts: np.ndarray) -> None:
+    def add(self, words: pa.Array, counts: np.ndarray, documents: np.ndarray | None) -> None:
+        """`documents` are sets of bits, of which it keeps the union. They come with every call, or with none."""
         text, offsets = buffers_of(words)
         most = self.size + len(words)
         self._text = _with_room(self._text, self.nbytes, self.nbytes + int(offsets[-1] - offsets[0]) + 1)
@@ -35,12 +37,17 @@ class WordTable:
         self._counts = _with_room(self._counts, self.size, most)
         if 1.5 * most > len(self._slots):
             self._slots = _spread(self._slots, 2 << most.bit_length())
-        weights = np.array(counts, np.int64)
-        self.size, _ = _add(text, offsets, weights, self._slots, self._text, self._ends, self._counts, self.size)
+        before, indices = self.size, np.array(counts, np.int64)
+        self.size, _ = _add(text, offsets, indices, self._slots, self._text, self._ends, self._counts, self.size)
+        if documents is not None:
+            self._documents = _with_room(self._documents, before, most)
+            self._documents[before : self.size] = 0
+            _unite(self._documents, indices, np.array(documents, np.int64))
 
-    def totals(self) -> tuple[pa.Array, np.ndarray]:
-        """The words in order of first appearance, and their counts."""
-        return strings_of(self._text[: self.nbytes], self._ends[: self.size + 1]), self._counts[: self.size]
+    def totals(self) -> tuple[pa.Array, np.ndarray, np.ndarray | None]:
+        """The words in order of first appearance, their counts, and their documents."""
+        words = strings_of(self._text[: self.nbytes], self._ends[: self.size + 1])
+        return words, self._counts[: self.size], self._documents[: self.size] if len(self._documents) else None
 
 
 def buffers_of(strings: pa.Array) -> tuple[np.ndarray, np.ndarray]:
@@ -63,6 +70,12 @@ def _with_room(array: np.ndarray, used: int, needed: int) -> np.ndarray:
     larger = np.empty(2 * needed, array.dtype)
     larger[:used] = array[:used]
     return larger
+
+
+@kernel(nogil=True)
+def _unite(sets: np.ndarray, indices: np.ndarray, others: np.ndarray) -> None:
+    for i in range(len(indices)):
+        sets[indices[i]] |= others[i]
 
 
 @kernel(nogil=True)
@@ -99,7 +112,8 @@ def _add(
 ) -> tuple[int, int]:
     """Byte positions are unsigned, which spares Numba's test for a negative index, and nothing is sliced.
 
-    Returns the new size, and a sum whose only use is to keep the early reads from being optimised away.
+    Each weight gives way to its word's index. Returns the new size, and a sum whose only use is to keep the early reads
+    from being optimised away.
     """
     mask = len(slots) - 1
     hashes, likely = np.empty(_BLOCK, np.int64), np.empty(_BLOCK, np.int64)
@@ -123,7 +137,7 @@ def _add(
                     for byte in range(length):
                         differences |= text[known + byte] ^ source[start + byte]
                     if not differences:
-                        counts[index] += weights[first + i]
+                        counts[index], weights[first + i] = counts[index] + weights[first + i], index
                         break
                 at = (at + 1) & mask
             else:
@@ -131,6 +145,6 @@ def _add(
                 for byte in range(length):
                     text[known + byte] = source[start + byte]
                 ends[size + 1], counts[size] = known + length, weights[first + i]
-                size += 1
+                weights[first + i], size = size, size + 1
                 slots[at] = hashes[i] << 32 | size
     return size, touched

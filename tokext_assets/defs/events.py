@@ -39,11 +39,14 @@ def checks_of(
         {
             "check_name": check.name,
             "passed": bool(check.passed),
-            "description": check.description,
+            "description": f"{check.description}. {check.remedy}" if check.remedy else check.description,
             "metadata": {"value": check.value, "threshold": check.threshold},
         }
         for check in checks
     ]
+    made = {UP_TO_DATE, *(check.name for check in checks)}
+    others = [name for name in check_descriptions(stage) if name not in made] if checks else []
+    found += [{"check_name": name, "passed": True, "description": "It does not apply to this arm."} for name in others]
     found.append({"check_name": UP_TO_DATE, "passed": not stale, "description": _freshness(stale)})
     return [check | {"severity": dg.AssetCheckSeverity.WARN} for check in found] if stage.by_method else []
 

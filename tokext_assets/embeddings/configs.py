@@ -53,7 +53,7 @@ def write_configs(layout: Layout, plan: Plan, tied: bool, loaded: dict[str, Any]
         write_config(folder / _GENERATION, ids.config(generation))
     for path in models.files_in(layout.folder, models.COMPANION_FILES):
         shutil.copyfile(path, folder / path.name)
-        if plan.replaces and path.suffix == ".json" and (moved := ids.config(was := read_json(path))) != was:
+        if plan.renumbers and path.suffix == ".json" and (moved := ids.config(was := read_json(path))) != was:
             write_config(folder / path.name, moved)
     _warn_of_ids(layout, plan, ids, [loaded, generation])
 
@@ -94,7 +94,7 @@ def _warn_of_ids(layout: Layout, plan: Plan, ids: IdRewriter, configs: list[Any]
     if doubtful := list(dict.fromkeys(ids.doubtful)):
         warn(
             f"these settings of the base may be token ids, and were left as they are: {', '.join(doubtful[:20])}. "
-            "replace renumbers tokens: correct any that is an id from id_remap.json, or use add."
+            f"{plan.arm} moves or reuses ids: correct any that is an id from id_remap.json, or use add."
         )
-    if plan.replaces and models.files_in(layout.folder, ("model*.py", "process*.py")):
-        warn("the base has code of its own, and replace cannot renumber a token id that is written in it. Check that.")
+    if plan.renumbers and models.files_in(layout.folder, ("model*.py", "process*.py")):
+        warn(f"the base has code of its own, and {plan.arm} cannot renumber a token id that is in it. Check that.")

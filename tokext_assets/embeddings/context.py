@@ -10,7 +10,7 @@ from torch import Tensor
 
 from tokext_assets.config.embeddings import EngineSettings
 from tokext_assets.config.languages import Language
-from tokext_assets.corpus.build import Corpus
+from tokext_assets.corpus.build import Corpus, Sampled
 from tokext_assets.embeddings.plan import Plan
 from tokext_assets.embeddings.tables import Mixture, Role, Table
 from tokext_assets.errors import UserError
@@ -28,7 +28,7 @@ class Job:
     arm: str
     corpora: Callable[[], Sequence[tuple[Corpus, float]]]
     """With their weights."""
-    reference: Callable[[], Corpus]
+    reference: Callable[[], Sampled]
     resume_file: Path
     trust_remote_code: bool
 
@@ -46,6 +46,9 @@ class Context:
     @property
     def tied(self) -> bool:
         return self.table("output") is None
+
+    def is_output(self, table: Table) -> bool:
+        return table.role in ("output", "bias") or (table.role == "input" and self.tied)
 
     @cached_property
     def target_ids(self) -> list[int]:

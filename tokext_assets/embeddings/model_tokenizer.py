@@ -10,6 +10,7 @@ from tokext_assets.errors import UserError
 from tokext_assets.files import read_optional_json
 from tokext_assets.formats.bpe import Bpe
 from tokext_assets.formats.huggingface import TokenizerFiles
+from tokext_assets.formats.load_rules import with_special_tokens
 from tokext_assets.formats.models import SUMMARY
 from tokext_assets.formats.token_ids import remap_config, remap_post_processor
 from tokext_assets.notices import warn
@@ -55,6 +56,7 @@ def for_model(base: Bpe, extended: Bpe, remap: dict[int, int] | None, folder: Pa
         "truncation": theirs.spec.get("truncation"),
     }
     config = remap_config(theirs.config, new_id) | {k: v for k, v in ours.config.items() if k == "fix_mistral_regex"}
+    config = with_special_tokens(config, extended.ids, [token["content"] for token in learned if token["special"]])
     files = TokenizerFiles(spec, config, theirs.chat_templates, theirs.facts, ours.name)
     if ours.named_templates() not in ({}, theirs.named_templates()):
         made_from = read_optional_json(folder / SUMMARY).get("model_id", theirs.name)

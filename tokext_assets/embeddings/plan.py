@@ -1,6 +1,7 @@
 """Which rows are kept, where they go, and which are new. Works by id: tokens, `vocab_size` and rows all differ."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
@@ -8,15 +9,17 @@ import torch
 from torch import Tensor
 
 from tokext_assets.errors import UserError
-from tokext_assets.files import read_json
+from tokext_assets.files import read_json, read_optional_json
 from tokext_assets.formats.bpe import Bpe
+from tokext_assets.formats.model_use import is_padding
+from tokext_assets.formats.models import SUMMARY
+from tokext_assets.formats.reserved import is_reserved
 from tokext_assets.formats.token_ids import ID_REMAP
 from tokext_assets.notices import warn
 
 MAX_ROWLESS = 4
 """The text-only Gemma 3 models have no row for their tokenizer's image token."""
-MAX_PADDING_ROWS = 2048
-"""Or a twentieth of the vocabulary, if more. Beyond that, the model was trained with some other tokenizer."""
+RENUMBERING = ("replace", "trim")
 
 
 @dataclass(frozen=True)
@@ -26,7 +29,16 @@ class Plan:
     kept: dict[int, int]
     """Old id to new id."""
     rows: int
-    replaces: bool
+    arm: str
+    descriptions: Mapping[str, str] = field(default_factory=dict)
+    """Of new special tokens."""
+
+    @property
+    def renumbers(self) -> bool:
+        return self.arm in RENUMBERING
+
+    def is_special(self, token_id: int) -> bool:
+        return bool(self.extended.added.get(token_id, {}).get("special"))
 
     @cached_property
     def old_ids(self) -> Tensor:
@@ -46,33 +58,41 @@ class Plan:
 
     @cached_property
     def pieces(self) -> list[list[int]]:
-        """For each new token, the ids of the unpruned base that spell it; none for a special token."""
-        special = {i for i, token in self.extended.added.items() if token["special"]}
-        return [[] if i in special else self.base.pieces(self.extended.token_bytes[i]) for i in self.new_ids]
+        """For each new token, the ids of the unpruned base that spell it or, for a special token, its description."""
+        specials = {i: self.extended.tokens[i] for i in self.new_ids if self.is_special(i)}
+        texts = [f" {text}" if (text := self.descriptions.get(token)) else token for token in specials.values()]
+        rowless = {i for i, token in specials.items() if token in self.base.ids}
+        described = dict(zip(specials, self.base.files.encode(texts), strict=True)) | {i: [] for i in rowless}
+        return [described[i] if i in specials else self.base.pieces(self.extended.token_bytes[i]) for i in self.new_ids]
+
+
+def read_descriptions(folder: Path) -> dict[str, str]:
+    own = read_optional_json(folder / SUMMARY).get("own_tokens") or {}
+    return {special["token"]: special["description"] for special in own.get("special_tokens", ())}
 
 
 def read_remap(folder: Path, arm: str) -> dict[int, int] | None:
-    path = folder / ID_REMAP
-    if arm != "replace":
-        if path.is_file():
-            raise UserError(
-                f"{folder} holds {ID_REMAP}, so replace made it and its ids have moved (replace_tokenizer_rejected). "
-                "Set arm=replace."
-            )
-        return None
+    """Under `add`, only a tokenizer whose special tokens took reserved ids has one."""
+    path, appending = folder / ID_REMAP, ("add", "expand")
     if not path.is_file():
-        raise UserError(f"arm=replace needs {path}, which is missing. For a tokenizer of add or expand, set arm=add.")
+        if arm in appending:
+            return None
+        raise UserError(f"arm={arm} needs {path}, which is missing. For a tokenizer of add or expand, set arm=add.")
+    made_by = read_optional_json(folder / SUMMARY).get("method") or ("replace" if arm in appending else arm)
+    if made_by != arm and not (made_by in appending and arm in appending):
+        moved = " and its ids have moved (replace_tokenizer_rejected)" * (made_by in RENUMBERING)
+        raise UserError(f"{folder} holds {ID_REMAP}, as {made_by} made it{moved}. Set arm={made_by}.")
     try:
         return {int(old): int(new) for old, new in read_json(path).items()}
     except (AttributeError, TypeError, ValueError) as error:
         raise UserError(f"{path} must map old ids to new ids. Run `tokext extend` again.") from error
 
 
-def make_plan(base: Bpe, extended: Bpe, remap: dict[int, int] | None, base_rows: int, multiple: int) -> Plan:
+def make_plan(base: Bpe, extended: Bpe, remap: dict[int, int] | None, base_rows: int, multiple: int, arm: str) -> Plan:
     base_size, size = len(base.tokens), len(extended.tokens)
     rowless = range(base_rows, base_size)
     rowless_are_special = len(rowless) <= MAX_ROWLESS and all(base.added.get(i, {}).get("special") for i in rowless)
-    if not rowless_are_special or base_rows - base_size > max(MAX_PADDING_ROWS, base_size // 20):
+    if not rowless_are_special or not is_padding(base_rows, base_size):
         raise UserError(
             f"{base.files.name} has {base_rows:,} embedding rows, but its tokenizer has {base_size:,} tokens "
             f"(row_count_mismatch){f', so {base.tokens[base_rows]!r} has none' if rowless else ''}. "
@@ -93,10 +113,16 @@ def make_plan(base: Bpe, extended: Bpe, remap: dict[int, int] | None, base_rows:
                 f"{extended.files.name} was not made from this base (row_count_mismatch): the base's token {old} is "
                 f"{base.tokens[old]!r}, but its own token {new} is {extended.tokens[new]!r}. {rerun}"
             )
-    if not kept or len(kept) == size:
+    for old, token in base.added.items():
+        if old not in kept and arm != "replace" and not is_reserved(token["content"]):
+            raise UserError(
+                f"{base.files.name} uses id {old} for {token['content']}, and {extended.files.name} has given that "
+                f"token up. {rerun}"
+            )
+    if not kept or (len(kept) == size and arm != "trim"):
         raise UserError(f"{ID_REMAP} of {extended.files.name} keeps no token, or leaves none new. {rerun}")
     if rowless:
         warn(f"the base has no row for its special token(s) {', '.join(base.tokens[base_rows:])}; they get new rows.")
         kept = {old: new for old, new in kept.items() if old < base_rows}
-    needed = size if remap is not None else max(size, base_rows)
-    return Plan(base, extended, kept, -(-needed // multiple) * multiple, replaces=remap is not None)
+    needed = size if arm in RENUMBERING else max(size, base_rows)
+    return Plan(base, extended, kept, needed if arm == "swap" else -(-needed // multiple) * multiple, arm)

@@ -8,13 +8,15 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 
 from tokext_assets.embeddings import verify
 from tokext_assets.embeddings.configs import write_configs
 from tokext_assets.embeddings.context import Context, Job, NewRows
 from tokext_assets.embeddings.layout import Layout, read_layout, stored_tensors
 from tokext_assets.embeddings.model_tokenizer import for_model, with_names_of
-from tokext_assets.embeddings.plan import make_plan, read_remap
+from tokext_assets.embeddings.plan import Plan, make_plan, read_descriptions, read_remap
+from tokext_assets.embeddings.special_rows import with_special_rows
 from tokext_assets.embeddings.tables import load_tables
 from tokext_assets.embeddings.verify_tokenizer import verify_tokenizer
 from tokext_assets.embeddings.writer import require_space, write_weights
@@ -22,8 +24,10 @@ from tokext_assets.errors import UserError, listed
 from tokext_assets.files import folder_listing, write_json
 from tokext_assets.formats.bpe import Bpe
 from tokext_assets.formats.causal_lm import read_config
+from tokext_assets.formats.earlier import earlier_extensions
 from tokext_assets.formats.models import INIT_REPORT, files_left_behind, model_folder
 from tokext_assets.formats.opening import open_tokenizer
+from tokext_assets.formats.token_ids import as_ranges, from_ranges
 from tokext_assets.notices import collected_warnings, log, warn
 
 FORMAT_VERSION = 1
@@ -40,8 +44,9 @@ def resize_checkpoint(job: Job, folder: Path) -> dict[str, Any]:
         layout = read_layout(model_folder(job.base_model), trust)
         base = Bpe(open_tokenizer(job.base_model, trust))
         extended = with_names_of(base, Bpe(open_tokenizer(job.extended_tokenizer, trust)), remap)
-        plan = make_plan(base, extended, remap, layout.rows, settings.pad_to_multiple_of)
-        plan = replace(plan, extended=for_model(base, extended, remap, job.extended_tokenizer))
+        plan = make_plan(base, extended, remap, layout.rows, settings.pad_to_multiple_of, job.arm)
+        extended = for_model(base, extended, remap, job.extended_tokenizer)
+        plan = replace(plan, extended=extended, descriptions=read_descriptions(job.extended_tokenizer))
         own_tables, copies = load_tables(layout, len(base.tokens), settings.untie)
         context, config = Context(job, layout.folder, plan, own_tables), read_config(layout.folder, trust)
         _warn_of_losses(job, layout, config)
@@ -50,7 +55,7 @@ def resize_checkpoint(job: Job, folder: Path) -> dict[str, Any]:
         untied_parameters = plan.rows * layout.input.shape[1] if layout.tied and settings.untie else 0
         if untied_parameters:
             log.info("untie adds %s parameters", f"{untied_parameters:,}")
-        new = importlib.import_module(f"tokext_assets.embeddings.engines.{settings.method}").initialise(context)
+        new = _new_rows(context)
 
         by_name = {table.name: table for table in context.tables} | copies
         write_weights(layout, plan, by_name, new.rows, settings.hard_links, folder)
@@ -76,11 +81,16 @@ def resize_checkpoint(job: Job, folder: Path) -> dict[str, Any]:
         "rows": plan.rows,
         "kept_rows": len(plan.kept),
         "new_rows": len(plan.new_ids),
+        "new_ids": as_ranges(plan.new_ids),
+        "earlier": _earlier(job, plan),
         "padding_rows": len(plan.padding_ids),
         # The mean row's logit is the mean logit, and a geometric mean is at most the arithmetic one.
         "padding_probability_bound": len(plan.padding_ids) / len(head.trained),
         "parameters_added": sum((plan.rows - layout.rows) * t.values.shape[1] for t in context.tables)
         + (layout.rows * layout.input.shape[1] if untied_parameters else 0),
+        "base_parameters": _parameters(layout)
+        + sum(layout.rows * t.values.shape[1] for t in context.tables)
+        - (layout.rows * layout.input.shape[1] if untied_parameters else 0),
         "parameters_per_token": _parameters_per_token(layout, plan.rows),
         "parameters_added_by_untying": untied_parameters,
         "verified": verified,
@@ -93,6 +103,28 @@ def resize_checkpoint(job: Job, folder: Path) -> dict[str, Any]:
     }
     write_json(folder / INIT_REPORT, report)
     return report
+
+
+def _new_rows(context: Context) -> NewRows:
+    plan, settings = context.plan, context.job.settings
+    if not plan.new_ids:
+        return NewRows({table.name: torch.empty(0, table.values.shape[1]) for table in context.tables}, None)
+    new = importlib.import_module(f"tokext_assets.embeddings.engines.{settings.method}").initialise(context)
+    if settings.runs_the_base:  # It began from the special rows, and fitted them with the others.
+        return new
+    rows = {
+        table.name: with_special_rows(new.rows[table.name], table, plan, context.is_output(table))
+        for table in context.tables
+    }
+    return replace(new, rows=rows)
+
+
+def _earlier(job: Job, plan: Plan) -> list[dict[str, Any]]:
+    """The base's own extensions, with their rows where they are now."""
+    return [
+        each | {"new_ids": as_ranges(plan.kept[i] for i in from_ranges(each["new_ids"]) if i in plan.kept)}
+        for each in earlier_extensions(job.base_model)
+    ]
 
 
 def _warn_of_losses(job: Job, layout: Layout, config: Any) -> None:
@@ -108,12 +140,16 @@ def _warn_of_losses(job: Job, layout: Layout, config: Any) -> None:
         )
 
 
-def _parameters_per_token(layout: Layout, rows: int) -> dict[str, int]:
-    """What a generated token is multiplied by: the layers and the head. Looking a row up costs nothing."""
+def _parameters(layout: Layout) -> int:
+    """Outside the tables."""
     tensors = stored_tensors(layout.folder).values()
     # Tensors of four dimensions are attention masks, which older checkpoints store.
-    body = sum(math.prod(t.shape) for t in tensors if t not in layout.tables and len(t.shape) < 4)
-    width = layout.input.shape[1]
+    return sum(math.prod(t.shape) for t in tensors if t not in layout.tables and len(t.shape) < 4)
+
+
+def _parameters_per_token(layout: Layout, rows: int) -> dict[str, int]:
+    """What a generated token is multiplied by: the layers and the head. Looking a row up costs nothing."""
+    body, width = _parameters(layout), layout.input.shape[1]
     return {"base": body + layout.rows * width, "resized": body + rows * width}
 
 

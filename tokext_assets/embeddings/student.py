@@ -66,7 +66,7 @@ class Student:
         # A per-layer table sees a new token as its first piece, which is the row that it is saved with.
         self.base_ids = torch.zeros(size, dtype=torch.long)
         self.base_ids[plan.kept_ids] = plan.old_ids
-        self.base_ids[plan.new_ids] = torch.tensor([pieces[0] if pieces else 0 for pieces in plan.pieces])
+        self.base_ids[plan.new_ids] = torch.tensor([pieces[0] if pieces else 0 for pieces in plan.pieces]).long()
         self.dropped = torch.full((len(lm.head.weight),), -torch.inf, device=self.device)
         self.dropped[plan.old_ids] = 0
         # Gemma's embedding module multiplies its rows by the root of their width.
@@ -89,6 +89,8 @@ class Student:
             return self.lm.layers(self.base_ids[ids], depths)
 
     def with_new_inputs(self, embedded: Tensor, ids: Tensor, input_rows: Tensor) -> Tensor:
+        if not len(input_rows):
+            return embedded
         slots = self.slots[ids].to(input_rows.device)
         new = (torch.nn.functional.embedding(slots.clamp(min=0), input_rows) * self._input_scale).to(embedded)
         return torch.where((slots != KEPT)[..., None].to(embedded.device), new, embedded)

@@ -5,13 +5,13 @@ from itertools import chain
 
 import numpy as np
 
-from tokext_assets.corpus.build import Corpus
+from tokext_assets.corpus.build import Sampled
 
 LABELS = (2, 4, 10)
 """Labels a position: copies of the true one, and draws from places that share its last two tokens, and its last."""
 
 
-def mixed_sample(corpora: Sequence[tuple[Corpus, float]], max_chars: int, max_doc_chars: int = 2000) -> list[str]:
+def mixed_sample(corpora: Sequence[tuple[Sampled, float]], max_chars: int, max_doc_chars: int = 2000) -> list[str]:
     total = sum(weight for _, weight in corpora)
     shares = ((corpus, 1 + int(max_chars * weight / total)) for corpus, weight in corpora)
     return [text for corpus, chars in shares for text in corpus.train_sample(chars, max_doc_chars)]

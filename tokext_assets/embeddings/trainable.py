@@ -31,7 +31,7 @@ class TrainableRows(nn.Module):
         self.shift = nn.Parameter(torch.zeros(count))
         self.turn = nn.Parameter(torch.zeros(count, width))
         self.input_step = nn.Parameter(torch.zeros_like(start_input))
-        self.input_unit = float(start_input.square().mean().sqrt())
+        self.input_unit = float(start_input.square().mean().sqrt().nan_to_num())
 
     def adapt_to(self, hidden: Tensor, scale: float) -> None:
         """Finds the whitening, and the direction whose dot product with every hidden state is about 1.

@@ -45,10 +45,15 @@ def _verify_table(saved: Table, base: Table, plan: Plan) -> dict[str, Any]:
     for old, new in zip(plan.old_ids.split(4096), plan.kept_ids.split(4096), strict=True):
         same_bits = torch.equal(base.values[old].view(torch.uint8), saved.values[new].view(torch.uint8))
         require(same_bits, f"kept rows of {base.name} differ from the base's")
-    norms = saved.norms(torch.tensor([*plan.new_ids, *plan.padding_ids]))
+    norms = saved.norms(torch.tensor([*plan.new_ids, *plan.padding_ids], dtype=torch.long))
     require(norms.isfinite().all(), f"new rows of {base.name} are not finite")
+    specials = saved.values[[i for i in plan.new_ids if plan.is_special(i)]].float()
+    if len(specials) > 1 and base.role in ("input", "output"):
+        require(len(specials.unique(dim=0)) == len(specials), f"two special tokens have one row of {base.name}")
 
-    def spread(values: torch.Tensor) -> dict[str, float]:
+    def spread(values: torch.Tensor) -> dict[str, float] | None:
+        if not len(values):
+            return None
         return {"min": float(values.min()), "median": float(values.median()), "max": float(values.max())}
 
     norms_by_kind = {"base": spread(base.norms(base.trained)), "new": spread(norms[: len(plan.new_ids)])}

@@ -2,9 +2,13 @@
 
 import codecs
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
+from itertools import chain
 from typing import Any, Literal
+
+import numpy as np
 
 from tokext_assets.errors import UserError
 from tokext_assets.formats.huggingface import Json, TokenizerFiles
@@ -78,6 +82,12 @@ class Bpe:
         merges = self.files.spec["model"]["merges"]
         return [merge.split(" ") for merge in merges] if merges and isinstance(merges[0], str) else merges
 
+    @cached_property
+    def merge_ids(self) -> np.ndarray:
+        """By rank: the two parts, and their result."""
+        strings = chain.from_iterable((left, right, left + right) for left, right in self.merges)
+        return np.fromiter(map(self.ids.__getitem__, strings), np.int32).reshape(-1, 3)
+
     def to_bytes(self, token: str) -> bytes:
         """The bytes that a string of the BPE vocabulary stands for."""
         if self.byte_level:
@@ -95,17 +105,36 @@ class Bpe:
             return data.decode("latin-1").translate(BYTE_ALPHABET)
         return data.decode().replace(" ", METASPACE)
 
+    def decodes_as_bytes(self, added: str) -> bool:
+        """The byte-level decoder reads an added token of only such characters as bytes: `ào` would become U+FFFD."""
+        return self.byte_level and not added.isascii() and BYTE_ALPHABET_SET.issuperset(added)
+
+    def bytes_of(self, token_id: int) -> bytes:
+        """An added token stands for the text that it matches."""
+        if not (token := self.added.get(token_id)):
+            return self.to_bytes(self.tokens[token_id])
+        text = token["content"]
+        if token["normalized"] and self.files.spec.get("normalizer"):
+            text = self.files.backend.normalizer.normalize_str(text)
+        return text.encode() if self.byte_level else self.to_bytes(text)
+
     @cached_property
     def token_bytes(self) -> list[bytes]:
-        """By id. An added token stands for the text that it matches."""
+        """By id."""
         data = list(map(self.to_bytes, self.tokens))
-        normalizer = self.files.backend.normalizer if self.added else None
-        for token_id, token in self.added.items():
-            text = token["content"]
-            if normalizer and token["normalized"]:
-                text = normalizer.normalize_str(text)
-            data[token_id] = text.encode() if self.byte_level else self.to_bytes(text)
+        for token_id in self.added:
+            data[token_id] = self.bytes_of(token_id)
         return data
+
+    def spec_with(self, tokens: Sequence[str], merges: Iterable[Sequence[str]]) -> Json:
+        # `ids` includes the added tokens. Left outside the model's vocabulary, as Llama 3 and Qwen store theirs, they
+        # would be renumbered at load to follow the new tokens.
+        vocab = self.ids | {token: len(self.tokens) + offset for offset, token in enumerate(tokens)}
+        model = {"type": "BPE", "vocab": vocab, "merges": [*self.merges, *map(list, merges)]}
+        return self.files.spec | {"model": self.files.spec["model"] | model}
+
+    def with_tokens(self, tokens: Sequence[str], merges: Iterable[Sequence[str]]) -> "Bpe":
+        return Bpe(replace(self.files, spec=self.spec_with(tokens, merges)))
 
     def text(self, token_id: int) -> str:
         return self.token_bytes[token_id].decode(errors="replace")

@@ -90,6 +90,10 @@ class TokenizerFiles:
         except Exception as error:  # The library raises bare Exception.
             raise UserError(f"the tokenizer of {self.name} does not load: {first_line(error)}") from error
 
+    def use_backend(self, backend: Tokenizer) -> None:
+        """One that is loaded already, and is set up as `backend` would be."""
+        vars(self)["backend"] = backend
+
     @cached_property
     def size(self) -> int:
         """The highest id plus one."""

@@ -1,6 +1,6 @@
 """What Transformers does to a `tokenizer.json` as it loads a folder. A model was trained with the result."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import Any
 
 from tokext_assets.notices import warn
@@ -29,6 +29,13 @@ def named_tokens(config: Json) -> Iterator[str | Json]:
     extra = config.get("extra_special_tokens") or {}
     named = [*map(config.get, ROLES), *(config.get("additional_special_tokens") or ()), *extra.values()]
     return (token for token in named if token)
+
+
+def with_special_tokens(config: Json, vocabulary: Container[str], new: list[str]) -> Json:
+    """Loading adds back any token that the config lists, so one that is gone must leave the list too."""
+    before = config.get("additional_special_tokens") or []
+    listed = [token for token in before if content_of(token) in vocabulary and content_of(token) not in new] + new
+    return config if listed == before else config | {"additional_special_tokens": listed}
 
 
 def loaded_added_tokens(spec: Json, config: Json, listed: dict[int, Json], name: str) -> list[Json]:

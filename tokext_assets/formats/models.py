@@ -54,7 +54,9 @@ _NEVER_LOADED = ("README*", "*.md", "*.png", "*.jpg", "*.jpeg", "*.gif", "*.pdf"
 
 
 def tokenizer_folder(model: str, offline: bool = False) -> Path:
-    return _folder(model, (*TOKENIZER_FILES, "config.json", ADAPTER_CONFIG), offline)
+    # A cache that the first release filled lacks these, and must still open without the network.
+    newer = () if offline else ("generation_config.json", INIT_REPORT, MANIFEST)
+    return _folder(model, (*TOKENIZER_FILES, "config.json", ADAPTER_CONFIG, *newer), offline)
 
 
 def model_folder(model: str, offline: bool = False) -> Path:

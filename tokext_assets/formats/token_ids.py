@@ -1,8 +1,9 @@
-"""Rewrites the token ids that configs and post-processors hold, after `replace` has renumbered a vocabulary."""
+"""Rewrites the token ids that configs and post-processors hold, after a vocabulary was renumbered."""
 
 import re
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Iterable, Mapping
 from dataclasses import dataclass, field
+from itertools import groupby
 from typing import Any
 
 from tokext_assets.errors import UserError
@@ -59,6 +60,25 @@ class IdRewriter:
         return self.config(value, f"{path}.", own_size)
 
 
+def as_ranges(ids: Iterable[int]) -> str:
+    """Such as `3-9,12`. A report would otherwise list tens of thousands."""
+    runs = ([i for _, i in run] for _, run in groupby(enumerate(sorted(ids)), lambda item: item[1] - item[0]))
+    return ",".join(f"{run[0]}-{run[-1]}" if run[1:] else str(run[0]) for run in runs)
+
+
+def from_ranges(ranges: str) -> list[int]:
+    ends = (part.split("-") for part in ranges.split(",") if part)
+    return [i for end in ends for i in range(int(end[0]), int(end[-1]) + 1)]
+
+
+def new_ids_of(report: Mapping[str, Any], key: str = "new_ids") -> list[int]:
+    """Of a tokenizer's summary or a checkpoint's report. One that does not list them has them last."""
+    if key in report:
+        return from_ranges(report[key])
+    size = report.get("final_vocab_size") or report.get("vocab_size", 0)
+    return list(range(size - report.get("tokens_spliced", report.get("new_rows", 0)), size))
+
+
 def _numbers(value: Any) -> list[int]:
     if isinstance(value, list | tuple | dict):
         return [number for item in (value.values() if isinstance(value, dict) else value) for number in _numbers(item)]
@@ -77,7 +97,7 @@ def remap_ids(key: str, value: Any, new_id: NewId) -> Any:
     if type(value) is not int or value < 0:
         return value
     if (found := new_id(value)) is None:
-        raise UserError(f"the base's {key} names token {value}, which replace removes. Use add, or drop that setting.")
+        raise UserError(f"the base's {key} names token {value}, which was removed. Use add, or drop that setting.")
     return found
 
 

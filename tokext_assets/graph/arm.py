@@ -105,6 +105,11 @@ class Step:
         return self._spec.members
 
     @property
+    def corpora(self) -> dict[str, CorpusSettings]:
+        """By language, as the user gave them."""
+        return self._spec.recipe.corpora
+
+    @property
     def reference(self) -> CorpusSettings:
         return self._spec.reference
 

@@ -27,12 +27,19 @@ def changes_since(build: Build, stage: Stage, lineage: Lineage, settings: Tree) 
     for key in (key for key in now if key in was and was[key] != now[key]):
         # A key that no stage reads, such as a corpus's path, counts only through the input that it names.
         if (block := key.partition(".")[0]) in read or (inputs and block not in read_by_any):
-            changed.append(f"{key} ({was[key]} -> {now[key]})")
+            changed.append(f"{key} ({_brief(was[key])} -> {_brief(now[key])})")
     if build.kind != stage.name:
         return inputs + changed or ["the checkpoint"]
     return inputs + changed or [
         "tokext's own code" if now.keys() <= was.keys() else "tokext's own code, or a new setting"
     ]
+
+
+def _brief(value: Any) -> Any:
+    """A list of sources is shown by their names."""
+    if isinstance(value, list) and all(isinstance(item, dict) and "path" in item for item in value):
+        return [item["path"] or item.get("hf_dataset") for item in value]
+    return value
 
 
 def timeline(records: list[Record]) -> list[dict[str, Any]]:

@@ -1,7 +1,8 @@
-"""Recipes used to default to `calibrated`. An arm that was built so keeps it, and with it its results."""
+"""Two defaults of recipes differ from the first release's. An arm that it built keeps them, and so its results."""
 
 from dataclasses import replace
 
+from tokext_assets.config.loading import Tree
 from tokext_assets.config.project import DEFAULT_ENGINE, PROJECT_FILE, Project, stacked
 from tokext_assets.config.spec import Spec
 from tokext_assets.store.results import Results
@@ -10,26 +11,31 @@ EARLIER_ENGINE = "calibrated"
 
 
 def with_earlier_default(project: Project, spec: Spec) -> Spec:
-    if project.names_engine(spec.method, spec.overrides) or not _was_built_with_it(Results(project.home), spec):
+    if not (last := _last_settings(Results(project.home), spec)):
         return spec
-    recipe = project.recipe(spec.method, stacked([spec.overrides, {"init": {"method": EARLIER_ENGINE}}]))
-    return replace(spec, recipe=recipe, keeps_earlier_engine=True)
+    kept: Tree = {}
+    if last["init"]["method"] == EARLIER_ENGINE and not project.names_engine(spec.method, spec.overrides):
+        kept["init"] = {"method": EARLIER_ENGINE}
+    if last.get("min_documents", 1) == 1 and not project.names_key("min_documents", spec.method, spec.overrides):
+        kept["min_documents"] = 1
+    recipe = project.recipe_for(spec.language, spec.method, stacked([spec.overrides, kept]))
+    return replace(spec, recipe=recipe, earlier_defaults=tuple(kept))
 
 
 def notice_of_default(spec: Spec) -> str | None:
-    if not spec.keeps_earlier_engine:
-        return None
-    return (
-        f"The default engine is now {DEFAULT_ENGINE}, whose models can read their new tokens. {spec} keeps "
-        f"{EARLIER_ENGINE}, the default that it was built with. To choose, set init.method in {PROJECT_FILE}."
-    )
+    notices = {
+        "init": f"The default engine is now {DEFAULT_ENGINE}, whose models can read their new tokens. {spec} keeps "
+        f"{EARLIER_ENGINE}, the default that it was built with. To choose, set init.method in {PROJECT_FILE}.",
+        "min_documents": f"Recipes now learn only tokens that several documents use. {spec} keeps min_documents=1, "
+        f"the default that it was built with. To choose, set min_documents in {PROJECT_FILE}.",
+    }
+    return " ".join(notices[key] for key in spec.earlier_defaults) or None
 
 
-def _was_built_with_it(results: Results, spec: Spec) -> bool:
-    """A record holds every setting, so one without the new engine's was made before that engine existed."""
+def _last_settings(results: Results, spec: Spec) -> Tree | None:
+    """Of an arm that the first release began. A record holds every setting, and its records lack the new engine's."""
     arm = spec.language.name, spec.method
     first = next(filter(None, map(results.read, results.files(*arm))), None)
     if first is None or DEFAULT_ENGINE in first.settings["init"]:
-        return False
-    last = results.latest(*arm, "bpb") or results.latest(*arm, "fertility") or first
-    return bool(last.settings["init"]["method"] == EARLIER_ENGINE)
+        return None
+    return (results.latest(*arm, "bpb") or results.latest(*arm, "fertility") or first).settings

@@ -43,7 +43,7 @@ class Inputs:
 
     def __init__(self, home: Path, reach: Reach = Reach.FETCH) -> None:
         self.home, self.reach = home, reach
-        self._offline = reach in (Reach.LOCAL, Reach.FILE_TIMES)
+        self.offline = reach in (Reach.LOCAL, Reach.FILE_TIMES)
         self._hashes = ContentHashes(home / "hashes")
         self._known: dict[tuple[str, str], Any] = {}
         self._watched: list[tuple[str, Callable[[Inputs], Any], Any]] = []
@@ -58,7 +58,7 @@ class Inputs:
 
     def base_tokenizer(self, model: str) -> str:
         def of_files(inputs: Inputs) -> str:
-            folder = models.tokenizer_folder(model, inputs._offline)
+            folder = models.tokenizer_folder(model, inputs.offline)
             identity = [inputs.named(models.tokenizer_files(folder)), asdict(ModelFacts.read(folder))]
             return fingerprint(*identity, *["as loaded"] * inputs._is_amended(folder, fingerprint(identity)))
 
@@ -66,7 +66,7 @@ class Inputs:
 
     def base_config(self, model: str) -> str:
         return self.files(
-            f"{model}'s config", models.files_in(models.tokenizer_folder(model, self._offline), ("config.json",))
+            f"{model}'s config", models.files_in(models.tokenizer_folder(model, self.offline), ("config.json",))
         )
 
     def base_weights(self, model: str) -> str:
@@ -109,7 +109,7 @@ class Inputs:
         def find(_: Inputs) -> str:
             memo, found = self.home / "hashes" / "dtype", gpu_dtype()
             last = memo.read_text() if memo.is_file() else "float32"
-            if not found and (self._offline or runs_elsewhere):
+            if not found and (self.offline or runs_elsewhere):
                 return last
             if (found := found or "float32") != last and self.reach == Reach.FETCH:
                 write_bytes(memo, found.encode())
@@ -182,7 +182,7 @@ class Inputs:
 
         def find(_: Inputs) -> str | None:
             memo = self.home / "hashes" / fingerprint(*name)
-            if not self._offline and (commit := ask()):
+            if not self.offline and (commit := ask()):
                 write_bytes(memo, commit.encode())
             return memo.read_text() if memo.is_file() else None
 

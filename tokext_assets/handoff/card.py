@@ -27,13 +27,13 @@ def instructions(manifest: dict[str, Any]) -> str:
 
 
 def facts(manifest: dict[str, Any]) -> list[str]:
-    new = manifest["new_row_ids"]
     return [
-        f"{manifest['vocab_size']:,} tokens in {manifest['rows']:,} rows. The {len(new):,} new ones are ids {new[0]} "
-        f"to {new[-1]}.",
-        "Every id of the base is unchanged."
-        if manifest["base_ids_kept"]
-        else "The base's ids were renumbered, so data that was tokenized with the base must be tokenized again.",
+        f"{manifest['vocab_size']:,} tokens in {manifest['rows']:,} rows. {_of_new_rows(manifest['new_row_ids'])}",
+        *(
+            f"The base was extended for {each['language']} before. Its {len(each['new_row_ids']):,} tokens are kept."
+            for each in manifest["earlier_languages"]
+        ),
+        _of_base_ids(manifest),
         "The pre-tokenizer is still the base's."
         if manifest["pretokenizer_is_base"]
         else "The pre-tokenizer differs from the base's. "
@@ -41,6 +41,23 @@ def facts(manifest: dict[str, Any]) -> list[str]:
         _of_llama_cpp(manifest),
         *[RESAVING_ADVICE] * (PIN_FILE in manifest["sha256"]),
     ]
+
+
+def _of_new_rows(ids: list[int]) -> str:
+    if ids and ids[-1] - ids[0] < len(ids):
+        return f"The {len(ids):,} new ones are ids {ids[0]} to {ids[-1]}."
+    return f"The {len(ids):,} new ones are listed in the manifest, as new_row_ids." if ids else "None is new."
+
+
+def _of_base_ids(manifest: dict[str, Any]) -> str:
+    if manifest["base_ids_kept"]:
+        return (
+            "Every id of the base is unchanged" + ", but for reserved ones" * bool(manifest["reserved_ids_taken"]) + "."
+        )
+    change = "The base's ids were renumbered"
+    if manifest["vocabulary_method"] == "swap":
+        change = f"New tokens took the ids of {manifest['pruned_tokens']:,} of the base's"
+    return f"{change}, so data that was tokenized with the base must be tokenized again."
 
 
 def _of_llama_cpp(manifest: dict[str, Any]) -> str:
@@ -59,13 +76,14 @@ def _of_llama_cpp(manifest: dict[str, Any]) -> str:
 
 def model_card(manifest: dict[str, Any], comparison: Comparison) -> str:
     base = manifest["base_model"]
+    languages = [*dict.fromkeys(each["language"] for each in (*manifest["earlier_languages"], manifest))]
     library = "gguf" if manifest["gguf"] else "transformers"
-    header = {"library_name": library, "tags": ["tokext", "tokenizer-extension", manifest["language"]]}
+    header = {"library_name": library, "tags": ["tokext", "tokenizer-extension", *languages]}
     header |= {} if is_local(base) or Path(base).is_absolute() else {"base_model": base.partition("@")[0]}
     licences = ", ".join(f"`{name}`" for name in manifest["licence_files"])
     parts = [
         f"---\n{dump_yaml(header)}---",
-        f"# A checkpoint extended for {manifest['language']}",
+        f"# A checkpoint extended for {' and '.join(languages)}",
         f"Made by tokext {manifest['tokext_version']} with the recipe `{manifest['method']}` and the engine "
         f"`{manifest['engine']}`, from this base:",
         fenced(base),

@@ -10,6 +10,7 @@ from tokext_assets import __version__
 from tokext_assets.config.loading import unknown, validate
 from tokext_assets.config.project import Project
 from tokext_assets.config.serving import GgufSettings
+from tokext_assets.config.spec import without_credentials
 from tokext_assets.errors import UserError
 from tokext_assets.files import (
     folder_listing,
@@ -23,8 +24,10 @@ from tokext_assets.files import (
     write_json,
 )
 from tokext_assets.formats import models
+from tokext_assets.formats.earlier import described
 from tokext_assets.formats.metadata import write_metadata
 from tokext_assets.formats.models import MANIFEST
+from tokext_assets.formats.token_ids import new_ids_of
 from tokext_assets.graph.resolve import with_results
 from tokext_assets.graph.state import ArmState, States
 from tokext_assets.handoff.adapter import write_adapter
@@ -122,6 +125,7 @@ def export(
         if not (licences := [path.name for path in models.files_in(folder, models.LICENCE_FILES)]):
             warn(f"{report['base_model']} came with no licence file. Its terms still apply: see its model page.")
         size, choice = report["vocab_size"], summary.pretokenizer
+        pruned = (summary.freed or {}).get("pruned", 0)
         manifest = {
             "format_version": FORMAT_VERSION,
             "tokext_version": __version__,
@@ -132,6 +136,7 @@ def export(
             "stage": "adapted" if trained else "resized",
             "format": file_format,
             "training": {key: training[key] for key in ("recipe", "ended", "tokens_kept")} if trained else None,
+            "vocabulary_method": record.settings["method"],
             "engine": report["method"],
             "tied": report["tied"],
             "vocab_size": size,
@@ -139,7 +144,7 @@ def export(
             "tensor_parallel": tensor_parallel,
             "padded_vocab_size": padded_size(size, tensor_parallel),
             "padded_vocab_size_by_tensor_parallel": {str(n): padded_size(size, n) for n in (1, 2, 4, 8, 16)},
-            "base_ids_kept": report["arm"] != "replace",
+            "base_ids_kept": report["arm"] not in ("replace", "trim") and not pruned,
             "pretokenizer_is_base": not choice["changed"],
             "llama_cpp": readability(store, source, lineage, state.records["fertility"]),
             "gguf": read_optional_json(folder / models.GGUF_REPORT) or None,
@@ -153,7 +158,14 @@ def export(
                 GGUF: {"llama_cpp": shlex.join(["llama-server", "-m", str(target / models.GGUF)])},
             }[file_format],
             "lineage": lineage | {key: getattr(record, key) for key in ("run_id", "result_id", "settings")},
-            "new_row_ids": list(range(size - report["new_rows"], size)),
+            "new_row_ids": new_ids_of(report),
+            "pruned_tokens": pruned,
+            "reserved_ids_taken": (summary.freed or {}).get("reserved_ids_taken", 0),
+            "special_tokens": (summary.own_tokens or {}).get("special_tokens", []),
+            "texts": [without_credentials(described(m)) for m in state.arm.spec.members] if state.arm else None,
+            "earlier_languages": [
+                {"language": each["language"], "new_row_ids": new_ids_of(each)} for each in report.get("earlier", ())
+            ],
             "sha256": sums,
         }
         write_bytes(folder / "README.md", model_card(manifest, comparison).encode())

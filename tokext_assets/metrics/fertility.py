@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import chain, compress
 from typing import Any
@@ -56,10 +56,9 @@ class Fertility:
     def totals(self) -> dict[str, int]:
         return {"docs": self.docs, "words": self.words, "tokens": self.tokens, "chars": self.chars, "bytes": self.bytes}
 
-    def metrics(self, new_tokens: int | None = None) -> dict[str, Any]:
-        """New tokens have the last ids under every method."""
+    def metrics(self, new_ids: Sequence[int] = ()) -> dict[str, Any]:
         unique = int(np.count_nonzero(self.uses))
-        used = int(np.count_nonzero(self.uses[-new_tokens:])) if new_tokens else None
+        used = int(np.count_nonzero(self.uses.take(new_ids))) if new_ids else None
         return {
             "fertility": round(self.tokens / self.words, 4),
             "chars_per_token": round(self.chars / self.tokens, 3),
@@ -67,7 +66,7 @@ class Fertility:
             "unique_tokens_used": unique,
             "vocab_coverage": round(unique / len(self.uses), 4),
             "new_tokens_used": used,
-            "new_tokens_used_share": round(used / new_tokens, 4) if new_tokens and used is not None else None,
+            "new_tokens_used_share": round(used / len(new_ids), 4) if used is not None else None,
         }
 
 

@@ -9,7 +9,7 @@ from tokext_assets.metrics.intervals import Change
 from tokext_assets.report import CAUTION, readiness, serving, verdict
 from tokext_assets.report.metric import Metric
 from tokext_assets.report.readiness import Readiness
-from tokext_assets.report.step_text import Cells
+from tokext_assets.report.step_text import Cells, freed_cells, freed_sentence
 from tokext_assets.report.verdict import Check, Status
 from tokext_assets.store.records import (
     AbilityRecord,
@@ -148,6 +148,9 @@ class ArmSummary(Judgement):
     """As timed: characters of the language written a second, over the base's, with its interval."""
     serving: dict[str, Any] | None = None
     reference_changed_share: float | None = None
+    reference_changed_tokens: float | None = None
+    freed: dict[str, Any] | None = None
+    own_tokens: dict[str, Any] | None = None
     pretokenizer: dict[str, Any] = field(default_factory=dict)
     budget_curve: list[dict[str, Any]] = field(default_factory=list)
     samples: list[dict[str, Any]] = field(default_factory=list)
@@ -178,6 +181,11 @@ class Comparison:
     def timings(self) -> list[tuple[str, Cells]]:
         """A title and a table for each arm that was timed."""
         return [(serving.title_of(a.method, a.serving), serving.cells_of(a.serving)) for a in self.arms if a.serving]
+
+    def prunings(self) -> list[tuple[str, Cells]]:
+        """Likewise for each arm that pruned tokens."""
+        freed = {arm.method: arm.freed for arm in self.arms if arm.freed and arm.freed["scripts"]}
+        return [(f"{method}: {freed_sentence(own)}", freed_cells(own)) for method, own in freed.items()]
 
     def as_dict(self) -> dict[str, Any]:
         return {
@@ -225,7 +233,9 @@ def compare(language: str, arms: list[ArmResults], metrics: Sequence[Metric], pr
     ]
     tables.sort(key=lambda table: get_args(Role).index(table.role))
     recommendation = verdict.recommend(candidates, [arm.method for arm in arms if arm.stale])
-    return Comparison(language, recommendation, summaries, tables, [*_flags(arms, tables, metrics), *problems], metrics)
+    remedies = [f"{s.method}: {c.description}. {c.remedy}" for s in summaries for c in s.checks if c.remedy]
+    flags = [*remedies, *_flags(arms, tables, metrics), *problems]
+    return Comparison(language, recommendation, summaries, tables, flags, metrics)
 
 
 def _same_set(record: Record, counted: CountedSet) -> ScoredSet[Any] | None:
@@ -277,7 +287,9 @@ def _judged(
     abilities, bpb = records.get("abilities"), records.get("bpb")
     if not (abilities and bpb and _same_weights(abilities, bpb)):
         abilities = None
-    for_use = readiness.ability_checks(abilities, thresholds) + [c for c in checks if c.name == "reference_bpb"]
+    for_use = readiness.ability_checks(abilities, thresholds) + [
+        c for c in checks if c.name in ("reference_bpb", "earlier_bpb")
+    ]
     return {
         "verdict": verdict.status_of(checks, stale),
         "checks": checks,
@@ -309,13 +321,14 @@ def _summary(arm: ArmResults, metrics: Sequence[Metric]) -> ArmSummary:
     newest = bpb or fertility
     lineage = {"base_model": newest.base_model, "run_id": newest.run_id, "created_at": newest.time}
     kept = ("tokens_spliced", "reference_changed_share", "pretokenizer", "budget_curve", "samples")
+    newer = ("reference_changed_tokens", "freed", "own_tokens")
     return ArmSummary(
         **common,
         serving_gain_estimate=_serving_gain(fertility, bpb) if bpb else None,
         serving_gain=serving.gain(timed) if (timed := arm.serving) else None,
         serving=timed,
         lineage=lineage | newest.fingerprints | ({"engine": bpb.engine} if bpb else {}),
-        **{key: getattr(fertility, key) for key in kept},
+        **{key: getattr(fertility, key) for key in (*kept, *newer)},
     )
 
 
@@ -353,6 +366,9 @@ def _flags(arms: list[ArmResults], tables: list[Table], metrics: Sequence[Metric
                 flags.append(f"{start}. init.method=distill starts closer.")
         if arm.fertility and (longer := arm.fertility.longer_words) and longer["count"] > longer["of"] / 200:
             flags.append("{0} makes {count:,} of {of:,} distinct held-out words longer.".format(arm.method, **longer))
+        if arm.fertility and (own := arm.fertility.own_tokens) and (short := own["not_one_token"]):
+            examples = "; ".join(f"{each['token']!r} is {each['reason']}" for each in short[:3])
+            flags.append(f"{arm.method}: {len(short):,} of {own['terms']:,} terms fall short. {examples}.")
         for counted in arm.fertility.sets if arm.fertility else ():
             if counted.overlapping_docs:
                 share = f"{counted.overlapping_docs:,} of {counted.arm.docs:,} documents"

@@ -1,7 +1,7 @@
 """A report's one declaration of its figures, from which its table, its columns and its checks all come."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from tokext_assets.config.project import Thresholds
@@ -16,20 +16,25 @@ class Criterion:
     name: str
     threshold: str
     """A key of `thresholds`. One that starts with `min_` is a lower limit, and any other an upper."""
-    value: Callable[[Any], float | Change]
-    """Of the report's record."""
+    value: Callable[[Any], float | Change | None]
+    """Of the report's record. None if that lacks it."""
     wording: str
     unmeasured: str | None = None
+    applies: Callable[[Any], bool] = bool
+    is_usual: bool = True
+    """Whether it is taken to apply while there is no record to tell by."""
+    remedy: Callable[[Any], str] | None = None
 
     def check(self, record: Record | None, thresholds: Thresholds | None) -> Check:
         limit = getattr(thresholds, self.threshold, None)
-        if record is None:
+        if record is None or (found := self.value(record)) is None:
             return Check(self.name, None, limit, None, self.unmeasured or f"{self.name.replace('_', ' ')} not measured")
-        figure = found if isinstance(found := self.value(record), Change) else Change(found, None, None)
+        figure = found if isinstance(found, Change) else Change(found, None, None)
         if limit is None:
             return Check(self.name, figure.value, None, None, "the thresholds cannot be read")
         wording = self.wording.format(value=figure.value, threshold=limit)
-        return judged(self.name, figure, limit, wording, at_least=self.threshold.startswith("min_"))
+        check = judged(self.name, figure, limit, wording, at_least=self.threshold.startswith("min_"))
+        return replace(check, remedy=self.remedy(record)) if self.remedy and check.passed is False else check
 
 
 def judged(
@@ -71,4 +76,4 @@ class Metric(Table):
         return {each.name: f"Against thresholds.{each.threshold} in tokext.yaml." for each in self.criteria}
 
     def checks(self, record: Record | None, thresholds: Thresholds | None) -> list[Check]:
-        return [criterion.check(record, thresholds) for criterion in self.criteria]
+        return [c.check(record, thresholds) for c in self.criteria if (c.applies(record) if record else c.is_usual)]

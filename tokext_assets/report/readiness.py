@@ -80,7 +80,7 @@ def ability_checks(record: Record | None, thresholds: Thresholds | None) -> list
 
 def _of_probes(scored: AbilitySet, thresholds: Thresholds) -> Iterator[Check]:
     for probe, title in PROBES.items():
-        name, limit = f"{scored.eval_set}/{probe}", thresholds.of_probe(probe, scored.role == "reference")
+        name, limit = f"{scored.eval_set}/{probe}", thresholds.of_probe(probe, scored.role in ("earlier", "reference"))
         if ratio := scored.ratios.get(probe):
             wording = f"{title} on {scored.eval_set} takes {ratio.value:.2f} times the base's bits (at most {limit:g})"
             yield judged(name, ratio, limit, wording, at_least=False, end_format=".2f", remedy="raise abilities.texts")

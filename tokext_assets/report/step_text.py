@@ -35,6 +35,38 @@ def budget_curve(summary: dict[str, Any], style: str = "simple") -> str:
     return table(rows, [key.replace("_", " ") for key in keys], style)
 
 
+def freed_sentence(freed: dict[str, Any]) -> str:
+    counts = {"padding ids": freed["padding_ids_taken"], "reserved ids": freed["reserved_ids_taken"]}
+    parts = [f"{count:,} {name}" for name, count in (counts | {"pruned tokens": freed["pruned"]}).items() if count]
+    untrained = f", of which {freed['pruned_untrained']:,} were never trained" if freed["pruned_untrained"] else ""
+    return f"room came from {' and '.join(parts) or 'no id of the base'}{untrained}"
+
+
+def freed_cells(freed: dict[str, Any], most: int = 12) -> Cells:
+    """The scripts that paid most."""
+    scripts = freed["scripts"]
+    rows = [
+        [s["script"], f"{s['removed']:,}", f"{s['tokens']:,}", f"{s['growth_estimate']:+.0%}"] for s in scripts[:most]
+    ]
+    if rest := scripts[most:]:
+        rows.append([f"{len(rest)} others", *(f"{sum(s[key] for s in rest):,}" for key in ("removed", "tokens")), "-"])
+    return ["script", "tokens pruned", "of", "its text grows by (estimate)"], rows
+
+
+def of_freed(freed: dict[str, Any]) -> str:
+    headers, rows = freed_cells(freed)
+    return f"{freed_sentence(freed).capitalize()}." + f"\n{table(rows, headers)}" * bool(rows)
+
+
+def _of_own_tokens(own: dict[str, Any]) -> list[str]:
+    lines = [f"{special['token']} is id {special['id']}." for special in own["special_tokens"][:20]]
+    if own["terms"]:
+        whole = own["terms"] - len(own["not_one_token"])
+        lines.append(f"{whole:,} of {own['terms']:,} terms are one token, which took {own['rows_for_terms']:,} rows.")
+    lines += [f"{each['token']!r} is {each['reason']}." for each in own["not_one_token"][:20]]
+    return lines + [f"{own['repeats']:,} entries were repeats."] * bool(own["repeats"])
+
+
 def of_extend(summary: dict[str, Any]) -> str:
     choice = summary["pretokenizer"]
     lines = [
@@ -43,7 +75,9 @@ def of_extend(summary: dict[str, Any]) -> str:
         f"pretokenizer {choice['mode']}: {choice['reason']}. {choice['note']}",
         f"{summary['reference_changed_share']:.2%} of {summary['reference_docs']:,} reference documents changed.",
         "{count:,} of {of:,} distinct words take more tokens than before.".format(**summary["longer_words"]),
-        f"\nBy budget, on {summary['curve_text']} text:\n{budget_curve(summary)}",
+        *(_of_own_tokens(summary["own_tokens"]) if summary["own_tokens"] else ()),
+        *([f"\n{of_freed(summary['freed'])}"] if summary["freed"] else ()),
+        *[f"\nBy budget, on {summary['curve_text']} text:\n{budget_curve(summary)}"] * bool(summary["tokens_learned"]),
     ]
     if points := summary["corpus_curve"]:
         rows = ([p["fraction"], p["tokens_spliced"], p["fertility"]] for p in points)

@@ -51,16 +51,23 @@ def verdict_cells(comparison: Comparison) -> Cells:
                 judged.readiness,
                 f"{arm.tokens_spliced:,}" if is_arm and arm.tokens_spliced is not None else "-",
                 _serving_gain(arm) if is_arm else "-",
+                _reference_changed(arm) if is_arm else "-",
                 "; ".join(unmet(judged, stale)) * is_candidate or "-",
             ]
         )
-    return ["method", "verdict", "readiness", "new tokens", "serving gain", "not met"], rows
+    return ["method", "verdict", "readiness", "new tokens", "serving gain", "reference changed", "not met"], rows
 
 
 def _serving_gain(arm: ArmSummary) -> str:
     if arm.serving_gain:
         return f"{serving.ratio_text(arm.serving_gain)}, timed"
     return f"{arm.serving_gain_estimate:.2f}x, estimated" if arm.serving_gain_estimate else "-"
+
+
+def _reference_changed(arm: ArmSummary) -> str:
+    if arm.reference_changed_tokens is not None:
+        return f"{arm.reference_changed_tokens:.1%} of tokens"
+    return "-" if arm.reference_changed_share is None else f"{arm.reference_changed_share:.1%} of documents"
 
 
 def ability_records(comparison: Comparison) -> ability_text.Named:
@@ -79,7 +86,7 @@ def as_text(comparison: Comparison, style: str = "simple") -> str:
         parts.append(f"{judged.readiness_reason}\n{ability_text.replies_text(name, telling)}".rstrip())
     parts += [f"{title_of(found)}\n\n{drawn(cells_of(found, comparison.metrics))}" for found in comparison.tables]
     parts += filter(None, [ability_text.as_text(ability_records(comparison))])
-    parts += [f"{title}\n\n{drawn(cells)}" for title, cells in comparison.timings()]
+    parts += [f"{title}\n\n{drawn(cells)}" for title, cells in [*comparison.prunings(), *comparison.timings()]]
     return "\n\n".join([*parts, "\n".join(f"- {note}" for note in [*comparison.flags, comparison.caution])])
 
 

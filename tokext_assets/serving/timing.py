@@ -1,7 +1,7 @@
 """Times a base and an arm in turns on the same passages. Writing is timed on what each really writes."""
 
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -26,8 +26,7 @@ _LEAST_SECONDS = 1e-6
 class Contestant:
     engine: Engine
     bpe: Bpe
-    first_new: int
-    """The id of its first new token. For the base, its size."""
+    new_ids: Container[int]
 
 
 @dataclass(frozen=True)
@@ -98,7 +97,7 @@ def figures(contestant: Contestant, turns: list[Turn], context: int | None, mark
         "first_token_seconds": total("first_token_seconds") / len(turns),
         "context_chars": context and round(context * total("read_chars") / total("read_tokens")),
         "memory_bytes": round(total("memory_bytes") / len(turns)) or None,
-        "new_token_share": sum(len(data[i]) for i in ids if i >= contestant.first_new)
+        "new_token_share": sum(len(data[i]) for i in ids if i in contestant.new_ids)
         / max(1, sum(len(data[i]) for i in ids)),
         "target_letter_share": sum(c in markers for c in letters) / max(1, len(letters)),
         "sample": turns[0].written.text,

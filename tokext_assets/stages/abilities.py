@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 from tokext_assets.config.project import Recipe
-from tokext_assets.corpus.cleaning import make_cleaner
 from tokext_assets.corpus.documents import leading
 from tokext_assets.corpus.prompts import read_prompts
 from tokext_assets.errors import UserError
@@ -128,9 +127,10 @@ def _sentences(step: Step, text: ScoredText) -> list[list[str]]:
     """By document. Held-out documents may still share sentences with those that an engine trains on."""
 
     def find() -> list[list[str]]:
-        training = chain.from_iterable(CORPUS.text(step, member).train() for member in [*step.members, None])
+        corpora = [text.corpus(step)] if text.earlier else [CORPUS.text(step, each) for each in [*step.members, None]]
+        training = chain.from_iterable(corpus.train() for corpus in corpora)
         candidates = leading(text.documents(step), CANDIDATE_CHARS, MAX_DOCUMENT_CHARS)
-        return unseen_sentences(candidates, training, make_cleaner(text.member.normalizer if text.member else "none"))
+        return unseen_sentences(candidates, training, text.cleaner())
 
     corpora = [step.lineage[name] for name in CORPUS.key_names()]
     return step.store.measured(step.address("sentences", corpora, text.fingerprint), find)

@@ -21,6 +21,7 @@ from tokext_assets.report import training
 from tokext_assets.stages.abilities import ABILITIES
 from tokext_assets.stages.checkpoint import CHECKPOINT
 from tokext_assets.stages.corpus import CORPUS
+from tokext_assets.stages.earlier import unchanging_text
 from tokext_assets.stages.tokenizer import TOKENIZER
 from tokext_assets.store.artifacts import Address
 
@@ -74,6 +75,12 @@ class AdaptedStage(ArtifactStage):
 
     def check_ready_to_run(self, step: Step) -> None:
         _sibling(step)
+        vocabulary, settings = step.of(TOKENIZER).settings, step.settings.adapt
+        adds = vocabulary.extension_size or vocabulary.tokens or vocabulary.special_tokens
+        if not (adds or settings.carry_from) and "rows" in (settings.recipe, *settings.phases):
+            raise UserError(
+                "trim alone adds no rows, so `rows` has nothing to train. Set adapt.recipe=lora, with no phases."
+            )
         if rows := step.settings.adapt.chat_rows:
             if not is_chat_model(open_tokenizer(step.base_model, step.trust_remote_code)):
                 raise UserError(f"adapt.chat_rows needs a chat template, and {step.base_model} has none. Unset it.")
@@ -98,7 +105,7 @@ class AdaptedStage(ArtifactStage):
             log.info("%s: training the %s (%s)", step, self.asset.replace("_", " "), settings.recipe)
             job = self._job(step, settings, control_steps)
             corpora = [(CORPUS.text(step, member), member.weight) for member in step.members]
-            adapt(job, corpora, CORPUS.text(step, None), folder, lambda point: self._note(step, point.model_dump()))
+            adapt(job, corpora, unchanging_text(step), folder, lambda point: self._note(step, point.model_dump()))
 
     def after_publishing(self, step: Step) -> None:
         shutil.rmtree(self._work(step), ignore_errors=True)

@@ -12,15 +12,19 @@ from typing import Any
 
 from tokext_assets.config.evaluation import BpbSettings
 from tokext_assets.config.project import Recipe
+from tokext_assets.config.spec import EARLIER
 from tokext_assets.files import read_json
 from tokext_assets.formats.models import INIT_REPORT, model_folder
 from tokext_assets.formats.opening import open_tokenizer
 from tokext_assets.graph.arm import Step
 from tokext_assets.graph.stage import ArtifactStage, Report
+from tokext_assets.metrics.intervals import Change
 from tokext_assets.notices import log
+from tokext_assets.report import advice
 from tokext_assets.report.metric import Criterion, Metric
 from tokext_assets.stages import corrections
 from tokext_assets.stages.checkpoint import CHECKPOINT
+from tokext_assets.stages.earlier import languages_of
 from tokext_assets.stages.fertility import FERTILITY
 from tokext_assets.stages.texts import EVALUATION_SETS, ScoredText, scored_texts
 from tokext_assets.store.artifacts import Address
@@ -30,6 +34,11 @@ from tokext_assets.store.schema import CHANGE, Figure
 
 MAX_DOCUMENT_SHARE = 10
 """Under `max_bytes`, a document is cut to this part of it, so that one long one cannot be the whole sample."""
+
+
+def _of_earlier_languages(record: Any) -> Change | None:
+    changes = [scored.vs_base for scored in record.sets if scored.role == EARLIER]
+    return max(changes, key=lambda change: change.value) if len(changes) == len(record.earlier_languages) else None
 
 
 class BpbReport(Report):
@@ -62,6 +71,26 @@ class BpbReport(Report):
                 lambda record: next(s.vs_base for s in record.sets if s.role == "reference"),
                 "reference BPB {value:+.1%} (at most {threshold:+.1%})",
                 unmeasured="reference BPB not measured",
+                remedy=advice.to_keep_the_reference,
+            ),
+            Criterion(
+                "earlier_bpb",
+                "max_reference_bpb_increase",
+                _of_earlier_languages,
+                "an earlier language's BPB {value:+.1%} (at most {threshold:+.1%})",
+                unmeasured="an earlier language of the base is not scored: set corpora.<language>.path",
+                applies=lambda record: bool(getattr(record, "earlier_languages", None)),
+                is_usual=False,
+                remedy=advice.to_keep_the_reference,
+            ),
+            Criterion(
+                "parameters_saved",
+                "min_parameters_saved",
+                lambda record: -record.parameters_added / record.base_parameters,
+                "{value:.1%} fewer parameters (at least {threshold:.0%})",
+                applies=lambda record: record.settings["method"] == "trim" and hasattr(record, "base_parameters"),
+                is_usual=False,
+                remedy=lambda _: "Lower vocab_size, or keep the base: its vocabulary is a small part of it.",
             ),
         ),
     )
@@ -83,7 +112,11 @@ class BpbReport(Report):
     def measure(self, step: Step) -> dict[str, Any]:
         report = read_json(step.folder(CHECKPOINT) / INIT_REPORT)
         kept = {key: report[key] for key in ("parameters_added", "parameters_per_token")} | {"engine": report["method"]}
+        kept |= {"base_parameters": report.get("base_parameters"), "earlier_languages": self.earlier_languages(step)}
         return kept | {"sets": self.sets(step, str(step.folder(self.scored)), step.lineage[self.scored.name])}
+
+    def earlier_languages(self, step: Step) -> list[str]:
+        return [text.name for text in languages_of(step)]
 
     def sets(self, step: Step, model: str, weights: str) -> list[dict[str, Any]]:
         """`weights` is the key of `model`."""

@@ -17,6 +17,7 @@ from tokext_assets.report import step_text
 from tokext_assets.report.text import fenced
 from tokext_assets.stages import corrections
 from tokext_assets.stages.corpus import CORPUS
+from tokext_assets.stages.earlier import unchanging_text
 from tokext_assets.stages.inputs import BASE_WEIGHTS
 from tokext_assets.stages.tokenizer import TOKENIZER
 from tokext_assets.store.artifacts import Address
@@ -94,9 +95,9 @@ class CheckpointStage(ArtifactStage):
                 language=step.language,
                 base_model=step.base_model,
                 extended_tokenizer=step.folder(TOKENIZER),
-                arm="replace" if step.of(TOKENIZER).settings.method == "replace" else "add",
+                arm=step.of(TOKENIZER).settings.method.replace("expand", "add"),
                 corpora=lambda: [(CORPUS.text(step, member), member.weight) for member in step.members],
-                reference=lambda: CORPUS.text(step, None),
+                reference=lambda: unchanging_text(step),
                 resume_file=resume_file,
                 trust_remote_code=step.trust_remote_code,
             )

@@ -24,7 +24,7 @@ _BYTES_PER_DOCUMENT = 5000
 
 def alphabet(language: Language) -> list[Any]:
     """Of the profiles, only what decides tokens: a new default corpus or fastText code redoes nothing."""
-    ignored = {"normalizer", "fasttext", "encoder", "corpus", "evaluation_sets", "mix"}
+    ignored = {"normalizer", "fasttext", "encoder", "corpus", "evaluation_sets", "mix", "thresholds"}
     return [keyed(member.profile, ignored) for member in language.members]
 
 

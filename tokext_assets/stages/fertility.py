@@ -1,23 +1,24 @@
 """The fertility report."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
 from itertools import chain
 from typing import Any
 
 import numpy as np
 
-from tokext_assets.config.spec import REFERENCE
-from tokext_assets.corpus.cleaning import make_cleaner
+from tokext_assets.config.spec import EARLIER, REFERENCE
 from tokext_assets.corpus.documents import parallel_of, read_documents
 from tokext_assets.files import read_json
 from tokext_assets.formats.huggingface import TokenizerFiles
 from tokext_assets.formats.models import SUMMARY
 from tokext_assets.formats.opening import open_tokenizer
+from tokext_assets.formats.token_ids import new_ids_of
 from tokext_assets.graph.arm import Step
 from tokext_assets.graph.stage import Report
 from tokext_assets.metrics.fertility import measure_fertility, parity
 from tokext_assets.metrics.overlap import overlapping_documents
+from tokext_assets.report import advice
 from tokext_assets.report.metric import Criterion, Metric
 from tokext_assets.stages.corpus import CORPUS
 from tokext_assets.stages.texts import EVALUATION_SETS, ScoredText, scored_texts
@@ -35,6 +36,12 @@ _KEPT_OF_SUMMARY = (
     "samples",
     "warnings",
 )
+_NEWER_OF_SUMMARY = ("longer_words", "reference_changed_tokens", "freed", "own_tokens", "saving_with_phrases")
+
+
+def _saves(record: Any) -> bool:
+    """Whether fewer tokens are what the arm is for."""
+    return bool(record.settings["extension_size"] and record.settings["method"] != "trim")
 
 
 class FertilityReport(Report):
@@ -66,12 +73,25 @@ class FertilityReport(Report):
                     -max((s.vs_base for s in record.sets if s.role == "heldout"), key=lambda change: change.value)
                 ),
                 "{value:.1%} fewer tokens (at least {threshold:.0%})",
+                applies=_saves,
+                remedy=advice.to_save_more,
+            ),
+            Criterion(
+                "token_increase",
+                "max_token_increase",
+                lambda record: max((s.vs_base for s in record.sets if s.role != "extra"), key=lambda c: c.value),
+                "protected text takes {value:+.1%} tokens (at most {threshold:+.1%})",
+                applies=lambda record: record.settings["method"] == "swap" or not _saves(record),
+                is_usual=False,
+                remedy=advice.to_grow_less,
             ),
             Criterion(
                 "unused_new_tokens",
                 "max_unused_new_tokens",
                 lambda record: record.unused_share,
                 "{value:.0%} of new tokens unused (at most {threshold:.0%})",
+                applies=lambda record: bool(record.settings["extension_size"]),
+                remedy=advice.to_use_more,
             ),
         ),
     )
@@ -82,23 +102,25 @@ class FertilityReport(Report):
     def measure(self, step: Step) -> dict[str, Any]:
         summary = read_json(step.folder(TOKENIZER) / SUMMARY)
         files = cache(lambda: open_tokenizer(step.folder(TOKENIZER)))
-        sets, used = self.sets(step, files, step.lineage["tokenizer"], summary["tokens_spliced"])
-        kept = {key: summary[key] for key in _KEPT_OF_SUMMARY}
-        kept["longer_words"] = summary.get("longer_words")
-        return kept | {"unused_share": 1 - len(used) / summary["tokens_spliced"], "sets": sets}
+        # The user's own tokens are wanted, whether or not these texts use them.
+        learned = new_ids_of(summary, "learned_ids")
+        sets, used = self.sets(step, files, step.lineage["tokenizer"], learned)
+        kept = {key: summary[key] for key in _KEPT_OF_SUMMARY} | {key: summary.get(key) for key in _NEWER_OF_SUMMARY}
+        kept["ran_out"] = summary["tokens_spliced"] < summary["tokens_requested"]
+        return kept | {"unused_share": 1 - len(used) / len(learned) if learned else 0, "sets": sets}
 
     def sets(
-        self, step: Step, files: Callable[[], TokenizerFiles], key: str, new_tokens: int
+        self, step: Step, files: Callable[[], TokenizerFiles], key: str, new_tokens: Sequence[int]
     ) -> tuple[list[dict[str, Any]], set[int]]:
         """And the new tokens that the target language's sets use. `key` is that of `files`."""
         base_files = cache(lambda: open_tokenizer(step.base_model, step.trust_remote_code))
         sets, lineage = [], step.lineage
         used: set[int] = set()
         for text in scored_texts(step):
-            base = _counted(step, text, lineage["base_tokenizer"], base_files, 0)
+            base = _counted(step, text, lineage["base_tokenizer"], base_files, ())
             own = _counted(step, text, key, files, new_tokens)
             used_here = own.pop("new_tokens", ())
-            used.update(used_here if text.role != REFERENCE else ())
+            used.update(used_here if text.role not in (EARLIER, REFERENCE) else ())
             described = text.described(step) | {"overlapping_docs": _overlap(step, text)}
             paired = [base["group_tokens"], own["group_tokens"]]
             sets.append(self.scored_set(described, base, own, paired, lineage["base"], own["text_fingerprint"]))
@@ -106,7 +128,7 @@ class FertilityReport(Report):
 
 
 def _counted(
-    step: Step, text: ScoredText, tokenizer: str, files: Callable[[], TokenizerFiles], new_tokens: int
+    step: Step, text: ScoredText, tokenizer: str, files: Callable[[], TokenizerFiles], new_tokens: Sequence[int]
 ) -> dict[str, Any]:
     def measure() -> dict[str, Any]:
         found = measure_fertility(files(), text.documents(step), f"the evaluation set {text.name}")
@@ -117,7 +139,7 @@ def _counted(
                 found, measure_fertility(files(), read_documents(english), english.label), english.label
             )
         if new_tokens:
-            figures["new_tokens"] = np.flatnonzero(found.uses[-new_tokens:])
+            figures["new_tokens"] = np.flatnonzero(found.uses.take(new_tokens))
         return figures | {"group_tokens": found.group_tokens, "text_fingerprint": found.text_fingerprint}
 
     return step.store.measured(step.address("fertility", tokenizer, text.fingerprint), measure)
@@ -125,12 +147,11 @@ def _counted(
 
 def _overlap(step: Step, text: ScoredText) -> int:
     """No held-out document is a training one, but it may share most of its sentences with some."""
-    clean = make_cleaner(text.member.normalizer if text.member else "none")
-    sources = [*step.members, None] if text.own else [text.member]
 
     def measure() -> int:
-        training = chain.from_iterable(CORPUS.text(step, member).train() for member in sources)
-        return overlapping_documents(text.documents(step), training, clean)
+        corpora = [CORPUS.text(step, each) for each in [*step.members, None]] if text.own else [text.corpus(step)]
+        training = chain.from_iterable(corpus.train() for corpus in corpora)
+        return overlapping_documents(text.documents(step), training, text.cleaner())
 
     corpora = [step.lineage[name] for name in CORPUS.key_names()]
     return step.store.measured(step.address("overlap", corpora, text.fingerprint), measure)

@@ -13,6 +13,7 @@ from tokext_assets.files import read_json
 from tokext_assets.formats import models
 from tokext_assets.formats.bpe import Bpe
 from tokext_assets.formats.opening import open_tokenizer
+from tokext_assets.formats.token_ids import new_ids_of
 from tokext_assets.graph.arm import Step
 from tokext_assets.graph.stage import Markdown, Report
 from tokext_assets.metrics.intervals import Change
@@ -61,7 +62,7 @@ class ServingReport(Report):
 
         checkpoint, trust, sets = served_checkpoint(step), step.trust_remote_code, []
         base, own = (Bpe(open_tokenizer(model, trust)) for model in (step.base_model, checkpoint))
-        first_new = len(own.tokens) - read_json(checkpoint / models.INIT_REPORT)["new_rows"]
+        new_ids = frozenset(new_ids_of(read_json(checkpoint / models.INIT_REPORT)))
         context, (engine, reason) = context_length(read_config(checkpoint, trust)), _engine(step)
         read, written = timing.sizes(step.settings.serving, context)
         with (
@@ -69,7 +70,7 @@ class ServingReport(Report):
             _started(step, engine, settings, read + written + timing.SPARE_TOKENS) as started,
         ):
             (of_base, of_arm), precision = started
-            pair = [timing.Contestant(of_base, base, len(base.tokens)), timing.Contestant(of_arm, own, first_new)]
+            pair = [timing.Contestant(of_base, base, ()), timing.Contestant(of_arm, own, new_ids)]
             _require_same_ids(step, engine, pair)
             for text in (text for text in scored_texts(step) if not text.own):
                 log.info("%s: timing %s on %s", step, text.name, engine)

@@ -28,7 +28,7 @@ class LanguageOverrides:
         """
         if method in self.by_method:
             return self.by_method[method]
-        if variant:
+        if variant and variant.recipe != method:
             return variant.inheriting(self.of(variant.recipe))
         return self.by_method[self.last_run[0]] if self.last_run else {}
 

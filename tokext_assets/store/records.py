@@ -13,7 +13,7 @@ FORMAT_VERSION = 1
 
 Lineage = dict[str, str]
 """The key of a stage, and of everything that it was made from, by name."""
-Role = Literal["heldout", "extra", "reference"]
+Role = Literal["heldout", "extra", "earlier", "reference"]
 
 
 class Stored(BaseModel):
@@ -92,6 +92,9 @@ class FertilityRecord(Record):
     budget_curve: list[dict[str, Any]]
     samples: list[dict[str, Any]]
     longer_words: dict[str, Any] | None = None
+    reference_changed_tokens: float | None = None
+    freed: dict[str, Any] | None = None
+    own_tokens: dict[str, Any] | None = None
     sets: Sequence[CountedSet] = Field(min_length=1)
 
 

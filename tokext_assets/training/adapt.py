@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from tokext_assets.corpus.build import Corpus
+from tokext_assets.corpus.build import Corpus, Sampled
 from tokext_assets.errors import UserError
 from tokext_assets.files import read_json, staged_folder, write_json
 from tokext_assets.formats.models import ADAPT_REPORT
@@ -27,7 +27,7 @@ _WARNINGS, _KEPT = "warnings.json", "kept"
 def adapt(
     job: Job,
     corpora: Sequence[tuple[Corpus, float]],
-    reference: Corpus,
+    reference: Sampled,
     folder: Path,
     on_point: Callable[[Point], None] = lambda _: None,
 ) -> dict[str, Any]:

@@ -58,7 +58,7 @@ def seconds_per_token(folder: Path, settings: AdaptSettings, new_rows: int, trus
     """Of one process, on random text in which half the tokens are new. The base's last tokens stand in for those."""
     lm, base = CausalLM.load(folder, settings, trust_remote_code), Bpe(open_tokenizer(folder, trust_remote_code))
     size, length = min(len(base.tokens), len(lm.head.weight)), min(settings.length, lm.context_length)
-    plan = Plan(base, base, {i: i for i in range(size - min(new_rows, size // 2))}, size, replaces=False)
+    plan = Plan(base, base, {i: i for i in range(size - min(new_rows, size // 2))}, size, "add")
     vars(plan)["pieces"] = [[min(i, size - 1)] * PIECES for i in plan.new_ids]
     width = lm.head.weight.shape[1] + (lm.head.bias is not None)
     inputs = 0.02 * torch.randn(len(plan.new_ids), lm.model.get_input_embeddings().weight.shape[1])

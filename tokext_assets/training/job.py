@@ -1,12 +1,13 @@
 """One training run, as every process that takes part in it reads it from a file."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from pydantic import BaseModel, ConfigDict
 
 from tokext_assets.config.adaptation import AdaptSettings
 from tokext_assets.config.project import Thresholds
-from tokext_assets.embeddings.plan import Plan, make_plan, read_remap
+from tokext_assets.embeddings.plan import Plan, make_plan, read_descriptions, read_remap
 from tokext_assets.files import read_json
 from tokext_assets.formats.bpe import Bpe
 from tokext_assets.formats.models import INIT_REPORT
@@ -35,4 +36,5 @@ class Job(BaseModel):
     def plan(self) -> Plan:
         report = read_json(self.resized / INIT_REPORT)
         base, extended = (Bpe(open_tokenizer(folder, self.trust_remote_code)) for folder in (self.base, self.resized))
-        return make_plan(base, extended, read_remap(self.tokenizer, report["arm"]), report["base_rows"], 1)
+        plan = make_plan(base, extended, read_remap(self.tokenizer, arm := report["arm"]), report["base_rows"], 1, arm)
+        return replace(plan, descriptions=read_descriptions(self.tokenizer))

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tokext_assets.corpus.build import Corpus
+from tokext_assets.corpus.build import Corpus, Sampled
 from tokext_assets.corpus.cleaning import make_cleaner
 from tokext_assets.corpus.conversations import read_conversations
 from tokext_assets.corpus.documents import batches, leading
@@ -89,7 +89,7 @@ class Prepared:
         return cls(parts["length"], documents, conversations, items, prompts, rows, parts["log_share_apart"])
 
 
-def prepare(job: Job, plan: Plan, corpora: Sequence[tuple[Corpus, float]], reference: Corpus) -> Prepared:
+def prepare(job: Job, plan: Plan, corpora: Sequence[tuple[Corpus, float]], reference: Sampled) -> Prepared:
     settings, files = job.settings, plan.extended.files
     lm, budget = CausalLM.load(job.base, settings, job.trust_remote_code), settings.budget(len(plan.new_ids))
     opening = len(files.encode([dialogue(files, ["?"])])[0]) + EXCHANGE_TOKENS if is_chat_model(files) else 0

@@ -6,10 +6,11 @@ only the tokens that the reference text uses get one.
 """
 
 from collections import Counter
-from dataclasses import dataclass, replace
-from itertools import chain, pairwise
+from dataclasses import dataclass
+from itertools import chain
 
 from tokext_assets.formats.bpe import Bpe
+from tokext_assets.vocab.joining import Joiner
 
 
 @dataclass(frozen=True)
@@ -28,19 +29,12 @@ def with_bridges(original: Bpe, base: Bpe, reference: list[str], most: int) -> B
     pieces = _stranded(base)
     before = [[original.tokens[i] for i in ids] for ids in original.files.encode(reference)]
     uses = Counter(token for token in chain.from_iterable(before) if token in pieces)
-    ranks: dict[tuple[str, str], int] = {}
-    bridges: dict[str, None] = {}
+    joiner = Joiner(base)
     for token, _ in uses.most_common():
-        if len(bridges) + len(pieces[token]) - 2 > most:
+        if len(joiner.made) + len(pieces[token]) - 2 > most:
             break
-        while len(parts := _merged(pieces[token], ranks)) > 1:
-            # Later tokens are rarer, so their pair stands in the fewest other words.
-            pair = max(pairwise(parts), key=lambda pair: sum(base.ids.get(part, len(base.ids)) for part in pair))
-            ranks[pair] = len(ranks)
-            bridges |= {} if "".join(pair) in base.ids else {"".join(pair): None}
-    vocab = base.ids | {token: len(base.tokens) + offset for offset, token in enumerate(bridges)}
-    model = base.files.spec["model"] | {"vocab": vocab, "merges": [*base.merges, *map(list, ranks)]}
-    bridged = Bpe(replace(base.files, spec=base.files.spec | {"model": model})) if ranks else base
+        joiner.join(pieces[token])
+    bridged, bridges = joiner.joined(), joiner.made
 
     def changed(bpe: Bpe) -> int:
         after = ([bpe.tokens[i] for i in ids] for ids in bpe.files.encode(reference))
@@ -55,10 +49,3 @@ def with_bridges(original: Bpe, base: Bpe, reference: list[str], most: int) -> B
 def _stranded(base: Bpe) -> dict[str, list[str]]:
     cut = ((t, base.files.backend.model.tokenize(t)) for i, t in enumerate(base.tokens) if i not in base.added)
     return {token: [piece.value for piece in pieces] for token, pieces in cut if len(pieces) > 1}
-
-
-def _merged(pieces: list[str], ranks: dict[tuple[str, str], int]) -> list[str]:
-    while found := [(ranks[pair], at) for at, pair in enumerate(pairwise(pieces)) if pair in ranks]:
-        _, at = min(found)
-        pieces = [*pieces[:at], pieces[at] + pieces[at + 1], *pieces[at + 2 :]]
-    return pieces

@@ -9,16 +9,16 @@ from dataclasses import replace
 
 from tokext_assets.config.scripts import Characters
 from tokext_assets.errors import UserError
-from tokext_assets.formats.bpe import BYTE_ALPHABET_SET, METASPACE, Bpe, steps_of
-from tokext_assets.formats.huggingface import TokenizerFiles
+from tokext_assets.formats.bpe import METASPACE, Bpe, steps_of
+from tokext_assets.formats.huggingface import Json, TokenizerFiles
 from tokext_assets.formats.load_rules import ADDED_TOKEN_FLAGS
 from tokext_assets.vocab.learn import NewToken
 
 
 class Expansion:
-    def __init__(self, base: Bpe, markers: Characters | None) -> None:
-        self.base, self.markers = base, markers
-        self.files = _with_one_prefix(base.files)
+    def __init__(self, base: Bpe, markers: Characters | None, pretokenizer: Json | None, terms: list[str]) -> None:
+        self.base, self.markers, self._terms = base, markers, "".join(f" {term}\0" for term in terms)
+        self.files = _with_one_prefix(replace(base.files, spec=base.files.spec | {"pre_tokenizer": pretokenizer}))
         self.tried = 0
 
     def usable(self, candidates: Iterable[NewToken]) -> Iterator[NewToken]:
@@ -41,8 +41,7 @@ class Expansion:
             return None
         if text.isspace() or (self.markers and self.markers.isdisjoint(text)):
             return None
-        # The byte-level decoder reads a token of only such characters as bytes: `ào` would decode to U+FFFD.
-        if self.base.byte_level and not text.isascii() and BYTE_ALPHABET_SET.issuperset(text):
+        if self.base.decodes_as_bytes(text) or text in self._terms:  # It would be matched first, and cut the term.
             return None
         # Content is normalised too. Where that prepends a space, only the starts of words can be tokens.
         for content in (text, text.removeprefix(" ")):

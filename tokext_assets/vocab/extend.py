@@ -1,137 +1,99 @@
 """The tokenizer stage: a base and a corpus in, a verified tokenizer folder and its summary out."""
 
 import time
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import pyarrow as pa
-from tokenizers import Tokenizer
-
-from tokext_assets.config.corpus_choice import Member
 from tokext_assets.config.extend import AUTO_MAX, VocabularySettings
 from tokext_assets.config.languages import Language
-from tokext_assets.config.scripts import Characters
-from tokext_assets.cores import paused_collector
-from tokext_assets.corpus.build import Corpus
-from tokext_assets.corpus.counting import WordCounts, count_words, weighted
+from tokext_assets.cores import paused_collector, release_memory
 from tokext_assets.corpus.documents import leading
+from tokext_assets.corpus.own_tokens import OwnTokens, read_own_tokens
 from tokext_assets.errors import UserError, VerificationError
 from tokext_assets.files import write_bytes, write_json
 from tokext_assets.formats.bpe import Bpe
 from tokext_assets.formats.huggingface import TokenizerFiles
 from tokext_assets.formats.models import tokenizer_folder
 from tokext_assets.formats.pinning import OVERRULING_MODEL_TYPES, pin_saved_pipeline
-from tokext_assets.formats.token_ids import ID_REMAP
+from tokext_assets.formats.token_ids import ID_REMAP, as_ranges
 from tokext_assets.notices import warn
-from tokext_assets.vocab import curve
+from tokext_assets.vocab import curve, effects
 from tokext_assets.vocab.extension import Extension
+from tokext_assets.vocab.learn import NewToken
 from tokext_assets.vocab.llama_cpp import reading_of
+from tokext_assets.vocab.placement import Placement, Protection
 from tokext_assets.vocab.samples import excerpt, legible_pieces
 from tokext_assets.vocab.summary import describe_settings
+from tokext_assets.vocab.training_text import PROTECTED_CHARS, PROTECTED_DOCUMENT_CHARS, SAMPLE_CHARS, TrainingText
 from tokext_assets.vocab.verify import verify_tokenizer
-
-SAMPLE_CHARS = 100_000
-CURVE_CHARS = 2_000_000
-REFERENCE_CHARS = 300_000
-TUNING_ONE_IN = 10
-LONGER_WORDS_AMONG = 30_000
-
-CountWords = Callable[[Corpus, Characters | None], WordCounts]
-"""Counts a corpus's chunks, as `count_words` does; the pipeline's is cached."""
-
-
-@dataclass(frozen=True)
-class TrainingText:
-    members: Sequence[Member]
-    corpora: Sequence[Corpus]
-    count: CountWords
-    heldout: list[str]
-    """For the curves. Where empty, a sample of the training text stands in."""
-    reference: list[str]
-    reference_sample: Callable[[], list[str]]
-    """Text that may decide something, as held-out text may not."""
 
 
 @paused_collector()
 def extend_tokenizer(
-    settings: VocabularySettings, language: Language, base_files: TokenizerFiles, text: TrainingText, folder: Path
+    settings: VocabularySettings,
+    language: Language,
+    base_files: TokenizerFiles,
+    text: TrainingText,
+    protection: Protection,
+    folder: Path,
 ) -> dict[str, Any]:
     """Writes the tokenizer into `folder`, and returns the summary's fields for the caller to complete."""
-    started = time.perf_counter()
-    base = Bpe(base_files)
-    sample = [line for corpus in text.corpora for line in corpus.train_sample(SAMPLE_CHARS // len(text.corpora))]
-    extension = Extension(settings, language, base, sample, text.reference_sample() if settings.runtime else [])
-    row_cost = _row_cost(settings, base_files) if settings.extension_size == "fastest" else None
-    phrases = language.word_characters if extension.choice.mode == "phrases" else None
-    weights = [member.weight for member in text.members]
-    min_frequency = max(member.corpus.min_frequency for member in text.members)
-
-    counts = weighted([text.count(corpus, phrases) for corpus in text.corpora], weights, settings.max_words)
-    if counts.dropped:
-        warn(f"max_words={settings.max_words:,} was reached, and {counts.dropped:,} of the rarest words were left out.")
-    requested, bridges = settings.extension_size, extension.bridged.bridges
-    if isinstance(requested, str):
-        requested = len(bridges) + _auto_budget(extension, text, phrases, settings.max_words, min_frequency, row_cost)
-    learned = extension.learn(counts, requested - len(bridges), min_frequency)
-    new_strings = [*bridges, *(token.string for token in learned)]
-    if not learned:
-        raise UserError(
-            f"0 tokens were spliced, so no tokenizer was written: the corpus holds no {language.name} text that the "
-            "base leaves in pieces. Check `language` and the corpus, lower corpus.min_frequency, or set "
-            "target_only=false."
-        )
+    started, base, own = time.perf_counter(), Bpe(base_files), read_own_tokens(settings)
+    settings.require_sizes(len(base.tokens))
+    sample, reference = text.sample() or text.reference, text.reference_sample() if settings.runtime else []
+    extension = Extension(settings, language, base, sample, reference, own, protection.earlier_ids)
+    learned, of_learning = _learn(extension, text, base_files)
+    release_memory()
     trained = time.perf_counter()
 
-    curve_texts = text.heldout or sample
-    if (spliced := len(new_strings)) < requested:
-        warn(f"only {spliced:,} of {requested:,} tokens were spliced: the corpus ran out of pairs. Give more text.")
-
-    files, fitted = extension.build(learned), bool(extension.fitting)
-    if changed := extension.base is not base or extension.pretokenizer != base_files.spec.get("pre_tokenizer"):
-        # Transformers advises this flag for many large tokenizers, and it would overwrite our pattern.
-        files = replace(files, config=files.config | {"fix_mistral_regex": False})
-    if base_files.spec["model"].get("dropout"):
-        warn(f"{base_files.name} has BPE dropout, which the output keeps. Everything was measured without it.")
-    _save(files, folder, base, extension.new_ids if settings.method == "replace" else None, changed)
-    saved = verify_tokenizer(folder, extension.base, extension.new_ids, new_strings, sample + text.reference)
-    reading = reading_of(Bpe(files), sample + leading(text.reference, SAMPLE_CHARS), settings.method == "expand")
-    if fitted and reading.obstacle:
+    if settings.prunes:
+        samples = [corpus.train_sample(PROTECTED_CHARS, PROTECTED_DOCUMENT_CHARS) for corpus in text.corpora]
+        protection = replace(protection, texts=[*samples, *protection.texts])
+    placement = Placement(Bpe(extension.build(learned)), extension.first_new, settings, protection)
+    appended, extended = placement.appended, placement.placed
+    before = extension.new_ids or {i: i for i in range(len(base.tokens))}
+    kept = {old: placement.ids[between] for old, between in before.items() if between in placement.ids}
+    new = {appended.tokens[i]: placement.ids[i] for i in range(extension.first_new, len(appended.tokens))}
+    if not new and settings.method != "trim":
+        raise UserError(f"no tokenizer was written, since none of your tokens can be added to {base_files.name}.")
+    changed = extension.base is not base or extension.pretokenizer != base_files.spec.get("pre_tokenizer")
+    has_map = settings.method not in ("add", "expand") or len(kept) < len(base.tokens)
+    _save(extended.files, folder, base, kept if has_map else None, changed)
+    probes = [f"{token}, ({token}) {token}" for token in own.terms[:2000]] + extension.specials
+    saved = verify_tokenizer(folder, extension.base, kept, new, extension.specials, sample + text.reference + probes)
+    extended.files.use_backend(saved)
+    reading = reading_of(extended, sample + leading(text.reference, SAMPLE_CHARS), settings.method == "expand")
+    if extension.fitting and reading.obstacle:
         raise VerificationError(f"{base_files.name} cannot be fitted to llama.cpp: {reading.obstacle}. Unset runtime.")
-    longer = _longer_words(base, saved, curve_texts)
-    budget_curve = extension.curve(saved, learned, curve_texts)
 
-    def at_fraction(fraction: float) -> dict[str, Any]:
-        parts = [count_words(corpus.train_batches(fraction), settings.max_words, phrases) for corpus in text.corpora]
-        smaller = extension.learn(weighted(parts, weights, settings.max_words), len(learned), min_frequency)
-        uses = curve.token_uses(extension.build(smaller).backend, curve_texts)
-        return {"fraction": fraction, "tokens_spliced": len(smaller), **curve.density(int(uses.sum()), curve_texts)}
-
-    facts = base_files.facts
-    per_token = facts.hidden_size and facts.hidden_size * (1 if facts.tied else 2)
-    removed = {"removed": len(base.tokens) - len(extension.new_ids)} if settings.method == "replace" else {}
+    curve_texts, facts = text.heldout or sample, base_files.facts
+    per_token = facts.hidden_size and facts.hidden_size * (1 if facts.tied else 2) * (not settings.prunes)
     summary = describe_settings(settings, language, text.members) | {
         "corpus_counts": {m.language.name: c.report for m, c in zip(text.members, text.corpora, strict=True)},
         "family": base.family,
         "base_vocab_size": len(base.tokens),
-        "final_vocab_size": files.size,
+        "final_vocab_size": len(extended.tokens),
         "new_candidates": extension.expansion.tried if extension.expansion else len(learned),
-        "tokens_requested": requested,
-        "tokens_spliced": spliced,
-        **removed,
+        "tokens_spliced": len(new),
+        "tokens_learned": len(learned),
+        "new_ids": as_ranges(new.values()),
+        "learned_ids": as_ranges(new[token.string] for token in learned),
+        **of_learning,
+        **({"removed": len(base.tokens) - len(kept)} if has_map else {}),
+        "freed": placement.summary(saved) if settings.prunes or settings.use_reserved else None,
+        "own_tokens": _of_own_tokens(own, extension, extended) if own else None,
         "target_only": extension.markers is not None,
         "pretokenizer": asdict(extension.choice) | {"changed": changed, "note": reading.note},
         "llama_cpp": reading.summary() | _price_of_fitting(extension),
-        "words": {"distinct": len(counts.counts), "cap_reached": counts.dropped > 0, "dropped": counts.dropped},
-        "reference_docs": len(text.reference),
-        "reference_changed_share": _changed_share(base, saved, text.reference),
-        "longer_words": longer,
-        "budget_rule": curve.rule(row_cost) if isinstance(settings.extension_size, str) else None,
-        "curve_text": "held-out" if text.heldout else "training sample",
-        "budget_curve": budget_curve.points(len(learned), per_token),
-        "corpus_curve": [at_fraction(fraction) for fraction in sorted(settings.corpus_fractions)],
+        **effects.reference_changes(base, extended, text.reference),
+        "longer_words": effects.longer_words(base, extended, curve_texts),
+        "curve_text": "held-out" if text.heldout else "training sample" if text.corpora else "reference",
+        "budget_curve": extension.curve(appended.files.backend, learned, curve_texts).points(len(learned), per_token),
+        "corpus_curve": [
+            _at_share(extension, text, share, len(learned), curve_texts)
+            for share in sorted(settings.corpus_fractions if learned else ())
+        ],
         "samples": [
             {"before": legible_pieces(base_files.backend, line), "after": legible_pieces(saved, line)}
             for line in map(excerpt, curve_texts[:4])
@@ -142,29 +104,61 @@ def extend_tokenizer(
     return summary | {"timings_sec": {stage: round(seconds, 2) for stage, seconds in timings.items()}}
 
 
-def _auto_budget(
-    extension: Extension,
-    text: TrainingText,
-    phrases: Characters | None,
-    max_words: int,
-    min_frequency: int,
-    row_cost: float | None,
-) -> int:
+def _learn(extension: Extension, text: TrainingText, files: TokenizerFiles) -> tuple[list[NewToken], dict[str, Any]]:
+    """The tokens, and the summary's fields on how they were learned."""
+    settings, bridges = extension.settings, len(extension.bridged.bridges)
+    own = len(extension.start.tokens) - extension.first_new - bridges
+    words = {"distinct": 0, "cap_reached": False, "dropped": 0}
+    fields: dict[str, Any] = {"tokens_requested": own, "words": words, "budget_rule": None}
+    if not (requested := settings.extension_size):
+        return [], fields
+    if isinstance(requested, str):
+        row_cost = _row_cost(settings, files) if requested == "fastest" else None
+        requested, fields["budget_rule"] = bridges + _auto_budget(extension, text, row_cost), curve.rule(row_cost)
+
+    def counted() -> Any:
+        counts = text.counts(extension.counting)
+        words.update(distinct=len(counts.counts), cap_reached=counts.dropped > 0, dropped=counts.dropped)
+        return counts
+
+    learned = extension.learn(counted(), requested - bridges, text.min_frequency)
+    if words["dropped"]:
+        warn(
+            f"max_words={settings.max_words:,} was reached, and {words['dropped']:,} of the rarest words were left out."
+        )
+    in_several = f" in {settings.min_documents} or more documents" * (settings.min_documents > 1)
+    if not learned:
+        raise UserError(
+            f"0 tokens were spliced, so no tokenizer was written: the corpus holds no {extension.language.name} text "
+            f"that the base leaves in pieces{in_several}. Check `language` and the corpus, lower "
+            f"{'min_documents or ' * bool(in_several)}corpus.min_frequency, or set target_only=false."
+        )
+    if (spliced := bridges + len(learned)) < requested:
+        warn(
+            f"only {spliced:,} of {requested:,} tokens were spliced: the corpus ran out of pairs{in_several}, so it "
+            "supports no more. Give more text."
+        )
+    return learned, fields | {"tokens_requested": own + requested}
+
+
+def _auto_budget(extension: Extension, text: TrainingText, row_cost: float | None) -> int:
     """Learns from most of the training text, and chooses on the rest. Held-out text only ever judges."""
-    counts = []
     tuning: list[str] = []
-    for corpus in text.corpora:
-        every = max(TUNING_ONE_IN, corpus.report["train_chars"] * len(text.corpora) // CURVE_CHARS)
-        counts.append(count_words(_setting_aside(corpus, every, tuning), max_words, phrases))
-    learned = extension.learn(weighted(counts, [m.weight for m in text.members], max_words), AUTO_MAX, min_frequency)
+    learned = extension.learn(text.counts_without(extension.counting, tuning), AUTO_MAX, text.min_frequency)
     if not (learned and tuning):
         return curve.AUTO_STEP
     return extension.curve(extension.build(learned).backend, learned, tuning).auto_budget(len(learned), row_cost)
 
 
+def _at_share(extension: Extension, text: TrainingText, share: float, budget: int, texts: list[str]) -> dict[str, Any]:
+    smaller = extension.learn(text.counts_of_share(extension.counting, share), budget, text.min_frequency)
+    uses = curve.token_uses(extension.build(smaller).backend, texts)
+    return {"fraction": share, "tokens_spliced": len(smaller), **curve.density(int(uses.sum()), texts)}
+
+
 def _row_cost(settings: VocabularySettings, files: TokenizerFiles) -> float:
-    if settings.row_cost is not None:
-        return settings.row_cost
+    if settings.row_cost is not None or settings.prunes:
+        return settings.row_cost or 0
     from tokext_assets.formats.causal_lm import share_of_a_row
 
     try:
@@ -173,6 +167,28 @@ def _row_cost(settings: VocabularySettings, files: TokenizerFiles) -> float:
         raise UserError(
             f"extension_size=fastest needs the model's size. Set row_cost, or mend this: {error}"
         ) from error
+
+
+def _of_own_tokens(own: OwnTokens, extension: Extension, extended: Bpe) -> dict[str, Any]:
+    exceptions = extension.terms.findings(extended.files.backend)
+    if exceptions:
+        examples = "; ".join(f"{each['token']!r} is {each['reason']}" for each in exceptions[:3])
+        warn(f"{len(exceptions):,} of {len(own.terms):,} terms fall short, and summary.json lists all: {examples}.")
+    for token in extension.specials[:1]:
+        if extended.files.decode(extended.files.encode([f"a{token}b"])[0]) == f"a{token} b":
+            warn(f"this base puts a space after every special token, so `{token}b` is read as `{token} b`.")
+    if known := [token for token in own.specials if token not in extension.specials]:
+        warn(f"the base already has {', '.join(known[:5])} of special_tokens. Their rows stay as they are.")
+    return {
+        "terms": len(own.terms),
+        "rows_for_terms": len(extension.terms.base.tokens) - len(extension.bridged.base.tokens),
+        "not_one_token": exceptions,
+        "repeats": own.repeats,
+        "special_tokens": [
+            {"token": token, "id": extended.ids[token], "description": own.specials[token]}
+            for token in extension.specials
+        ],
+    }
 
 
 def _price_of_fitting(extension: Extension) -> dict[str, Any]:
@@ -188,39 +204,14 @@ def _price_of_fitting(extension: Extension) -> dict[str, Any]:
     return {"candidates": candidates, "bridges": len(extension.bridged.bridges), "stranded_tokens": len(stranded)}
 
 
-def _setting_aside(corpus: Corpus, every: int, aside: list[str]) -> Iterator[pa.Array]:
-    seen = 0
-    for batch in corpus.train_batches():
-        chosen = np.arange(seen, seen := seen + len(batch)) % every == every - 1
-        aside += (document[:20_000] for document in batch.filter(chosen).to_pylist())
-        yield batch.filter(~chosen)
-
-
-def _longer_words(base: Bpe, saved: Tokenizer, texts: list[str]) -> dict[str, Any]:
-    """An added token can match inside a word that the base had whole, and pruning can take a word's own token."""
-    words = [f" {word}" for word in dict.fromkeys(word for text in texts for word in text.split())][:LONGER_WORDS_AMONG]
-    before, after = (each.encode_batch_fast(words, add_special_tokens=False) for each in (base.files.backend, saved))
-    longer = [word.strip() for word, was, now in zip(words, before, after, strict=True) if len(now) > len(was)]
-    return {"count": len(longer), "of": len(words), "examples": [word[:40] for word in longer[:5]]}
-
-
-def _save(files: TokenizerFiles, folder: Path, base: Bpe, new_ids: dict[int, int] | None, changed: bool) -> None:
-    files.save(folder)
+def _save(files: TokenizerFiles, folder: Path, base: Bpe, kept: dict[int, int] | None, changed: bool) -> None:
+    if files.spec["model"].get("dropout"):
+        warn(f"{files.name} has BPE dropout, which the output keeps. Everything was measured without it.")
+    # Transformers advises this flag for many large tokenizers, and it would overwrite our pattern.
+    replace(files, config=files.config | ({"fix_mistral_regex": False} if changed else {})).save(folder)
     if changed and files.facts.model_type in OVERRULING_MODEL_TYPES:
         pin_saved_pipeline(folder)
-    if new_ids is not None:
-        write_json(folder / ID_REMAP, new_ids)
-        removed = sorted(token for old, token in enumerate(base.tokens) if old not in new_ids)
+    if kept is not None:
+        write_json(folder / ID_REMAP, kept)
+        removed = sorted(token for old, token in enumerate(base.tokens) if old not in kept)
         write_bytes(folder / "removed_tokens.txt", "".join(f"{token}\n" for token in removed).encode())
-
-
-def _changed_share(base: Bpe, saved: Tokenizer, texts: list[str]) -> float:
-    """Compares token strings, since replace renumbers even the tokens that it keeps."""
-    before, after = (
-        [
-            [tokenizer.id_to_token(i) for i in e.ids]
-            for e in tokenizer.encode_batch_fast(texts, add_special_tokens=False)
-        ]
-        for tokenizer in (base.files.backend, saved)
-    )
-    return round(sum(a != b for a, b in zip(before, after, strict=True)) / max(1, len(texts)), 5)

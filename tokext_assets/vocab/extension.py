@@ -1,6 +1,7 @@
 """One base, language and method: learns tokens from counts, and makes a tokenizer of any prefix of them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 from functools import cache
 from itertools import islice
 from typing import Any
@@ -9,7 +10,9 @@ from tokenizers import Tokenizer
 
 from tokext_assets.config.extend import VocabularySettings
 from tokext_assets.config.languages import Language
-from tokext_assets.corpus.counting import WordCounts
+from tokext_assets.corpus.chunks import Chunking
+from tokext_assets.corpus.counting import Counting, WordCounts
+from tokext_assets.corpus.own_tokens import OwnTokens
 from tokext_assets.formats.bpe import Bpe
 from tokext_assets.formats.huggingface import TokenizerFiles
 from tokext_assets.notices import progress, warn
@@ -20,40 +23,72 @@ from tokext_assets.vocab.learn import NewToken, learn_tokens
 from tokext_assets.vocab.llama_cpp import fit
 from tokext_assets.vocab.markers import required_markers
 from tokext_assets.vocab.patterns import Mode, choose_mode, cutter, saved_pretokenizer
+from tokext_assets.vocab.specials import with_specials
 from tokext_assets.vocab.splice import append_tokens, prune
+from tokext_assets.vocab.terms import Terms
 from tokext_assets.vocab.units import count_units
 
 BRIDGES_SHARE = 0.25
 """Of the budget, at most."""
 
 
+def counting_for(settings: VocabularySettings, language: Language, phrases: bool) -> Counting:
+    chunking = Chunking(language.word_characters if phrases else None, language.keeps_whitespace)
+    return Counting(settings.max_words, chunking, settings.min_documents > 1)
+
+
 class Extension:
+    """`start` is the base with all that is not learned: pruned by `replace`, then bridges, terms and special tokens."""
+
     def __init__(
-        self, settings: VocabularySettings, language: Language, base: Bpe, sample: list[str], reference: list[str]
+        self,
+        settings: VocabularySettings,
+        language: Language,
+        base: Bpe,
+        sample: list[str],
+        reference: list[str],
+        own: OwnTokens,
+        earlier_ids: Collection[int],
     ) -> None:
-        self.language, self.choice = language, choose_mode(base, language, settings.pretokenizer, sample)
+        self.settings, self.language = settings, language
+        self.choice = choose_mode(base, language, settings.pretokenizer, sample)
+        if not settings.extension_size and settings.pretokenizer == "auto":
+            self.choice = replace(self.choice, mode="keep", reason="no tokens are learned")
         self.fitting = fit(base, language, self.choice, sample, reference) if settings.runtime else None
-        self.base = self.start = self.fitting.base if self.fitting else base
-        self.new_ids = {i: i for i in range(len(base.tokens))}
+        self.base = start = self.fitting.base if self.fitting else base
+        self.new_ids: dict[int, int] | None = None
         if settings.method == "replace":
-            self.start, self.new_ids = prune(self.base, language.pruned_characters(settings.remove_script))
+            start, self.new_ids = prune(self.base, language.pruned_characters(settings.remove_script), earlier_ids)
             if len(self.new_ids) == len(base.tokens):
                 warn(f"replace found no token to prune in {base.files.name}, so it does the same as add.")
+        self.first_new = len(start.tokens)
         budget = settings.extension_size if isinstance(settings.extension_size, int) else 4 * curve.AUTO_STEP
-        self.bridged = with_bridges(base, self.start, reference, int(BRIDGES_SHARE * budget))
-        self.start, self.markers = self.bridged.base, required_markers(language, settings.target_only, sample)
-        self.expansion = Expansion(base, self.markers) if settings.method == "expand" else None
+        self.bridged = with_bridges(base, start, reference, int(BRIDGES_SHARE * budget))
+        self.markers = required_markers(language, settings.target_only, sample)
         self.mode: Mode = self.choice.mode
         if self.fitting:
             self.choice, self.mode = self.fitting.choice, "keep" if base.byte_level else self.mode
         # Added tokens are matched before the pattern cuts, so expand learns across cuts and leaves the pattern be.
-        stays = self.expansion or self.fitting
-        self.pretokenizer = saved_pretokenizer(self.base, language, "keep" if stays else self.mode)
+        stays = settings.method == "expand" or self.fitting
+        pretokenizer = saved_pretokenizer(self.base, language, "keep" if stays else self.mode)
+        is_free = not self.fitting and settings.pretokenizer != "keep"
+        self.terms = Terms(own.terms, self.bridged.base, pretokenizer, may_change_pattern=is_free)
+        self.start, self.specials = with_specials(self.terms.base, list(own.specials))
+        self.pretokenizer = self.terms.pretokenizer
+        self.expansion = None
+        if settings.method == "expand":
+            self.expansion = Expansion(self.start, self.markers, self.pretokenizer, own.terms)
+
+    @property
+    def counting(self) -> Counting:
+        return counting_for(self.settings, self.language, self.choice.mode == "phrases")
 
     def learn(self, counts: WordCounts, budget: int, min_frequency: int) -> list[NewToken]:
-        cut = cutter(self.start, self.language, self.mode)
+        """Holds no reference to the counts, or to the units, while it merges."""
+        cut, least = cutter(self.start, self.language, self.mode), self.settings.min_documents
         units = count_units(counts, self.start, cut, self.language, self.markers)
-        tokens: Iterator[NewToken] = learn_tokens(units, self.start, self.markers, min_frequency)
+        tokens: Iterator[NewToken] = learn_tokens(units, self.start, self.markers, min_frequency, least)
+        del counts, units
         if self.expansion:
             tokens = self.expansion.usable(tokens)
         return list(progress("learning merges", " tokens", budget, islice(tokens, budget)))

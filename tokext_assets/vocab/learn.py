@@ -9,12 +9,16 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tokext_assets.config.extend import MAX_BUDGET
 from tokext_assets.config.scripts import Characters
 from tokext_assets.corpus.counting import WordCounts
 from tokext_assets.formats.bpe import BYTE_TOKEN, Bpe
 from tokext_assets.vocab.markers import holds_part_of
 from tokext_assets.vocab.pair_index import PairIndex
-from tokext_assets.vocab.segment import Segmented, segment
+from tokext_assets.vocab.segment import BARRIER, Segmented, segment
+
+_MOST_MERGES = 16 * MAX_BUDGET
+"""`expand` tries more than it takes."""
 
 
 class NewToken(NamedTuple):
@@ -24,21 +28,25 @@ class NewToken(NamedTuple):
     """None for a character that a SentencePiece base spelt in bytes, and for a token of `expand`."""
 
 
-def learn_tokens(units: WordCounts, base: Bpe, markers: Characters | None, min_frequency: int) -> Iterator[NewToken]:
+def learn_tokens(
+    units: WordCounts, base: Bpe, markers: Characters | None, min_frequency: int, min_documents: int = 1
+) -> Iterator[NewToken]:
     """New tokens, best first, until the pairs run out."""
     segmented = segment(units, base, markers)
+    del units
+    _drop_rare_characters(segmented, len(base.tokens), min_documents)
     strings = base.tokens + segmented.missing_characters
     data = base.token_bytes + [character.encode() for character in segmented.missing_characters]
     # Not only tokens that merges cannot build: an added token, too, may have the bytes of a new one.
     taken = set(data)
     is_marked = holds_part_of(markers) if markers else bool
     characters = _characters_by_gain(segmented, len(base.tokens), min_frequency)
-    index = PairIndex(segmented, len(strings) + len(segmented.symbols))
+    index = PairIndex(segmented, len(strings) + min(len(segmented.symbols), _MOST_MERGES))
     del segmented
 
     while True:
         count, left, right, pair = index.pop()
-        exhausted = count < max(1, min_frequency)
+        exhausted = count < max(min_frequency, min_documents) or len(strings) - len(base.tokens) >= _MOST_MERGES
         # A character saves at least as many tokens as any pair that holds it, so it always comes before them.
         while characters and (exhausted or characters[-1][0] >= count):
             yield NewToken(characters.pop()[1], None)
@@ -46,6 +54,8 @@ def learn_tokens(units: WordCounts, base: Bpe, markers: Characters | None, min_f
             return
         joined, string = data[left] + data[right], strings[left] + strings[right]
         if joined in taken or string in base.ids or BYTE_TOKEN.fullmatch(string) or not is_marked(joined):
+            continue
+        if min_documents > 1 and not index.is_in_documents(pair, min_documents):
             continue
         index.merge(pair, len(strings))
         strings.append(string)
@@ -58,11 +68,23 @@ def _characters_by_gain(segmented: Segmented, base_size: int, min_frequency: int
     """The tokens that each missing character would save, and the character; best last."""
     if not segmented.missing_characters:
         return []
-    missing = segmented.symbols >= base_size
-    weights = np.repeat(segmented.counts, segmented.lengths)[missing]
-    counts = np.bincount(segmented.symbols[missing] - base_size, weights)
+    missing = np.flatnonzero(segmented.symbols >= base_size)
+    weights = segmented.counts[_units_at(segmented, missing)]
+    counts = np.bincount(segmented.symbols[missing] - base_size, weights, len(segmented.missing_characters))
     return sorted(
         (int(count) * (len(character.encode()) - 1), character)
         for count, character in zip(counts, segmented.missing_characters, strict=True)
-        if count >= min_frequency
+        if count >= max(1, min_frequency)
     )
+
+
+def _drop_rare_characters(segmented: Segmented, base_size: int, min_documents: int) -> None:
+    if segmented.documents is not None and segmented.missing_characters:
+        missing = np.flatnonzero(segmented.symbols >= base_size)
+        characters, seen = segmented.symbols[missing] - base_size, np.zeros(len(segmented.missing_characters), np.int64)
+        np.bitwise_or.at(seen, characters, segmented.documents[_units_at(segmented, missing)])
+        segmented.symbols[missing[np.bitwise_count(seen.view(np.uint64))[characters] < min_documents]] = BARRIER
+
+
+def _units_at(segmented: Segmented, places: np.ndarray) -> np.ndarray:
+    return np.searchsorted(segmented.starts, places, "right") - 1

@@ -165,20 +165,28 @@ def fit(base: Bpe, language: Language, choice: PatternChoice, sample: list[str],
 
 
 class _Trials:
-    """One vocabulary under each pattern. It is loaded once, since loading takes longer than a trial."""
+    """One vocabulary under each pattern. Loading takes longer than a trial, so it borrows the loaded one if it can."""
 
     def __init__(self, bpe: Bpe) -> None:
         self.bpe = bpe
 
     @cached_property
     def _backend(self) -> Tokenizer:
-        return as_read_under(self.bpe, patterns_for(self.bpe)[0]).backend
+        own, read = self.bpe.files, as_read_under(self.bpe, patterns_for(self.bpe)[0])
+        differs = any((own.spec.get(key) or None) != (read.spec[key] or None) for key in ("normalizer", "added_tokens"))
+        return read.backend if differs or not self.bpe.byte_level else own.backend
 
     def encode(self, pattern: Pattern, texts: list[str]) -> list[list[int]]:
-        if self.bpe.byte_level:
-            self._backend.pre_tokenizer = _cutter(text_steps(self.bpe, pattern)).pre_tokenizer
-            self._backend.model.ignore_merges = pattern.ignore_merges
-        return [encoding.ids for encoding in self._backend.encode_batch_fast(texts, add_special_tokens=False)]
+        backend = self._backend
+        before = backend.pre_tokenizer, backend.model.ignore_merges
+        try:
+            if self.bpe.byte_level:
+                backend.pre_tokenizer = _cutter(text_steps(self.bpe, pattern)).pre_tokenizer
+                backend.model.ignore_merges = pattern.ignore_merges
+            return [encoding.ids for encoding in backend.encode_batch_fast(texts, add_special_tokens=False)]
+        finally:
+            if self.bpe.byte_level:
+                backend.pre_tokenizer, backend.model.ignore_merges = before
 
 
 def _cutter(steps: Json) -> Tokenizer:

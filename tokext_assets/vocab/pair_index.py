@@ -1,76 +1,181 @@
 """Counts of adjacent pairs, kept up to date through merges in time proportional to what each merge touches.
 
-Every symbol is a cell in two linked lists: its unit, and the occurrences of the pair that it begins. A merge only
-creates pairs that hold the new token, so older counts only fall, and a heap can be corrected as it is popped.
+Only the most frequent pairs are indexed, each with a list of the places where it stood. A merge only creates pairs that
+hold the new token, so older counts only fall: a heap can be corrected as it is popped, and no pair outside the index
+can overtake one in it. When the index runs out, the text is packed and indexed anew. So memory stays near four bytes a
+symbol, even for a base that spells the language in bytes.
+
+A merged token keeps its id in its first cell. Its second and last cells hold its width, negated.
 """
 
 from typing import Any
 
 import numba
 import numpy as np
-import pyarrow as pa
 
 from tokext_assets.compiled import kernel
-from tokext_assets.vocab.segment import Segmented
+from tokext_assets.vocab.segment import BARRIER, Segmented
 
+MOST_PAIRS, MOST_PLACES = 200_000, 8_000_000
+"""That an index starts with, unless the most frequent pairs alone have more."""
 NONE = -1
-# Columns of a cell, of a pair, and of a heap entry; slots of `sizes`.
-SYMBOL, BEFORE, AFTER, PAIR, EARLIER, LATER, UNIT = range(7)
-COUNT, PARTS, FIRST = range(3)
+# Columns of a pair and of a heap entry; slots of `sizes`.
+PARTS, COUNT, FIRST, LENGTH = range(4)
 ENTRY = 2
-PAIRS, HEAP = range(2)
+PAIRS, HEAP, PLACES, FLOOR = range(4)
+_BLOCK_BITS = 4
 
 
 class PairIndex:
     def __init__(self, segmented: Segmented, max_symbols: int) -> None:
-        symbols = segmented.symbols
-        units = np.repeat(np.arange(len(segmented.lengths), dtype=np.int32), segmented.lengths)
-        begins = np.flatnonzero((units[:-1] == units[1:]) & (symbols[:-1] >= 0) & (symbols[1:] >= 0))
-        distinct = pa.array(symbols[begins].astype(np.int64) << 32 | symbols[begins + 1]).dictionary_encode()
-        # Each merged occurrence makes at most two pairs. Pages that are never reached cost no memory.
-        room = len(distinct.dictionary) + 2 * len(begins) + 1
-        self._cells = np.full((len(symbols), 7), NONE, np.int32)
-        self._cells[:, SYMBOL], self._cells[:, UNIT] = symbols, units
-        self._pairs = np.empty((room, 3), np.int64)
-        self._heap = np.empty((room, 3), np.int64)
-        self._sizes = np.array([len(distinct.dictionary), 0])
-        self._weights = np.array(segmented.counts, np.int64)
-        self._beside = np.zeros((2, max_symbols), np.int64)
-        first = self._pairs[: self._sizes[PAIRS]]
-        first[:, COUNT], first[:, PARTS], first[:, FIRST] = 0, distinct.dictionary.to_numpy(), NONE
-        pair_of = distinct.indices.to_numpy().astype(np.int64)
-        _fill(self._cells, self._pairs, self._heap, self._sizes, self._weights, begins, pair_of)
+        """Takes over the arrays of `segmented`."""
+        self._symbols, self._starts = segmented.symbols, segmented.starts
+        self._weights, self._documents = np.array(segmented.counts, np.int64), segmented.documents
+        self._beside = np.zeros((2, max_symbols, 3), np.int64)
+        self._ceiling = np.iinfo(np.int64).max
+        """Any pair with a higher count has been popped."""
+        self._index()
 
     def pop(self) -> tuple[int, int, int, int]:
         """The most frequent pair, lowest ids first among equals: (count, left, right, handle). Count 0 is the end."""
-        count, parts, pair = _pop(self._pairs, self._heap, self._sizes)
-        return count, parts >> 32, parts & 0xFFFFFFFF, pair
+        while (pair := _pop(self._pairs, self._heap, self._sizes)) == NONE:
+            if not self._sizes[FLOOR]:
+                return 0, 0, 0, NONE
+            self._ceiling = int(self._sizes[FLOOR])
+            self._index()
+        parts, self._ceiling = self._pairs[pair, :FIRST].tolist()
+        return self._ceiling, parts >> 32, parts & 0xFFFFFFFF, pair
+
+    def is_in_documents(self, pair: int, least: int) -> bool:
+        """Whether it stands in at least so many."""
+        assert self._documents is not None, "the words were counted without their documents"
+        return _is_in_documents(*self._text, self._pairs, self._places, self._documents, pair, least)
 
     def merge(self, pair: int, token: int) -> None:
-        _merge(self._cells, self._pairs, self._heap, self._sizes, self._weights, self._beside, pair, token)
+        index = self._pairs, self._places, self._slots, self._heap, self._sizes
+        if not _merge(*self._text, self._weights, *index, self._beside, pair, token):
+            self._index()
+
+    def _index(self) -> None:
+        self._pairs = self._places = self._heap = np.empty(0)  # Freed before the next are made.
+        self._symbols = self._symbols[: _pack(self._symbols, self._starts)]
+        units = np.searchsorted(self._starts, np.arange(0, len(self._symbols), 1 << _BLOCK_BITS), "right") - 1
+        self._text = self._symbols, self._starts, units.astype(np.int32)
+        found = _count_pairs(self._symbols, self._starts, self._weights)
+        found = found[(found[:, 1] > 0) & (found[:, 1] <= self._ceiling)]
+        found = found[np.argsort(-found[:, 1], kind="stable")]
+        taken = min(MOST_PAIRS, np.searchsorted(np.cumsum(found[:, 2]), MOST_PLACES))
+        floor = min(found[taken, 1], found[0, 1] - 1) if taken < len(found) else 0
+        found = found[found[:, 1] > floor]
+        # A merge makes two pairs for each that it joins, but most of those stay under the floor.
+        places = int(found[:, 2].sum())
+        room = len(found) + min(2 * places, 3 * max(len(found), MOST_PAIRS)) + 1
+        self._pairs, self._heap = np.empty((room, 4), np.int64), np.empty((room, 3), np.int64)
+        width = np.int32 if len(self._symbols) < 2**31 else np.int64
+        self._places = np.empty(places + min(2 * places, 2 * MOST_PLACES), width)
+        self._slots = np.full(1 << (3 * room // 2).bit_length(), NONE, np.int32)
+        self._sizes = np.array([len(found), 0, places, floor])
+        first = self._pairs[: len(found)]
+        first[:, :FIRST], first[:, FIRST], first[:, LENGTH] = found[:, :2], np.cumsum(found[:, 2]) - found[:, 2], 0
+        _fill(self._symbols, self._pairs, self._places, self._slots, self._heap, self._sizes)
 
 
 @numba.njit(forceinline=True)
-def _link(cells: np.ndarray, pairs: np.ndarray, cell: int, pair: int, weight: int) -> None:
-    first = pairs[pair, FIRST]
-    cells[cell, PAIR], cells[cell, EARLIER], cells[cell, LATER] = pair, NONE, first
-    if first != NONE:
-        cells[first, EARLIER] = cell
-    pairs[pair, FIRST] = cell
-    pairs[pair, COUNT] += weight
+def _parts(left: int, right: int) -> Any:
+    return np.int64(left) << 32 | right
 
 
 @numba.njit(forceinline=True)
-def _unlink(cells: np.ndarray, pairs: np.ndarray, cell: int, weight: int) -> None:
-    pair, earlier, later = cells[cell, PAIR], cells[cell, EARLIER], cells[cell, LATER]
-    if earlier == NONE:
-        pairs[pair, FIRST] = later
-    else:
-        cells[earlier, LATER] = later
-    if later != NONE:
-        cells[later, EARLIER] = earlier
-    cells[cell, PAIR] = NONE
-    pairs[pair, COUNT] -= weight
+def _hash(parts: int, size: int) -> int:
+    return (parts * 0x2545F4914F6CDD1D >> 32) & (size - 1)
+
+
+@numba.njit(forceinline=True)
+def _slot(slots: np.ndarray, pairs: np.ndarray, parts: int) -> int:
+    """Where the pair is, or else the free slot that would take it."""
+    at = _hash(parts, len(slots))
+    while slots[at] != NONE and pairs[slots[at], PARTS] != parts:
+        at = (at + 1) & (len(slots) - 1)
+    return at
+
+
+@numba.njit(forceinline=True)
+def _after(symbols: np.ndarray, place: int) -> int:
+    return place - min(symbols[place + 1], -1)
+
+
+@numba.njit(forceinline=True)
+def _before(symbols: np.ndarray, place: int) -> int:
+    """Before the first symbol comes the last, which is a barrier."""
+    return place + min(symbols[place - 1], -1)
+
+
+@numba.njit(forceinline=True)
+def _holds(symbols: np.ndarray, place: int, parts: int) -> bool:
+    return symbols[place] == parts >> 32 and symbols[_after(symbols, place)] == parts & 0xFFFFFFFF
+
+
+@numba.njit(forceinline=True)
+def _unit(starts: np.ndarray, units: np.ndarray, place: int) -> int:
+    unit = units[place >> _BLOCK_BITS]
+    while starts[unit + 1] <= place:
+        unit += 1
+    return int(unit)
+
+
+@kernel()
+def _pack(symbols: np.ndarray, starts: np.ndarray) -> int:
+    packed = place = 0
+    for unit in range(1, len(starts)):
+        for cell in symbols[place : starts[unit]]:
+            symbols[packed] = cell
+            packed += cell >= BARRIER
+        place, starts[unit] = starts[unit], packed
+    return packed
+
+
+@numba.njit(forceinline=True)
+def _row(table: np.ndarray, parts: int) -> int:
+    at = _hash(parts, len(table))
+    while table[at, 2] and table[at, 0] != parts:
+        at = (at + 1) & (len(table) - 1)
+    return at
+
+
+@kernel()
+def _count_into(
+    table: np.ndarray, size: int, symbols: np.ndarray, starts: np.ndarray, weights: np.ndarray, unit: int
+) -> tuple[int, int]:
+    """Stops at the unit that the table has no room for. Returns that, and the rows in use."""
+    while unit < len(weights) and 3 * (size + starts[unit + 1] - starts[unit]) <= 2 * len(table):
+        for place in range(starts[unit], starts[unit + 1] - 2):
+            parts = _parts(symbols[place], symbols[place + 1])
+            if parts >= 0:
+                at = _row(table, parts)
+                size += not table[at, 2]
+                table[at, 0] = parts
+                table[at, 1] += weights[unit]
+                table[at, 2] += 1
+        unit += 1
+    return unit, size
+
+
+@kernel()
+def _doubled(table: np.ndarray) -> np.ndarray:
+    larger = np.zeros((2 * len(table), 3), np.int64)
+    for row in range(len(table)):
+        if table[row, 2]:
+            at = _row(larger, table[row, 0])
+            larger[at, 0], larger[at, 1], larger[at, 2] = table[row, 0], table[row, 1], table[row, 2]
+    return larger
+
+
+def _count_pairs(symbols: np.ndarray, starts: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """A hash table of packed text's pairs. A row has the parts, the count and the number of places."""
+    table, unit, size = np.zeros((1 << 10, 3), np.int64), 0, 0
+    while unit < len(weights):
+        unit, size = _count_into(table := _doubled(table), size, symbols, starts, weights, unit)
+    return table
 
 
 @numba.njit(forceinline=True)
@@ -87,7 +192,7 @@ def _place(heap: np.ndarray, at: int, count: int, parts: int, pair: int) -> None
 def _push_from(pairs: np.ndarray, heap: np.ndarray, sizes: np.ndarray, first: int, end: int) -> None:
     for pair in range(first, end):
         count, parts = pairs[pair, COUNT], pairs[pair, PARTS]
-        if count > 0:
+        if count > sizes[FLOOR]:
             at = sizes[HEAP]
             sizes[HEAP] += 1
             while at > 0:
@@ -100,7 +205,7 @@ def _push_from(pairs: np.ndarray, heap: np.ndarray, sizes: np.ndarray, first: in
 
 
 @kernel()
-def _pop(pairs: np.ndarray, heap: np.ndarray, sizes: np.ndarray) -> tuple[int, int, int]:
+def _pop(pairs: np.ndarray, heap: np.ndarray, sizes: np.ndarray) -> int:
     while sizes[HEAP]:
         top_count, top = heap[0, COUNT], heap[0, ENTRY]
         sizes[HEAP] -= 1
@@ -116,60 +221,129 @@ def _pop(pairs: np.ndarray, heap: np.ndarray, sizes: np.ndarray) -> tuple[int, i
             at = child
         _place(heap, at, count, parts, pair)
         if top_count == pairs[top, COUNT]:
-            return top_count, pairs[top, PARTS], top
+            return int(top)
         _push_from(pairs, heap, sizes, top, top + 1)
-    return 0, 0, NONE
+    return NONE
+
+
+@numba.njit(forceinline=True)
+def _append(pairs: np.ndarray, places: np.ndarray, pair: int, place: int) -> None:
+    if pair != NONE:
+        places[pairs[pair, FIRST] + pairs[pair, LENGTH]] = place
+        pairs[pair, LENGTH] += 1
 
 
 @kernel()
 def _fill(
-    cells: np.ndarray,
-    pairs: np.ndarray,
-    heap: np.ndarray,
-    sizes: np.ndarray,
-    weights: np.ndarray,
-    begins: np.ndarray,
-    pair_of: np.ndarray,
+    symbols: np.ndarray, pairs: np.ndarray, places: np.ndarray, slots: np.ndarray, heap: np.ndarray, sizes: np.ndarray
 ) -> None:
-    for i, cell in enumerate(begins):
-        cells[cell, AFTER], cells[cell + 1, BEFORE] = cell + 1, cell
-        _link(cells, pairs, cell, pair_of[i], weights[cells[cell, UNIT]])
+    for pair in range(sizes[PAIRS]):
+        slots[_slot(slots, pairs, pairs[pair, PARTS])] = pair
+    for place in range(len(symbols) - 1):
+        parts = _parts(symbols[place], symbols[place + 1])
+        if parts >= 0:
+            _append(pairs, places, slots[_slot(slots, pairs, parts)], place)
     _push_from(pairs, heap, sizes, 0, sizes[PAIRS])
 
 
 @kernel()
-def _merge(
-    cells: np.ndarray,
+def _is_in_documents(
+    symbols: np.ndarray,
+    starts: np.ndarray,
+    units: np.ndarray,
     pairs: np.ndarray,
+    places: np.ndarray,
+    documents: np.ndarray,
+    pair: int,
+    least: int,
+) -> bool:
+    seen = 0
+    for place in places[pairs[pair, FIRST] : pairs[pair, FIRST] + pairs[pair, LENGTH]]:
+        if _holds(symbols, place, pairs[pair, PARTS]):
+            others = documents[_unit(starts, units, place)] & ~seen
+            seen |= others
+            while others:
+                others, least = others & (others - 1), least - 1
+            if least <= 0:
+                return True
+    return False
+
+
+@numba.njit(forceinline=True)
+def _left_of(symbols: np.ndarray, place: int, token: int) -> int:
+    """Where the new token stands twice, the pair between the two counts on the right of the first."""
+    left = symbols[_before(symbols, place)]
+    return BARRIER if left == token else int(left)
+
+
+@numba.njit(forceinline=True)
+def _note(beside: np.ndarray, met: np.ndarray, size: int, side: int, other: int, weight: int) -> int:
+    """`beside` sums by the other token, so that the hash table is asked once for each, and not for each place."""
+    if other == BARRIER:
+        return size
+    met[size] = 2 * other + side
+    size += not beside[side, other, 1]
+    beside[side, other, 0] += weight
+    beside[side, other, 1] += 1
+    return size
+
+
+@kernel()
+def _merge(
+    symbols: np.ndarray,
+    starts: np.ndarray,
+    units: np.ndarray,
+    weights: np.ndarray,
+    pairs: np.ndarray,
+    places: np.ndarray,
+    slots: np.ndarray,
     heap: np.ndarray,
     sizes: np.ndarray,
-    weights: np.ndarray,
     beside: np.ndarray,
     pair: int,
     token: int,
-) -> None:
-    """`beside` finds the pairs made in this call by their other token, in place of a hash table."""
-    first_new = sizes[PAIRS]
-    while pairs[pair, FIRST] != NONE:
-        cell: Any = np.int32(pairs[pair, FIRST])  # As narrow as its neighbours: a compiled tuple has one type.
-        # In a run such as `aaa`, the leftmost pair merges first.
-        while cells[cell, BEFORE] != NONE and cells[cells[cell, BEFORE], PAIR] == pair:
-            cell = cells[cell, BEFORE]
-        weight, absorbed = weights[cells[cell, UNIT]], cells[cell, AFTER]
-        before, after = cells[cell, BEFORE], cells[absorbed, AFTER]
-        for changed in (before, cell, absorbed):
-            if changed != NONE and cells[changed, PAIR] != NONE:
-                _unlink(cells, pairs, changed, weight)
-        cells[cell, SYMBOL], cells[cell, AFTER] = token, after
-        if after != NONE:
-            cells[after, BEFORE] = cell
-        for changed in (before, cell):
-            if changed != NONE and cells[changed, AFTER] != NONE:
-                left, right = np.int64(cells[changed, SYMBOL]), np.int64(cells[cells[changed, AFTER], SYMBOL])
-                side, other = (0, right) if left == token else (1, left)
-                if beside[side, other] < first_new:
-                    beside[side, other] = new = sizes[PAIRS]
-                    pairs[new, COUNT], pairs[new, PARTS], pairs[new, FIRST] = 0, left << 32 | right, NONE
-                    sizes[PAIRS] += 1
-                _link(cells, pairs, changed, beside[side, other], weight)
+) -> bool:
+    """False if the index has no room for the new pairs, and must be made again."""
+    parts, own = pairs[pair, PARTS], places[pairs[pair, FIRST] : pairs[pair, FIRST] + pairs[pair, LENGTH]]
+    met, size, joined = np.empty(2 * min(len(own), token + 1) + 1, np.int64), 0, 0
+    for place in own:  # In order, so that in a run such as `aaa` the leftmost pair merges first.
+        if _holds(symbols, place, parts):
+            weight, absorbed = weights[_unit(starts, units, place)], _after(symbols, place)
+            end = _after(symbols, absorbed)
+            size = _note(beside, met, size, 0, _left_of(symbols, place, token), weight)
+            size = _note(beside, met, size, 1, symbols[end], weight)
+            symbols[place] = token
+            symbols[place + 1] = symbols[absorbed] = symbols[end - 1] = place - end
+            own[joined], joined = place, joined + 1
+    for entry in met[:size]:
+        side, other = entry & 1, entry >> 1
+        was = _parts(parts & 0xFFFFFFFF, other) if side else _parts(other, parts >> 32)
+        lost = slots[_slot(slots, pairs, was)]
+        if lost != NONE:
+            pairs[lost, COUNT] -= beside[side, other, 0]
+        beside[side, other, 0] = beside[side, other, 1] = 0
+
+    size, first_new, fits = 0, sizes[PAIRS], True
+    for place in own[:joined]:
+        weight = weights[_unit(starts, units, place)]
+        size = _note(beside, met, size, 0, _left_of(symbols, place, token), weight)
+        size = _note(beside, met, size, 1, symbols[_after(symbols, place)], weight)
+    for entry in met[:size]:
+        side, other, new = entry & 1, entry >> 1, sizes[PAIRS]
+        count, length = beside[side, other, 0], beside[side, other, 1]
+        beside[side, other, 0], beside[side, other, 1], beside[side, other, 2] = 0, 0, NONE
+        if count > sizes[FLOOR] and (new == len(pairs) or sizes[PLACES] + length > len(places)):
+            fits = False
+        elif count > sizes[FLOOR]:
+            pairs[new, PARTS] = _parts(token, other) if side else _parts(other, token)
+            pairs[new, COUNT], pairs[new, FIRST], pairs[new, LENGTH] = count, sizes[PLACES], 0
+            slots[_slot(slots, pairs, pairs[new, PARTS])] = beside[side, other, 2] = new
+            sizes[PAIRS], sizes[PLACES] = new + 1, sizes[PLACES] + length
+    for place in own[: joined * fits]:
+        left, right = _left_of(symbols, place, token), symbols[_after(symbols, place)]
+        if left != BARRIER:
+            _append(pairs, places, beside[0, left, 2], _before(symbols, place))
+        if right != BARRIER:
+            _append(pairs, places, beside[1, right, 2], place)
     _push_from(pairs, heap, sizes, first_new, sizes[PAIRS])
+    return fits

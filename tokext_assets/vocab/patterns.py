@@ -5,7 +5,7 @@ become one token: a floor under fertility that no budget lowers.
 """
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import orjson
 from tokenizers import Tokenizer
@@ -76,7 +76,25 @@ def cutter(base: Bpe, language: Language, mode: Mode) -> Tokenizer:
         steps, mode = [_split({"Regex": GPT2_PATTERN})], "words" if mode == "keep" else mode
     if mode != "keep":
         steps = _with_alternative(steps, language, mode)
-    pipeline = {"type": "Sequence", "pretokenizers": [_split({"String": CUT}, "Removed"), *steps]}
+    return _without_vocabulary({"type": "Sequence", "pretokenizers": [_split({"String": CUT}, "Removed"), *steps]})
+
+
+def splitter(pretokenizer: Json | None) -> Any:
+    return _without_vocabulary(pretokenizer).pre_tokenizer
+
+
+def with_first_alternative(pretokenizer: Json | None, alternative: str, has_digits: bool) -> Json | None:
+    """What it matches stays whole. A pre-tokenizer with no pattern is left as it is."""
+    steps = _explicit_steps(pretokenizer)
+    if not any(map(_is_pattern, steps)):
+        return pretokenizer
+    for at, step in enumerate(steps):
+        if has_digits and step["type"] == "Digits":
+            steps[at] = _split({"Regex": r"\p{N}" if step["individual_digits"] else r"\p{N}+"})
+    return {"type": "Sequence", "pretokenizers": _led_by(alternative, steps)}
+
+
+def _without_vocabulary(pipeline: Json | None) -> Tokenizer:
     model = {"type": "WordLevel", "vocab": {"": 0}, "unk_token": ""}
     return Tokenizer.from_buffer(orjson.dumps({"version": "1.0", "pre_tokenizer": pipeline, "model": model}))
 
@@ -106,12 +124,17 @@ def _explicit_steps(pretokenizer: Json | None) -> list[Json]:
 
 
 def _with_alternative(steps: list[Json], language: Language, mode: Mode) -> list[Json]:
-    """Every pattern gets the alternative: one that lacked it would cut the word again."""
-    unit = _unit_pattern(language, mode)
     # Where the base lets any sign lead a word, so must we, or its own alternative would match `(भ` first.
     lead = _ANY_LEAD if any(_ANY_LEAD in step["pattern"]["Regex"] for step in steps if _is_pattern(step)) else " ?"
+    # The last space of an indentation still leads the next word, as the model has always seen it.
+    line_end = r"(?:\n+(?: +(?= \S|\z))?)?" * language.keeps_whitespace
+    return _led_by(f"{lead}{_unit_pattern(language, mode)}{line_end}", steps)
+
+
+def _led_by(alternative: str, steps: list[Json]) -> list[Json]:
+    """Every pattern gets the alternative: one that lacked it would cut the word again."""
     return [
-        step | {"pattern": {"Regex": f"{lead}{unit}|{step['pattern']['Regex']}"}} if _is_pattern(step) else step
+        step | {"pattern": {"Regex": f"{alternative}|{step['pattern']['Regex']}"}} if _is_pattern(step) else step
         for step in steps
     ]
 

@@ -23,27 +23,51 @@ _UNRANKED = 2**31 - 1
 @dataclass(frozen=True)
 class Segmented:
     symbols: np.ndarray
-    """Token ids of all units, one after another. Ids from the base's size up are `missing_characters`."""
-    lengths: np.ndarray
+    """Token ids of all units, each followed by a barrier. Ids from the base's size up are `missing_characters`."""
+    starts: np.ndarray
+    """Of each unit, and then the end of the last."""
     counts: np.ndarray
+    documents: np.ndarray | None
     missing_characters: list[str]
     """Characters that a SentencePiece base spells in bytes, and that may become tokens."""
 
 
 def segment(units: WordCounts, base: Bpe, markers: Characters | None) -> Segmented:
     codes, ids, lengths, missing = _initial_symbols(units, base, markers)
-    table = _merge_table(base)
-    starts = np.concatenate([[0], np.cumsum(lengths)])
-    merged = np.zeros(len(lengths), np.int64)
+    symbols, starts, _ = _segmented(codes, ids, lengths, base)
+    return Segmented(symbols, starts, units.counts, units.documents, missing)
+
+
+def building_merges(bpe: Bpe) -> np.ndarray:
+    """By id, the rank of the merge that makes the token, wherever it stands; -1 where the merges do not make it.
+
+    A converted tiktoken file lists every way to split a token, but only one of them is ever taken.
+    """
+    alphabet = {ord(token): i for token, i in bpe.files.spec["model"]["vocab"].items() if len(token) == 1}
+    codes = np.frombuffer("".join(bpe.tokens).encode("utf-32-le"), np.uint32)
+    ids = np.full(codes.max() + 1, BARRIER, np.int32)
+    ids[list(alphabet)] = list(alphabet.values())
+    _, starts, last = _segmented(codes, ids, np.array(list(map(len, bpe.tokens))), bpe)
+    return np.where(np.diff(starts) == 2, last, -1)
+
+
+def _segmented(
+    codes: np.ndarray, ids: np.ndarray, lengths: np.ndarray, base: Bpe
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The symbols, the units' starts, and the rank of each unit's last merge."""
+    table, starts = _merge_table(base), np.concatenate([[0], np.cumsum(lengths)])
+    merged, last = np.zeros(len(lengths) + 1, np.int64), np.full(len(lengths), -1, np.int32)
 
     def run(span: tuple[int, int]) -> np.ndarray:
-        first, last = span
-        symbols = ids.take(codes[starts[first] : starts[last]])
-        size = _apply_merges(symbols, starts[first : last + 1] - starts[first], merged[first:last], *table)
-        return symbols[:size].copy()
+        first, end = span
+        own = ids.take(codes[starts[first] : starts[end]])
+        return _apply_merges(own, starts[first : end + 1] - starts[first], merged[first + 1 :], last[first:], *table)
 
-    parts = list(in_parallel(run, pairwise(np.linspace(0, len(lengths), 32 * CORES + 1, dtype=np.int64))))
-    return Segmented(np.concatenate(parts), merged, units.counts, missing)
+    # Pages that are never reached cost no memory.
+    symbols, size = np.empty(len(codes) + len(lengths), np.int32), 0
+    for part in in_parallel(run, pairwise(np.linspace(0, len(lengths), 64 * CORES + 1, dtype=np.int64))):
+        symbols[size : (size := size + len(part))] = part
+    return symbols[:size], np.cumsum(merged), last
 
 
 def _initial_symbols(
@@ -69,9 +93,8 @@ def _initial_symbols(
 
 def _merge_table(base: Bpe) -> tuple[np.ndarray, np.ndarray]:
     """A hash table from a merge's parts to its rank, and each rank's result."""
-    ids = base.ids
-    parts = np.array([ids[a] << 32 | ids[b] for a, b in base.merges], np.int64)
-    return _hashed(parts), np.array([ids[a + b] for a, b in base.merges], np.int32)
+    left, right, joined = base.merge_ids.T
+    return _hashed(left.astype(np.int64) << 32 | right), joined.copy()
 
 
 @numba.njit(forceinline=True)
@@ -107,18 +130,19 @@ def _apply_merges(
     symbols: np.ndarray,
     starts: np.ndarray,
     lengths: np.ndarray,
+    last: np.ndarray,
     table: np.ndarray,
     results: np.ndarray,
-) -> int:
-    """Merges each unit in place, lowest rank first, and packs the results. Returns how many symbols remain."""
-    longest = 1
-    for unit in range(len(lengths)):
+) -> np.ndarray:
+    """Merges each unit in place, lowest rank first. Returns what remains, with a barrier after each unit."""
+    longest, remaining = 1, np.empty(len(symbols) + len(starts), np.int32)
+    for unit in range(len(starts) - 1):
         longest = max(longest, starts[unit + 1] - starts[unit])
     before, after = np.empty(longest, np.int64), np.empty(longest, np.int64)
     # A rank above its position, so that one minimum, which the compiler vectorises, finds the leftmost lowest.
     queue = np.empty(longest, np.int64)
     packed = 0
-    for unit in range(len(lengths)):
+    for unit in range(len(starts) - 1):
         size = starts[unit + 1] - starts[unit]
         word = symbols[starts[unit] : starts[unit + 1]]
         for i in range(size):
@@ -133,17 +157,16 @@ def _apply_merges(
             at = lowest & 0xFFFFFFFF
             left, absorbed = before[at], after[at]
             right = after[at] = after[absorbed]
-            word[at] = results[lowest >> 32]
+            word[at], last[unit] = results[lowest >> 32], lowest >> 32
             queue[absorbed] = queue[at] = _UNRANKED << 32
             if right < size:
                 before[right] = at
                 queue[at] = _rank(word[at], word[right], table) << 32 | at
             if left >= 0:
                 queue[left] = _rank(word[left], word[at], table) << 32 | left
-        at = 0
+        at, first = 0, packed
         while at < size:
-            symbols[packed] = word[at]
-            packed += 1
-            lengths[unit] += 1
-            at = after[at]
-    return packed
+            remaining[packed], packed, at = word[at], packed + 1, after[at]
+        remaining[packed], packed = BARRIER, packed + 1
+        lengths[unit] = packed - first
+    return remaining[:packed]

@@ -33,7 +33,8 @@ def describe_settings(settings: VocabularySettings, language: Language, members:
             "encoder": profile.encoder,
         },
         "extension_size": settings.extension_size,
-        "corpus": corpora if language.mixed else members[0].corpus.tree(),
+        "min_documents": settings.min_documents,
+        "corpus": corpora if language.mixed or not members else members[0].corpus.tree(),
     }
 
 

@@ -1,6 +1,7 @@
 """From counted chunks to counted units: the strings that the tokenizer's BPE model will be given."""
 
 import re
+from dataclasses import replace
 from itertools import chain
 
 import numpy as np
@@ -18,7 +19,7 @@ from tokext_assets.notices import progress
 
 _CHUNKS_PER_TEXT = 250
 """The library spends more on each call than on a word, so chunks go to it joined."""
-_CHUNKS_PER_BLOCK = 100_000
+_CHUNKS_PER_BLOCK = 25_000
 _PROBED = 1000
 _STOPS = ".,"
 _LETTER = r"[\p{L}\p{M}]"
@@ -28,9 +29,10 @@ def count_units(
     chunks: WordCounts, base: Bpe, cutter: Tokenizer, language: Language, markers: Characters | None
 ) -> WordCounts:
     """With `markers`, units that hold none are left out: no token may be learned from them."""
-    normalizer = _unicode_normalizer(base)
+    normalizer = unicode_normalizer(base)
     adds_space = base.files.backend.encode("a", add_special_tokens=False).tokens[0][0] in (METASPACE, "Ġ")
     plain_word = f" ?{character_class(having(_LETTER, language.word_characters) or language.word_characters)}+"
+    marked = character_class(markers) if markers else None
 
     def units_of(start: int) -> list[WordCounts]:
         words = chunks.words.slice(start, _CHUNKS_PER_BLOCK)
@@ -38,12 +40,11 @@ def count_units(
             words = pc.replace_substring_regex(words, "^ ?", " ", max_replacements=1)
         if normalizer:
             words = pa.array(normalizer.normalize_str(CUT.join(words.to_pylist())).split(CUT), pa.large_string())
-        return _units(WordCounts(words, chunks.counts[start : start + len(words)]), plain_word, cutter)
+        parts = _units(chunks.like(words, slice(start, start + len(words))), plain_word, cutter)
+        return [part.select(pc.match_substring_regex(part.words, marked)) for part in parts] if marked else parts
 
     blocks = progress("cutting words", " blocks", items=range(0, len(chunks.counts), _CHUNKS_PER_BLOCK))
-    counted = summed(list(chain.from_iterable(in_parallel(units_of, blocks))))
-    if markers:
-        counted = counted.select(pc.match_substring_regex(counted.words, character_class(markers)))
+    counted = summed(chain.from_iterable(in_parallel(units_of, blocks)))
     if base.ignore_merges:  # A unit that is in the vocabulary is looked up whole, and never sees a merge.
         whole = pc.is_in(counted.words.cast(pa.large_binary()), pa.array(base.token_bytes, pa.large_binary()))
         counted = counted.select(pc.invert(whole))
@@ -59,12 +60,12 @@ def _units(block: WordCounts, plain_word: str, cutter: Tokenizer) -> list[WordCo
         probe = plain.words[:: 1 + len(plain.words) // _PROBED].to_pylist()
         expected = [unit for chunk in probe for unit in (chunk.removesuffix(stop), stop) if unit]
         if probe and _cut(probe, cutter)[0].to_pylist() == expected:
-            parts.append(WordCounts(pc.utf8_rtrim(plain.words, stop) if stop else plain.words, plain.counts))
+            parts.append(replace(plain, words=pc.utf8_rtrim(plain.words, stop)) if stop else plain)
             if stop:
-                parts.append(WordCounts(pa.array([stop], pa.large_string()), plain.counts.sum(keepdims=True)))
+                parts.append(replace(plain, words=pa.repeat(pa.scalar(stop, pa.large_string()), len(plain.words))))
             block = block.select(pc.invert(is_plain))
     units, chunk_of_unit = _cut(block.words.to_pylist(), cutter)
-    return [*parts, WordCounts(units, block.counts[chunk_of_unit])]
+    return [*parts, block.like(units, chunk_of_unit)]
 
 
 def _cut(chunks: list[str], cutter: Tokenizer) -> tuple[pa.Array, np.ndarray]:
@@ -81,7 +82,7 @@ def _cut(chunks: list[str], cutter: Tokenizer) -> tuple[pa.Array, np.ndarray]:
     return units, np.searchsorted(np.flatnonzero(data == ord(CUT)), in_bytes[::2])
 
 
-def _unicode_normalizer(base: Bpe) -> normalizers.Normalizer | None:
+def unicode_normalizer(base: Bpe) -> normalizers.Normalizer | None:
     """The base's normalizer without SentencePiece's handling of spaces: units keep real spaces."""
     kinds = [step["type"] for step in steps_of(base.files.spec.get("normalizer"))]
     steps = [getattr(normalizers, kind)() for kind in kinds if kind in ("NFC", "NFD", "NFKC", "NFKD", "Lowercase")]

@@ -19,15 +19,15 @@ AWKWARD_TEXTS = (
 
 
 def verify_tokenizer(
-    folder: Path, base: Bpe, new_ids: Mapping[int, int], new_strings: list[str], texts: list[str]
+    folder: Path, base: Bpe, new_ids: Mapping[int, int], new: dict[str, int], specials: list[str], texts: list[str]
 ) -> Tokenizer:
-    """`new_ids` maps each surviving base id; `new_strings` are the new tokens, in order. Returns the reload."""
+    """`new_ids` maps each surviving base id. `new` has the new tokens' ids, with `specials`. Returns the reload."""
     saved = Tokenizer.from_file(str(folder / "tokenizer.json"))
     saved.no_truncation()
     saved.no_padding()
     saved.model.dropout = None  # It would skip merges at random.
-    _check_ids(saved, base, new_ids, new_strings)
-    _check_reachable(saved, base, new_ids, new_strings)
+    _check_ids(saved, base, new_ids, new, specials)
+    _check_reachable(saved, base, new_ids, list(new))
     _check_round_trip(saved, base, texts)
     return saved
 
@@ -41,16 +41,20 @@ def _require(failures: Iterable[object], problem: str) -> None:
         )
 
 
-def _check_ids(saved: Tokenizer, base: Bpe, new_ids: Mapping[int, int], new_strings: list[str]) -> None:
-    expected = {base.tokens[old]: new for old, new in new_ids.items()}
-    _require((token for token in new_strings if token in expected), "a new token repeats another")
-    expected |= {token: len(new_ids) + offset for offset, token in enumerate(new_strings)}
+def _check_ids(
+    saved: Tokenizer, base: Bpe, new_ids: Mapping[int, int], new: dict[str, int], specials: list[str]
+) -> None:
+    expected = {base.tokens[old]: moved for old, moved in new_ids.items()}
+    _require((token for token in new if token in expected), "a new token repeats another")
+    expected |= new
+    _require(set(expected.values()) ^ set(range(len(expected))), "the ids have a gap")
     loaded = saved.get_vocab()
     if loaded != expected:
         _require({token for token, _ in loaded.items() ^ expected.items()}, "a token does not have its id")
     added = saved.get_added_tokens_decoder()
-    _require((token for i, token in added.items() if i >= len(new_ids) and token.special), "a new token is special")
-    _require((token for token in new_strings if BYTE_TOKEN.fullmatch(token)), "a new token spells a byte")
+    marked = {token.content for token in added.values() if token.special and token.content in new}
+    _require(marked ^ set(specials), "a new token is wrongly marked as special, or as ordinary")
+    _require((token for token in new if BYTE_TOKEN.fullmatch(token)), "a new token spells a byte")
     before = base.files.backend.encode("").ids
     if saved.encode("").ids != [new_ids.get(old) for old in before]:
         _require([before], "the post-processor adds other tokens than the base's")

@@ -4,6 +4,7 @@ import tempfile
 from collections import Counter
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 import pytest
 from hypothesis import given, settings
@@ -13,6 +14,7 @@ from tokext_assets.config.languages import load_language
 from tokext_assets.config.sources import CorpusSettings
 from tokext_assets.corpus import counting, sampling
 from tokext_assets.corpus.build import build_corpus
+from tokext_assets.corpus.chunks import Chunking
 from tokext_assets.corpus.cleaning import make_cleaner
 from tokext_assets.errors import UserError
 from tokext_assets_tests.conftest import ENGLISH, HINDI, write_lines
@@ -78,6 +80,12 @@ def test_a_corpus_mostly_in_another_script_warns(tmp_path, path, warnings):
     assert sum("another script" in warning for warning in report["warnings"]) == warnings
 
 
+def count_words(texts, max_words, phrase_characters=None, keeps_whitespace=False):
+    return counting.count_words(
+        texts, counting.Counting(max_words, Chunking(phrase_characters, keeps_whitespace), True)
+    )
+
+
 def as_counter(counts):
     return Counter(dict(zip(counts.words.to_pylist(), counts.counts.tolist(), strict=True)))
 
@@ -85,13 +93,27 @@ def as_counter(counts):
 @given(st.lists(st.lists(st.text("ab ക", min_size=1, max_size=30), max_size=40), max_size=8))
 def test_counts_are_those_of_a_plain_counter(batches):
     expected = Counter(chunk for batch in batches for text in batch for chunk in re.findall("^[^ ]+| [^ ]*", text))
-    counted = counting.count_words([pa.array(["sliced off", *batch])[1:] for batch in batches], 10_000)
+    counted = count_words([pa.array(["sliced off", *batch])[1:] for batch in batches], 10_000)
     assert list(as_counter(counted).items()) == list(expected.items())
+    documents = [set(re.findall("^[^ ]+| [^ ]*", text)) for batch in batches for text in batch]
+    bits = [len({n % 64 for n, words in enumerate(documents) if word in words}) for word in expected]
+    assert not expected or np.bitwise_count(counted.documents.view(np.uint64)).tolist() == bits
+
+
+@given(st.text("aകé😀, \n", min_size=1, max_size=40), st.sampled_from(["aക", "é😀", ","]))
+def test_a_phrase_goes_on_after_its_own_characters_of_any_width(text, characters):
+    chunks, _ = Chunking(frozenset(characters)).of(pa.array([text]))
+    assert chunks.to_pylist() == re.split(f"(?<=[^{characters}])(?= )", text)
+
+
+def test_indentation_stays_in_one_chunk_but_for_its_last_space():
+    counted = count_words([pa.array(["if a:\n    b  c"])], 99, keeps_whitespace=True)
+    assert list(as_counter(counted)) == ["if", " a:\n   ", " b ", " c"]
 
 
 def test_pruning_on_the_way_keeps_frequent_words_and_counts_the_rest(monkeypatch):
     monkeypatch.setattr(counting, "_NEVER_PRUNED_BELOW", 1)
-    counts = counting.count_words([pa.array([f"{i} the {i}"]) for i in range(500)], 10)
+    counts = count_words([pa.array([f"{i} the {i}"]) for i in range(500)], 10)
     assert as_counter(counts)[" the"] == 500 and counts.counts.sum() + counts.dropped == 1500
 
 
@@ -103,20 +125,20 @@ def test_duplicates_are_found_however_long_ago_they_were_seen(tmp_path, monkeypa
 
 
 def test_phrases_end_only_after_other_characters():
-    assert as_counter(counting.count_words([pa.array(["a b, c a"])], 99, frozenset("abc"))) == {"a b,": 1, " c a": 1}
+    assert as_counter(count_words([pa.array(["a b, c a"])], 99, frozenset("abc"))) == {"a b,": 1, " c a": 1}
 
 
 def test_the_cap_bounds_unspaced_text_and_keeps_what_is_frequent():
     documents = [f"{i}" + "ก" * 5000 + " the the" for i in range(200)]
-    counts = counting.count_words([pa.array(documents)], max_words=500)
+    counts = count_words([pa.array(documents)], max_words=500)
     assert counts.words.nbytes < 500 * (counting.BYTES_PER_WORD + 8) and counts.dropped > 0
     assert as_counter(counts)[" the"] == 400
 
 
 def test_weights_are_shares_of_the_text():
     large, small = (
-        counting.count_words([pa.array(["aa"] * 1000)], 9),
-        counting.count_words([pa.array(["b", "c", "d"])], 9),
+        count_words([pa.array(["aa"] * 1000)], 9),
+        count_words([pa.array(["b", "c", "d"])], 9),
     )
     mixed = as_counter(counting.weighted([large, small], [1, 3], 9))
     assert (2 * mixed["aa"], mixed["b"] + mixed["c"] + mixed["d"]) == (2000, 6000)

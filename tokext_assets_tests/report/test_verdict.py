@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -35,3 +37,15 @@ def test_unspaced_scripts_lead_with_a_measure_that_needs_no_words(unspaced, firs
     figures = {"fertility": 9, "bytes_per_token": 2, "tokens_vs_base": None}
     table = Table("heldout", "heldout", "m", 1, unspaced, {"fertility": "k"}, None, [Row("base", figures)])
     assert cells_of(table, [FERTILITY.metric])[0][1] == first
+
+
+@pytest.mark.parametrize(
+    ("parameters", "more_tokens", "taken"), [(45e6, 1.012, "small"), (8e9, 1.005, "small"), (8e9, 1.05, "large")]
+)
+def test_more_rows_must_pay_for_themselves(parameters, more_tokens, taken):
+    arms = [
+        replace(arm(name, tokens, 1), new_rows=rows, parameters_per_token=parameters + 512 * rows)
+        for name, tokens, rows in (("large", 1, 21_444), ("small", more_tokens, 4000))
+    ]
+    found = recommend(arms)
+    assert found.method == taken and ("17,444 more new rows" in found.reason) == (taken == "small")

@@ -38,7 +38,7 @@ class Clockwork:
 def test_the_figures_are_those_of_an_engine_whose_speed_is_known(base, extended, monkeypatch):
     monkeypatch.setattr(timing, "time", SimpleNamespace(perf_counter=lambda: Clockwork.now))
     bpes = [Bpe(open_tokenizer(folder)) for folder in (base("smol"), extended("smol"))]
-    pair = [timing.Contestant(Clockwork(bpe.files), bpe, len(bpes[0].tokens)) for bpe in bpes]
+    pair = [timing.Contestant(Clockwork(bpe.files), bpe, range(len(bpes[0].tokens), 10**6)) for bpe in bpes]
     passages = timing.passages_of(lines(HINDI), bpes, 8, 200)
     counts = [list(map(len, bpe.files.encode(passages))) for bpe in bpes]
     assert 150 < min(counts[0]) <= max(counts[0]) <= 200 and TEXT.startswith(" ".join(passages))

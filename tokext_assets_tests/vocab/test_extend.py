@@ -182,7 +182,7 @@ def test_what_only_warns(summary_of, keys, expected):
 @pytest.mark.parametrize(
     ("keys", "expected"),
     [
-        ({"method": "graft"}, "'add', 'replace' or 'expand'"),
+        ({"method": "graft"}, "'expand', 'swap' or 'trim'"),
         ({"language": "hindee"}, "Did you mean 'hindi'"),
         ({"remove_script": "klingon"}, "devanagari"),
         ({"script_normalizer": "nfd"}, "'none', 'nfkc' or 'devanagari'"),
@@ -248,8 +248,9 @@ def test_verification_catches_damage(base, extended, tmp_path, damage, expected)
     damage(spec)
     (tmp_path / "tokenizer.json").write_text(json.dumps(spec))
     remap = {int(old): new for old, new in load(folder / "id_remap.json").items()}
+    new = list(load(folder / "tokenizer.json")["model"]["vocab"].items())[-200:]
     with pytest.raises(VerificationError, match=expected):
-        verify_tokenizer(tmp_path, Bpe(open_tokenizer(base("smol"))), remap, list(spec["model"]["vocab"])[-200:], [])
+        verify_tokenizer(tmp_path, Bpe(open_tokenizer(base("smol"))), remap, dict(new), [], [])
 
 
 def test_inspect_finds_the_floor_and_the_patterns_part_in_it(tokext, base, extended):

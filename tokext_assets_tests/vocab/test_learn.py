@@ -1,4 +1,5 @@
 from itertools import islice, pairwise
+from unittest import mock
 
 import numpy as np
 import pyarrow as pa
@@ -10,6 +11,7 @@ from tokext_assets.corpus.counting import WordCounts
 from tokext_assets.formats.bpe import BYTE_ALPHABET, Bpe
 from tokext_assets.formats.huggingface import ModelFacts, TokenizerFiles
 from tokext_assets.formats.opening import open_tokenizer
+from tokext_assets.vocab import pair_index
 from tokext_assets.vocab.learn import learn_tokens
 from tokext_assets.vocab.markers import holds_part_of
 from tokext_assets.vocab.segment import segment
@@ -18,7 +20,9 @@ from tokext_assets_tests.vocab.plain_bpe import learn_plainly
 
 
 def units(counts):
-    return WordCounts(pa.array(counts, pa.large_string()), np.array(list(counts.values())))
+    """Each word is in one document of five."""
+    documents = 1 << np.arange(len(counts)) % 5
+    return WordCounts(pa.array(counts, pa.large_string()), np.array(list(counts.values())), documents)
 
 
 def small_base():
@@ -31,16 +35,19 @@ def small_base():
     return Bpe(TokenizerFiles(spec, {}, {}, ModelFacts(), "small"))
 
 
-@settings(max_examples=300)
+@settings(max_examples=500)
 @given(
     st.dictionaries(st.text("aabcकि ", min_size=1, max_size=14), st.integers(1, 5), min_size=1, max_size=10),
     st.sampled_from([None, frozenset("कि")]),
     st.integers(1, 3),
+    st.integers(1, 3),
+    st.sampled_from([(1, 1), (3, 1000), (1000, 6), (1000, 1000)]),
 )
-def test_the_compiled_learner_agrees_with_the_plain_one(counts, markers, min_frequency):
-    base = small_base()
-    plain = learn_plainly(counts, base, holds_part_of(markers) if markers else bool, min_frequency)
-    assert [token.parts for token in learn_tokens(units(counts), base, markers, min_frequency)] == list(plain)
+def test_the_compiled_learner_agrees_with_the_plain_one(counts, markers, min_frequency, min_documents, room):
+    base, least = small_base(), (min_frequency, min_documents)
+    plain = learn_plainly(counts, base, holds_part_of(markers) if markers else bool, *least)
+    with mock.patch.multiple(pair_index, MOST_PAIRS=room[0], MOST_PLACES=room[1]):
+        assert [token.parts for token in learn_tokens(units(counts), base, markers, *least)] == list(plain)
 
 
 def test_they_agree_on_a_real_base(base):
@@ -56,8 +63,9 @@ def test_the_compiled_segmenter_agrees_with_the_library(base, name):
     bpe.files.backend.model.ignore_merges = False
     words = dict.fromkeys([*" ".join([*lines(HINDI), *VIETNAMESE]).split(), *VIETNAMESE, "a" * 99, "=" * 77], 1)
     found = segment(units(words), bpe, None)
-    spans = pairwise([0, *np.cumsum(found.lengths)])
-    assert [found.symbols[a:b].tolist() for a, b in spans] == [bpe.pieces(word.encode()) for word in words]
+    assert [found.symbols[a : b - 1].tolist() for a, b in pairwise(found.starts)] == [
+        bpe.pieces(word.encode()) for word in words
+    ]
 
 
 @pytest.mark.parametrize(

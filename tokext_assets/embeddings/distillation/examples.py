@@ -37,7 +37,8 @@ class Examples:
     ) -> None:
         self.stream, self.plan, self.length, self.unspaced = stream, plan, length, unspaced
         self.by_token_share = by_token_share
-        self._new_ids = np.random.default_rng(seed).permutation(plan.new_ids)
+        # `trim` alone adds no token, and then those of the text stand in.
+        self._new_ids = np.random.default_rng(seed).permutation(plan.new_ids or np.unique(stream.ids))
         self._by_token = np.argsort(stream.ids, kind="stable")
         self._bounds = np.searchsorted(stream.ids[self._by_token], np.arange(len(plan.extended.tokens) + 1))
         self._separators = plan.extended.files.encode(_SEPARATORS)

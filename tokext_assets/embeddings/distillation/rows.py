@@ -5,6 +5,7 @@ from torch import Tensor, nn
 
 from tokext_assets.embeddings.context import Context
 from tokext_assets.embeddings.plan import Plan
+from tokext_assets.embeddings.special_rows import with_special_rows
 from tokext_assets.embeddings.trainable import TrainableRows
 
 LAST_PIECE_SHARE = 0.5
@@ -22,6 +23,7 @@ def starting_rows(context: Context, by_pieces: TrainableRows) -> TrainableRows:
     drawn = torch.randint(len(table.trained), (2, len(means)), generator=generator)
     one, other = table.values[table.trained[drawn]].float()
     inputs = means.lerp(last, LAST_PIECE_SHARE) + DISTINCTION * (one - other) / 2**0.5
+    inputs = with_special_rows(inputs, table, context.plan, context.tied)
     # A head that `untie` copied learns to copy far sooner if its new rows are trained as one with the inputs.
     if tied := head is None or torch.equal(head.values, table.values):
         outputs = torch.cat([inputs, outputs[:, inputs.shape[1] :]], dim=1)

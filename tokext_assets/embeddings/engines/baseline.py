@@ -9,12 +9,12 @@ from tokext_assets.embeddings.tables import Table, scaled_to_median
 
 def initialise(context: Context) -> NewRows:
     settings, plan = context.job.settings, context.plan
-    mode = settings.baseline.mode or ("mean_all" if plan.replaces else "mean_target")
+    mode = settings.baseline.mode or ("mean_all" if plan.renumbers else "mean_target")
     generator = torch.Generator().manual_seed(settings.seed)
     rows = {}
     for table in context.tables:
         if mode == "hf_default":
-            rows[table.name] = _drawn(table, len(plan.new_ids), plan.replaces, generator)
+            rows[table.name] = _drawn(table, len(plan.new_ids), plan.renumbers, generator)
             continue
         mean = table.mean
         if mode == "mean_target":

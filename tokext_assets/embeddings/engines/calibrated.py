@@ -13,6 +13,7 @@ import torch
 from tokext_assets.embeddings.context import Context, NewRows
 from tokext_assets.embeddings.engines.subword import mixture_of_pieces
 from tokext_assets.embeddings.fitting import Fitter
+from tokext_assets.embeddings.special_rows import with_special_rows
 from tokext_assets.embeddings.student import States, Student
 from tokext_assets.embeddings.token_stream import TokenStream, mixed_sample
 from tokext_assets.embeddings.trainable import TrainableRows
@@ -51,8 +52,10 @@ class Calibration:
 
         self.by_mean, self.by_first = (mixture_of_pieces(context, weighting) for weighting in ("uniform", "first"))
         inputs, outputs, bias = context.tables[0], context.table("output"), context.table("bias")
-        start_input = self.by_mean.of(inputs)
-        start_output = self.by_first.of(outputs) if outputs else start_input
+        start_input = with_special_rows(self.by_mean.of(inputs), inputs, context.plan, context.tied)
+        start_output = start_input
+        if outputs:
+            start_output = with_special_rows(self.by_first.of(outputs), outputs, context.plan, True)
         if bias:
             start_output = torch.cat([start_output, (self.by_first if outputs else self.by_mean).of(bias)], dim=1)
         self.rows = TrainableRows(start_input, start_output, context.tied).to(self.student.device)

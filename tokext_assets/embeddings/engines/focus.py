@@ -41,7 +41,7 @@ def initialise(context: Context) -> NewRows:
 
     mixture = Mixture(ids, weights)
     rows = {table.name: mixture.of(table) for table in context.tables}
-    if not plan.replaces and (variance := float(rows[inputs.name].var())) < MIN_VARIANCE:
+    if not plan.renumbers and (variance := float(rows[inputs.name].var())) < MIN_VARIANCE:
         raise VerificationError(
             f"the new rows' variance is {variance:.1e}, under {MIN_VARIANCE}: the vectors do not tell the tokens "
             "apart. Use vectors of this language, or lower focus.sparsemax_temperature."
