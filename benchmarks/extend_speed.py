@@ -1,19 +1,26 @@
-"""The whole `tokext extend` process against one that only loads the base and calls `train_new_from_iterator`."""
+"""The whole `tokext extend` process against trainers that learn as many tokens from the same file, on the same cores."""
 
 import gzip
 import json
 import random
+from functools import partial
 from pathlib import Path
 
 from benchmarks.harness import base_folder, measured, parser, read_texts, show, tokext
 
-PEER = """
-import gzip, itertools, json, sys
+PEERS = {
+    "gigatoken": """
+import sys, gigatoken
+gigatoken.train_bpe(gigatoken.JsonlFileSource([sys.argv[2]]), 256 + 30_000, [])
+""",
+    "transformers": """
+import itertools, json, sys
 from transformers import AutoTokenizer
 base = AutoTokenizer.from_pretrained(sys.argv[1])
-texts = (json.loads(line)["text"] for line in gzip.open(sys.argv[2], "rt", encoding="utf-8"))
+texts = (json.loads(line)["text"] for line in open(sys.argv[2], encoding="utf-8"))
 base.train_new_from_iterator(iter(lambda: list(itertools.islice(texts, 1000)), []), len(base) + 30_000)
-"""
+""",
+}
 COINED_SHARE = 0.1
 
 
@@ -34,7 +41,8 @@ def enlarged(source: Path, times: int, target: Path) -> Path:
         other = rng.choice(words)
         return word[: len(word) // 2] + other[len(other) // 2 :]
 
-    with gzip.open(target, "wt", compresslevel=1, encoding="utf-8") as file:
+    opener = partial(gzip.open, compresslevel=1) if target.suffix == ".gz" else open
+    with opener(target, "wt", encoding="utf-8") as file:
         for copy in range(times):
             for text in texts:
                 document = " ".join(draw() for _ in text.split()) if copy else text
@@ -45,25 +53,24 @@ def enlarged(source: Path, times: int, target: Path) -> Path:
 def main() -> None:
     options = parser(__doc__)
     options.add_argument("--times", type=int, nargs="+", default=[1, 10], help="sizes, as multiples of the corpus")
+    options.add_argument("--bases", nargs="+", default=["tekken", "llama3", "smol"])
+    options.add_argument("--peers", nargs="+", choices=PEERS, default=list(PEERS))
     arguments = options.parse_args()
-    base, source = base_folder("tekken", arguments.work), arguments.corpora / "malayalam/train.jsonl.gz"
-    output = arguments.work / "speed"
-    keys = {"model_id": base, "method": "add", "language": "malayalam", "output_dir": output}
-    tokext("extend", corpus__path=source, corpus__samples=100, extension_size=10, **keys)  # Numba compiles once.
+    bases = {name: base_folder(name, arguments.work) for name in arguments.bases}
+    source, output = arguments.corpora / "malayalam/train.jsonl.gz", arguments.work / "speed"
+    keys, first = {"method": "add", "language": "malayalam", "output_dir": output}, next(iter(bases.values()))
+    tokext("extend", model_id=first, corpus__path=source, corpus__samples=100, extension_size=10, **keys)  # Compiles.
     rows = []
     for times in arguments.times:
-        corpus = source if times == 1 else enlarged(source, times, arguments.work / "enlarged.jsonl.gz")
-        ours, peer = tokext("extend", corpus__path=corpus, **keys), measured("-c", PEER, base, corpus)
-        words = json.loads((output / "add/summary.json").read_text())["words"]
-        rows.append(
-            {
-                "text": f"{times}x",
-                "distinct words": f"{words['distinct']:,}" + " (capped)" * words["cap_reached"],
-                "tokext": f"{ours.seconds:.1f} s, {ours.peak_gb:.2f} GB",
-                "peer": f"{peer.seconds:.1f} s, {peer.peak_gb:.2f} GB",
-                "times faster": f"{peer.seconds / ours.seconds:.1f}",
-            }
-        )
+        if not (corpus := arguments.work / f"malayalam-{times}.jsonl").is_file():
+            enlarged(source, times, corpus)
+        used = {peer: measured("-c", PEERS[peer], first, corpus) for peer in arguments.peers}
+        for name, base in bases.items():
+            used[f"tokext on {name}"] = tokext("extend", model_id=base, corpus__path=corpus, **keys)
+        for name, (seconds, peak) in used.items():
+            ratio = seconds / used[arguments.peers[0]].seconds
+            figures = {"seconds": f"{seconds:.1f}", "GB": f"{peak:.2f}", f"to {arguments.peers[0]}": f"{ratio:.1f}"}
+            rows.append({"text": f"{times}x", "process": name} | figures)
     show(rows)
 
 

@@ -13,7 +13,7 @@ from tokext_assets.formats.bpe import Bpe
 from tokext_assets.formats.model_use import ModelUse
 from tokext_assets.formats.reserved import reserved_ids
 from tokext_assets.notices import warn
-from tokext_assets.vocab.pruning import ASCII, FRAGMENTS, SIGNS, Pruner
+from tokext_assets.vocab.pruning import ASCII, FRAGMENTS, GUESSES, SIGNS, Pruner
 from tokext_assets.vocab.splice import renumbered
 
 NOTABLE_GROWTH = 0.1
@@ -42,12 +42,12 @@ class Placement:
         if settings.method == "trim":
             assert settings.vocab_size
             self._reserved = reserved[: (excess := len(appended.tokens) - settings.vocab_size)]
-            self._prune(excess - len(self._reserved), "Raise vocab_size")
+            self._prune(excess - len(self._reserved), "trim")
         elif settings.method == "swap":
             named = min(len(specials), len(reserved))
             self._padding = min(len(new) - named, len(protection.use.padding_ids(first_new)))
             self._reserved = reserved[: len(new) - self._padding]
-            self._prune(len(new) - self._padding - len(self._reserved), "Lower extension_size")
+            self._prune(len(new) - self._padding - len(self._reserved), "swap")
         else:
             self._reserved = reserved[: len(specials)]
 
@@ -79,15 +79,17 @@ class Placement:
             "scripts": scripts,
         }
 
-    def _prune(self, wanted: int, remedy: str) -> None:
+    def _prune(self, wanted: int, method: str) -> None:
         if wanted <= 0:
             return
         bpe, protection = self.appended, self._protection
         templates = [text.replace("\\n", "\n") for text in bpe.files.named_templates().values()]
         kept = {*range(self._first_new, len(bpe.tokens)), *protection.earlier_ids, *protection.use.named}
         kept.update(*bpe.files.encode(templates))
-        self._pruned = self._pruner.least_needed(wanted, protection.texts, kept, protection.use.untrained or ())
+        untrained = protection.use.untrained or ()
+        self._pruned = self._pruner.least_needed(wanted, protection.texts, kept, untrained, GUESSES[method])
         if short := wanted - len(self._pruned):
+            remedy = "Raise vocab_size" if method == "trim" else "Lower extension_size"
             raise UserError(
                 f"{wanted:,} tokens of {bpe.files.name} would have to go, and only {len(self._pruned):,} can: the rest "
                 f"are bytes, special tokens, or parts of tokens that must stay. {remedy} by at least {short:,}."

@@ -12,6 +12,7 @@ import heapq
 import unicodedata
 from collections import defaultdict
 from collections.abc import Collection, Iterable
+from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import Any
 
@@ -23,12 +24,24 @@ from tokext_assets.formats.bpe import BYTE_TOKEN, METASPACE, Bpe
 from tokext_assets.vocab.curve import token_uses
 from tokext_assets.vocab.segment import building_merges
 
-GUESS_WEIGHT = 0.03
-"""Over a token's rank, this is the guess at its share of a text that uses its kind fully."""
-LEAST_AFFINITY, LEAST_ASCII_AFFINITY = 0.01, 0.1
-"""Code and markup turn up in any use of a model, so ASCII is worth more than the texts may say."""
 ASCII, SIGNS, FRAGMENTS = "ASCII", "signs and emoji", "parts of characters"
 _SMOOTHING = 50
+_TYPICAL_RANK, _TYPICAL_SHARE = 50_000, 2e-7
+"""The guess for a token of that rank, in a text that uses its kind fully."""
+
+
+@dataclass(frozen=True)
+class Guess:
+    tail: float
+    """The power of the rank by which frequency falls."""
+    ascii: float
+    signs: float
+    others: float = 0.01
+    """These three are the least affinity of such tokens, whatever the texts hold."""
+
+
+GUESSES = {"swap": Guess(tail=2, ascii=1, signs=0.3), "trim": Guess(tail=1, ascii=0.1, signs=0.1)}
+"""A swapped model must still serve code and markup, which are ASCII. A trimmed one is for the protected texts alone."""
 
 
 class Pruner:
@@ -45,10 +58,15 @@ class Pruner:
         return found
 
     def least_needed(
-        self, count: int, protected: Iterable[list[str]], kept: Collection[int], untrained: Collection[int]
+        self,
+        count: int,
+        protected: Iterable[list[str]],
+        kept: Collection[int],
+        untrained: Collection[int],
+        guess: Guess,
     ) -> list[int]:
         """Fewer than `count` if no more can go. Bytes and added tokens always stay, like those in `kept`."""
-        needs, parts, bpe = self._needs(protected, untrained).tolist(), self._parts, self.bpe
+        needs, parts, bpe = self._needs(protected, untrained, guess).tolist(), self._parts, self.bpe
         made_from = np.bincount([part for own in parts for part in own], minlength=len(parts)).tolist()
         for i, token in enumerate(bpe.tokens):
             made_from[i] += i in kept or i in bpe.added or _is_basic(token, bpe.byte_level)
@@ -78,18 +96,20 @@ class Pruner:
                 )
         return sorted(rows, key=lambda row: -row["removed"])
 
-    def _needs(self, protected: Iterable[list[str]], untrained: Collection[int]) -> np.ndarray:
+    def _needs(self, protected: Iterable[list[str]], untrained: Collection[int], guess: Guess) -> np.ndarray:
         bpe, size = self.bpe, len(self.bpe.tokens)
         names, kinds = np.unique(list(map(_kind, self._scripts, bpe.token_bytes)), return_inverse=True)
         shares = np.zeros(size)
-        affinity = np.array([LEAST_ASCII_AFFINITY if name.startswith(ASCII) else LEAST_AFFINITY for name in names])
+        affinity = np.array(
+            [guess.ascii if ASCII in n else guess.signs if n == SIGNS else guess.others for n in names], float
+        )
         for texts in filter(None, protected):
             uses = sum((token_uses(bpe.files.backend, batch) for batch in batches(texts, max_chars=200_000)), 0 * kinds)
             shares += uses / max(1, uses.sum())
             used = np.bincount(kinds, uses > 0) / (np.bincount(kinds) + _SMOOTHING)
             affinity = np.maximum(affinity, used / max(used.max(), 1e-9))
         ranks = np.argsort(self._by_rank) + _SMOOTHING
-        needs = shares + GUESS_WEIGHT * affinity[kinds] / ranks
+        needs = shares + _TYPICAL_SHARE * affinity[kinds] * (_TYPICAL_RANK / ranks) ** guess.tail
         if not bpe.ignore_merges:  # No text can reach such a token.
             needs[(self._merges < 0) & (np.array(list(map(len, bpe.tokens))) > 1)] = 0
         # The model never learned such a token, and reads its pieces better.

@@ -66,7 +66,9 @@ def test_a_recipe_learns_no_token_of_one_document_and_the_step_still_does(projec
     assert any("ran out of pairs in 3 or more documents" in warning for warning in summary["warnings"])
     documents = [f" {line}".encode() for line in lines(project / "hindi.txt")]
     assert all(sum(data in text for text in documents) >= 3 for data in after.token_bytes[-len(texts) :])
-    _, by_step = new_texts(tokext_assets.extend(model_id=base("smol"), corpus="hindi.txt", method="add", language="hindi"))
+    _, by_step = new_texts(
+        tokext_assets.extend(model_id=base("smol"), corpus="hindi.txt", method="add", language="hindi")
+    )
     assert " खखझझञञ" in by_step and len(by_step) > 2 * len(texts)
 
 
@@ -74,4 +76,6 @@ def test_a_character_of_one_document_is_no_token_either(base):
     corpus = write_lines(Path("text.txt"), [*VIETNAMESE, *(f"{text}!" for text in VIETNAMESE), "ỹỹ ỹỹ ỹỹ"])
     for least, is_learned in ((1, True), (2, False)):
         keys = {"method": "add", "language": "vietnamese", "min_documents": least}
-        assert ("ỹ" in new_texts(tokext_assets.extend(model_id=base("mistral"), corpus=corpus, **keys))[1]) == is_learned
+        assert (
+            "ỹ" in new_texts(tokext_assets.extend(model_id=base("mistral"), corpus=corpus, **keys))[1]
+        ) == is_learned

@@ -15,7 +15,7 @@ import tokext_assets
 from tokext_assets.formats.bpe import Bpe
 from tokext_assets.formats.opening import open_tokenizer
 from tokext_assets.formats.token_ids import from_ranges
-from tokext_assets.vocab.pruning import Pruner
+from tokext_assets.vocab.pruning import GUESSES, Pruner
 from tokext_assets.vocab.splice import renumbered
 from tokext_assets_tests.conftest import CORPORA, ENGLISH, HINDI, edit, lines, load, needs_corpora, write_lines
 
@@ -68,7 +68,7 @@ def test_trim_ends_at_the_size_with_the_survivors_in_order(base, extended, name,
 @given(st.integers(1, 3000), st.lists(TEXT, max_size=5), st.lists(TEXT, min_size=3, max_size=8))
 def test_however_many_go_none_is_stranded_and_all_text_round_trips(base, name, count, protected, texts):
     before = bpe_of(base(name))
-    removed = set(Pruner(before).least_needed(count, [protected], (), ()))
+    removed = set(Pruner(before).least_needed(count, [protected], (), (), GUESSES["trim"]))
     after = renumbered(before, {old: new for new, old in enumerate(sorted(set(before.ids.values()) - removed))})
     assert reachable(before) & set(after.tokens) <= reachable(after)
     for text, was, now in zip(texts, before.files.encode(texts), after.files.encode(texts), strict=True):
@@ -119,8 +119,11 @@ def test_sizes_that_cannot_be_met_are_refused_with_one_that_can(base, refusal, t
 @needs_corpora
 @pytest.mark.parametrize(
     ("name", "keys", "limit"),
-    [("llama3", {"method": "swap"}, 0.003), ("tekken", {"method": "swap"}, 0.003), ("llama3", {"method": "trim", "vocab_size": 64_000}, 0.01)],
-    
+    [
+        ("llama3", {"method": "swap"}, 0.003),
+        ("tekken", {"method": "swap"}, 0.003),
+        ("llama3", {"method": "trim", "vocab_size": 64_000}, 0.01),
+    ],
 )
 def test_whole_vocabularies_on_news_and_code(base, name, keys, limit):
     given = {"language": "hindi", "reference_corpus": CORPORA / "english/train.jsonl.gz"}
@@ -130,7 +133,11 @@ def test_whole_vocabularies_on_news_and_code(base, name, keys, limit):
         bpe_of(model),
         bpe_of(tokext_assets.extend(model_id=model, corpus=corpus, protect=protect, **given, **keys)["output"]),
     )
-    peer = bpe_of(tokext_assets.extend(model_id=model, corpus=corpus, method="add", **given)["output"]) if swaps else before
+    peer = (
+        bpe_of(tokext_assets.extend(model_id=model, corpus=corpus, method="add", **given)["output"])
+        if swaps
+        else before
+    )
     hindi, english = (lines(CORPORA / language / "ntrex.txt") for language in ("hindi", "english"))
     code = [path.read_text() for path in sorted(Path(pytest.__file__).parents[1].glob("_pytest/*.py"))]
     assert tokens_in(after, hindi) < 1.01 * tokens_in(peer, hindi)
