@@ -1,4 +1,4 @@
-"""The whole `tokext extend` process against trainers that learn as many tokens from the same file, on the same cores."""
+"""The whole `tokext extend` process against trainers that learn as many tokens from the same file."""
 
 import gzip
 import json

@@ -16,3 +16,9 @@ def kernel(**options: Any) -> Callable[[Callable[..., Any]], Any]:
             return numba.njit(**options)(function)
 
     return compile_later
+
+
+def inlined(function: Callable[..., Any]) -> Any:
+    """For a kernel's helper that makes no array. Counting references to its arguments would cost more than its work."""
+    options: dict[str, Any] = {"forceinline": True, "_nrt": False}
+    return numba.njit(**options)(function)

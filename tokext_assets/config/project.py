@@ -226,7 +226,7 @@ class Project:
 
     def _with_paths(self, keys: Tree) -> Tree:
         """Deeper down, `tokens` is a number; and a special token may have any name."""
-        own = {key: keys[key] for key in ("tokens", "special_tokens") if key in keys}
+        own: Tree = {key: keys[key] for key in ("tokens", "special_tokens") if key in keys}
         own |= {key: self.anchored(value, "path") for key, value in own.items() if isinstance(value, str)}
         if protect := keys.get("protect"):
             own["protect"] = [self.anchored(x, "path") for x in (protect if isinstance(protect, list) else [protect])]

@@ -3,11 +3,10 @@
 from dataclasses import dataclass
 from functools import cached_property
 
-import numba
 import numpy as np
 import pyarrow as pa
 
-from tokext_assets.compiled import kernel
+from tokext_assets.compiled import inlined, kernel
 from tokext_assets.config.scripts import Characters
 from tokext_assets.corpus.word_table import buffers_of, strings_of
 
@@ -38,7 +37,7 @@ class Chunking:
         return np.bincount(codes).astype(bool) if codes else np.zeros(0, bool)
 
 
-@numba.njit(forceinline=True)
+@inlined
 def _code_before(text: np.ndarray, end: int) -> int:
     """The code point whose UTF-8 ends there."""
     code, shift = 0, 0

@@ -3,11 +3,10 @@
 Arrow's own `dictionary_encode` keeps no table between batches, so each merge would hash every word again.
 """
 
-import numba
 import numpy as np
 import pyarrow as pa
 
-from tokext_assets.compiled import kernel
+from tokext_assets.compiled import inlined, kernel
 
 _FREE = 0
 _LOW = 0xFFFFFFFF
@@ -90,7 +89,7 @@ def _spread(slots: np.ndarray, size: int) -> np.ndarray:
     return spread
 
 
-@numba.njit(forceinline=True)
+@inlined
 def _hash(source: np.ndarray, start: int, end: int) -> int:
     """FNV-1a, with its high bits mixed; 31 bits."""
     state = np.uint64(0xCBF29CE484222325)

@@ -62,7 +62,8 @@ class Plan:
         specials = {i: self.extended.tokens[i] for i in self.new_ids if self.is_special(i)}
         texts = [f" {text}" if (text := self.descriptions.get(token)) else token for token in specials.values()]
         rowless = {i for i, token in specials.items() if token in self.base.ids}
-        described = dict(zip(specials, self.base.files.encode(texts), strict=True)) | {i: [] for i in rowless}
+        described = dict(zip(specials, self.base.files.encode(texts), strict=True))
+        described |= {i: [] for i in rowless}
         return [described[i] if i in specials else self.base.pieces(self.extended.token_bytes[i]) for i in self.new_ids]
 
 

@@ -10,10 +10,9 @@ A merged token keeps its id in its first cell. Its second and last cells hold it
 
 from typing import Any
 
-import numba
 import numpy as np
 
-from tokext_assets.compiled import kernel
+from tokext_assets.compiled import inlined, kernel
 from tokext_assets.vocab.segment import BARRIER, Segmented
 
 MOST_PAIRS, MOST_PLACES = 200_000, 8_000_000
@@ -64,7 +63,7 @@ class PairIndex:
         found = _count_pairs(self._symbols, self._starts, self._weights)
         found = found[(found[:, 1] > 0) & (found[:, 1] <= self._ceiling)]
         found = found[np.argsort(-found[:, 1], kind="stable")]
-        taken = min(MOST_PAIRS, np.searchsorted(np.cumsum(found[:, 2]), MOST_PLACES))
+        taken = min(MOST_PAIRS, int(np.searchsorted(np.cumsum(found[:, 2]), MOST_PLACES)))
         floor = min(found[taken, 1], found[0, 1] - 1) if taken < len(found) else 0
         found = found[found[:, 1] > floor]
         # A merge makes two pairs for each that it joins, but most of those stay under the floor.
@@ -80,17 +79,17 @@ class PairIndex:
         _fill(self._symbols, self._pairs, self._places, self._slots, self._heap, self._sizes)
 
 
-@numba.njit(forceinline=True)
+@inlined
 def _parts(left: int, right: int) -> Any:
     return np.int64(left) << 32 | right
 
 
-@numba.njit(forceinline=True)
+@inlined
 def _hash(parts: int, size: int) -> int:
     return (parts * 0x2545F4914F6CDD1D >> 32) & (size - 1)
 
 
-@numba.njit(forceinline=True)
+@inlined
 def _slot(slots: np.ndarray, pairs: np.ndarray, parts: int) -> int:
     """Where the pair is, or else the free slot that would take it."""
     at = _hash(parts, len(slots))
@@ -99,23 +98,23 @@ def _slot(slots: np.ndarray, pairs: np.ndarray, parts: int) -> int:
     return at
 
 
-@numba.njit(forceinline=True)
+@inlined
 def _after(symbols: np.ndarray, place: int) -> int:
     return place - min(symbols[place + 1], -1)
 
 
-@numba.njit(forceinline=True)
+@inlined
 def _before(symbols: np.ndarray, place: int) -> int:
     """Before the first symbol comes the last, which is a barrier."""
     return place + min(symbols[place - 1], -1)
 
 
-@numba.njit(forceinline=True)
+@inlined
 def _holds(symbols: np.ndarray, place: int, parts: int) -> bool:
     return symbols[place] == parts >> 32 and symbols[_after(symbols, place)] == parts & 0xFFFFFFFF
 
 
-@numba.njit(forceinline=True)
+@inlined
 def _unit(starts: np.ndarray, units: np.ndarray, place: int) -> int:
     unit = units[place >> _BLOCK_BITS]
     while starts[unit + 1] <= place:
@@ -134,7 +133,7 @@ def _pack(symbols: np.ndarray, starts: np.ndarray) -> int:
     return packed
 
 
-@numba.njit(forceinline=True)
+@inlined
 def _row(table: np.ndarray, parts: int) -> int:
     at = _hash(parts, len(table))
     while table[at, 2] and table[at, 0] != parts:
@@ -178,12 +177,12 @@ def _count_pairs(symbols: np.ndarray, starts: np.ndarray, weights: np.ndarray) -
     return table
 
 
-@numba.njit(forceinline=True)
+@inlined
 def _precedes(count: int, parts: int, heap: np.ndarray, at: int) -> bool:
     return count > heap[at, COUNT] or (count == heap[at, COUNT] and parts < heap[at, PARTS])
 
 
-@numba.njit(forceinline=True)
+@inlined
 def _place(heap: np.ndarray, at: int, count: int, parts: int, pair: int) -> None:
     heap[at, COUNT], heap[at, PARTS], heap[at, ENTRY] = count, parts, pair
 
@@ -226,7 +225,7 @@ def _pop(pairs: np.ndarray, heap: np.ndarray, sizes: np.ndarray) -> int:
     return NONE
 
 
-@numba.njit(forceinline=True)
+@inlined
 def _append(pairs: np.ndarray, places: np.ndarray, pair: int, place: int) -> None:
     if pair != NONE:
         places[pairs[pair, FIRST] + pairs[pair, LENGTH]] = place
@@ -269,14 +268,14 @@ def _is_in_documents(
     return False
 
 
-@numba.njit(forceinline=True)
+@inlined
 def _left_of(symbols: np.ndarray, place: int, token: int) -> int:
     """Where the new token stands twice, the pair between the two counts on the right of the first."""
     left = symbols[_before(symbols, place)]
     return BARRIER if left == token else int(left)
 
 
-@numba.njit(forceinline=True)
+@inlined
 def _note(beside: np.ndarray, met: np.ndarray, size: int, side: int, other: int, weight: int) -> int:
     """`beside` sums by the other token, so that the hash table is asked once for each, and not for each place."""
     if other == BARRIER:

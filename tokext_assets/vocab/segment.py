@@ -4,11 +4,10 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
 
-import numba
 import numpy as np
 import pyarrow.compute as pc
 
-from tokext_assets.compiled import kernel
+from tokext_assets.compiled import inlined, kernel
 from tokext_assets.config.scripts import Characters
 from tokext_assets.cores import CORES, in_parallel
 from tokext_assets.corpus.counting import WordCounts
@@ -18,6 +17,7 @@ from tokext_assets.formats.bpe import BYTE_ALPHABET, METASPACE, Bpe
 BARRIER = -1
 """In place of a symbol that no merge may use."""
 _UNRANKED = 2**31 - 1
+_RECENT = 1 << 13
 
 
 @dataclass(frozen=True)
@@ -97,7 +97,7 @@ def _merge_table(base: Bpe) -> tuple[np.ndarray, np.ndarray]:
     return _hashed(left.astype(np.int64) << 32 | right), joined.copy()
 
 
-@numba.njit(forceinline=True)
+@inlined
 def _slot(table: np.ndarray, parts: int) -> int:
     """Where the parts are, or else the free slot that would take them."""
     at = (parts * 0x2545F4914F6CDD1D >> 32) & (len(table) - 1)
@@ -118,11 +118,14 @@ def _hashed(parts: np.ndarray) -> np.ndarray:
     return table
 
 
-@numba.njit(forceinline=True)
-def _rank(left: int, right: int, table: np.ndarray) -> int:
-    """A barrier makes the key negative, which no merge's is."""
+@inlined
+def _rank(left: int, right: int, table: np.ndarray, recent: np.ndarray) -> int:
+    """A barrier makes the key negative, which no merge's is. One language meets few pairs, so `recent` has most."""
     parts: Any = np.int64(left) << 32 | right
-    return int(table[_slot(table, parts), 1])
+    at = np.uint64((parts * 0x2545F4914F6CDD1D >> 40) & (_RECENT - 1))
+    if recent[at, 0] != parts:
+        recent[at, 0], recent[at, 1] = parts, table[_slot(table, parts), 1]
+    return int(recent[at, 1])
 
 
 @kernel(nogil=True)
@@ -141,13 +144,13 @@ def _apply_merges(
     before, after = np.empty(longest, np.int64), np.empty(longest, np.int64)
     # A rank above its position, so that one minimum, which the compiler vectorises, finds the leftmost lowest.
     queue = np.empty(longest, np.int64)
-    packed = 0
+    packed, recent = 0, np.full((_RECENT, 2), _UNRANKED, np.int64)
     for unit in range(len(starts) - 1):
         size = starts[unit + 1] - starts[unit]
         word = symbols[starts[unit] : starts[unit + 1]]
         for i in range(size):
             before[i], after[i] = i - 1, i + 1
-            queue[i] = (_rank(word[i], word[i + 1], table) if i + 1 < size else _UNRANKED) << 32 | i
+            queue[i] = (_rank(word[i], word[i + 1], table, recent) if i + 1 < size else _UNRANKED) << 32 | i
         while size:
             lowest = queue[0]
             for j in range(np.uint64(size)):
@@ -161,9 +164,9 @@ def _apply_merges(
             queue[absorbed] = queue[at] = _UNRANKED << 32
             if right < size:
                 before[right] = at
-                queue[at] = _rank(word[at], word[right], table) << 32 | at
+                queue[at] = _rank(word[at], word[right], table, recent) << 32 | at
             if left >= 0:
-                queue[left] = _rank(word[left], word[at], table) << 32 | left
+                queue[left] = _rank(word[left], word[at], table, recent) << 32 | left
         at, first = 0, packed
         while at < size:
             remaining[packed], packed, at = word[at], packed + 1, after[at]

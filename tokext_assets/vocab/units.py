@@ -20,7 +20,7 @@ from tokext_assets.notices import progress
 _CHUNKS_PER_TEXT = 250
 """The library spends more on each call than on a word, so chunks go to it joined."""
 _CHUNKS_PER_BLOCK = 25_000
-_PROBED = 1000
+_PROBED = 250
 _STOPS = ".,"
 _LETTER = r"[\p{L}\p{M}]"
 
