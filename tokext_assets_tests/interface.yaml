@@ -37,9 +37,12 @@ tokext evaluate: overrides --config -c --dry-run -d
 tokext eval-init: overrides --config -c --dry-run -d
 tokext inspect: tokenizer text overrides --language --json
 keys of extend: >-
-  tokenizer_metadata tokenizer_options method extension_size row_cost runtime pretokenizer target_only script_normalizer
-  remove_script max_words corpus_fractions corpus corpora reference_corpus trust_remote_code model_id language
-  heldout_corpus batch_size output_dir
+  tokenizer_metadata tokenizer_options method extension_size vocab_size protect prune_untrained use_reserved tokens
+  special_tokens min_documents row_cost runtime pretokenizer target_only script_normalizer remove_script max_words
+  corpus_fractions corpus corpora reference_corpus trust_remote_code model_id language heldout_corpus batch_size
+  output_dir
+keys of extend.protect: >-
+  path glob format text_field hf_dataset hf_name hf_split hf_data_dir hf_data_files hf_revision streaming hf_config
 keys of extend.corpus: >-
   path glob format text_field hf_dataset hf_name hf_split hf_data_dir hf_data_files hf_revision streaming samples
   max_doc_chars min_frequency diversify heldout_fraction heldout_docs hf_config
@@ -62,15 +65,14 @@ keys of init-embeddings.distill: >-
 keys of evaluate: >-
   tokenizer_metadata tokenizer_options tokenizer label corpus base_tokenizer parallel_corpus batch_size output
   trust_remote_code
-keys of evaluate.parallel_corpus: >-
-  path glob format text_field hf_dataset hf_name hf_split hf_data_dir hf_data_files hf_revision streaming hf_config
 keys of eval-init: >-
   dtype device max_length stride windows batch_tokens models base_model data_file text_field hf_dataset hf_config
   hf_split skip_docs corpus max_docs max_tokens allow_token_cap_comparison output_json trust_remote_code
 keys of recipe: >-
-  method extension_size row_cost runtime pretokenizer target_only script_normalizer remove_script max_words
-  corpus_fractions corpus corpora reference_corpus trust_remote_code base_model init adapt bpb abilities gguf serving
-  evaluation_sets thresholds resources
+  method extension_size vocab_size protect prune_untrained use_reserved tokens special_tokens min_documents row_cost
+  runtime pretokenizer target_only script_normalizer remove_script max_words corpus_fractions corpus corpora
+  reference_corpus trust_remote_code base_model init adapt bpb abilities gguf serving evaluation_sets thresholds
+  resources
 keys of recipe.init: >-
   dtype device method baseline subword focus calibrated refine distill untie pad_to_multiple_of hard_links seed
 keys of recipe.adapt: >-
@@ -87,11 +89,12 @@ keys of recipe.evaluation_sets: >-
   path glob format text_field hf_dataset hf_name hf_split hf_data_dir hf_data_files hf_revision streaming skip_docs
   num_docs language parallel hf_config
 keys of recipe.thresholds: >-
-  min_token_reduction max_reference_bpb_increase max_unused_new_tokens max_prediction_ratio max_recall_ratio
-  min_tasks_ratio max_faulty_replies_increase max_language_slips_increase
+  min_token_reduction max_reference_bpb_increase max_unused_new_tokens max_token_increase min_parameters_saved
+  max_prediction_ratio max_recall_ratio min_tasks_ratio max_faulty_replies_increase max_language_slips_increase
 keys of recipe.resources: gpus memory_gb
 keys of language: >-
-  name script ranges word_characters normalizer fasttext encoder corpus evaluation_sets mix script_normalizer scripts
+  name script ranges word_characters normalizer keep_whitespace thresholds fasttext encoder corpus evaluation_sets mix
+  script_normalizer scripts
 keys of profile: executor url max_concurrent_runs cpu_steps gpu_steps
 keys of profile.cpu_steps: cores memory_gb image node_selector tolerations service_account
 keys of profile.gpu_steps: cores memory_gb image node_selector tolerations service_account resource

@@ -122,7 +122,7 @@ class AdaptedStage(ArtifactStage):
         from tokext_assets.graph.devices import visible_gpus
         from tokext_assets.training import forecast
 
-        rows, trust = TOKENIZER.budget(step.of(TOKENIZER)), step.trust_remote_code
+        rows, trust = max(1, TOKENIZER.budget(step.of(TOKENIZER))), step.trust_remote_code
         gpus = step.gpus if visible_gpus() and settings.device != "cpu" else 0
         processes = (settings.processes or gpus or 1) * settings.nodes
         config = models.tokenizer_folder(step.base_model)

@@ -51,12 +51,16 @@ def answers(checkpoint, model, prompts, tokens):
         pytest.param("gemma", "gemma2", "add", marks=slow),
         pytest.param("qwen", "qwen2", "add", marks=slow),
         pytest.param("llama3", "llama", "replace", marks=slow),
+        pytest.param("llama3", "llama", "swap", marks=slow),
+        pytest.param("mistral", "mistral", "swap", marks=slow),
+        pytest.param("instruct", "llama", "trim", marks=slow),
     ],
 )
 def test_an_export_answers_through_llama_server_as_in_transformers(rebase, tokext, name, model_type, method):  # noqa: F811
     # llama.cpp takes Gemma's attention scale from the heads' width, as the real models have it.
     rebase(name, model_type, initializer_range=0.3, max_position_embeddings=1024, query_pre_attn_scalar=16)
-    build(method, until="bpb", **FITTED)
+    own = {"tokens": ["Kubernetes"], "special_tokens": ["<call>"]} if method in ("swap", "trim") else {}
+    build(method, until="bpb", vocab_size=1400, **FITTED, **own)
     tokext("export", "hindi", "--method", method, "hf")
     printed = tokext("export", "hindi", "--method", method, "out", "--format", "gguf").out
     manifest = load("out/tokext_manifest.json")
