@@ -32,7 +32,7 @@ def test_the_tutorial_runs(model, tokext, monkeypatch, tmp_path):
             else:
                 subprocess.run(["bash", "-euc", line], check=True)
     monkeypatch.chdir(tmp_path)
-    assert len(load("my-project/hindi-checkpoint/tokext_manifest.json")["new_row_ids"]) == 300
+    assert len(load("my-project/hindi-checkpoint/tokext_manifest.json")["new_row_ids"]) == 250
     assert len(list(Path("my-project/.tokext/artifacts/tokenizer").iterdir())) == 3  # As it says, one is reused.
 
 

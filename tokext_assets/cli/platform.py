@@ -25,7 +25,7 @@ app = typer.Typer()
 TEMPLATES = Path(__file__).parent / "templates"
 DEMO: Tree = {
     "base_model": "HuggingFaceTB/SmolLM2-135M",
-    "extension_size": 300,
+    "extension_size": 250,
     "corpus": {"path": str(SAMPLES / "hindi.txt"), "heldout_fraction": 0.25},
     "reference_corpus": {"path": str(BUNDLED_ENGLISH), "heldout_fraction": 0.3},
     "init": {"calibrated": {"tokens": 3000, "reference_tokens": 1000}, "distill": {"tokens": 3000}},

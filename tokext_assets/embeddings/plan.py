@@ -38,7 +38,9 @@ class Plan:
         return self.arm in RENUMBERING
 
     def is_special(self, token_id: int) -> bool:
-        return bool(self.extended.added.get(token_id, {}).get("special"))
+        """Whether it is a special token that the base lacks."""
+        token = self.extended.added.get(token_id)
+        return bool(token and token["special"] and token["content"] not in self.base.ids)
 
     @cached_property
     def old_ids(self) -> Tensor:
@@ -61,10 +63,9 @@ class Plan:
         """For each new token, the ids of the unpruned base that spell it or, for a special token, its description."""
         specials = {i: self.extended.tokens[i] for i in self.new_ids if self.is_special(i)}
         texts = [f" {text}" if (text := self.descriptions.get(token)) else token for token in specials.values()]
-        rowless = {i for i, token in specials.items() if token in self.base.ids}
         described = dict(zip(specials, self.base.files.encode(texts), strict=True))
-        described |= {i: [] for i in rowless}
-        return [described[i] if i in specials else self.base.pieces(self.extended.token_bytes[i]) for i in self.new_ids]
+        described |= {i: [] for i in self.new_ids if self.extended.tokens[i] in self.base.ids}  # It only lacked a row.
+        return [described[i] if i in described else self.base.pieces(self.extended.token_bytes[i]) for i in self.new_ids]
 
 
 def read_descriptions(folder: Path) -> dict[str, str]:

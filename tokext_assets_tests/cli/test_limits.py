@@ -51,7 +51,7 @@ CASES = {
     "settings' size": (lambda: settings("#" * (2 << 20)), "too large for settings"),
     "settings' depth": (lambda: settings("a: " + "[" * 100_000), "levels deep"),
     "settings' aliases": (lambda: settings(ALIASES), "nested aliases"),
-    "the budget": (lambda: ["extension_size=1000000000"], "from 1 to 1,000,000"),
+    "the budget": (lambda: ["extension_size=1000000000"], "from 0 to 1,000,000"),
     "a tokenizer file": (sparse_tokenizer, "too large for a tokenizer"),
 }
 

@@ -31,8 +31,8 @@ def test_each_shipped_profile_covers_its_words_and_has_a_streamed_corpus(name):
     assert language.profile.corpus.hf_dataset and language.profile.corpus.streaming
 
 
-def test_the_shipped_files_are_those_and_one_mix():
-    assert profile_files(Path()).keys() == {*WORDS, "indic"}
+def test_the_shipped_files_are_those_a_mix_and_the_domains():
+    assert profile_files(Path()).keys() == {*WORDS, "indic", "code", "biomedical", "english"}
     assert load_language("indic", Path()).markers.issuperset("कகമ")
 
 

@@ -60,7 +60,8 @@ def test_a_run_lands_in_dagster_and_duckdb(project, tokext, sql):
         assert shown.metadata["tokens_spliced"].value == 60 and "after" in shown.metadata["sample_segmentations"].value
         checks = instance.all_logs(add["run_id"], dg.DagsterEventType.ASSET_CHECK_EVALUATION)
         names = {event.dagster_event.event_specific_data.check_name for event in checks}
-        assert names == {"token_reduction", "unused_new_tokens", "reference_bpb", "abilities_kept", "up_to_date"}
+        usual = {"token_reduction", "unused_new_tokens", "reference_bpb", "abilities_kept", "up_to_date"}
+        assert names == usual | {"token_increase", "earlier_bpb", "parameters_saved"}
         assert instance.fetch_observations(dg.AssetKey("base_weights"), 1).records
 
         run = instance.get_run_by_id(add["run_id"])
@@ -124,7 +125,7 @@ def test_arms_run_side_by_side_and_status_tells_fresh_stale_failed_and_missing_a
         (["run", "klingon"], "unknown language"),
         (["run", "hindi", "--method", "ad"], "Did you mean 'add'"),
         (["run", "hindi", "--method", "add-refin"], "such as add-300"),
-        (["run", "hindi", "--method", "add-0"], "add-0: extension_size: must be"),
+        (["run", "hindi", "--method", "add-0"], "add-0: extension_size: 0 learns nothing"),
         (["run", "hindi", "--method", "add-300", "extension_size=400"], "add-300 sets extension_size=300"),
         (["run", "hindi", "--until", "tokeniser"], "Did you mean 'tokenizer'"),
         (["run", "hindi", "extention_size=3"], "Did you mean 'extension_size'"),

@@ -41,6 +41,7 @@ RELEASED = {
     },
     "c4be7fc4568bb6173657": {
         "language": "indic",
+        "min_documents": 1,  # That home has no such arm, and a new one would get today's default.
         "corpus": {"path": None},
         "corpora": {
             "hindi": {"path": "hindi.txt"},
@@ -71,16 +72,16 @@ def test_a_new_setting_counts_only_off_its_default(project, monkeypatch):
     refine = create_model("Refine", __base__=Refine, warmup=(int, 5))
     block = create_model("Block", __base__=Calibrated)
     init = create_model("Init", __base__=EngineSettings, refine=(refine, refine()), extra=(block, block()))
-    newer = create_model("Newer", __base__=Recipe, init=(init, ...), protect=(list[str], []))
+    newer = create_model("Newer", __base__=Recipe, init=(init, ...), favour=(list[str], []))
     monkeypatch.setattr(project_module, "Recipe", newer)
-    monkeypatch.setattr(TOKENIZER, "reads", (*TOKENIZER.reads, "protect"))
+    monkeypatch.setattr(TOKENIZER, "reads", (*TOKENIZER.reads, "favour"))
 
     assert step(BPB, init="refine").lineage == before
-    assert step(BPB, init={"method": "refine", "refine": {"warmup": 5}, "extra": {}}, protect=[]).lineage == before
+    assert step(BPB, init={"method": "refine", "refine": {"warmup": 5}, "extra": {}}, favour=[]).lineage == before
     for changed in ({"refine": {"warmup": 6}}, {"extra": {"tokens": 7}}):
         after = step(BPB, init={"method": "refine"} | changed).lineage
         assert after["tokenizer"] == before["tokenizer"] and after["checkpoint"] != before["checkpoint"]
-    assert step(BPB, init="refine", protect=["a"]).lineage["tokenizer"] != before["tokenizer"]
+    assert step(BPB, init="refine", favour=["a"]).lineage["tokenizer"] != before["tokenizer"]
     assert "warmup" not in keyed(refine())
 
 

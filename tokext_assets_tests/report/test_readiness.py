@@ -151,7 +151,9 @@ def test_an_arm_built_with_the_earlier_default_keeps_its_engine_and_says_so(toke
 
     Path("tokext.yaml").write_text(Path("tokext.yaml").read_text().replace("init: {", "init: {method: distill, "))
     status = tokext_assets.status("hindi")
-    assert status["arms"][0]["state"] == "stale" and not status["notices"]
+    assert status["arms"][0]["state"] == "stale" and "engine" not in status["notices"][0]
+    specs = [partition_spec(Project.here(), "hindi", method) for method in ("add", "expand")]
+    assert [spec.recipe.min_documents for spec in specs] == [1, 3] and "keeps min_documents=1" in status["notices"][0]
 
 
 @pytest.mark.slow
