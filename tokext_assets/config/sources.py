@@ -22,8 +22,8 @@ AnyCase = BeforeValidator(lower_case)
 CommaSeparated = BeforeValidator(_as_list)
 Name = Annotated[str, AnyCase, Field(pattern=r"^[a-z0-9][a-z0-9_.-]*$", max_length=100)]
 """Names become partition keys and file names, so they hold no `|` or `/`."""
-Normalizer = Annotated[Literal["none", "nfkc", "devanagari"], AnyCase]
-FileFormat = Literal["parquet", "jsonl", "json", "csv", "unquoted_tsv", "text", "document"]
+Normalizer = Annotated[Literal["none", "nfc", "nfkc", "devanagari"], AnyCase]
+FileFormat = Literal["parquet", "jsonl", "json", "csv", "unquoted_tsv", "text", "document", "arrow"]
 
 HUB_KEYS = ("hf_dataset", "hf_name", "hf_split", "hf_data_dir", "hf_data_files", "hf_revision")
 
@@ -34,7 +34,9 @@ class Source(Settings):
     path: str | None = Field(None, description="A local file, folder or glob.")
     glob: str | None = Field(None, description="The files to take from a folder. Unset: Parquet if any, else all.")
     format: FileFormat | None = Field(None, description="The files' format, where their names do not tell.")
-    text_field: str = Field("text", description="The column that holds the text.")
+    text_field: str = Field(
+        "text", description="The column that holds the text. A dot goes inside it: `translation.hi`."
+    )
     hf_dataset: str | None = Field(None, description="A Hub data set, or a local data set folder.")
     hf_name: str | None = Field(None, description="Its configuration. Also `hf_config`.")
     hf_split: str | None = Field(None, description="Its split. Unset: `train`.")

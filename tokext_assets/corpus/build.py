@@ -1,6 +1,7 @@
 """The corpus stage: a source in, `train.parquet` and `heldout.parquet` out."""
 
 import heapq
+import unicodedata
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
@@ -29,6 +30,7 @@ from tokext_assets.notices import collected_warnings, progress, warn
 FORMAT_VERSION = 1
 REPORT = "corpus_report.json"
 _SAMPLED_GROUPS, _CHARS_PER_GROUP = 24, 4000
+DECOMPOSED_SHARE = 0.1
 _SCHEMA = pa.schema([("text", pa.string())])
 
 
@@ -121,6 +123,8 @@ def build_corpus(
         }
         write_json(folder / REPORT, report)
         share = _script_share(Corpus(folder), language) if language else None
+        if language:
+            _warn_if_decomposed(Corpus(folder))
     write_json(folder / REPORT, report | {"script_share": share, "warnings": warnings})
     return Corpus(folder)
 
@@ -166,6 +170,18 @@ def _write(
         with closing(written):
             deque(in_parallel(on_batch, written, threads=1) if on_batch else written, maxlen=0)
     return documents, chars
+
+
+def _warn_if_decomposed(corpus: Corpus) -> None:
+    words = " ".join(corpus.train_sample(100_000)).split()
+    # Longer only: NFC also takes some letters apart, such as Hindi's with a dot below.
+    share = sum(len(unicodedata.normalize("NFC", word)) < len(word) for word in words) / max(1, len(words))
+    if share > DECOMPOSED_SHARE:
+        warn(
+            f"{share:.0%} of the words of {corpus.report['source']} are in decomposed Unicode (NFD), with accents "
+            "apart from letters. Most text is composed, and tokens of one form do not match the other. Set "
+            "script_normalizer=nfc, unless the model will read decomposed text."
+        )
 
 
 def _script_share(corpus: Corpus, language: Language) -> float:

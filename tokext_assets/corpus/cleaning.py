@@ -31,7 +31,7 @@ def make_cleaner(normalizer: str = "none", max_chars: int = 0, keep_whitespace: 
         if 0 in data or _BOM_LEAD in data:
             text = text.replace("\0", "").replace("\ufeff", "")
         if normalizer != "none":
-            text = unicodedata.normalize("NFKC", text)
+            text = unicodedata.normalize("NFC" if normalizer == "nfc" else "NFKC", text)
         if devanagari:
             text = devanagari.normalize(text)
         if text is not raw:

@@ -48,14 +48,15 @@ def read_own_tokens(settings: VocabularySettings) -> OwnTokens:
 def _lines(key: str, name: str) -> list[str]:
     if not (path := Path(name).expanduser()).is_file():
         raise UserError(f"{key}: {name} is not a file. Check the path, or give a list, such as {key}=[one,two].")
-    if format_by_name(path) in ("parquet", "json", "jsonl") or path.suffix.lower() == ".csv":
+    if format_by_name(path) in ("parquet", "arrow", "json", "jsonl") or path.suffix.lower() == ".csv":
         raise UserError(f"{key}: {name} is a table. Save its column as a .txt file, with one entry on each line.")
-    lines: list[str] = []
-    for line in read_values(path, "text", "", Tally()):
-        # Joining files with `cat` leaves their byte order marks at the start of lines.
-        lines += filter(None, [line.removeprefix("\ufeff").strip()])
+    lines, tally = list[str](), Tally()
+    for line in read_values(path, "text", "", tally):
+        lines += filter(None, [line.strip()])
         if len(lines) > MAX_TOKENS:
             raise UserError(f"{key}: {name} has over {MAX_TOKENS:,} lines. For so many, learn them from a corpus.")
+    if tally.unparsable_at:
+        raise UserError(f"{key}: cannot read {tally.unparsable_at[0]}. Save the file as UTF-8.")
     if not lines:
         raise UserError(f"{key}: {name} is empty. Put one entry on each line.")
     return lines

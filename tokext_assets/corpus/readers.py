@@ -2,6 +2,7 @@
 
 import csv
 import io
+import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from itertools import chain, islice
@@ -12,15 +13,14 @@ import ijson
 import orjson
 import pyarrow as pa
 import pyarrow.parquet as pq
-from isal import igzip, isal_zlib
 
 from tokext_assets.config.sources import FileFormat
+from tokext_assets.corpus.compression import DAMAGED, open_bytes
 from tokext_assets.corpus.tally import Tally
 from tokext_assets.errors import UserError, first_line
 
 MAX_RECORD_CHARS = 32 << 20
 HEADER_SEARCH_ROWS = 20
-_DamagedGzip: Any = isal_zlib.error
 _NO_DELIMITER = "\x1f"
 
 
@@ -29,7 +29,7 @@ def read_values(path: Path, file_format: FileFormat, text_field: str, tally: Tal
         yield from _READERS[file_format](path, text_field, tally)
     except UnicodeDecodeError as error:
         raise UserError(f"{path} is not UTF-8 text ({error.reason}). Save it as UTF-8.") from error
-    except (EOFError, OSError, _DamagedGzip, pa.ArrowException, ijson.JSONError) as error:
+    except (*DAMAGED, pa.ArrowException, ijson.JSONError) as error:
         raise UserError(
             f"{path} cannot be read as {file_format}: {first_line(error)}. "
             "If it is truncated or damaged, copy it again; if it is in another format, set `format`."
@@ -44,7 +44,8 @@ def matching_column(columns: Sequence[str], text_field: str) -> str | None:
 
 
 def required_column(columns: Sequence[str], text_field: str, origin: object) -> str:
-    if (column := matching_column(columns, text_field)) is None:
+    """For a nested field, the column that it is in."""
+    if (column := matching_column(columns, text_field) or matching_column(columns, text_field.split(".")[0])) is None:
         listed = ", ".join(column[:60] for column in columns[:40]) or "none"
         raise UserError(
             f"{origin} has no column '{text_field}' (wrong_text_field). Its columns are: {listed}. "
@@ -58,13 +59,21 @@ def column_of_records(records: Iterable[Any], text_field: str, origin: object) -
     for record in records:
         if isinstance(record, dict):
             column = column or required_column(list(record), text_field, origin)
-            record = record.get(column)
+            record = record.get(column) if "." not in text_field else _inside(record, column, text_field, origin)
         yield record
 
 
+def _inside(record: dict[str, Any], column: str, text_field: str, origin: object) -> Any:
+    value = record.get(column)
+    for key in () if matching_column([column], text_field) else text_field.split(".")[1:]:
+        if value is not None and not isinstance(value, dict):
+            raise UserError(f"{column} of {origin} has no field '{key}' (wrong_text_field). Check text_field.")
+        value = value.get(matching_column(list(value), key) or key) if value else None
+    return value
+
+
 def _open(path: Path, mode: str = "rt") -> IO[Any]:
-    opener: Callable[..., Any] = igzip.open if path.suffix.lower() == ".gz" else open
-    return opener(path, mode, encoding="utf-8-sig" if mode == "rt" else None)
+    return io.TextIOWrapper(open_bytes(path), "utf-8-sig") if mode == "rt" else open_bytes(path)
 
 
 def too_long(path: object) -> UserError:
@@ -80,7 +89,30 @@ def _lines(path: Path) -> Iterator[str]:
 
 
 def _read_text(path: Path, text_field: str, tally: Tally) -> Iterator[str]:
-    return (line.removesuffix("\n") for line in _lines(path))
+    number = 0
+    for data in _byte_lines(path):
+        for line in data.splitlines():
+            if (text := _decoded(line, path, number := number + 1, tally)) is not None:
+                yield text
+
+
+def _byte_lines(path: Path) -> Iterator[bytes]:
+    with io.BufferedReader(_open(path, "rb"), 1 << 20) as file:  # type: ignore[type-var]
+        while data := file.readline(4 * MAX_RECORD_CHARS + 1):
+            if len(data) > MAX_RECORD_CHARS and len(data.decode(errors="replace")) > MAX_RECORD_CHARS:
+                raise too_long(path)
+            yield data
+
+
+def _decoded(line: bytes, path: Path, number: int, tally: Tally) -> str | None:
+    """A bad first line is a file in another encoding. A later one is damage, and is counted."""
+    try:
+        return line.decode().removeprefix("\ufeff")  # Joining files with `cat` leaves their marks at line starts.
+    except UnicodeDecodeError:
+        if number == 1:
+            raise
+        tally.unparsable(f"{path} line {number}, which is not UTF-8 text")
+        return None
 
 
 def _read_document(path: Path, text_field: str, tally: Tally) -> Iterator[str]:
@@ -97,35 +129,54 @@ def _read_parquet(path: Path, text_field: str, tally: Tally) -> Iterator[Any]:
             for chunk in map(group.column, range(group.num_columns)):
                 # Before anything is unpacked.
                 if (
-                    chunk.path_in_schema == column
+                    chunk.path_in_schema in (column, text_field)
                     and chunk.total_uncompressed_size > 4 * MAX_RECORD_CHARS * group.num_rows > 0
                 ):
                     raise too_long(path)
         for batch in parquet.iter_batches(64, columns=[column], use_threads=False):
-            yield from batch.column(0).to_pylist()
+            yield from _column_of(batch, column, text_field, path)
+
+
+def _read_arrow(path: Path, text_field: str, tally: Tally) -> Iterator[Any]:
+    """`datasets` saves Arrow's stream format, and Feather is its file format: the same, after eight bytes."""
+    with io.BufferedReader(_open(path, "rb")) as file:  # type: ignore[type-var]
+        file.read(8 * file.peek(6).startswith(b"ARROW1"))
+        stream = pa.ipc.open_stream(file)
+        column = required_column(stream.schema.names, text_field, path)
+        for batch in stream:
+            yield from _column_of(batch, column, text_field, path)
+
+
+def _column_of(batch: pa.RecordBatch, column: str, text_field: str, path: Path) -> Iterable[Any]:
+    values = batch.column(column).to_pylist()
+    return (_inside({column: value}, column, text_field, path) for value in values) if "." in text_field else values
 
 
 def _read_json_lines(path: Path, text_field: str, tally: Tally) -> Iterator[Any]:
     def records() -> Iterator[Any]:
         number = 0
         # The parser takes bytes, so only a line that it refuses is decoded.
-        with io.BufferedReader(_open(path, "rb"), 1 << 20) as file:  # type: ignore[type-var]
-            while data := file.readline(4 * MAX_RECORD_CHARS + 1):
-                if len(data) > MAX_RECORD_CHARS and len(data.decode(errors="replace")) > MAX_RECORD_CHARS:
-                    raise too_long(path)
-                try:
-                    yield orjson.loads(data)
-                    number += 1
-                except orjson.JSONDecodeError:
-                    # Joining files with `cat` leaves their byte order marks at the start of lines.
-                    for line in (part.decode("utf-8-sig") for part in data.splitlines()):
-                        number += 1
-                        try:
-                            yield orjson.loads(line) if line.strip() else ""
-                        except orjson.JSONDecodeError:
-                            tally.unparsable(f"{path} line {number}")
+        for data in _byte_lines(path):
+            try:
+                yield orjson.loads(data)
+                number += 1
+            except orjson.JSONDecodeError:
+                for part in data.splitlines():
+                    if (line := _decoded(part, path, number := number + 1, tally)) is not None:
+                        yield from _lenient_record(line, f"{path} line {number}", tally)
 
     return column_of_records(records(), text_field, path)
+
+
+def _lenient_record(line: str, place: str, tally: Tally) -> Iterator[Any]:
+    """Python writes `NaN` and `Infinity`, which are not JSON, and its own parser reads them."""
+    try:
+        record = json.loads(line) if line.strip() else ""
+        json.dumps(record, ensure_ascii=False).encode()  # It also lets half a surrogate pair through.
+    except (ValueError, RecursionError):
+        tally.unparsable(place)
+    else:
+        yield record
 
 
 _JSON_BUFFER = 1 << 20
@@ -152,7 +203,7 @@ def _read_json(path: Path, text_field: str, tally: Tally) -> Iterator[Any]:
     def records() -> Iterator[Any]:
         with _open(path) as file:
             start = file.read(1 << 16).lstrip()
-            file.seek(0)
+        with _open(path) as file:
             limited = _RecordLimit(file, path)
             prefix = "item" if start.startswith("[") else ""
             for record in ijson.items(limited, prefix, multiple_values=True, buf_size=_JSON_BUFFER) if start else ():
@@ -170,6 +221,8 @@ def _read_table(path: Path, text_field: str, tally: Tally, quoted: bool = True) 
             return
         header_row, delimiter, header = _find_header(top, text_field, path)
         column = header.index(required_column(header, text_field, path))
+        if not matching_column(header, text_field):
+            raise UserError(f"{path} is a table, whose cells have no fields. Set text_field={header[column]}.")
         for _ in range(header_row):
             tally.drop_row("above_header")
         quoting: Any = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
@@ -211,6 +264,7 @@ def _find_header(top: list[str], text_field: str, path: Path) -> tuple[int, str,
 
 _READERS: dict[FileFormat, Callable[[Path, str, Tally], Iterator[Any]]] = {
     "parquet": _read_parquet,
+    "arrow": _read_arrow,
     "jsonl": _read_json_lines,
     "json": _read_json,
     "csv": _read_table,

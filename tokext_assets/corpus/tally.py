@@ -30,7 +30,9 @@ class Tally:
         count = self.dropped["unparsable"]
         found = f"{count:,} of {self.rows:,} rows could not be parsed, first {'; '.join(self.unparsable_at)}"
         if count and (count == self.rows or count > max(UNPARSABLE_ALWAYS_ALLOWED, UNPARSABLE_SHARE * self.rows)):
-            raise UserError(f"{found}. Repair them, or set `format` if the file is not what its name says.")
+            raise UserError(
+                f"{found}. Repair them, save the file as UTF-8, or set `format` if the file is not what its name says."
+            )
         if count:
             warn(f"{found}. They were skipped.")
         if self.dropped["not_text"]:

@@ -65,7 +65,9 @@ class Plan:
         texts = [f" {text}" if (text := self.descriptions.get(token)) else token for token in specials.values()]
         described = dict(zip(specials, self.base.files.encode(texts), strict=True))
         described |= {i: [] for i in self.new_ids if self.extended.tokens[i] in self.base.ids}  # It only lacked a row.
-        return [described[i] if i in described else self.base.pieces(self.extended.token_bytes[i]) for i in self.new_ids]
+        return [
+            described[i] if i in described else self.base.pieces(self.extended.token_bytes[i]) for i in self.new_ids
+        ]
 
 
 def read_descriptions(folder: Path) -> dict[str, str]:

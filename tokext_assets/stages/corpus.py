@@ -9,7 +9,7 @@ from tokext_assets.config.corpus_choice import Member
 from tokext_assets.config.keyed import keyed
 from tokext_assets.config.languages import Language
 from tokext_assets.corpus.build import Corpus, build_corpus
-from tokext_assets.corpus.discovery import find_files, format_of
+from tokext_assets.corpus.discovery import find_files, format_of, is_compressed
 from tokext_assets.graph.arm import Step
 from tokext_assets.graph.stage import ArtifactStage, Input
 from tokext_assets.notices import log
@@ -74,7 +74,7 @@ class CorpusStage(ArtifactStage):
         if not source.path:
             return most
         files = find_files(source)
-        packed = [file.suffix.lower() == ".gz" or format_of(file, source) == "parquet" for file in files]
+        packed = [is_compressed(file) or format_of(file, source) == "parquet" for file in files]
         return min(most, sum(f.stat().st_size * (_UNPACKING if p else 1) for f, p in zip(files, packed, strict=True)))
 
     def describe(self, step: Step) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 import re
 import sys
 import tempfile
+import unicodedata
 from collections import Counter
 from pathlib import Path
 
@@ -17,7 +18,7 @@ from tokext_assets.corpus.build import build_corpus
 from tokext_assets.corpus.chunks import Chunking
 from tokext_assets.corpus.cleaning import make_cleaner
 from tokext_assets.errors import UserError
-from tokext_assets_tests.conftest import ENGLISH, HINDI, write_lines
+from tokext_assets_tests.conftest import ENGLISH, HINDI, VIETNAMESE, write_lines
 
 
 @pytest.mark.parametrize(
@@ -142,3 +143,11 @@ def test_weights_are_shares_of_the_text():
     )
     mixed = as_counter(counting.weighted([large, small], [1, 3], 9))
     assert (2 * mixed["aa"], mixed["b"] + mixed["c"] + mixed["d"]) == (2000, 6000)
+
+
+def test_a_decomposed_corpus_is_warned_of_with_the_key_that_mends_it(tmp_path):
+    path = write_lines(tmp_path / "a.txt", [unicodedata.normalize("NFD", text) for text in VIETNAMESE])
+    keys = {"settings": CorpusSettings(path=str(path)), "language": load_language("vietnamese", tmp_path)}
+    assert "script_normalizer=nfc" in build_corpus(folder=tmp_path / "raw", **keys).report["warnings"][-1]
+    mended = build_corpus(folder=tmp_path / "mended", normalizer="nfc", hold_out=False, **keys)
+    assert list(mended.train()) == VIETNAMESE and not mended.report["warnings"]

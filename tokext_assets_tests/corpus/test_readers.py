@@ -1,14 +1,17 @@
+import bz2
 import csv
 import gzip
 import io
 import json
+import lzma
 import re
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from pyarrow import feather
 
-from tokext_assets.config.sources import EvaluationText
+from tokext_assets.config.sources import CorpusSettings, EvaluationText
 from tokext_assets.corpus import readers
 from tokext_assets.corpus.documents import read_documents
 from tokext_assets.corpus.tally import Tally
@@ -41,21 +44,78 @@ FILES = {
     "a.tsv": table("\t"),
     "a.txt": "\n \n".join(TEXTS),
 }
+PACKERS = {
+    ".gz": gzip.compress,
+    ".zst": lambda data: pa.compress(data, "zstd", asbytes=True),
+    ".XZ": lzma.compress,
+    ".bz2": bz2.compress,
+}
 
 
 def read(path, tally=None, **keys):
     return list(read_documents(EvaluationText(path=str(path), **keys), tally))
 
 
-@pytest.mark.parametrize("saved", ["clean", "windows", "gzipped"])
+@pytest.mark.parametrize("saved", ["clean", "windows", *PACKERS])
 @pytest.mark.parametrize("name", FILES)
 def test_every_format_gives_the_same_documents(tmp_path, name, saved):
     data = FILES[name].encode()
     if saved == "windows":
         data = b"\xef\xbb\xbf" + data.replace(b"\n", b"\r\n")
-    path = tmp_path / (name + ".gz" * (saved == "gzipped"))
-    path.write_bytes(gzip.compress(data) if saved == "gzipped" else data)
+    path = tmp_path / (name + saved * (saved in PACKERS))
+    # In two parts, as `cat` and parallel compressors leave it.
+    path.write_bytes(PACKERS[saved](data[:20]) + PACKERS[saved](data[20:]) if saved in PACKERS else data)
     assert read(path) == TEXTS
+
+
+@pytest.mark.parametrize("ending", PACKERS)
+def test_a_compressed_file_that_is_cut_short_is_refused(tmp_path, ending):
+    (tmp_path / f"a.jsonl{ending}").write_bytes(PACKERS[ending](JSON_LINES.encode() * 99)[:-12])
+    with pytest.raises(UserError, match="truncated"):
+        read(f"a.jsonl{ending}")
+
+
+def test_a_nested_field_is_read_from_each_format_that_has_them(tmp_path):
+    import datasets
+
+    rows = [{"translation": {"en": "x", "hi": text}} for text in [*TEXTS, None]]
+    pq.write_table(pa.Table.from_pylist(rows), "a.parquet")
+    feather.write_feather(pa.Table.from_pylist(rows), "a.arrow")
+    (tmp_path / "a.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    datasets.Dataset.from_list(rows).save_to_disk("saved")
+    datasets.load_from_disk("saved").map(lambda row: row)  # It leaves a cache there.
+    for name in ("a.parquet", "a.arrow", "a.jsonl", "saved"):
+        assert read(name, tally := Tally(), text_field="translation.hi") == TEXTS and tally.dropped == {"not_text": 1}
+        with pytest.raises(UserError, match="has no field 'x'"):
+            read(name, text_field="translation.hi.x")
+
+
+def test_a_cloned_data_set_gives_only_its_training_text(tmp_path):
+    for name in ("README.txt", "LICENSE.txt", "data/train-0.txt", "data/test-0.txt", "validation/0.txt", "contest.txt"):
+        (path := tmp_path / "set" / name).parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(name)
+    with collected_warnings() as warnings:
+        assert list(read_documents(CorpusSettings(path="set"))) == ["contest.txt", "data/train-0.txt"]
+    assert "LICENSE.txt, README.txt, data/test-0.txt, validation/0.txt" in warnings[0]
+
+
+def test_links_are_followed_once_or_named(tmp_path):
+    for name in ("own", "elsewhere"):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "a.txt").write_text(name)
+    for link, target in {"linked": "elsewhere", "loop": "own", "gone.txt": "absent"}.items():
+        (tmp_path / "own" / link).symlink_to(tmp_path / target)
+    with collected_warnings() as warnings:
+        assert read("own") == ["own", "elsewhere"]
+    assert "gone.txt" in warnings[0]
+
+
+@pytest.mark.parametrize(("name", "line"), [("a.txt", b"%s\n"), ("a.jsonl", b'{"score": NaN, "text": "%s"}\n')])
+def test_a_bad_byte_costs_only_its_line_and_nan_costs_nothing(tmp_path, name, line):
+    (tmp_path / name).write_bytes(line % b"good" * 50 + line % b"b\xffd" + line % b"good")
+    with collected_warnings() as warnings:
+        assert read(name, tally := Tally()) == ["good"] * 51
+    assert tally.dropped == {"unparsable": 1} and "line 51, which is not UTF-8" in warnings[0]
 
 
 def test_parquet_with_nulls_and_a_dictionary(tmp_path):
