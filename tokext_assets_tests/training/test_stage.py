@@ -207,7 +207,9 @@ def test_a_short_run_ranks_arms_that_start_level_only_if_they_were_trained_alike
     def taken(*trainings):
         nats = ([10, 12, 11, 13], [9, 11, 10, 12])
         arms = zip("ab", trainings, nats, strict=True)
-        return recommend([Candidate(name, ("key",), [5, 6, 7, 8], nats[0], how, after) for name, how, after in arms])
+        return recommend(
+            [Candidate(name, ("key",), [5, 6, 7, 8], nats[0], 1, 1, how, after) for name, how, after in arms]
+        )
 
     assert taken(1000, 1000).method == "b"
     assert taken(1000, 2000).method is taken(None, None).method is None and "adapt.tokens" in taken(None, None).reason
