@@ -88,7 +88,10 @@ def test_terms_and_tool_tokens_reach_an_export_whose_template_works(
     write_lines(project / "terms.txt", terms)
     init = {"method": engine, "distill": {"tokens": 400}, "calibrated": {"tokens": 300, "reference_tokens": 200}}
     build("add", tokens="terms.txt", special_tokens=CALLS, extension_size=0, init=init)
-    assert set(checks_of(compared, "add")[1]) == {"token_increase", "reference_bpb"}
+    arm, checks = checks_of(compared, "add")
+    of_terms = {check["name"]: check["value"] for check in arm["readiness_checks"] if "own/terms" in check["name"]}
+    assert set(checks) == {"token_increase", "reference_bpb"} and "own/terms/alone" not in of_terms
+    assert of_terms["own/terms/copy"] != pytest.approx(1, abs=0.05)
     manifest, weights = exported(tokext, "add")
     old, new = (AutoTokenizer.from_pretrained(folder) for folder in ("base", "out"))
     ids = new.convert_tokens_to_ids(list(CALLS))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from tokext_assets.config.project import Thresholds
-from tokext_assets.metrics.abilities.findings import FAULTS, PROBES, Benchmark, Count, Replies
+from tokext_assets.metrics.abilities.findings import FAULTS, PROBES, RECALL_PROBES, TERMS, Benchmark, Count, Replies
 from tokext_assets.report.metric import Metric, judged
 from tokext_assets.report.verdict import Check, status_of
 from tokext_assets.store.records import AbilityRecord, AbilitySet, Record
@@ -79,7 +79,8 @@ def ability_checks(record: Record | None, thresholds: Thresholds | None) -> list
 
 
 def _of_probes(scored: AbilitySet, thresholds: Thresholds) -> Iterator[Check]:
-    for probe, title in PROBES.items():
+    for probe in RECALL_PROBES if scored.eval_set == TERMS else PROBES:
+        title = PROBES[probe]
         name, limit = f"{scored.eval_set}/{probe}", thresholds.of_probe(probe, scored.role in ("earlier", "reference"))
         if ratio := scored.ratios.get(probe):
             wording = f"{title} on {scored.eval_set} takes {ratio.value:.2f} times the base's bits (at most {limit:g})"

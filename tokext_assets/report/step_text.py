@@ -8,6 +8,8 @@ from tabulate import tabulate
 from tokext_assets.report import CAUTION
 
 SPIKE, REGRESSION = 0.05, 0.15
+SMALL_SCRIPT = 20
+"""With fewer tokens, it is stray letters such as µ, and gets no row of its own."""
 
 Cells = tuple[list[str], list[list[str]]]
 """Headers, and rows."""
@@ -44,11 +46,9 @@ def freed_sentence(freed: dict[str, Any]) -> str:
 
 def freed_cells(freed: dict[str, Any], most: int = 12) -> Cells:
     """The scripts that paid most."""
-    scripts = freed["scripts"]
-    rows = [
-        [s["script"], f"{s['removed']:,}", f"{s['tokens']:,}", f"{s['growth_estimate']:+.0%}"] for s in scripts[:most]
-    ]
-    if rest := scripts[most:]:
+    scripts = [script for script in freed["scripts"] if script["tokens"] >= SMALL_SCRIPT][:most]
+    rows = [[s["script"], f"{s['removed']:,}", f"{s['tokens']:,}", f"{s['growth_estimate']:+.0%}"] for s in scripts]
+    if rest := [script for script in freed["scripts"] if script not in scripts]:
         rows.append([f"{len(rest)} others", *(f"{sum(s[key] for s in rest):,}" for key in ("removed", "tokens")), "-"])
     return ["script", "tokens pruned", "of", "its text grows by (estimate)"], rows
 

@@ -7,12 +7,15 @@ from pathlib import Path
 from typing import Any
 
 from tokext_assets.config.project import Recipe
+from tokext_assets.config.spec import REFERENCE
 from tokext_assets.corpus.documents import leading
+from tokext_assets.corpus.own_tokens import read_own_tokens
 from tokext_assets.corpus.prompts import read_prompts
 from tokext_assets.errors import UserError
 from tokext_assets.graph.arm import Step
 from tokext_assets.graph.stage import ArtifactStage, Input, Markdown, Report
 from tokext_assets.metrics.abilities import harness
+from tokext_assets.metrics.abilities.findings import RECALL_PROBES, TERMS
 from tokext_assets.metrics.overlap import unseen_sentences
 from tokext_assets.notices import log
 from tokext_assets.report import ability_text
@@ -22,6 +25,7 @@ from tokext_assets.stages.bpb import BPB
 from tokext_assets.stages.checkpoint import CHECKPOINT
 from tokext_assets.stages.corpus import CORPUS
 from tokext_assets.stages.texts import EVALUATION_SETS, ScoredText, scored_texts
+from tokext_assets.stages.tokenizer import TOKENIZER
 from tokext_assets.store.artifacts import Address
 from tokext_assets.store.fingerprints import fingerprint
 from tokext_assets.store.records import AbilityRecord, Lineage, Record
@@ -64,7 +68,8 @@ class AbilityReport(Report):
 
     def own_keys(self, step: Step, needs: Lineage) -> Lineage:
         theirs = step.of(CHECKPOINT).lineage
-        protocol = ABILITIES.key(self.counted_settings(step), needs.get(OWN_TESTS.name))
+        terms = filter(None, [_terms(step)])
+        protocol = ABILITIES.key(self.counted_settings(step), needs.get(OWN_TESTS.name), *terms)
         return {"base": fingerprint(theirs["base_tokenizer"], theirs["base_weights"]), "ability_protocol": protocol}
 
     def check_ready_to_run(self, step: Step) -> None:
@@ -82,6 +87,7 @@ class AbilityReport(Report):
     def findings(self, step: Step, model: str, weights: str) -> dict[str, Any]:
         """`weights` is the key of `model`."""
         from tokext_assets.metrics.abilities.exam import Exam, Section
+        from tokext_assets.metrics.abilities.material import with_terms
 
         settings, trust, texts = step.settings.abilities, step.trust_remote_code, scored_texts(step)
         own_prompts = read_prompts(Path(settings.prompts)) if settings.prompts else []
@@ -89,6 +95,8 @@ class AbilityReport(Report):
             Section(text.name, _sentences(step, text), text.described(step)["unspaced"], generates=not text.own)
             for text in texts
         ]
+        if terms := _terms(step):
+            sections.append(Section(TERMS, with_terms(sections[-1].documents, terms), False, generates=True))
         exam = Exam.of(step.base_model, sections, own_prompts, settings, trust)
         addresses = [_address(step, key) for key in (step.lineage["base"], weights)]
         # The device is taken before any measurement's lock: in the other order, two arms could wait for each other.
@@ -118,6 +126,10 @@ class AbilityReport(Report):
         }
 
 
+def _terms(step: Step) -> list[str]:
+    return step.once(_terms, lambda: read_own_tokens(step.of(TOKENIZER).settings).terms)
+
+
 def _address(step: Step, weights: str) -> Address:
     counted = ("base", "ability_protocol", EVALUATION_SETS.name, *CORPUS.key_names())
     return step.address("abilities", weights, [step.lineage[name] for name in counted])
@@ -137,9 +149,15 @@ def _sentences(step: Step, text: ScoredText) -> list[list[str]]:
 
 
 def _described(step: Step, texts: list[ScoredText], sets: dict[str, Any], keys: Any) -> Iterator[dict[str, Any]]:
-    for text in (text for text in texts if text.name in sets):
-        comparison_key = fingerprint(keys, sets[text.name]["arm"]["text_fingerprint"])
-        yield text.described(step) | sets[text.name] | {"comparison_key": comparison_key}
+    described = {text.name: text.described(step) for text in texts}
+    if TERMS in sets:  # Terms stand at random in the reference's sentences, so only recalling them says anything.
+        ratios = {probe: ratio for probe, ratio in sets[TERMS]["ratios"].items() if probe in RECALL_PROBES}
+        sets[TERMS] |= {"ratios": ratios}
+        described[TERMS] = described[REFERENCE] | {"eval_set": TERMS, "role": "extra"}
+    for name in filter(sets.__contains__, described):
+        yield (
+            described[name] | sets[name] | {"comparison_key": fingerprint(keys, sets[name]["arm"]["text_fingerprint"])}
+        )
 
 
 ABILITIES = AbilityReport()

@@ -16,7 +16,7 @@ from tokext_assets.notices import warn
 from tokext_assets.vocab.pruning import ASCII, FRAGMENTS, GUESSES, SIGNS, Pruner
 from tokext_assets.vocab.splice import renumbered
 
-NOTABLE_GROWTH = 0.1
+NOTABLE_GROWTH, NOTABLE_TOKENS = 0.1, 50
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ class Placement:
     def summary(self, saved: Tokenizer) -> dict[str, Any]:
         untrained = self._protection.use.untrained
         scripts = self._pruner.paid_by_script(set(self._pruned), self._first_new, saved) if self._pruned else []
-        harmed = [s for s in scripts if s["growth_estimate"] > NOTABLE_GROWTH and s["tokens"] >= 100]
+        harmed = [s for s in scripts if s["growth_estimate"] > NOTABLE_GROWTH and s["tokens"] >= NOTABLE_TOKENS]
         if names := [s["script"] for s in harmed if s["script"] not in (ASCII, SIGNS, FRAGMENTS)]:
             warn(
                 f"text in these scripts now takes more tokens, and the model may read it worse: {', '.join(names)}. "

@@ -2,7 +2,7 @@
 
 from bisect import bisect_right
 from dataclasses import dataclass
-from itertools import accumulate, chain
+from itertools import accumulate, chain, cycle
 
 import numpy as np
 import regex
@@ -14,6 +14,15 @@ PASSAGE = 4
 """Sentences in a passage, and so the fewest that a text must have."""
 CUE_WORDS = 3
 _PLAIN_WORD = regex.compile(r"\s*[\p{L}\p{M}\u200c\u200d]+")
+
+
+def with_terms(documents: list[list[str]], terms: list[str]) -> list[list[str]]:
+    """Every second word gives way to a term, since a user's terms may be in no text."""
+    drawn = cycle(terms[index] for index in np.random.default_rng(0).permutation(len(terms)))
+    return [
+        [" ".join(next(drawn) if place % 2 else word for place, word in enumerate(text.split())) for text in document]
+        for document in documents
+    ]
 
 
 @dataclass(frozen=True)
