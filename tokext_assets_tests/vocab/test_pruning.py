@@ -23,8 +23,12 @@ FAMILIES = ["smol", "neox", "llama3", "tekken", "qwen", "mistral", "llama2", "ge
 TEXT = st.text(st.sampled_from([*"the quick brown fox's 12,\n", *"किताबहै।", *"éü“日😀"]), max_size=40)
 
 
-@cache
 def bpe_of(folder):
+    return _opened(Path(folder).resolve())
+
+
+@cache
+def _opened(folder):
     return Bpe(open_tokenizer(folder))
 
 
