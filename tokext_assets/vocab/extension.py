@@ -10,6 +10,7 @@ from tokenizers import Tokenizer
 
 from tokext_assets.config.extend import VocabularySettings
 from tokext_assets.config.languages import Language
+from tokext_assets.cores import release_memory
 from tokext_assets.corpus.chunks import Chunking
 from tokext_assets.corpus.counting import Counting, WordCounts
 from tokext_assets.corpus.own_tokens import OwnTokens
@@ -86,9 +87,11 @@ class Extension:
     def learn(self, counts: WordCounts, budget: int, min_frequency: int) -> list[NewToken]:
         """Holds no reference to the counts, or to the units, while it merges."""
         cut, least = cutter(self.start, self.language, self.mode), self.settings.min_documents
+        release_memory()
         units = count_units(counts, self.start, cut, self.language, self.markers)
         tokens: Iterator[NewToken] = learn_tokens(units, self.start, self.markers, min_frequency, least)
         del counts, units
+        release_memory()
         if self.expansion:
             tokens = self.expansion.usable(tokens)
         return list(progress("learning merges", " tokens", budget, islice(tokens, budget)))

@@ -11,6 +11,7 @@ import numpy as np
 
 from tokext_assets.config.extend import MAX_BUDGET
 from tokext_assets.config.scripts import Characters
+from tokext_assets.cores import release_memory
 from tokext_assets.corpus.counting import WordCounts
 from tokext_assets.formats.bpe import BYTE_TOKEN, Bpe
 from tokext_assets.vocab.markers import holds_part_of
@@ -34,6 +35,7 @@ def learn_tokens(
     """New tokens, best first, until the pairs run out."""
     segmented = segment(units, base, markers)
     del units
+    release_memory()
     _drop_rare_characters(segmented, len(base.tokens), min_documents)
     strings = base.tokens + segmented.missing_characters
     data = base.token_bytes + [character.encode() for character in segmented.missing_characters]
