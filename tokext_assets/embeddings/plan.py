@@ -64,7 +64,8 @@ class Plan:
         specials = {i: self.extended.tokens[i] for i in self.new_ids if self.is_special(i)}
         texts = [f" {text}" if (text := self.descriptions.get(token)) else token for token in specials.values()]
         described = dict(zip(specials, self.base.files.encode(texts), strict=True))
-        described |= {i: [] for i in self.new_ids if self.extended.tokens[i] in self.base.ids}  # It only lacked a row.
+        # One of the base's own, which only lacked a row, has nothing to describe it.
+        described |= {i: [] for i in set(self.new_ids) - set(specials) if self.extended.added.get(i, {}).get("special")}
         return [
             described[i] if i in described else self.base.pieces(self.extended.token_bytes[i]) for i in self.new_ids
         ]

@@ -8,7 +8,7 @@ from tabulate import tabulate
 from tokext_assets.report import CAUTION
 
 SPIKE, REGRESSION = 0.05, 0.15
-SMALL_SCRIPT = 20
+SMALL_SCRIPT = 10
 """With fewer tokens, it is stray letters such as µ, and gets no row of its own."""
 
 Cells = tuple[list[str], list[list[str]]]

@@ -185,7 +185,7 @@ def test_what_only_warns(summary_of, keys, expected):
         ({"method": "graft"}, "'expand', 'swap' or 'trim'"),
         ({"language": "hindee"}, "Did you mean 'hindi'"),
         ({"remove_script": "klingon"}, "devanagari"),
-        ({"script_normalizer": "nfd"}, "'none', 'nfkc' or 'devanagari'"),
+        ({"script_normalizer": "nfd"}, "'nfc', 'nfkc' or 'devanagari'"),
         ({"extension_size": 0}, "extension_size"),
         ({"corpus__path": "null", "corpus__hf_dataset": "null"}, "corpus_source_unset"),
         ({"corpus__path": "null", "language": "null"}, "corpus_source_unset"),
