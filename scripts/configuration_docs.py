@@ -36,6 +36,7 @@ SECTIONS: dict[str, type[Settings]] = {
     "Evaluation sets": sources.EvaluationSet,
     "Choice of corpora": extend.CorpusChoice,
     "Choice of tokenizer": extend.TokenizerChoice,
+    "Dask": execution.DaskSettings,
     "Vocabulary": extend.VocabularySettings,
     "Hardware": embeddings.Hardware,
     "Engines": embeddings.EngineSettings,

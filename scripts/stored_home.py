@@ -21,8 +21,10 @@ base_model: ./base
 extension_size: 40
 corpus: {path: hindi.txt, heldout_fraction: 0.1}
 reference_corpus: {path: english.txt, heldout_fraction: 0.1}
-init: {calibrated: {tokens: 200, reference_tokens: 100}}
+init: {calibrated: {tokens: 200, reference_tokens: 100}, distill: {tokens: 300}}
+adapt: {tokens: 300, checks: 1, check_texts: 2}
 bpb: {max_docs: 2}
+abilities: {texts: 2, prompts_per_task: 1}
 """
 
 
@@ -47,8 +49,10 @@ def main(project: Path, archive: Path) -> None:
     for name in ("hindi.txt", "english.txt"):
         shutil.copyfile(SAMPLES / name, project / name)
     (project / "tokext.yaml").write_text(SETTINGS)
-    run = [sys.executable, "-m", "tokext_assets", "run", "hindi", "--method"]
+    tokext = [sys.executable, "-m", "tokext_assets"]
+    run = [*tokext, "run", "hindi", "--method"]
     subprocess.run([*run, "add"], cwd=project, check=True)
+    subprocess.run([*tokext, "tokenize", "hindi", "--method", "add", "data"], cwd=project, check=True)
     subprocess.run([*run, "replace", "--until", "tokenizer", "extension_size=30"], cwd=project, check=True)
     subprocess.run([*run, "expand", "corpus.min_frequency=9999"], cwd=project, check=False)  # A failure, to store one.
     with tarfile.open(archive, "w:xz") as packed:

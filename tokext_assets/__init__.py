@@ -1,4 +1,4 @@
-"""Extend an LLM's tokenizer for a language, and hand a verified checkpoint to continued pretraining."""
+"""Extend an LLM's tokenizer for a language, train the model to use it, and measure the result."""
 
 import importlib
 from typing import TYPE_CHECKING, Any
@@ -19,6 +19,7 @@ if TYPE_CHECKING:  # For editors, which do not run `__getattr__`.
         run,
         score,
         status,
+        tokenize,
         write_metadata,
     )
 
@@ -38,6 +39,7 @@ __all__ = [
     "run",
     "score",
     "status",
+    "tokenize",
     "write_metadata",
 ]
 

@@ -84,10 +84,7 @@ def run(
     outcome = command.run(found, _listed(language), _listed(method), overrides, until, dry_run, profile)
     if not isinstance(outcome, command.Finished):
         return asdict(outcome)
-    if outcome.crashes:
-        raise RuntimeError("\n".join([*outcome.crashes, *outcome.mistakes]))
-    if outcome.mistakes:
-        raise UserError("\n".join(dict.fromkeys(outcome.mistakes)))
+    command.raise_failures(outcome.mistakes, outcome.crashes)
     arms = [asdict(arm) | {"folders": {name: str(path) for name, path in arm.folders.items()}} for arm in outcome.arms]
     return {"arms": arms, "comparisons": {each.language: each.as_dict() for each in outcome.comparisons}}
 
@@ -130,7 +127,19 @@ def export(
     """`tokext export`: writes the checkpoint of the arm `method` into `folder`, and returns its manifest."""
     from tokext_assets.handoff.export import export
 
-    return export(_project(project), language, method, Path(folder), tensor_parallel, stale, stage, format, quantize)
+    return export(_project(project), language, method, folder, tensor_parallel, stale, stage, format, quantize)
+
+
+def tokenize(
+    language: str, folder: Folder, method: str, *, project: Folder | None = None, **keys: Any
+) -> dict[str, Any]:
+    """`tokext tokenize`: writes Megatron's .bin and .idx files for the arm `method`, and returns their report.
+
+    The keywords are `tokenize` and `dask`, each a dict of its keys.
+    """
+    from tokext_assets.commands.tokenize import tokenize
+
+    return tokenize(_project(project), language, method, folder, keys)
 
 
 def query(sql: str, project: Folder | None = None) -> list[dict[str, Any]]:

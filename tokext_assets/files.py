@@ -105,15 +105,30 @@ def write_config(path: Path, config: dict[str, Any]) -> None:
 
 def write_bytes(path: Path, data: bytes) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
+    with replacing(path) as temporary:
+        temporary.write_bytes(data)
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yields the name of a file to write, which becomes `path` if the block succeeds."""
     temporary = temporary_sibling(path)
     try:
-        with temporary.open("wb") as file:
-            file.write(data)
-            file.flush()
+        yield temporary
+        with temporary.open("rb") as file:
             os.fsync(file.fileno())
         temporary.replace(path)
     finally:
         temporary.unlink(missing_ok=True)
+
+
+def link_or_copy(source: Path, target: Path) -> None:
+    """For a large file that nobody writes to again."""
+    target.unlink(missing_ok=True)
+    try:
+        target.hardlink_to(source)
+    except OSError:  # Another file system, or one without links.
+        shutil.copyfile(source, target)
 
 
 @contextmanager
@@ -125,7 +140,7 @@ def staged_folder(target: Path, marker: str | None = None, set_aside: Sequence[s
     where no loader finds them. The folder's parent is scratch space.
     """
     target = target.resolve()
-    _earlier_output(target, marker)
+    earlier_output(target, marker)
     for leftover in filter(is_abandoned, target.parent.glob(f".{glob.escape(target.name)}{PARTIAL[2:]}")):
         shutil.rmtree(leftover, ignore_errors=True)
     created = [parent for parent in target.parents if not parent.exists()]
@@ -146,7 +161,7 @@ def staged_folder(target: Path, marker: str | None = None, set_aside: Sequence[s
 
 def warn_of_replacing(target: Path, marker: str, described: Callable[[Any], str], key: str) -> None:
     """`described` is given the earlier output's marker."""
-    if _earlier_output(target, marker):
+    if earlier_output(target, marker):
         earlier = described(read_json(target / marker))
         warn(f"this replaces the earlier output in {target} ({earlier}). To keep both, give another {key}.")
 
@@ -156,7 +171,7 @@ def folder_listing(folder: Path) -> list[str]:
     return sorted(path.name for path in folder.iterdir())
 
 
-def _earlier_output(target: Path, marker: str | None) -> set[str]:
+def earlier_output(target: Path, marker: str | None) -> set[str]:
     if not target.exists() or (target.is_dir() and not any(target.iterdir())):
         return set()
     if marker and "files" in (report := read_optional_json(target / marker)):
@@ -169,7 +184,7 @@ def _publish(staging: Path, target: Path, marker: str | None, set_aside: Sequenc
         if path.is_file():
             with path.open("rb") as file:
                 os.fsync(file.fileno())
-    outdated = _earlier_output(target, marker)
+    outdated = earlier_output(target, marker)
     if not outdated:
         staging.replace(target)
         return

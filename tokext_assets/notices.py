@@ -63,6 +63,14 @@ class DelayedBar(tqdm):
         interval = 0.2 if sys.stderr.isatty() else 15
         super().__init__(*arguments, **options | {"delay": 2, "mininterval": interval, "leave": False, "position": 0})
 
+    @property
+    def format_dict(self) -> Any:
+        """The first steps are often the slowest, and would promise days."""
+        is_early = self.total and self.n < self.total / 50
+        return super().format_dict | (
+            {"bar_format": "{l_bar}{bar}| {n_fmt}/{total_fmt} [{elapsed}]"} if is_early else {}
+        )
+
     def refresh(self, *arguments: Any, **options: Any) -> Any:
         # The Hub's client refreshes its bars even when everything is cached.
         return super().refresh(*arguments, **options) if self.format_dict["elapsed"] >= 2 else None

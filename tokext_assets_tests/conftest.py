@@ -62,6 +62,12 @@ def lines(path):
     return Path(path).read_text(encoding="utf-8").splitlines()
 
 
+def chats():
+    texts = lines(HINDI)
+    pairs = zip(texts[::2], texts[1::2], strict=True)
+    return [[{"role": "user", "content": asked}, {"role": "assistant", "content": reply}] for asked, reply in pairs]
+
+
 def write_lines(path, texts):
     path.write_text("".join(f"{text}\n" for text in texts), encoding="utf-8")
     return path

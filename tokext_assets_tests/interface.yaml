@@ -1,7 +1,7 @@
 # What programs may rely on. Add to it; never remove from it, and never reorder arguments.
 python: >-
   Tokenizer UserError VerificationError compare eval_init evaluate export extend from_pretrained init_embeddings query
-  run score status write_metadata
+  run score status tokenize write_metadata
 members of Tokenizer: >-
   apply_chat_template bos_id chat_template cls_id detokenize eod eos_id library mask_id pad_id path sep_id tokenize
   unk_id vocab_size
@@ -17,8 +17,8 @@ arguments of run: >-
   language method until dry_run profile project base_model corpus reference_corpus extension_size pretokenizer init keys
 arguments of score: language checkpoint method label project
 arguments of status: language project
-arguments of write_metadata: tokenizer_path tokenizer_library chat_template tokenizer_class metadata_path overwrite
 arguments of tokenize: text
+arguments of write_metadata: tokenizer_path tokenizer_library chat_template tokenizer_class metadata_path overwrite
 arguments of detokenize: ids
 arguments of apply_chat_template: conversation chat_template tokenize add_generation_prompt variables
 tokext demo: overrides
@@ -30,6 +30,7 @@ tokext gc: --dry-run --json
 tokext compare: language --json --html --check --method --history --check-ready --label
 tokext score: language checkpoint --method --label
 tokext export: language folder --method --tensor-parallel --stale --stage --format --quantize
+tokext tokenize: language folder --method overrides
 tokext sql: query --json
 tokext extend: overrides --config -c --dry-run -d
 tokext init-embeddings: overrides --config -c --dry-run -d
@@ -39,19 +40,20 @@ tokext inspect: tokenizer text overrides --language --json
 keys of extend: >-
   tokenizer_metadata tokenizer_options method extension_size vocab_size protect prune_untrained use_reserved tokens
   special_tokens min_documents row_cost runtime pretokenizer target_only script_normalizer remove_script max_words
-  corpus_fractions corpus corpora reference_corpus trust_remote_code model_id language heldout_corpus batch_size
+  corpus_fractions corpus corpora reference_corpus trust_remote_code dask model_id language heldout_corpus batch_size
   output_dir
 keys of extend.protect: >-
   path glob format text_field hf_dataset hf_name hf_split hf_data_dir hf_data_files hf_revision streaming hf_config
 keys of extend.corpus: >-
   path glob format text_field hf_dataset hf_name hf_split hf_data_dir hf_data_files hf_revision streaming samples
-  max_doc_chars min_frequency diversify heldout_fraction heldout_docs hf_config
+  max_doc_chars min_frequency diversify heldout_fraction heldout_docs keep_copy hf_config
+keys of extend.dask: scheduler workers
 keys of extend.heldout_corpus: >-
   path glob format text_field hf_dataset hf_name hf_split hf_data_dir hf_data_files hf_revision streaming skip_docs
   num_docs hf_config
 keys of init-embeddings: >-
   dtype device method baseline subword focus calibrated refine distill untie pad_to_multiple_of hard_links seed corpus
-  corpora reference_corpus trust_remote_code base_model extended_tokenizer output_dir language arm
+  corpora reference_corpus trust_remote_code dask base_model extended_tokenizer output_dir language arm
 keys of init-embeddings.baseline: num_samples mode norm_correction
 keys of init-embeddings.subword: >-
   num_samples input_averaging output_averaging input_norm_correction output_norm_correction input_target_norm
@@ -71,8 +73,8 @@ keys of eval-init: >-
 keys of recipe: >-
   method extension_size vocab_size protect prune_untrained use_reserved tokens special_tokens min_documents row_cost
   runtime pretokenizer target_only script_normalizer remove_script max_words corpus_fractions corpus corpora
-  reference_corpus trust_remote_code base_model init adapt bpb abilities gguf serving evaluation_sets thresholds
-  resources
+  reference_corpus trust_remote_code dask base_model init adapt bpb abilities gguf serving tokenize evaluation_sets
+  thresholds resources
 keys of recipe.init: >-
   dtype device method baseline subword focus calibrated refine distill untie pad_to_multiple_of hard_links seed
 keys of recipe.adapt: >-
@@ -85,6 +87,7 @@ keys of recipe.abilities: >-
 keys of recipe.gguf: enabled quantize
 keys of recipe.serving: >-
   dtype device enabled engine texts prompt_tokens written_tokens threads label url served_name base_url base_served_name
+keys of recipe.tokenize: enabled whole_corpus add_bos reference_share
 keys of recipe.evaluation_sets: >-
   path glob format text_field hf_dataset hf_name hf_split hf_data_dir hf_data_files hf_revision streaming skip_docs
   num_docs language parallel hf_config
@@ -101,7 +104,7 @@ keys of profile.gpu_steps: cores memory_gb image node_selector tolerations servi
 assets: >-
   ability_report adapted_ability_report adapted_bpb_report adapted_checkpoint base_tokenizer base_weights bpb_report
   comparison control_ability_report control_bpb_report control_checkpoint corpus extended_tokenizer fertility_report
-  gguf_model language resized_checkpoint serving_report warehouse
+  gguf_model language resized_checkpoint serving_report tokenized_corpus warehouse
 jobs: build_arm check_project compare_language fingerprint_base observe_bases publish_warehouse train_arm try_an_arm
 sensors: base_model_changed sync_partitions refresh_reports close_dead_runs note_killed_runs flag_project_mistakes
 columns of fertility: >-

@@ -97,17 +97,26 @@ def test_a_stored_home_opens_whole(archive, tokext, tmp_path):
     assert arms["expand"]["state"] == ("failed" if Path(".tokext/failures").is_dir() else "missing")
     assert arms["replace"]["overrides"] == {"extension_size": 30}
     (planned,) = tokext_assets.run("hindi", "add", dry_run=True)["arms"]
-    assert [stage for stage, builds in planned["builds"].items() if builds] == ["abilities"]
+    is_trained = "trained" in archive.name  # The others were stored before abilities were measured.
+    assert [stage for stage, builds in planned["builds"].items() if builds] == ([] if is_trained else ["abilities"])
     assert tokext_assets.compare("hindi")["tables"] == load(".tokext/reports/hindi.json")["tables"]
 
     stored = [tokext_assets.query(f"select * from {table} order by all") for table in TABLES]
     Path(".tokext/warehouse.duckdb").unlink()
-    assert [table for table, rows in zip(TABLES, stored, strict=True) if rows] == ["fertility", "bpb", "bpb_documents"]
+    filled = [table for table, rows in zip(TABLES, stored, strict=True) if rows]
+    of_training = ("abilities", "adapted_bpb", "adapted_bpb_documents", "adapted_abilities", "training")
+    assert filled == ["fertility", "bpb", "bpb_documents", *(of_training if is_trained else ())]
     assert stored == [tokext_assets.query(f"select * from {table} order by all") for table in TABLES]
     assert tokext("gc").out == "Nothing to free.\n"
     tokext("export", "hindi", "--method", "add", "out")
     assert tokext_assets.from_pretrained("out").vocab_size == 340 and Path("out/tokenizer_metadata.json").is_file()
     assert "suppress_tokens" not in load("out/generation_config.json")
+
+    if is_trained:
+        before = sorted(Path(".tokext/artifacts/tokenized").iterdir())
+        tokext("tokenize", "hindi", "--method", "add", "again")
+        assert Path("again/train.bin").read_bytes() == Path("data/train.bin").read_bytes()
+        assert sorted(Path(".tokext/artifacts/tokenized").iterdir()) == before
 
     checkpoints = sorted(Path(".tokext/artifacts/checkpoint").iterdir())
     append("hindi.txt", "एक और वाक्य यहाँ है।\n")

@@ -3,9 +3,11 @@
 import atexit
 import gc
 import sys
+from typing import Annotated
 
 import typer
 
+from tokext_assets import __version__
 from tokext_assets.cli import platform, results, state, steps
 from tokext_assets.cores import collect_less_often
 from tokext_assets.errors import explained
@@ -13,7 +15,7 @@ from tokext_assets.files import unwinding_on_sigterm
 from tokext_assets.notices import log_to_stderr
 
 app = typer.Typer(
-    help="Extend an LLM's tokenizer for a language, and hand a verified checkpoint to continued pretraining.",
+    help="Extend an LLM's tokenizer for a language, train the model to use it, and measure the result.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -22,6 +24,13 @@ app = typer.Typer(
 )
 for commands in (platform, state, results, steps):
     app.add_typer(commands.app)
+
+
+@app.callback(invoke_without_command=True)
+def _options(version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False) -> None:
+    if version:
+        print(f"tokext {__version__}")
+        raise typer.Exit
 
 
 def main(arguments: list[str] | None = None) -> None:

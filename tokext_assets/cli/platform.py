@@ -11,9 +11,9 @@ from typing import Annotated, Any
 import typer
 
 from tokext_assets.cli.options import DryRun, Overrides
-from tokext_assets.config.corpus_choice import BUNDLED_ENGLISH, SAMPLES
+from tokext_assets.config.corpus_choice import SAMPLES
 from tokext_assets.config.loading import Tree, merged, parse_overrides
-from tokext_assets.config.project import BUILT_IN_RECIPES, Project
+from tokext_assets.config.project import Project
 from tokext_assets.errors import UserError
 from tokext_assets.files import write_bytes
 from tokext_assets.notices import log
@@ -23,35 +23,44 @@ from tokext_assets.report.step_text import table
 app = typer.Typer()
 
 TEMPLATES = Path(__file__).parent / "templates"
+DEMO_TEXT = SAMPLES / "demo"
 DEMO: Tree = {
-    "base_model": "HuggingFaceTB/SmolLM2-135M",
-    "extension_size": 250,
-    "corpus": {"path": str(SAMPLES / "hindi.txt"), "heldout_fraction": 0.25},
-    "reference_corpus": {"path": str(BUNDLED_ENGLISH), "heldout_fraction": 0.3},
-    "init": {"calibrated": {"tokens": 3000, "reference_tokens": 1000}, "distill": {"tokens": 3000}},
-    "abilities": {"texts": 4, "prompts_per_task": 1, "sentence_tokens": 32, "reply_tokens": 16},
+    "base_model": "HuggingFaceTB/SmolLM2-135M-Instruct",
+    "extension_size": 100,
+    "corpus": {"path": str(DEMO_TEXT / "hindi.txt"), "heldout_fraction": 0.1},
+    "reference_corpus": {"path": str(DEMO_TEXT / "english.txt"), "heldout_fraction": 0.2},
+    "init": {"calibrated": {"tokens": 2000, "reference_tokens": 500}, "distill": {"tokens": 12_000}},
+    "bpb": {"max_bytes": 4000},
+    "abilities": {"texts": 4, "prompts_per_task": 2, "sentence_tokens": 48, "reply_tokens": 16},
 }
 
 
 @app.command()
 def demo(overrides: Overrides = None) -> None:
-    """Run the whole graph on a small real model and bundled, model-written Hindi and English text."""
-    log.info("The demo's text is a small model-written sample: its figures show the workings, not the gains to expect.")
-    _run(["hindi"], list(BUILT_IN_RECIPES), merged(DEMO, parse_overrides(overrides or [])))
-    log.info("Next: `tokext ui` shows these runs, and `tokext compare hindi --html report.html` writes the report.")
+    """Extend a small chat model for Hindi, and compare it with its base. It takes under five minutes."""
+    from tokext_assets.commands.run import Finished, raise_failures, run
+    from tokext_assets.report.demo_text import summary
+
+    log.info("The demo trains for minutes on a small, model-written sample. Real text and more time give more.")
+    finished = run(Project.here(), ["hindi"], ["add"], merged(DEMO, parse_overrides(overrides or [])))
+    if not isinstance(finished, Finished):
+        raise UserError("the demo's run was submitted to a cluster. Unset TOKEXT_PROFILE to run it here.")
+    raise_failures(finished.mistakes, finished.crashes)
+    print(summary(finished.comparisons[0], "add"))
+    print("\nNext, write the full report, to open in a browser:\n\n  tokext compare hindi --html report.html")
 
 
 @app.command()
 def init(
     folder: Annotated[Path, typer.Argument(metavar="[DIR]")] = Path(),
     samples: Annotated[
-        bool, typer.Option("--samples", help="Also add data/, with a little model-written text.")
+        bool, typer.Option("--samples", help="Also add data/, with the demo's model-written text.")
     ] = False,
 ) -> None:
     """Add tokext.yaml, languages/ and workspace.yaml to a folder, overwriting nothing."""
     files = {name: TEMPLATES / name for name in ("tokext.yaml", "workspace.yaml")}
     files["languages/README.md"] = TEMPLATES / "languages.md"
-    files |= {f"data/{name}": SAMPLES / name for name in ("hindi.txt", "english.txt") if samples}
+    files |= {f"data/{name}": DEMO_TEXT / name for name in ("hindi.txt", "english.txt") if samples}
     for name, template in files.items():
         exists = (folder / name).exists()
         if not exists:
@@ -70,9 +79,11 @@ def run(
         str | None, typer.Option(metavar="STAGE", help="Stop after it: corpus, tokenizer, checkpoint, gguf, serving...")
     ] = None,
     dry_run: DryRun = False,
-    profile: Annotated[str | None, typer.Option(help="Of tokext.yaml. One with a url submits a backfill.")] = None,
+    profile: Annotated[
+        str | None, typer.Option(help="An execution profile. One with a url submits a backfill.")
+    ] = None,
 ) -> None:
-    """Materialise languages through Dagster. Overrides stay with each partition until its next run."""
+    """Build and score tokenizers and checkpoints for languages. Each run replaces the overrides of the last."""
     languages = [argument for argument in arguments if "=" not in argument]
     overrides = parse_overrides(argument for argument in arguments if "=" in argument)
     _run(languages, methods, overrides, until, dry_run, profile)

@@ -1,4 +1,4 @@
-"""Commands that read, add or hand on results: `compare`, `score`, `export` and `sql`."""
+"""Commands that read, add or hand on results: `compare`, `score`, `export`, `tokenize` and `sql`."""
 
 from decimal import Decimal
 from pathlib import Path
@@ -6,12 +6,15 @@ from typing import Annotated, Any
 
 import typer
 
-from tokext_assets.cli.options import AsJson, print_json
+from tokext_assets.cli.options import AsJson, Overrides, print_json
+from tokext_assets.config.loading import parse_overrides
 from tokext_assets.config.project import Project
 from tokext_assets.files import write_bytes
 from tokext_assets.notices import log
 
 app = typer.Typer()
+
+Folder = Annotated[str, typer.Argument(metavar="DIR", help="A folder, or an address such as s3://bucket/name.")]
 
 
 @app.command()
@@ -29,7 +32,7 @@ def compare(
         str | None, typer.Option(help="The two checks judge the checkpoint scored under this name, not the arms.")
     ] = None,
 ) -> None:
-    """Compare a language's arms with their base, and say which to take."""
+    """Compare a language's arms (its variants of the model) with the base model, and recommend one."""
     from tokext_assets.commands import results
     from tokext_assets.graph.changes import timeline
     from tokext_assets.graph.resolve import with_results
@@ -61,7 +64,7 @@ def score(
     method: Annotated[str, typer.Option(help="The arm whose checkpoint it was trained from.")],
     label: Annotated[str | None, typer.Option(help="Its name in the comparison. Unset: the folder's.")] = None,
 ) -> None:
-    """Score and judge a checkpoint that you went on to train, under the arm that it came from."""
+    """Score a checkpoint that you trained yourself, and add it to the comparison."""
     from tokext_assets.commands import results
     from tokext_assets.report.text import as_text
 
@@ -71,7 +74,7 @@ def score(
 @app.command()
 def export(
     language: str,
-    folder: Annotated[Path, typer.Argument(metavar="DIR")],
+    folder: Folder,
     method: Annotated[str, typer.Option(help="The arm to export.")],
     tensor_parallel: Annotated[int, typer.Option(min=1, max=1024, help="Megatron's tensor-parallel size.")] = 1,
     stale: Annotated[bool, typer.Option("--stale", help="Export it although its inputs have changed since.")] = False,
@@ -88,16 +91,33 @@ def export(
     """Write an arm's checkpoint as a self-contained folder, with its manifest, model card and the lines to run next."""
     from tokext_assets.handoff import card
     from tokext_assets.handoff.export import export
+    from tokext_assets.report.readiness import training_advice
 
     manifest = export(Project.here(), language, method, folder, tensor_parallel, stale, stage, file_format, quantize)
     print(
         f"Wrote {folder}",
         manifest["readiness_reason"],
+        *training_advice(manifest["readiness"], manifest["stage"] == "adapted"),
         *card.facts(manifest),
         "",
         card.instructions(manifest),
         sep="\n",
     )
+
+
+@app.command()
+def tokenize(
+    language: str,
+    folder: Folder,
+    method: Annotated[str, typer.Option(help="The arm whose tokenizer is used.")],
+    overrides: Overrides = None,
+) -> None:
+    """Tokenize an arm's corpus into Megatron's .bin and .idx files, and print the flags that name them."""
+    from tokext_assets.commands.tokenize import tokenize
+    from tokext_assets.handoff.tokenized import as_text
+
+    report = tokenize(Project.here(), language, method, folder, parse_overrides(overrides or []))
+    print(f"Wrote {folder}", as_text(report), sep="\n\n")
 
 
 @app.command()

@@ -73,7 +73,7 @@ def inspect(
     as_json: AsJson = False,
 ) -> None:
     """Show what limits a tokenizer on a text, before any training. Takes corpus keys, and tokenizer_options."""
-    from tokext_assets.corpus.documents import leading, read_documents
+    from tokext_assets.corpus.documents import first_documents, read_documents
     from tokext_assets.formats.opening import open_configured
     from tokext_assets.vocab.inspection import inspect_tokenizer
 
@@ -82,7 +82,7 @@ def inspect(
     how = validate(TokenizerChoice, {key: keys.pop(key) for key in TokenizerChoice.model_fields if key in keys})
     source = validate(EvaluationText, {"path": text} | keys)
     profile = load_language(language, Path()) if language else None
-    if not (texts := leading(read_documents(source), INSPECTED_CHARS, INSPECTED_CHARS)):
+    if not (texts := first_documents(read_documents(source), INSPECTED_CHARS, INSPECTED_CHARS)):
         raise UserError(f"{text} holds no text. Check the file and text_field.")
     report = inspect_tokenizer(
         open_configured(tokenizer, how.tokenizer_metadata, how.tokenizer_options, trust), texts, profile

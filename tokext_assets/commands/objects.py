@@ -15,6 +15,7 @@ import pyarrow.parquet as pq
 import tokenizers
 
 from tokext_assets.config.loading import Tree
+from tokext_assets.corpus.chat import as_chat
 from tokext_assets.corpus.documents import batches
 from tokext_assets.corpus.readers import column_of_records
 from tokext_assets.errors import UserError
@@ -102,12 +103,17 @@ def save_tokenizer(key: str, tokenizer: Any, folder: Path) -> None:
 def _write_text(key: str, text: Any, text_field: str, path: Path) -> None:
     """Anything that is not text becomes a null, which the reader counts as dropped."""
     with pq.ParquetWriter(path, _SCHEMA) as writer:
-        values = (value if isinstance(value, str) else None for value in _documents(key, text, text_field))
+        values = (_as_text(value) for value in _documents(key, text, text_field))
         for batch in batches(values, length=lambda value: len(value or "")):
             try:
                 writer.write_table(pa.table([batch], schema=_SCHEMA))
             except UnicodeEncodeError as error:
                 raise UserError(f"{key} holds a string with a lone surrogate, which is not text. Remove it.") from error
+
+
+def _as_text(value: Any) -> str | None:
+    chat = as_chat(value) if isinstance(value, list) else None
+    return chat.as_json() if chat else value if isinstance(value, str) else None
 
 
 def _documents(key: str, text: Any, text_field: str) -> Iterator[Any]:

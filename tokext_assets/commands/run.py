@@ -1,11 +1,11 @@
 """`run`: resolves each arm's settings once, then plans it, builds it here, or submits it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import product
 from pathlib import Path
 
-from tokext_assets.config.loading import Tree
+from tokext_assets.config.loading import Tree, as_arguments, leaves
 from tokext_assets.config.project import Project
 from tokext_assets.config.spec import Spec
 from tokext_assets.errors import ProjectFileError, UserError
@@ -16,6 +16,7 @@ from tokext_assets.graph.registry import stages_for, stages_until
 from tokext_assets.graph.resolve import given_spec
 from tokext_assets.graph.stage import ArtifactStage, Report, Stage
 from tokext_assets.graph.state import States
+from tokext_assets.notices import warn
 from tokext_assets.report.comparison import Comparison
 from tokext_assets.store.artifacts import Address
 from tokext_assets.store.overrides import OverrideStore
@@ -63,6 +64,8 @@ def run(
 
         common = given_spec(project, "hindi", "add", overrides).recipe  # A mistyped key is refused here, not in a pod.
         names, recipes = resolve_keys(url, languages, methods)
+        if not methods:
+            recipes = project.default_methods(overrides, partitions=recipes)
         # The instance's own recipes cannot be read from here, so this project's say which arms are trained.
         own = {
             name: project.recipe(name, overrides)
@@ -76,13 +79,15 @@ def run(
 
     finished, specs = Finished(), []
     names = list(dict.fromkeys(project.language(language).name for language in languages))
-    for language, method in product(names, dict.fromkeys(name.lower() for name in methods or project.recipes)):
+    wanted = dict.fromkeys(name.lower() for name in methods or project.default_methods(overrides))
+    for language, method in product(names, wanted):
         try:
             specs.append(given_spec(project, language, method, overrides))
         except ProjectFileError as error:
             if methods or dry_run:
                 raise
             finished.mistakes.append(str(error))  # One broken recipe stops no other.
+    _warn_of_dropped_overrides(project, specs)
     if dry_run:
         return make_plan(project.home, specs, until)
     # Before the overrides are stored, so that a mistyped path leaves the partitions as they were.
@@ -92,6 +97,20 @@ def run(
         _build(project, [arm.spec for arm in arms], until, concurrent_runs(project, profile), finished)
         finished.arms = [_built(arm, stages_for(arm.spec.recipe, until)) for arm in arms]
     return finished
+
+
+def _warn_of_dropped_overrides(project: Project, specs: list[Spec]) -> None:
+    arms_by_dropped: dict[str, list[str]] = {}
+    for spec in specs:
+        saved = OverrideStore(project.home).read(spec.language.name).by_method.get(spec.method, {})
+        given = dict(leaves(spec.overrides))
+        if dropped := {key: value for key, value in leaves(saved) if key not in given}:
+            arms_by_dropped.setdefault(as_arguments(dropped), []).append(str(spec))
+    for arguments, arms in arms_by_dropped.items():
+        warn(
+            f"this run does not use {arguments}, which the last run of {', '.join(arms)} was given. To keep an "
+            "override, type it again, or put it in tokext.yaml."
+        )
 
 
 def _build(project: Project, specs: list[Spec], until: str | None, side_by_side: int, finished: Finished) -> None:
@@ -117,6 +136,24 @@ def _build(project: Project, specs: list[Spec], until: str | None, side_by_side:
         ]
         if arms := [arm for arm in arms if arm.records]:
             finished.comparisons.append(states.comparison(language, arms))
+
+
+def materialize(project: Project, spec: Spec, stage: Stage) -> None:
+    """One asset of one arm, through Dagster. The arm's stored overrides stay as they are."""
+    from tokext_assets.defs.instance import open_instance
+    from tokext_assets.defs.local import LocalRuns
+
+    with project.active(), open_instance(project) as instance:
+        runs = LocalRuns(project, instance)
+        runs.build_one(replace(spec, inherited=True), stage.asset)
+    raise_failures(runs.mistakes, runs.crashes)
+
+
+def raise_failures(mistakes: list[str], crashes: list[str]) -> None:
+    if crashes:
+        raise RuntimeError("\n".join([*crashes, *mistakes]))
+    if mistakes:
+        raise UserError("\n".join(dict.fromkeys(mistakes)))
 
 
 def _built(arm: Arm, stages: list[Stage]) -> BuiltArm:

@@ -1,35 +1,41 @@
 """`tokext extend`."""
 
 import filecmp
-import tempfile
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from tokext_assets.compat.resuming import resumable_folder, signature_of
 from tokext_assets.config.corpus_choice import Member, members_of, reference_of
 from tokext_assets.config.extend import ExtendSettings
 from tokext_assets.config.languages import Language, load_language
 from tokext_assets.config.project import default_base_model
-from tokext_assets.corpus.build import Corpus, build_corpus
-from tokext_assets.corpus.counting import Counting, WordCounter, WordCounts, count_words
-from tokext_assets.corpus.documents import leading, read_documents, spread_sample
-from tokext_assets.corpus.earlier import is_at_hand
+from tokext_assets.corpus.build import build_corpus
+from tokext_assets.corpus.cleaning import Cleaning
+from tokext_assets.corpus.counting import count_corpus
+from tokext_assets.corpus.documents import first_documents, read_documents, spread_sample
+from tokext_assets.corpus.earlier import is_available
 from tokext_assets.corpus.own_tokens import read_own_tokens
+from tokext_assets.corpus.stored import REPORT, Corpus
 from tokext_assets.embeddings.model_use import read_model_use
-from tokext_assets.files import read_json, staged_folder, warn_of_replacing
+from tokext_assets.files import read_json, read_optional_json, staged_folder, warn_of_replacing
 from tokext_assets.formats.bpe import family_of
 from tokext_assets.formats.earlier import earlier_ids, earlier_texts
 from tokext_assets.formats.models import TOKENIZER_FILES
 from tokext_assets.formats.opening import open_configured
 from tokext_assets.formats.tokenizer import Tokenizer
 from tokext_assets.notices import collected_warnings, warn
+from tokext_assets.store.fingerprints import fingerprint
 from tokext_assets.vocab import training_text as sizes
 from tokext_assets.vocab.extend import extend_tokenizer
-from tokext_assets.vocab.extension import counting_for
 from tokext_assets.vocab.placement import Protection
 from tokext_assets.vocab.summary import SUMMARY, write_summary
 from tokext_assets.vocab.training_text import TrainingText
+from tokext_assets.workers import Workers
+
+TEMPORARY_COPY_BYTES = 1_000_000_000
+"""More than a run copies, since this copy is gone when the command ends."""
 
 
 def extend(settings: ExtendSettings, project: Path = Path(), opened: Mapping[str, Tokenizer] = {}) -> dict[str, Any]:
@@ -49,29 +55,25 @@ def extend(settings: ExtendSettings, project: Path = Path(), opened: Mapping[str
         settings.require_sizes(base.size)
         read_own_tokens(settings)
         protection = _protection(settings, language, None if "model_id" in opened else model_id, base.size)
-        reference = leading(read_documents(reference_of(settings)), sizes.REFERENCE_CHARS, 5000)
+        reference = first_documents(read_documents(reference_of(settings)), sizes.REFERENCE_CHARS, 5000)
         heldout = settings.heldout_corpus
-        curve_text = leading(read_documents(heldout), sizes.CURVE_CHARS, 20_000) if heldout.is_set else []
+        curve_text = first_documents(read_documents(heldout), sizes.CURVE_CHARS, 20_000) if heldout.is_set else []
 
-        expected = counting_for(settings, language, settings.pretokenizer == "phrases")
-        counted: dict[Corpus, WordCounts] = {}
-
-        def read(member: Member, folder: Path) -> Corpus:
-            """Counts on a second core while the first reads."""
-            counter = WordCounter(expected)
-            options = (member.language, member.normalizer, False, settings.batch_size)
-            corpus = build_corpus(member.corpus, folder, *options, lambda b: counter.add(*expected.chunking.of(b)))
-            counted[corpus] = counter.result()
-            return corpus
-
-        def count(corpus: Corpus, counting: Counting) -> WordCounts:
-            return counted.pop(corpus) if counting == expected else count_words(corpus.train_batches(), counting)
-
+        how_read = [(member.normalizer, member.language.profile.tree()) for member in members], settings.batch_size
+        key = fingerprint(signature_of(member.corpus for member in members), how_read)
         with staged_folder(output, SUMMARY, TOKENIZER_FILES) as folder:
-            with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
-                corpora = [read(member, Path(scratch, str(i))) for i, member in enumerate(members)]
+            with resumable_folder(output, key) as scratch:
+                workers = Workers(settings.dask, scratch)
+                corpora = [
+                    _corpus(member, scratch / f"text-{i}", workers, settings) for i, member in enumerate(members)
+                ]
                 text = TrainingText(
-                    members, corpora, count, curve_text, reference, lambda: leading(reference, sizes.SAMPLE_CHARS)
+                    members,
+                    corpora,
+                    count_corpus,
+                    curve_text,
+                    reference,
+                    lambda: first_documents(reference, sizes.SAMPLE_CHARS),
                 )
                 fields = extend_tokenizer(settings, language, base, text, protection, folder)
             if settings.language is None:
@@ -83,12 +85,21 @@ def extend(settings: ExtendSettings, project: Path = Path(), opened: Mapping[str
     return read_json(output / SUMMARY)
 
 
+def _corpus(member: Member, folder: Path, workers: Workers, settings: ExtendSettings) -> Corpus:
+    if "warnings" in (report := read_optional_json(folder / REPORT)):  # A killed command had finished it.
+        for warning in report["warnings"]:
+            warn(warning)
+        return Corpus(folder, member.corpus, workers)
+    options = member.corpus, folder, Cleaning.of(member), member.language, workers, f"reading-{folder.name}"
+    return build_corpus(*options, hold_out=False, batch_size=settings.batch_size, copied_bytes=TEMPORARY_COPY_BYTES)
+
+
 def _protection(settings: ExtendSettings, language: Language, model: str | None, tokens: int) -> Protection:
     """`model` is None for a tokenizer that has no files."""
     earlier = earlier_texts(model, language, settings.corpora) if model and settings.prunes else []
-    for missing in (text for text in earlier if not is_at_hand(text.corpus)):
+    for missing in (text for text in earlier if not is_available(text.corpus)):
         warn(missing.absence)
-    sources = [reference_of(settings), *settings.protect, *(t.corpus for t in earlier if is_at_hand(t.corpus))]
+    sources = [reference_of(settings), *settings.protect, *(t.corpus for t in earlier if is_available(t.corpus))]
     most = sizes.PROTECTED_CHARS, sizes.PROTECTED_DOCUMENT_CHARS
     texts = [spread_sample(source, *most) for source in sources] if settings.prunes else []
     if not model:

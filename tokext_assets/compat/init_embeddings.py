@@ -5,17 +5,21 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from tokext_assets.config.corpus_choice import members_of, reference_of
+from tokext_assets.config.corpus_choice import is_bundled, members_of, reference_of
 from tokext_assets.config.embeddings import InitSettings
-from tokext_assets.config.languages import load_language
+from tokext_assets.config.languages import Language, load_language
 from tokext_assets.config.project import default_base_model
-from tokext_assets.corpus.build import Corpus, build_corpus
-from tokext_assets.corpus.earlier import Blend, is_at_hand
+from tokext_assets.config.sources import CorpusSettings
+from tokext_assets.corpus.build import build_corpus
+from tokext_assets.corpus.cleaning import Cleaning
+from tokext_assets.corpus.earlier import Blend, is_available
+from tokext_assets.corpus.stored import Corpus
 from tokext_assets.errors import UserError
 from tokext_assets.files import read_optional_json, staged_folder, warn_of_replacing
-from tokext_assets.formats.earlier import earlier_texts
+from tokext_assets.formats.earlier import EarlierText, earlier_texts
 from tokext_assets.formats.models import INIT_REPORT, READ_BY_LOADERS, SUMMARY, model_folder
 from tokext_assets.store.fingerprints import fingerprint, stat_signature
+from tokext_assets.workers import Workers
 
 
 def init_embeddings(settings: InitSettings, project: Path = Path()) -> dict[str, Any]:
@@ -38,24 +42,22 @@ def init_embeddings(settings: InitSettings, project: Path = Path()) -> dict[str,
         staged_folder(output, INIT_REPORT, READ_BY_LOADERS) as folder,
         tempfile.TemporaryDirectory(dir=folder.parent) as scratch,
     ):
+        workers = Workers(settings.dask, Path(scratch))
+
+        def read(name: str, source: CorpusSettings, cleaning: Cleaning, own: Language | None = None) -> Corpus:
+            readers = Workers() if is_bundled(source) else workers
+            return build_corpus(source, Path(scratch, name), cleaning, own, readers, enough_chars=settings.corpus_chars)
 
         @cache
         def corpora() -> list[tuple[Corpus, float]]:
-            return [
-                (build_corpus(member.corpus, Path(scratch, str(i)), member.language, member.normalizer), member.weight)
-                for i, member in enumerate(members_of(language, settings, None))
-            ]
+            members = enumerate(members_of(language, settings, None))
+            return [(read(str(i), m.corpus, Cleaning.of(m), m.language), m.weight) for i, m in members]
 
         @cache
         def reference() -> Blend:
-            earlier = [t for t in earlier_texts(base_model, language, settings.corpora) if is_at_hand(t.corpus)]
-            others = [
-                build_corpus(
-                    t.corpus, Path(scratch, f"earlier-{i}"), None, t.normalizer, keep_whitespace=t.keeps_whitespace
-                )
-                for i, t in enumerate(earlier)
-            ]
-            return Blend([build_corpus(reference_of(settings), Path(scratch, "reference")), *others])
+            earlier = [t for t in earlier_texts(base_model, language, settings.corpora) if is_available(t.corpus)]
+            texts = enumerate([EarlierText("reference", reference_of(settings)), *earlier])
+            return Blend([read(f"kept-{i}", t.corpus, Cleaning(*t.cleaning)) for i, t in texts])
 
         resume = _resume_file(settings, base_model, tokenizer, output)
         job = Job(
@@ -92,5 +94,5 @@ def _resume_file(settings: InitSettings, base_model: str, tokenizer: Path, outpu
     if settings.method in ("refine", "distill"):
         places.append(model_folder(base_model))
     files = [file for place in places for file in (sorted(place.rglob("*")) if place.is_dir() else [place])]
-    key = fingerprint(settings.tree(), [stat_signature(file) for file in files if file.is_file()])
+    key = fingerprint(settings.tree() | {"dask": None}, [stat_signature(file) for file in files if file.is_file()])
     return output.resolve().with_name(f".{output.resolve().name}.{key}.resume")

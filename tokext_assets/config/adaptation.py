@@ -18,41 +18,52 @@ class AdaptSettings(Hardware):
     tokens: NonNegativeInt | Annotated[Literal["auto"], AnyCase] = Field(
         0, description="Tokens to train on. `auto` is 1,000 for each new row, and at least 200,000. 0 does not train."
     )
-    recipe: Annotated[TrainingRecipe, AnyCase] = Field("lora", description="What is trained, beside the new rows.")
+    recipe: Annotated[TrainingRecipe, AnyCase] = Field(
+        "lora", description="Which weights are trained, in addition to the new embedding rows."
+    )
     phases: dict[Literal["rows", "edges"], Share] = Field(
         {}, description="Earlier phases, each with its share of the tokens, such as `{rows: 0.2}`."
     )
-    embedding_rate: PositiveFloat = Field(0.002, description="The new rows' peak learning rate, in whitened units.")
+    embedding_rate: PositiveFloat = Field(
+        0.002, description="The new rows' peak learning rate, relative to the hidden states' spread."
+    )
     backbone_rate: PositiveFloat | None = Field(
-        None, description="That of all other weights. Unset: 1e-4 for `edges`, 4e-4 for `lora`, 3e-5 for `full`."
+        None,
+        description="The other weights' learning rate. Unset: 1e-4 for `edges`, 4e-4 for `lora`, 3e-5 for `full`.",
     )
     edge_layers: PositiveInt = Field(1, description="Layers at each end that `edges` trains.")
-    lora_rank: PositiveInt = Field(32, le=1024, description="Of `lora`, on every linear map of every layer.")
-    distillation_weight: NonNegativeFloat = Field(0.5, description="Of the divergence from the base's prediction.")
-    replay_weight: NonNegativeFloat = Field(3, description="Likewise on the reference language.")
-    replay_share: Share = Field(0.25, description="Of examples that are in the reference language.")
-    echo_share: Share = Field(0.25, description="Of the target language's running text, the part that repeats itself.")
-    chat_share: Share = Field(0.5, description="Of a chat model's examples, those that are inside its template.")
+    lora_rank: PositiveInt = Field(32, le=1024, description="The rank of `lora`, on every linear layer.")
+    distillation_weight: NonNegativeFloat = Field(0.5, description="The weight of the KL divergence from the base.")
+    replay_weight: NonNegativeFloat = Field(3, description="The weight of that loss on the reference language.")
+    replay_share: Share = Field(0.25, description="The share of examples that are in the reference language.")
+    echo_share: Share = Field(
+        0.25, description="The share of target-language text examples that repeat their own text."
+    )
+    chat_share: Share = Field(0.5, description="The share of a chat model's examples that use its chat template.")
     chat_rows: str | None = Field(None, description="A file of your own conversations, in the column `messages`.")
     length: int = Field(128, ge=16, le=131_072, description="Tokens in an example; never more than the model takes.")
     batch_tokens: PositiveInt | None = Field(
-        None, description="In a step, over all processes. Unset: follows `tokens`."
+        None, description="Tokens per step, over all processes. Unset: chosen from `tokens`."
     )
-    micro_batch_tokens: PositiveInt | None = Field(None, description="In a forward pass. Unset: follows the device.")
+    micro_batch_tokens: PositiveInt | None = Field(
+        None, description="Tokens per forward pass. Unset: chosen for the device."
+    )
     activation_checkpointing: bool = Field(False, description="Computes each layer twice, to save memory.")
     parallel: Annotated[Literal["ddp", "fsdp"], AnyCase] = Field(
         "ddp", description="`ddp` puts the whole model in each process; `fsdp` shards its layers."
     )
-    processes: PositiveInt | None = Field(None, le=64, description="On each node. Unset: one a GPU, or one on a CPU.")
+    processes: PositiveInt | None = Field(
+        None, le=64, description="Processes per node. Unset: one per GPU, or one on a CPU."
+    )
     nodes: PositiveInt = Field(1, description="Machines that train together. They must share tokext's home.")
-    checks: PositiveInt = Field(10, le=1000, description="Times that the probes are run during training.")
+    checks: PositiveInt = Field(10, le=1000, description="The number of validation checks during training.")
     check_texts: int = Field(24, ge=2, le=2000, description="Texts for each probe of a check.")
     stop_when_ready: bool = Field(True, description="Stops at the first check that is within the thresholds.")
     control: bool = Field(False, description="Also trains the base, with its own tokenizer, on the same text.")
     carry_from: str | None = Field(
-        None, description="An export of a trained sibling, whose changes are taken over in place of training."
+        None, description="An export of a related, trained model. Its weight changes are copied instead of training."
     )
-    seed: NonNegativeInt = Field(0, description="Of everything random.")
+    seed: NonNegativeInt = Field(0, description="The random seed.")
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

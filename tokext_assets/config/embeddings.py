@@ -13,6 +13,7 @@ def _hindi_means_target(value: Any) -> Any:
     return lower_case(value).replace("hindi", "target") if isinstance(value, str) else value
 
 
+CORPUS_CHARS, CHARS_PER_TOKEN = 6_000_000, 8
 HindiMeansTarget = BeforeValidator(_hindi_means_target)
 EngineName = Literal["baseline", "subword", "focus", "calibrated", "refine", "distill"]
 Engine = Annotated[EngineName, AnyCase]
@@ -23,7 +24,7 @@ Weighting = Annotated[
 
 class Hardware(Settings):
     dtype: Annotated[Literal["bfloat16", "float16", "float32"], AnyCase] | None = Field(
-        None, description="For forward passes. Unset: float32 on a CPU, bfloat16 on a GPU that has it."
+        None, description="The dtype of forward passes. Unset: float32 on a CPU, bfloat16 on a GPU that has it."
     )
     device: Annotated[str, AnyCase] | None = Field(
         None,
@@ -48,21 +49,25 @@ class Baseline(Examples):
     mode: Annotated[Literal["hf_default", "mean_all", "mean_target"], HindiMeansTarget] | None = Field(
         None, description="Unset: `mean_target` on add, `mean_all` on replace."
     )
-    norm_correction: bool | None = Field(None, description="Of input rows. Unset: true, unless the model is tied.")
+    norm_correction: bool | None = Field(
+        None, description="Scales new input rows to a median norm. Unset: true, unless the model is tied."
+    )
 
 
 class Subword(Examples):
     aliases: ClassVar = {"input_hindi_norm": "input_target_norm", "output_hindi_norm": "output_target_norm"}
 
     input_averaging: Weighting = Field("uniform", description="How pieces are weighted in an input row.")
-    output_averaging: Weighting = Field("uniform", description="Likewise in an output row of an untied model.")
+    output_averaging: Weighting = Field("uniform", description="The same, for an output row of an untied model.")
     input_norm_correction: bool | None = Field(
         None, description="Scales new input rows to a median norm. Unset: true, unless the model is tied."
     )
-    output_norm_correction: bool = Field(False, description="Likewise for output rows; warns.")
+    output_norm_correction: bool = Field(False, description="The same for output rows. It is not advised.")
     input_target_norm: bool = Field(True, description="Takes that median over target tokens, not all tokens.")
-    output_target_norm: bool = Field(False, description="Likewise for output rows.")
-    temperature: PositiveFloat = Field(0.1, description="Of the softmax in `bert_weighted` and `gemma_weighted`.")
+    output_target_norm: bool = Field(False, description="The same for output rows.")
+    temperature: PositiveFloat = Field(
+        0.1, description="The softmax temperature of `bert_weighted` and `gemma_weighted`."
+    )
     bert_model: str | None = Field(None, description="The encoder. Unset: the profile's.")
     gemma_model: str = Field("google/gemma-2-27b", description="The model whose input embeddings are compared.")
 
@@ -73,13 +78,13 @@ class Focus(Examples):
     candidate_pool: Annotated[Literal["target", "all"], HindiMeansTarget] = Field(
         "target", description="The base tokens that new rows are mixed from."
     )
-    sparsemax_temperature: PositiveFloat = Field(0.05, description="Lower mixes fewer tokens.")
+    sparsemax_temperature: PositiveFloat = Field(0.05, description="A lower value mixes fewer tokens.")
     top_contributors: NonNegativeInt = Field(5, description="Sources shown for each sample token.")
 
 
 class Calibrated(Settings):
     tokens: PositiveInt = Field(24_000, description="Tokens of the corpus to run through the model.")
-    reference_tokens: PositiveInt = Field(8_000, description="Likewise of the reference corpus.")
+    reference_tokens: PositiveInt = Field(8_000, description="Tokens of the reference corpus to run through the model.")
 
 
 class Refine(Settings):
@@ -88,13 +93,18 @@ class Refine(Settings):
 
 
 class Distill(Settings):
-    tokens: PositiveInt | None = Field(None, description="Tokens to train on. Unset: follows the number of new rows.")
+    tokens: PositiveInt | None = Field(
+        None, description="Tokens to train on. Unset: chosen from the number of new rows."
+    )
     minutes: PositiveFloat | None = Field(None, description="Stops sooner if this much time has passed.")
-    next_token_weight: NonNegativeFloat = Field(1, description="Of the loss on the text's own next token.")
-    hidden_weight: NonNegativeFloat = Field(2, description="Of the distance from the base's hidden states.")
-    distribution_weight: NonNegativeFloat = Field(0.5, description="Of the divergence from the base's prediction.")
+    next_token_weight: NonNegativeFloat = Field(1, description="The weight of the next-token loss.")
+    hidden_weight: NonNegativeFloat = Field(2, description="The weight of the distance from the base's hidden states.")
+    distribution_weight: NonNegativeFloat = Field(0.5, description="The weight of the KL divergence from the base.")
     echo_share: float | None = Field(
-        None, ge=0, le=1, description="Of examples that repeat their own text. Unset: 0.3 if tied, and 0.55 if not."
+        None,
+        ge=0,
+        le=1,
+        description="The share of examples that repeat their own text. Unset: 0.3 if tied, and 0.55 if not.",
     )
     share_rows: bool = Field(True, description="Tokens with the same pieces share part of their rows.")
 
@@ -110,9 +120,11 @@ class EngineSettings(Hardware):
     refine: Refine = Field(default_factory=Refine.model_construct)
     distill: Distill = Field(default_factory=Distill.model_construct)
     untie: bool = Field(False, description="Gives a tied model its own output head.")
-    pad_to_multiple_of: PositiveInt = Field(128, le=65_536, description="The row count divides by this.")
+    pad_to_multiple_of: PositiveInt = Field(
+        128, le=65_536, description="The number of embedding rows is a multiple of this."
+    )
     hard_links: bool = Field(False, description="Links unchanged shards to the base's, in place of copying them.")
-    seed: NonNegativeInt = Field(0, description="Of everything random.")
+    seed: NonNegativeInt = Field(0, description="The random seed.")
 
     @property
     def runs_the_base(self) -> bool:
@@ -123,12 +135,18 @@ class EngineSettings(Hardware):
         weightings = (self.subword.input_averaging, self.subword.output_averaging)
         return self.runs_the_base or (self.method == "subword" and "bert_weighted" in weightings)
 
+    @property
+    def corpus_chars(self) -> int:
+        """The most text that the engine reads."""
+        tokens = self.distill.tokens if self.method == "distill" else max(self.calibrated.tokens, self.refine.tokens)
+        return max(CORPUS_CHARS, CHARS_PER_TOKEN * (tokens or 0))
+
 
 class InitSettings(CorpusChoice, EngineSettings):
     base_model: str | None = Field(None, min_length=1, description="A Hub id or folder. Unset: tokext.yaml's.")
     extended_tokenizer: str = Field(
         "./output/tokenizer_extension/add", min_length=1, description="The folder that `extend` wrote."
     )
-    output_dir: str = Field("./output/resized_checkpoint", min_length=1, description="Gets the checkpoint.")
+    output_dir: str = Field("./output/resized_checkpoint", min_length=1, description="The folder for the checkpoint.")
     language: Annotated[str, AnyCase] | None = Field(None, description="Unset: the extended tokenizer's, or hindi.")
     arm: Method = Field("add", description="The method that made the tokenizer. `add` also takes expand.")

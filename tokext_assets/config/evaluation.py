@@ -51,7 +51,9 @@ class AbilitySettings(Settings):
     texts: int = Field(12, ge=2, le=2000, description="Texts for each probe, of each evaluation set.")
     sentence_tokens: int = Field(64, ge=16, description="A sentence is cut to this many of the base's tokens.")
     prompts_per_task: PositiveInt = Field(4, le=2000, description="Prompts for each task, in each language.")
-    reply_tokens: PositiveInt = Field(40, le=32_768, description="Tokens that a reply may take beyond its answer's.")
+    reply_tokens: PositiveInt = Field(
+        40, le=32_768, description="Tokens that a reply may use beyond the expected answer's length."
+    )
     prompts: str | None = Field(None, description="A file of your own, with the columns `prompt` and `expected`.")
     lm_eval_tasks: Annotated[list[str], CommaSeparated] = Field([], description="Tasks of lm-evaluation-harness.")
     lm_eval_limit: PositiveInt | None = Field(None, description="Examples of each such task. Unset: all.")
@@ -61,7 +63,7 @@ class AbilitySettings(Settings):
 class EvalInitSettings(Windowing):
     models: list[str] = Field(["./output/resized_checkpoint"], description="Checkpoints to score: a list, or one.")
     base_model: str | None = Field(None, description="Scored first; the others are compared with it.")
-    data_file: str | None = Field(None, description="Local text. Also `corpus.path`. Beats a data set.")
+    data_file: str | None = Field(None, description="Local text. Also `corpus.path`. Overrides `hf_dataset`.")
     text_field: str | None = Field(None, description="This and the next four also work under `corpus`.")
     hf_dataset: str | None = Field(None, description="A Hub data set, streamed.")
     hf_config: str | None = Field(None, description="Its configuration.")

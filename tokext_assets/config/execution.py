@@ -12,14 +12,23 @@ LOCAL = "local"
 
 class Resources(Settings):
     gpus: NonNegativeInt = Field(
-        1, description="For each step that runs a model. 0 insists on the CPU, however large the model."
+        1, description="GPUs for each step that runs a model. 0 forces the CPU, even for a large model."
     )
     memory_gb: PositiveFloat | None = Field(None, description="Main memory for those steps. Unset: the profile's.")
 
 
+class DaskSettings(Settings):
+    scheduler: str | None = Field(
+        None, description="A Dask cluster for the corpus work, such as `tcp://host:8786`. Unset: this machine."
+    )
+    workers: PositiveInt | None = Field(
+        None, le=4096, description="Processes on this machine. Unset: one per core, or none for a small corpus."
+    )
+
+
 class Pod(Settings):
-    cores: PositiveFloat = Field(2, description="Requested for each step.")
-    memory_gb: PositiveFloat = Field(8, description="Requested for each step, and its limit.")
+    cores: PositiveFloat = Field(2, description="CPU cores requested for each step.")
+    memory_gb: PositiveFloat = Field(8, description="Memory requested for each step. It is also the limit.")
     image: str | None = Field(None, description="Unset: the run launcher's `job_image`.")
     node_selector: dict[str, str] = Field({}, description="As in a pod's spec.")
     tolerations: list[dict[str, Any]] = Field([], description="As in a pod's spec.")

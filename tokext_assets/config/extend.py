@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import Field, PositiveInt, field_validator, model_validator
 
+from tokext_assets.config.execution import DaskSettings
 from tokext_assets.config.languages import ScriptNames
 from tokext_assets.config.loading import Settings
 from tokext_assets.config.scripts import script_characters
@@ -37,21 +38,27 @@ class VocabularySettings(Settings):
         None, description="Your own control tokens: a list, a block of `token: description`, or a file."
     )
     min_documents: int = Field(
-        1, ge=1, le=16, description="A learned token stands in at least so many documents. Recipes default to 3."
+        1, ge=1, le=16, description="A learned token must occur in this many documents. Recipes default to 3."
     )
     row_cost: float | None = Field(
-        None, ge=0, le=1, description="For `fastest`: the share by which 1,000 rows slow a token. Unset: by its size."
+        None, ge=0, le=1, description="For `fastest`: the relative slowdown per 1,000 rows. Unset: estimated."
     )
     runtime: Annotated[Literal["llama.cpp"], AnyCase] | None = Field(
         None, description="`llama.cpp` allows only a pattern that it has built in."
     )
-    pretokenizer: Annotated[Pretokenizer, AnyCase] = Field("auto", description="Where merges may not cross.")
-    target_only: bool | None = Field(
-        None, description="A new token must hold part of a marker character. Unset: true, but for plain ASCII."
+    pretokenizer: Annotated[Pretokenizer, AnyCase] = Field(
+        "auto", description="How text is split before merges are applied."
     )
-    script_normalizer: Normalizer | None = Field(None, description="For training text. Unset: the profile's.")
+    target_only: bool | None = Field(
+        None, description="A new token must contain part of a letter of the language. Unset: true, except for ASCII."
+    )
+    script_normalizer: Normalizer | None = Field(
+        None, description="The normaliser of training text. Unset: the language profile's."
+    )
     remove_script: ScriptNames | None = Field(None, description="What `replace` prunes. Unset: the profile's script.")
-    max_words: PositiveInt = Field(3_000_000, description="Distinct words to hold; each counts once per 32 bytes.")
+    max_words: PositiveInt = Field(
+        3_000_000, description="The most distinct words in memory. A long word counts once per 32 bytes."
+    )
     corpus_fractions: list[Annotated[float, Field(gt=0, lt=1)]] = Field(
         [], description="Also learns from these shares of the corpus, for a curve against its size."
     )
@@ -127,16 +134,19 @@ class CorpusChoice(Settings):
     corpora: dict[Name, CorpusSettings] = Field({}, description="A corpus for each language, or member of a mix.")
     reference_corpus: CorpusSettings = Field(
         default_factory=CorpusSettings.model_construct,
-        description="Text of a language that must not suffer. Unset: the bundled English sample.",
+        description="Text of a language that the model must not forget. Unset: the bundled English sample.",
     )
     trust_remote_code: bool = Field(False, description="Lets Transformers run code that comes with the model.")
+    dask: DaskSettings = Field(default_factory=DaskSettings.model_construct)
 
 
 class TokenizerChoice(Settings):
     tokenizer_metadata: str | dict[str, Any] | None = Field(
         None, description="A metadata file, or its keys. Unset: the one beside the tokenizer, or else worked out."
     )
-    tokenizer_options: dict[str, Any] = Field({}, description="Of its library, such as `pattern` or `vocab_file`.")
+    tokenizer_options: dict[str, Any] = Field(
+        {}, description="Options of the tokenizer's library, such as `pattern` or `vocab_file`."
+    )
 
 
 class ExtendSettings(CorpusChoice, VocabularySettings, TokenizerChoice):
@@ -149,4 +159,8 @@ class ExtendSettings(CorpusChoice, VocabularySettings, TokenizerChoice):
         description="Text for the budget curve. Unset: a sample of the training text.",
     )
     batch_size: PositiveInt = Field(1000, description="Documents cleaned and counted at a time.")
-    output_dir: str = Field("./output/tokenizer_extension", min_length=1, description="Gets a folder `<method>/`.")
+    output_dir: str = Field(
+        "./output/tokenizer_extension",
+        min_length=1,
+        description="The tokenizer is written to `<output_dir>/<method>/`.",
+    )

@@ -10,7 +10,14 @@ from typing import Annotated, Any, ClassVar, Self
 from pydantic import Field, PositiveFloat, field_validator, model_validator
 
 from tokext_assets.config.loading import Settings, Tree, read_yaml, unknown, validate
-from tokext_assets.config.scripts import UNSPACED_SCRIPTS, Characters, characters_in, having, script_characters, union
+from tokext_assets.config.scripts import (
+    UNSPACED_SCRIPTS,
+    Characters,
+    characters_in,
+    characters_matching,
+    script_characters,
+    union,
+)
 from tokext_assets.config.sources import AnyCase, CommaSeparated, CorpusSettings, EvaluationSet, Name, Normalizer
 from tokext_assets.errors import UserError, listed
 from tokext_assets.notices import warn
@@ -35,7 +42,9 @@ class Profile(Settings):
     )
     normalizer: Normalizer = Field("none", description="Applied to training text only.")
     keep_whitespace: bool = Field(False, description="For code: indentation and line ends are kept, and learned.")
-    thresholds: dict[str, float] = Field({}, description="Beat those at the top of tokext.yaml, but not a recipe's.")
+    thresholds: dict[str, float] = Field(
+        {}, description="Override the top-level thresholds of tokext.yaml, but not a recipe's."
+    )
     fasttext: str | None = Field(None, description="The fastText code, for the `focus` engine.")
     encoder: str = Field("FacebookAI/xlm-roberta-base", description="The encoder of the `bert_weighted` weighting.")
     corpus: CorpusSettings = Field(default_factory=CorpusSettings.model_construct, description="The default corpus.")
@@ -86,14 +95,16 @@ class Language:
 
     @cached_property
     def is_latin(self) -> bool:
-        return any(having(r"\p{Latin}", member.profile.characters) for member in self.members)
+        return any(characters_matching(r"\p{Latin}", member.profile.characters) for member in self.members)
 
     @cached_property
     def markers(self) -> Characters:
         """Characters whose presence marks text as this language's. Empty for a language in plain ASCII."""
         # Vietnamese's ranges hold only the letters that no other language has; `à` marks it too.
         accented = any(member.is_latin and member.characters for member in self.members)
-        return self.characters | (having(r"[^\x00-\x7f]", script_characters("latin")) if accented else frozenset())
+        return self.characters | (
+            characters_matching(r"[^\x00-\x7f]", script_characters("latin")) if accented else frozenset()
+        )
 
     @cached_property
     def word_characters(self) -> Characters:
@@ -101,7 +112,7 @@ class Language:
             return union(member.word_characters for member in self.members)
         if self.profile.word_characters:
             return characters_in(self.profile.word_characters)
-        letters = having(r"[\p{L}\p{M}]", self.characters)
+        letters = characters_matching(r"[\p{L}\p{M}]", self.characters)
         return letters | (script_characters("latin") | _COMBINING_ACCENTS if self.is_latin else _JOINERS)
 
     @property
@@ -110,7 +121,7 @@ class Language:
 
     @cached_property
     def is_unspaced(self) -> bool:
-        return bool(having(UNSPACED_SCRIPTS, self.characters))
+        return bool(characters_matching(UNSPACED_SCRIPTS, self.characters))
 
     def pruned_characters(self, remove_script: list[str] | None) -> Characters:
         if remove_script is None:

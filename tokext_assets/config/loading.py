@@ -3,6 +3,8 @@
 import difflib
 import importlib
 import io
+import json
+import shlex
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from copy import deepcopy
@@ -50,8 +52,16 @@ class Settings(BaseModel):
                 data[key] = value
         for key in data:
             if key not in cls.model_fields:
-                raise ValueError(unknown("key", str(key), cls.model_fields))
+                nested = [f"{name}.{key}" for name, block in cls._blocks() if key in block.model_fields]
+                hint = f"; or write it in its block, as {' or '.join(nested)}" if nested else ""
+                raise ValueError(unknown("key", str(key), cls.model_fields) + hint)
         return data
+
+    @classmethod
+    def _blocks(cls) -> Iterator[tuple[str, type["Settings"]]]:
+        for name, field in cls.model_fields.items():
+            if isinstance(block := field.annotation, type) and issubclass(block, Settings):
+                yield name, block
 
     def tree(self) -> Tree:
         return self.model_dump(mode="json")
@@ -225,6 +235,14 @@ def merged(lower: Mapping[str, Any], upper: Mapping[str, Any]) -> Tree:
         both_blocks = isinstance(value, dict) and isinstance(result.get(key), dict)
         result[key] = merged(result[key], value) if both_blocks else value
     return result
+
+
+def as_arguments(overrides: Mapping[str, Any]) -> str:
+    """As they are typed in a shell."""
+    return shlex.join(
+        f"{key}={value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)}"
+        for key, value in leaves(overrides)
+    )
 
 
 def leaves(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

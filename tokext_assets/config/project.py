@@ -5,7 +5,7 @@ top level of `tokext.yaml`, its own block under `recipes`, and the overrides tha
 """
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -24,8 +24,10 @@ from tokext_assets.config.languages import Language, load_language
 from tokext_assets.config.loading import Settings, Tree, leaves, merged, read_yaml, unknown, validate
 from tokext_assets.config.serving import GgufSettings, ServingSettings
 from tokext_assets.config.sources import EvaluationSet, Name, layered
+from tokext_assets.config.tokenizing import TokenizeSettings
 from tokext_assets.config.variants import NAMING, Variant
 from tokext_assets.errors import ProjectFileError, UserError
+from tokext_assets.remote import is_address
 
 PROJECT_FILE = "tokext.yaml"
 BUILT_IN_RECIPES = ("add", "replace", "expand")
@@ -40,17 +42,27 @@ _active_root: ContextVar[Path | None] = ContextVar("active_root", default=None)
 
 
 class Thresholds(Settings):
-    min_token_reduction: float = Field(0.2, le=1, description="Against the base, on held-out text.")
-    max_reference_bpb_increase: float = Field(0.02, description="Against the base, on the reference language.")
-    max_unused_new_tokens: float = Field(0.75, ge=0, le=1, description="The share that no evaluation set uses.")
-    max_token_increase: float = Field(0.01, description="After `swap` or `trim`, on held-out and reference text.")
-    min_parameters_saved: float = Field(0.01, le=1, description="After `trim`, in place of min_token_reduction.")
-    max_prediction_ratio: float = Field(1.1, gt=0, description="Readiness: the probes alone and context, to the base.")
-    max_recall_ratio: float = Field(1.5, gt=0, description="Readiness: the probes copy and look-up, to the base.")
-    min_tasks_ratio: float = Field(0.95, ge=0, description="Readiness: right answers, to the base's.")
-    max_faulty_replies_increase: float = Field(0.1, description="Readiness: in the share of replies with a fault.")
+    min_token_reduction: float = Field(0.2, le=1, description="The least share of tokens saved on held-out text.")
+    max_reference_bpb_increase: float = Field(0.02, description="The most that BPB may rise on the reference language.")
+    max_unused_new_tokens: float = Field(
+        0.75, ge=0, le=1, description="The largest share of new tokens that no evaluation set uses."
+    )
+    max_token_increase: float = Field(0.01, description="The most that `swap` or `trim` may lengthen protected text.")
+    min_parameters_saved: float = Field(
+        0.01, le=1, description="The least share of parameters that `trim` must remove."
+    )
+    max_prediction_ratio: float = Field(
+        1.1, gt=0, description="Readiness: the highest loss ratio to the base, alone and in context."
+    )
+    max_recall_ratio: float = Field(
+        1.5, gt=0, description="Readiness: the highest loss ratio to the base, for copy and look-up."
+    )
+    min_tasks_ratio: float = Field(0.95, ge=0, description="Readiness: correct answers, as a share of the base's.")
+    max_faulty_replies_increase: float = Field(
+        0.1, description="Readiness: the most that the share of faulty replies may rise."
+    )
     max_language_slips_increase: float = Field(
-        0, description="Readiness: in the share of reference replies that slip into the target language."
+        0, description="Readiness: the same, for reference-language replies that switch to the target language."
     )
 
     def of_probe(self, probe: str, in_reference: bool) -> float:
@@ -61,13 +73,14 @@ class Thresholds(Settings):
 
 class Recipe(CorpusChoice, VocabularySettings):
     base_model: str | None = Field(None, min_length=1, description="A folder, a Hub id, or `id@revision`.")
-    min_documents: int = Field(3, ge=1, le=16, description="A learned token stands in at least so many documents.")
+    min_documents: int = Field(3, ge=1, le=16, description="A learned token must occur in this many documents.")
     init: EngineSettings = Field({}, validate_default=True, description="The engine; `init.method` is `distill`.")
     adapt: AdaptSettings = Field(default_factory=AdaptSettings.model_construct)
     bpb: BpbSettings = Field(default_factory=BpbSettings.model_construct)
     abilities: AbilitySettings = Field(default_factory=AbilitySettings.model_construct)
     gguf: GgufSettings = Field(default_factory=GgufSettings.model_construct)
     serving: ServingSettings = Field(default_factory=ServingSettings.model_construct)
+    tokenize: TokenizeSettings = Field(default_factory=TokenizeSettings.model_construct)
     evaluation_sets: dict[Name, EvaluationSet] = Field({}, description="More text to score, beside the profile's.")
     thresholds: Thresholds = Field(default_factory=Thresholds.model_construct)
     resources: Resources = Field(default_factory=Resources.model_construct)
@@ -123,6 +136,18 @@ class Project:
             raise UserError(f"{PROJECT_FILE}: a recipe cannot be named '{BASE}', as the base's results are. Rename it.")
         built_in = {name: {"method": name} for name in (*BUILT_IN_RECIPES, *RECIPES_ON_REQUEST)}
         return {name: built_in.get(name, {}) | (own.get(name) or {}) for name in (*BUILT_IN_RECIPES, *own)}
+
+    def default_methods(self, overrides: Tree, partitions: Sequence[str] | None = None) -> list[str]:
+        """The recipes, without the built-in `expand` where `runtime` rules it out: nobody asked for that one.
+
+        `partitions` are a deployed instance's methods, where each variant that was ever run stands beside the recipes.
+        """
+        names = list(self.recipes)
+        if partitions is not None:
+            names = [name for name in partitions if name in self.recipes or not _is_on_request(name, partitions)]
+        asked_for = "expand" in (self._file.get("recipes") or {})
+        has_runtime = overrides.get("runtime", self._file.get("runtime"))
+        return [name for name in names if name != "expand" or asked_for or not has_runtime]
 
     @cached_property
     def _known_recipes(self) -> dict[str, Tree]:
@@ -236,11 +261,16 @@ class Project:
         """Settings with their paths taken from the project's folder, wherever the process runs."""
         if isinstance(value, dict):
             return {name: self.anchored(item, name) for name, item in value.items()}
-        if key in (*_PATH_KEYS, *_PATH_OR_HUB_KEYS) and isinstance(value, str) and value:
+        if key in (*_PATH_KEYS, *_PATH_OR_HUB_KEYS) and isinstance(value, str) and value and not is_address(value):
             path = self.root / Path(value).expanduser()
             if key in _PATH_KEYS or value.startswith(".") or path.exists():
                 return os.path.normpath(path)
         return value
+
+
+def _is_on_request(name: str, methods: Sequence[str]) -> bool:
+    others = {*methods, *RECIPES_ON_REQUEST} - {name}
+    return name in RECIPES_ON_REQUEST or Variant.named(name, others) is not None
 
 
 def _refuse_contradiction(name: str, variant: Variant, recipe: Recipe) -> None:

@@ -77,7 +77,7 @@ def union(sets: Iterable[Characters]) -> Characters:
     return frozenset().union(*sets)
 
 
-def having(pattern: str, characters: Iterable[str]) -> Characters:
+def characters_matching(pattern: str, characters: Iterable[str]) -> Characters:
     return frozenset(regex.findall(pattern, "".join(characters)))
 
 

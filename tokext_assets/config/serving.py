@@ -24,14 +24,18 @@ class ServingSettings(Hardware):
         "auto", description="What is timed. `auto` is llama.cpp, where that is installed and can read the arm."
     )
     texts: int = Field(12, ge=2, le=1000, description="Passages to read and to continue, in each language.")
-    prompt_tokens: int = Field(512, ge=16, le=131_072, description="In a passage, for the model that needs more.")
+    prompt_tokens: int = Field(
+        512, ge=16, le=131_072, description="Tokens per passage, for the model that needs more of them."
+    )
     written_tokens: int = Field(64, ge=4, le=8192, description="Tokens that each model writes after a passage's start.")
-    threads: PositiveInt | None = Field(None, description="For llama.cpp. Unset: one a core.")
+    threads: PositiveInt | None = Field(None, description="Threads for llama.cpp. Unset: one per core.")
     label: str | None = Field(None, description="Free text, such as the machine's name. Change it to time again.")
-    url: Address | None = Field(None, description="An OpenAI-compatible server that has the arm, timed in their place.")
+    url: Address | None = Field(
+        None, description="An OpenAI-compatible server that serves the arm. It is timed instead."
+    )
     served_name: str | None = Field(None, description="The arm's name there. Unset: the only one that it lists.")
     base_url: Address | None = Field(None, description="The server that has the base. Unset: the same one.")
-    base_served_name: str | None = Field(None, description="The base's name there. Unset: likewise.")
+    base_served_name: str | None = Field(None, description="The base's name there. Unset: the only one that it lists.")
 
     @model_validator(mode="after")
     def _both_are_served(self) -> Self:

@@ -6,6 +6,7 @@ from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, model_
 
 from tokext_assets.config.loading import Settings, Tree
 from tokext_assets.errors import UserError
+from tokext_assets.remote import refuse_credentials
 
 
 def lower_case(value: Any) -> Any:
@@ -31,7 +32,7 @@ HUB_KEYS = ("hf_dataset", "hf_name", "hf_split", "hf_data_dir", "hf_data_files",
 class Source(Settings):
     aliases: ClassVar = {"hf_config": "hf_name"}
 
-    path: str | None = Field(None, description="A local file, folder or glob.")
+    path: str | None = Field(None, description="A file, folder or glob: local, or an address such as `s3://`.")
     glob: str | None = Field(None, description="The files to take from a folder. Unset: Parquet if any, else all.")
     format: FileFormat | None = Field(None, description="The files' format, where their names do not tell.")
     text_field: str = Field(
@@ -47,6 +48,7 @@ class Source(Settings):
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:
+        refuse_credentials(self.path or "")
         if self.path and self.hf_dataset:
             raise ValueError(
                 f"both path ({self.path}) and hf_dataset ({self.hf_dataset}) are set. Set one of them to null, "
@@ -73,11 +75,16 @@ class Source(Settings):
 
 class CorpusSettings(Source):
     samples: PositiveInt = Field(1_000_000, description="The most documents to keep, after cleaning.")
-    max_doc_chars: NonNegativeInt = Field(0, description="Truncates training documents; 0 does not.")
+    max_doc_chars: NonNegativeInt = Field(
+        0, description="Cuts training documents to this many characters. 0 is no limit."
+    )
     min_frequency: NonNegativeInt = Field(0, description="The lowest count at which a pair is merged.")
-    diversify: bool = Field(True, description="Takes an equal share of `samples` from each file or shard.")
+    diversify: bool = Field(True, description="Draws `samples` at random. False takes the first documents.")
     heldout_fraction: float = Field(0.05, gt=0, lt=1, description="The share of documents that `run` holds out.")
     heldout_docs: PositiveInt = Field(1000, description="The most documents that `run` holds out.")
+    keep_copy: bool | None = Field(
+        None, description="Stores a copy of the cleaned text. Unset: only of a small corpus, or of a small sample."
+    )
 
 
 class EvaluationText(Source):

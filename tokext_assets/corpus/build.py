@@ -1,197 +1,173 @@
-"""The corpus stage: a source in, `train.parquet` and `heldout.parquet` out."""
+"""The corpus stage: a source in, a folder of distinct training and held-out documents out."""
 
-import heapq
-import unicodedata
-from collections import Counter, deque
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import closing
-from dataclasses import dataclass
-from functools import cached_property
-from operator import itemgetter
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from functools import partial
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
+import pyarrow.compute as pc
 
 from tokext_assets.config.languages import Language
-from tokext_assets.config.scripts import having
-from tokext_assets.config.sources import CorpusSettings, Source
-from tokext_assets.cores import in_parallel
-from tokext_assets.corpus.cleaning import make_cleaner
-from tokext_assets.corpus.documents import batches, leading, read_documents
-from tokext_assets.corpus.sampling import Document, sample_documents
-from tokext_assets.corpus.tally import Tally
+from tokext_assets.config.sources import CorpusSettings
+from tokext_assets.corpus import shards as sharding
+from tokext_assets.corpus.cleaning import Cleaning
+from tokext_assets.corpus.diagnosis import script_share, warn_if_decomposed
+from tokext_assets.corpus.documents import batches
+from tokext_assets.corpus.parts import MESSAGES, RAW, TEXT, SourcePart, StoredPart, write_tables
+from tokext_assets.corpus.sampling import draw_sample, notice_of
+from tokext_assets.corpus.scanning import Scan, Scanner
+from tokext_assets.corpus.selection import Selection
+from tokext_assets.corpus.stored import CHOSEN, FORMAT_VERSION, HELDOUT, REPORT, Corpus, part_name
 from tokext_assets.errors import UserError
-from tokext_assets.files import read_json, write_json
-from tokext_assets.notices import collected_warnings, progress, warn
+from tokext_assets.files import link_or_copy, write_json
+from tokext_assets.notices import collected_warnings, log, warn
+from tokext_assets.workers import Workers
 
-FORMAT_VERSION = 1
-REPORT = "corpus_report.json"
-_SAMPLED_GROUPS, _CHARS_PER_GROUP = 24, 4000
-DECOMPOSED_SHARE = 0.1
-_SCHEMA = pa.schema([("text", pa.string())])
-
-
-class Sampled(Protocol):
-    def train_sample(self, max_chars: int, max_doc_chars: int = 2000) -> list[str]: ...
+COPIED_BYTES = 200_000_000
+"""A source with more text than this is read in place, unless only a small share of it is kept."""
+SMALL_SHARE = 0.1
+STORED_SAMPLE_CHARS, STORED_SAMPLE_SHARDS = 12_000_000, 24
+"""Of a source that is read in place. It serves all that needs only a sample, short of a long training."""
 
 
 @dataclass(frozen=True)
-class Corpus:
-    """A folder that `build_corpus` wrote."""
+class _Extract:
+    """What to take from one shard. The masks have one entry for each of its documents."""
 
-    folder: Path
-
-    @cached_property
-    def report(self) -> dict[str, Any]:
-        return read_json(self.folder / REPORT)
-
-    def train(self) -> Iterator[str]:
-        """Cleaned documents, in the source's order."""
-        return read_documents(Source(path=str(self.folder / "train.parquet")))
-
-    def heldout(self) -> Iterator[str]:
-        """Raw documents, in order of their hashes, so that any prefix is a fair sample."""
-        return read_documents(Source(path=str(self.folder / "heldout.parquet")))
-
-    def train_batches(self, fraction: float = 1, stride: int = 1) -> Iterator[pa.Array]:
-        """The same documents without a trip through Python, or an evenly spaced share of every `stride`-th batch."""
-        seen = 0
-        with pq.ParquetFile(self.folder / "train.parquet") as file:
-            for group in range(0, file.num_row_groups, stride):
-                count = file.metadata.row_group(group).num_rows
-                taken = np.flatnonzero(np.diff(np.ceil(np.arange(seen, seen + count + 1) * fraction)))
-                seen += count
-                if len(taken):
-                    texts = file.read_row_group(group, use_threads=False).column(0).combine_chunks()
-                    yield texts if len(taken) == count else texts.take(taken)
-
-    def train_sample(self, max_chars: int, max_doc_chars: int = 2000) -> list[str]:
-        """Training documents from even steps through the corpus."""
-        available = min(self.report["train_chars"], self.report["train_docs"] * max_doc_chars)
-        step = max(1, available // max_chars)
-        # A small sample of a large corpus need not unpack all of it.
-        groups = pq.read_metadata(self.folder / "train.parquet").num_row_groups
-        stride = max(1, min(step, groups // _SAMPLED_GROUPS, groups * _CHARS_PER_GROUP // max_chars))
-        sampled = self.train_batches(stride / step, stride)
-        return leading((text for batch in sampled for text in batch.to_pylist()), max_chars, max_doc_chars)
+    scan: Scan
+    shard: sharding.Shard
+    stored: np.ndarray
+    heldout: np.ndarray
 
 
 def build_corpus(
     settings: CorpusSettings,
     folder: Path,
+    cleaning: Cleaning = Cleaning(),  # noqa: B008 (it is frozen)
     language: Language | None = None,
-    normalizer: str = "none",
+    workers: Workers = Workers(),  # noqa: B008
+    name: str = "corpus",
+    *,
     hold_out: bool = True,
     batch_size: int = 1000,
-    on_batch: Callable[[pa.Array], None] | None = None,
-    keep_whitespace: bool = False,
+    enough_chars: int | None = None,
+    copied_bytes: int | None = None,
 ) -> Corpus:
-    """`on_batch` is given the training documents as they are written, on another thread."""
-    folder.mkdir(exist_ok=True)
-    tally = Tally()
-    heldout: list[Document] = []
-    with collected_warnings() as warnings:
-        keeps = language.keeps_whitespace if language else keep_whitespace
-        documents = sample_documents(settings, make_cleaner(normalizer, settings.max_doc_chars, keeps), tally)
-        if hold_out:
-            documents = _withhold(documents, settings, heldout)
-        with progress(f"reading {Path(settings.label).name}", " docs") as bar:
-            texts = map(itemgetter(2, 3), documents)
-            train_docs, train_chars = _write(folder / "train.parquet", texts, batch_size, on_batch, bar.update)
-        raw = ((text.encode(), len(text)) for _, text, _, _ in heldout)
-        heldout_docs, heldout_chars = _write(folder / "heldout.parquet", raw, batch_size)
-        if not train_docs:
-            problem = "holds one document, and one must be held out" if heldout else "holds no text"
-            raise UserError(
-                f"{settings.label} {problem} ({tally.rows:,} rows read, dropped: {dict(tally.dropped) or 'none'}). "
-                "Check the source and text_field."
-            )
+    """`name` is that of the job: a build with the same one resumes this one."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with collected_warnings() as warnings, workers.job(name) as job:
+        shards = sharding.even_shards(settings, sharding.SHARD_BYTES)
+        size, asked = sum(shard.size for shard in shards), settings.keep_copy
+        copies = not settings.path or (size <= (copied_bytes or COPIED_BYTES) if asked is None else asked)
+        columns = [TEXT, MESSAGES, *[RAW] * hold_out]
+        scanner = Scanner(job, shards, Path(settings.label).name, cleaning, columns * copies, batch_size)
+        sample = draw_sample(scanner, settings, enough_chars)
+        selection, kept = sample.selection, len(sample.selection)
+        heldout = selection.highest(
+            min(settings.heldout_docs, max(1, int(kept * settings.heldout_fraction))) * hold_out
+        )
+        selection.kept &= ~heldout
+        _require_text(settings, selection, kept)
+        if notice := notice_of(settings, sample.report, kept):
+            log.info("%s", notice) if enough_chars else warn(notice)
+        chars = selection.chars()
+        copies = copies or (asked is None and chars <= SMALL_SHARE * size)
+        stored = selection.kept if copies else _stored_sample(selection, chars)
         report = {
             "format_version": FORMAT_VERSION,
             "source": settings.label,
-            "normalizer": normalizer,
-            "rows_read": tally.rows,
-            "dropped": dict(tally.dropped),
-            "reached_samples": train_docs + heldout_docs == settings.samples,
-            "train_docs": train_docs,
-            "train_chars": train_chars,
-            "heldout_docs": heldout_docs,
-            "heldout_chars": heldout_chars,
+            "normalizer": cleaning.normalizer,
+            "rows_read": selection.tally.rows,
+            "dropped": dict(+selection.tally.dropped),
+            "reached_samples": kept == settings.samples,
+            **sample.report,
+            "train_docs": len(selection),
+            "train_chars": chars,
+            "has_chats": any(scan.has_chats for scan in selection.scans),
+            **_extract(scanner, selection, stored, heldout, columns, folder),
+            "in_place": None if copies else {"shard_bytes": sharding.SHARD_BYTES, "cleaning": asdict(cleaning)},
         }
+        if not copies:
+            masks = zip(selection.scans, selection.by_scan(selection.kept), strict=True)
+            chosen: dict[str, Any] = {str(scan.number): np.packbits(mask) for scan, mask in masks if mask.any()}
+            np.savez(folder / CHOSEN, **chosen)
         write_json(folder / REPORT, report)
-        share = _script_share(Corpus(folder), language) if language else None
+        share = None
         if language:
-            _warn_if_decomposed(Corpus(folder))
+            texts = Corpus(folder, settings).train_sample(100_000)
+            share = script_share(texts, language, settings.label)
+            warn_if_decomposed(texts, settings.label)
     write_json(folder / REPORT, report | {"script_share": share, "warnings": warnings})
-    return Corpus(folder)
+    return Corpus(folder, settings, workers)
 
 
-def _withhold(documents: Iterable[Document], settings: CorpusSettings, heldout: list[Document]) -> Iterator[Document]:
-    """Passes on all but the documents of highest hash, which end in `heldout`: an even sample, in bounded memory."""
-    total = 0
-    for document in documents:
-        total += 1
-        heapq.heappush(heldout, document)
-        if len(heldout) > settings.heldout_docs:
-            yield heapq.heappop(heldout)
-    while len(heldout) > max(1, int(total * settings.heldout_fraction)):
-        yield heapq.heappop(heldout)
-    heldout.sort(reverse=True)
-
-
-def _write(
-    path: Path,
-    texts: Iterable[tuple[bytes, int]],
-    batch_size: int,
-    on_batch: Callable[[pa.Array], None] | None = None,
-    advance: Callable[[int], object] = int,
-) -> tuple[int, int]:
-    """`texts` come with their lengths in characters."""
-
-    documents = chars = 0
-
-    def write(batch: list[tuple[bytes, int]]) -> pa.Array:
-        nonlocal documents, chars
-        data, lengths = zip(*batch, strict=True)
-        # Joined at once, where Arrow's builder would grow its buffer many times.
-        offsets = np.cumsum([0, *map(len, data)], dtype=np.int32)
-        column = pa.StringArray.from_buffers(len(data), pa.py_buffer(offsets), pa.py_buffer(b"".join(data)))
-        writer.write_table(pa.table([column], schema=_SCHEMA))
-        documents, chars = documents + len(batch), chars + sum(lengths)
-        advance(len(batch))
-        return column
-
-    with pq.ParquetWriter(path, _SCHEMA, compression="lz4", use_dictionary=False, write_statistics=False) as writer:
-        # A thread each, in order: reading holds the GIL, and writing and counting do not.
-        written = in_parallel(write, batches(texts, batch_size, length=itemgetter(1)), threads=1)
-        with closing(written):
-            deque(in_parallel(on_batch, written, threads=1) if on_batch else written, maxlen=0)
-    return documents, chars
-
-
-def _warn_if_decomposed(corpus: Corpus) -> None:
-    words = " ".join(corpus.train_sample(100_000)).split()
-    # Longer only: NFC also takes some letters apart, such as Hindi's with a dot below.
-    share = sum(len(unicodedata.normalize("NFC", word)) < len(word) for word in words) / max(1, len(words))
-    if share > DECOMPOSED_SHARE:
-        warn(
-            f"{share:.0%} of the words of {corpus.report['source']} are in decomposed Unicode (NFD), with accents "
-            "apart from letters. Most text is composed, and tokens of one form do not match the other. Set "
-            "script_normalizer=nfc, unless the model will read decomposed text."
+def _require_text(settings: CorpusSettings, selection: Selection, kept: int) -> None:
+    if not len(selection):
+        problem, tally = "holds one document, and one must be held out" if kept else "holds no text", selection.tally
+        raise UserError(
+            f"{settings.label} {problem} ({tally.rows:,} rows read, dropped: {dict(+tally.dropped) or 'none'}). "
+            "Check the source and text_field. A field inside a record is named with a dot, as in translation.hi."
         )
 
 
-def _script_share(corpus: Corpus, language: Language) -> float:
-    counts = Counter("".join(corpus.train_sample(100_000)))
-    letters = having(r"[\p{L}\p{M}]", counts)
-    ours = letters & (language.word_characters | language.characters)
-    share = sum(counts[c] for c in ours) / max(1, sum(counts[c] for c in letters))
-    if share < 0.5:
-        warn(
-            f"{corpus.report['source']} is mostly in another script: {share:.0%} of its letters are "
-            f"{', '.join(language.scripts)}, the script of {language.name}. Check `language` and the corpus."
-        )
-    return round(share, 4)
+def _stored_sample(selection: Selection, chars: int) -> np.ndarray:
+    """Evenly spaced documents, of evenly spaced shards."""
+    sample = np.zeros_like(selection.kept)
+    masks = [
+        pair for pair in zip(selection.by_scan(selection.kept), selection.by_scan(sample), strict=True) if pair[0].any()
+    ]
+    masks = masks[:: max(1, len(masks) // STORED_SAMPLE_SHARDS)]
+    available = chars * sum(np.count_nonzero(kept) for kept, _ in masks) // len(selection)
+    for kept, own in masks:
+        own[np.flatnonzero(kept)[:: max(1, available // STORED_SAMPLE_CHARS)]] = True
+    return sample
+
+
+def _extract(
+    scanner: Scanner, selection: Selection, stored: np.ndarray, heldout: np.ndarray, columns: list[str], folder: Path
+) -> dict[str, int]:
+    """Writes the training parts and the held-out text, and returns their counts."""
+    masks = zip(selection.scans, selection.by_scan(stored), selection.by_scan(heldout), strict=True)
+    wanted = [_Extract(scan, scanner.shards[scan.number], a, b) for scan, a, b in masks if a.any() or b.any()]
+    size = sum(each.shard.size for each in wanted if not each.scan.copy)
+    tasks = {f"part-{each.scan.number}": each for each in wanted}
+    parts, raw = 0, list[tuple[int, str, int]]()
+    for path, own in scanner.job.map("splitting", partial(_split, scanner.cleaning, columns), tasks, size):
+        if path:
+            link_or_copy(path, folder / part_name(parts))
+        parts, raw = parts + bool(path), raw + own
+    texts = (text for _, text, _ in sorted(raw, reverse=True))
+    write_tables(folder / HELDOUT, [TEXT], (pa.table({TEXT: batch}) for batch in batches(texts)))
+    return {"stored_parts": parts, "heldout_docs": len(raw), "heldout_chars": sum(chars for _, _, chars in raw)}
+
+
+def _split(
+    cleaning: Cleaning, columns: list[str], task: _Extract, stem: Path
+) -> Iterator[tuple[Path | None, list[tuple[int, str, int]]]]:
+    """The file of the documents to store, and each held-out one with its hash and its length."""
+    scan, present, raw, lengths = task.scan, task.stored | task.heldout, list[str](), list[int]()
+    if scan.copy and RAW not in columns and task.stored.all():
+        yield scan.copy, []
+        return
+    part: Any = SourcePart(task.shard, cleaning, np.packbits(present))
+    if scan.copy:
+        part, present = StoredPart(scan.copy, scan.docs), np.ones_like(present)
+
+    def tables() -> Iterator[pa.Table]:
+        stored, heldout, start = task.stored[present], task.heldout[present], 0
+        for table in part.tables(columns):
+            span = slice(start, start := start + len(table))
+            if len(aside := table.filter(heldout[span])):
+                # A chat is held out as its JSON, which is read back as a chat.
+                raw.extend(pc.coalesce(aside[MESSAGES], aside[RAW], aside[TEXT]).to_pylist())
+                lengths.extend(pc.utf8_length(pc.coalesce(aside[RAW], aside[TEXT])).to_pylist())
+            yield table.filter(stored[span])
+
+    write_tables(path := stem.with_suffix(".parquet"), [TEXT, MESSAGES], tables())
+    yield (
+        path if task.stored.any() else None,
+        list(zip(scan.hashes()[task.heldout].tolist(), raw, lengths, strict=True)),
+    )

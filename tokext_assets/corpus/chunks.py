@@ -21,13 +21,14 @@ class Chunking:
     """A space after one of these does not end a chunk."""
     keeps_whitespace: bool = False
     """Of a run of whitespace, only the last space starts a chunk, so that indentation stays in one piece."""
+    cuts_long_chunks: bool = True
 
     def of(self, documents: pa.Array) -> tuple[pa.Array, np.ndarray]:
         """The chunks, which share the documents' bytes, and how many each document has."""
         text, offsets = buffers_of(documents)
         # Pages that are never reached cost no memory.
         cuts, counts = np.empty(offsets[-1] - offsets[0] + 2, np.int64), np.zeros(len(documents), np.int64)
-        size = _find_cuts(text, offsets, self._joins, self.keeps_whitespace, cuts, counts)
+        size = _find_cuts(text, offsets, self._joins, self.keeps_whitespace, self.cuts_long_chunks, cuts, counts)
         return strings_of(text, cuts[:size]), counts
 
     @cached_property
@@ -48,7 +49,13 @@ def _code_before(text: np.ndarray, end: int) -> int:
 
 @kernel(nogil=True)
 def _find_cuts(
-    text: np.ndarray, offsets: np.ndarray, joins: np.ndarray, keeps: bool, cuts: np.ndarray, counts: np.ndarray
+    text: np.ndarray,
+    offsets: np.ndarray,
+    joins: np.ndarray,
+    keeps: bool,
+    limits: bool,
+    cuts: np.ndarray,
+    counts: np.ndarray,
 ) -> int:
     cuts[0], size = offsets[0], 1
     spaces = np.empty(np.diff(offsets).max() + 1 if len(counts) else 0, np.int64)
@@ -64,7 +71,7 @@ def _find_cuts(
             code = _code_before(text, cut) if len(joins) else 0
             if cut < end and code < len(joins) and joins[code]:
                 continue
-            if cut - cuts[size - 1] > 4 * MAX_CHUNK_CHARS:
+            if limits and cut - cuts[size - 1] > 4 * MAX_CHUNK_CHARS:
                 characters = 0
                 for inside in range(cuts[size - 1], cut):
                     if text[inside] & 0xC0 != 0x80:

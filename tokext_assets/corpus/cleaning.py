@@ -3,9 +3,12 @@
 import re
 import unicodedata
 from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
 
 import xxhash
 
+from tokext_assets.config.corpus_choice import Member
 from tokext_assets.errors import optional_module
 
 _URL = re.compile(r"""\b(?:https?://|www\.)[^\s<>\[\]{}|\\^`"']+""", re.IGNORECASE)
@@ -18,12 +21,33 @@ Cleaner = Callable[[str], tuple[str, bytes]]
 """Returns the cleaned text, and its UTF-8."""
 
 
+@dataclass(frozen=True)
+class Cleaning:
+    normalizer: str = "none"
+    max_chars: int = 0
+    keep_whitespace: bool = False
+
+    @classmethod
+    def of(cls, member: Member) -> "Cleaning":
+        return cls(member.normalizer, member.corpus.max_doc_chars, member.language.keeps_whitespace)
+
+    def cleaner(self) -> Cleaner:
+        return make_cleaner(self.normalizer, self.max_chars, self.keep_whitespace)
+
+
+def make_normalizer(normalizer: str) -> Callable[[str], str]:
+    if normalizer == "none":
+        return lambda text: text
+    if normalizer != "devanagari":
+        return partial(unicodedata.normalize, "NFC" if normalizer == "nfc" else "NFKC")
+    needed_for = "script_normalizer=devanagari"
+    module = optional_module("indicnlp.normalize.indic_normalize", "indic-nlp-library", needed_for)
+    devanagari = module.DevanagariNormalizer()
+    return lambda text: devanagari.normalize(unicodedata.normalize("NFKC", text))
+
+
 def make_cleaner(normalizer: str = "none", max_chars: int = 0, keep_whitespace: bool = False) -> Cleaner:
-    devanagari = None
-    if normalizer == "devanagari":
-        needed_for = "script_normalizer=devanagari"
-        module = optional_module("indicnlp.normalize.indic_normalize", "indic-nlp-library", needed_for)
-        devanagari = module.DevanagariNormalizer()
+    normalize = make_normalizer(normalizer)
 
     def clean(raw: str) -> tuple[str, bytes]:
         # Usually there is nothing to remove. A test for one byte says so many times faster than a search of the text.
@@ -31,9 +55,7 @@ def make_cleaner(normalizer: str = "none", max_chars: int = 0, keep_whitespace: 
         if 0 in data or _BOM_LEAD in data:
             text = text.replace("\0", "").replace("\ufeff", "")
         if normalizer != "none":
-            text = unicodedata.normalize("NFC" if normalizer == "nfc" else "NFKC", text)
-        if devanagari:
-            text = devanagari.normalize(text)
+            text = normalize(text)
         if text is not raw:
             data = text.encode()
         encoded = text

@@ -1,21 +1,26 @@
-"""Compressed files, known by the end of their names."""
+"""Opens a file, local or remote, and unpacks it if the end of its name says that it is compressed."""
 
 import bz2
 import lzma
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
 from isal import igzip, isal_zlib
 
+from tokext_assets.remote import RemoteFile
 
-def _open_zstd(path: Path) -> Any:
+File = Path | RemoteFile
+
+
+def _open_zstd(file: Any) -> Any:
     import pyarrow
 
-    return pyarrow.input_stream(path, "zstd")
+    return pyarrow.input_stream(file, "zstd")
 
 
-OPENERS: dict[str, Callable[[Path], Any]] = {
+OPENERS: dict[str, Callable[[Any], Any]] = {
     ".gz": igzip.open,
     ".zst": _open_zstd,
     ".zstd": _open_zstd,
@@ -26,5 +31,15 @@ DAMAGED: tuple[Any, ...] = (EOFError, OSError, isal_zlib.error, lzma.LZMAError)
 """What those raise for a file that is cut short or corrupt."""
 
 
-def open_bytes(path: Path) -> Any:
-    return OPENERS[suffix](path) if (suffix := path.suffix.lower()) in OPENERS else path.open("rb")
+def is_compressed(file: File) -> bool:
+    return Path(file.name).suffix.lower() in OPENERS
+
+
+def size_of(file: File) -> int:
+    return file.size if isinstance(file, RemoteFile) else file.stat().st_size
+
+
+@contextmanager
+def open_bytes(file: File) -> Iterator[Any]:
+    with file.open("rb") as packed, OPENERS.get(Path(file.name).suffix.lower(), nullcontext)(packed) as unpacked:
+        yield unpacked

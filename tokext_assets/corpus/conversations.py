@@ -1,16 +1,11 @@
 """Reads a user's chat rows."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
-import orjson
-
+from tokext_assets.corpus.chat import Conversation, as_chat
 from tokext_assets.corpus.prompts import column_of
 from tokext_assets.errors import UserError
-
-Conversation = list[dict[str, str]]
 
 MAX_CONVERSATIONS = 5_000_000
 _KEY = "adapt.chat_rows"
@@ -27,19 +22,12 @@ def read_conversations(path: Path) -> Iterator[Conversation]:
         if value == "":
             continue
         number += 1
-        if not (turns := _turns(value)):
+        if (chat := as_chat(value)) is None or not is_teachable(chat.turns):
             raise UserError(f"{_KEY}: row {number:,} of {path} is not a conversation. {_SHAPE}")
-        yield turns
+        yield chat.turns
     if not number:
         raise UserError(f"{_KEY}: {path} holds no conversation. {_SHAPE}")
 
 
-def _turns(value: Any) -> Conversation | None:
-    with suppress(orjson.JSONDecodeError, AttributeError, KeyError, TypeError):
-        listed = orjson.loads(value) if isinstance(value, str) else value  # A CSV cell holds JSON.
-        turns = [{key.strip().lower(): part for key, part in turn.items()} for turn in listed]
-        turns = [{"role": turn["role"].strip().lower(), "content": turn["content"]} for turn in turns]
-        roles = {turn["role"] for turn in turns}
-        if all(isinstance(turn["content"], str) for turn in turns) and {"assistant"} <= roles <= set(ROLES):
-            return turns
-    return None
+def is_teachable(turns: Conversation) -> bool:
+    return {"assistant"} <= {turn["role"] for turn in turns} <= set(ROLES)

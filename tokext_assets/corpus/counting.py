@@ -3,8 +3,9 @@
 Learning then works on distinct chunks, of which a corpus has far fewer than it has words.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,8 @@ import pyarrow.parquet as pq
 
 from tokext_assets.cores import in_parallel
 from tokext_assets.corpus.chunks import Chunking
+from tokext_assets.corpus.parts import TEXT, Part
+from tokext_assets.corpus.stored import Corpus
 from tokext_assets.corpus.word_table import WordTable
 from tokext_assets.files import read_json, write_json
 from tokext_assets.notices import progress
@@ -25,6 +28,7 @@ BYTES_PER_WORD = 32
 CUT = "\0"
 """Cleaning deletes NUL, so it is free to mark cuts."""
 _NEVER_PRUNED_BELOW = 2_000_000
+_BYTES_BETWEEN_FLUSHES = 40_000_000
 
 
 @dataclass(frozen=True)
@@ -69,24 +73,32 @@ class Counting:
 
 
 class WordCounter:
-    """Counts batches of documents."""
+    """Counts batches of documents, or adds up counts. `seen` is the number of its first document."""
 
-    def __init__(self, counting: Counting) -> None:
-        self.counting, self._table, self._dropped, self._seen = counting, WordTable(), 0, 0
+    def __init__(self, counting: Counting, seen: int = 0) -> None:
+        self.counting, self.seen, self._table, self._dropped = counting, seen, WordTable(), 0
 
     def add(self, chunks: pa.Array, per_document: np.ndarray) -> None:
-        numbers = np.arange(self._seen, seen := self._seen + len(per_document))
+        numbers = np.arange(self.seen, seen := self.seen + len(per_document))
         documents = np.repeat(1 << numbers % 64, per_document) if self.counting.by_document else None
-        self._table.add(chunks, np.ones(len(chunks), np.int64), documents)
+        self.seen = seen
+        self.add_counts(WordCounts(chunks, np.ones(len(chunks), np.int64), documents))
+
+    def add_counts(self, counts: WordCounts) -> None:
+        self._table.add(counts.words, counts.counts, counts.documents)
+        self._dropped += counts.dropped
         # Pruning hashes what it keeps again, so it waits for as many new words: the work stays linear.
-        self._seen, cost = seen, max(self._table.size, self._table.nbytes // BYTES_PER_WORD)
+        cost = max(self._table.size, self._table.nbytes // BYTES_PER_WORD)
         if cost > max(2 * self.counting.max_words, _NEVER_PRUNED_BELOW):
             kept = self.result()
             self._table, self._dropped = WordTable(), kept.dropped
             self._table.add(kept.words, kept.counts, kept.documents)
 
+    def totals(self) -> WordCounts:
+        return WordCounts(*self._table.totals(), self._dropped)
+
     def result(self) -> WordCounts:
-        return capped(WordCounts(*self._table.totals(), self._dropped), self.counting.max_words)
+        return capped(self.totals(), self.counting.max_words)
 
 
 def count_words(texts: Iterable[pa.Array], counting: Counting) -> WordCounts:
@@ -94,6 +106,29 @@ def count_words(texts: Iterable[pa.Array], counting: Counting) -> WordCounts:
     for chunks in in_parallel(counting.chunking.of, progress("counting words", " batches", items=texts)):
         counter.add(*chunks)
     return counter.result()
+
+
+def count_corpus(corpus: Corpus, counting: Counting) -> WordCounts:
+    counter, chunking = WordCounter(counting), counting.chunking
+    identity = repr(
+        (sorted(chunking.phrase_characters or ()), chunking.keeps_whitespace, counting.max_words, counting.by_document)
+    )
+    for counts in corpus.map("counting words", identity.encode(), partial(_count_part, counting)):
+        counter.add_counts(counts)
+    return counter.result()
+
+
+def _count_part(counting: Counting, task: tuple[int, Part], stem: Path) -> Iterator[WordCounts]:
+    """Starts afresh now and then, so that a worker's memory does not follow the size of its shard."""
+    (first, part), size = task, 0
+    counter = WordCounter(counting, first)
+    for table in part.tables([TEXT]):
+        counter.add(*counting.chunking.of(table.column(0).combine_chunks()))
+        if (size := size + table.nbytes) > _BYTES_BETWEEN_FLUSHES:
+            yield counter.totals()
+            counter, size = WordCounter(counting, counter.seen), 0
+    if size:
+        yield counter.totals()
 
 
 def summed(parts: Iterable[WordCounts]) -> WordCounts:

@@ -1,15 +1,16 @@
-"""Which local files a source names, and their formats."""
+"""Which files a source names, and their formats."""
 
 import glob
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from tokext_assets.config.sources import CorpusSettings, FileFormat, Source
-from tokext_assets.corpus.compression import OPENERS
+from tokext_assets.corpus.compression import File, is_compressed, size_of
 from tokext_assets.errors import UserError, listed
 from tokext_assets.notices import warn
+from tokext_assets.remote import is_address, list_remote
 
 FORMATS: dict[str, FileFormat] = {
     ".parquet": "parquet",
@@ -26,6 +27,8 @@ _SOURCE_CODE = "py pyi js jsx ts tsx c h cc cpp hpp cs java kt scala go rs rb ph
 _DOCUMENTS: dict[str, FileFormat] = {f".{extension}": "document" for extension in _SOURCE_CODE.split()}
 
 
+_SAVED_METADATA = ("state.json", "dataset_info.json", "dataset_dict.json")
+"""What `save_to_disk` always writes, so it is worth no warning."""
 _ABOUT_THE_DATA = re.compile(
     r"(readme|licen[cs]e|notice|copying|changelog|citation)(\.\w+)?|(dataset_(info|infos|dict)|state)\.json",
     re.IGNORECASE,
@@ -35,16 +38,13 @@ _TRAINING_SPLIT, _OTHER_SPLIT = (
 )
 
 
-def is_compressed(path: Path) -> bool:
-    return path.suffix.lower() in OPENERS
-
-
-def format_by_name(path: Path) -> FileFormat | None:
-    suffix = (Path(path.stem) if is_compressed(path) else path).suffix.lower()
+def format_by_name(file: File) -> FileFormat | None:
+    name = Path(file.name)
+    suffix = (Path(name.stem) if is_compressed(file) else name).suffix.lower()
     return FORMATS.get(suffix) or _DOCUMENTS.get(suffix)
 
 
-def format_of(path: Path, source: Source) -> FileFormat:
+def format_of(path: File, source: Source) -> FileFormat:
     if found := source.format or format_by_name(path):
         return found
     raise UserError(
@@ -54,24 +54,36 @@ def format_of(path: Path, source: Source) -> FileFormat:
     )
 
 
-def find_files(source: Source) -> list[Path]:
+def find_files(source: Source) -> list[File]:
     assert source.path
-    path = Path(source.path).expanduser()
+    if files := _remote_files(source.path, source) if is_address(source.path) else _local_files(source.path, source):
+        return files
+    within = f" with glob {source.glob}" if source.glob else ""
+    raise UserError(f"no file matches {source.path}{within}. Check `path` and `glob`.")
+
+
+def _remote_files(address: str, source: Source) -> list[File]:
+    found = dict(sorted(list_remote(address, source.glob).items()))
+    if "" in found or source.glob or "*" in address:
+        return list(found.values())
+    return _data_files({name: file for name, file in found.items() if "/." not in f"/{name}"}, source)
+
+
+def _local_files(given: str, source: Source) -> list[File]:
+    path = Path(given).expanduser()
     if path.is_file():  # Before globbing, because a real name may hold brackets.
         return [path]
     if not path.is_dir():
         folder = next(parent for parent in path.parents if parent.is_dir())
         found = _matches(folder, str(path.relative_to(folder)))
-    elif source.glob:
-        found = _matches(path, source.glob)
     else:
-        found = _data_files(path, source)
-    if dangling := [link for link in found if not link.exists()]:
+        found = _matches(path, source.glob) if source.glob else list(_visible_files(path))
+    if dangling := sorted(link for link in found if not link.exists()):
         warn(f"{len(dangling):,} link(s) lead nowhere, and were not read: {listed(dangling, 5)}.")
-    if files := sorted(file for file in found if file.is_file()):
-        return files
-    within = f" with glob {source.glob}" if source.glob and path.is_dir() else ""
-    raise UserError(f"no file matches {source.path}{within}. Check `path` and `glob`.")
+    files = sorted(file for file in found if file.is_file())
+    if path.is_dir() and not source.glob:
+        return _data_files({file.relative_to(path).as_posix(): file for file in files}, source)
+    return list(files)
 
 
 def _matches(folder: Path, pattern: str) -> list[Path]:
@@ -82,34 +94,34 @@ def _matches(folder: Path, pattern: str) -> list[Path]:
     return [folder / match for match in glob.glob(pattern, root_dir=folder, recursive=True)]  # noqa: PTH207 (it skips hidden files)
 
 
-def _data_files(folder: Path, source: Source) -> list[Path]:
-    """With any links that lead nowhere, which may have been data."""
-    entries = sorted(_visible_files(folder))
-    visible = [path for path in entries if path.is_file()]
-    readable = [path for path in visible if source.format or format_by_name(path)]
-    readable = [path for path in readable if not _ABOUT_THE_DATA.fullmatch(path.name)] or readable
-    code = [path for path in readable if format_by_name(path) == "document"]
-    data = readable if source.format else [path for path in readable if format_by_name(path) != "document"]
+def _data_files(files: Mapping[str, File], source: Source) -> list[File]:
+    """Those of a folder that hold the text. They are given by their names inside it."""
+    kinds = {name: format_by_name(file) for name, file in files.items()}
+    readable = [name for name in files if source.format or kinds[name]]
+    readable = [name for name in readable if not _ABOUT_THE_DATA.fullmatch(files[name].name)] or readable
+    code = [name for name in readable if kinds[name] == "document"]
+    data = readable if source.format else [name for name in readable if kinds[name] != "document"]
     # JSON beside Parquet is nearly always metadata, and a script beside data is not part of it. In a tree of source
     # code, it is the other way round.
-    taken = [path for path in data if format_by_name(path) == "parquet"] or data
-    sizes = [sum(path.stat().st_size for path in paths) for paths in (code, taken)]
+    taken = [name for name in data if kinds[name] == "parquet"] or data
+    sizes = [sum(size_of(files[name]) for name in names) for names in (code, taken)]
     if not source.format and (not taken or (len(code) > 2 * len(taken) and sizes[0] > sizes[1])):
         taken = code
     else:
-        taken = _of_the_data_set(folder, taken, training=isinstance(source, CorpusSettings))
-    if taken and (left := sorted(set(visible) - set(taken))):
-        names = listed((path.relative_to(folder) for path in left), 10)
-        warn(f"{len(left):,} file(s) in {folder} were not read ({names}). Set `glob` to choose files.")
-    return taken + [path for path in entries if not path.exists()]
+        taken = _of_the_data_set(taken, training=isinstance(source, CorpusSettings))
+    if taken and (
+        left := sorted(name for name in files.keys() - set(taken) if files[name].name not in _SAVED_METADATA)
+    ):
+        warn(f"{len(left):,} file(s) in {source.path} were not read ({listed(left, 10)}). Set `glob` to choose files.")
+    return [files[name] for name in taken]
 
 
-def _of_the_data_set(folder: Path, files: list[Path], training: bool) -> list[Path]:
+def _of_the_data_set(names: list[str], training: bool) -> list[str]:
     """A cloned or saved data set also holds its test split, and `datasets` leaves its caches beside it."""
-    names = {path: path.relative_to(folder).as_posix() for path in files if not path.match("cache-*.arrow")}
-    if training and any(map(_TRAINING_SPLIT.search, names.values())):
-        return [path for path, name in names.items() if _TRAINING_SPLIT.search(name) or not _OTHER_SPLIT.search(name)]
-    return list(names)
+    names = [name for name in names if not Path(name).match("cache-*.arrow")]
+    if training and any(map(_TRAINING_SPLIT.search, names)):
+        return [name for name in names if _TRAINING_SPLIT.search(name) or not _OTHER_SPLIT.search(name)]
+    return names
 
 
 def _visible_files(folder: Path) -> Iterator[Path]:

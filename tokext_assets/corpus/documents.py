@@ -1,55 +1,24 @@
-"""Any source as shards of raw, non-blank documents."""
+"""Any source as raw, non-blank documents."""
 
 from collections.abc import Callable, Iterable, Iterator
-from functools import partial
 from itertools import chain, islice
 from typing import Any, TypeVar
 
 from tokext_assets.config.sources import EvaluationText, Source
-from tokext_assets.corpus import hub
-from tokext_assets.corpus.discovery import find_files, format_of
-from tokext_assets.corpus.readers import MAX_RECORD_CHARS, read_values, too_long
+from tokext_assets.corpus.shards import files_as_shards
 from tokext_assets.corpus.tally import Tally
 from tokext_assets.errors import UserError
 
 T = TypeVar("T")
-Shard = Callable[[Tally], Iterator[str]]
-"""Opens one file or shard afresh."""
 
 BATCH_CHARS = 2_000_000
 _CHARS_PER_SHARD = 2000
 
 
-def shards_of(source: Source) -> list[Shard]:
-    if source.path:
-        return [
-            partial(_documents, partial(read_values, file, format_of(file, source), source.text_field), file)
-            for file in find_files(source)
-        ]
-    return [partial(_documents, partial(_hub_values, shard, source), source.label) for shard in hub.open_shards(source)]
-
-
-def _hub_values(shard: Any, source: Source, tally: Tally) -> Iterator[Any]:
-    return hub.read_shard(shard, source)
-
-
-def _documents(values: Callable[[Tally], Iterator[Any]], origin: object, tally: Tally) -> Iterator[str]:
-    for value in values(tally):
-        if not isinstance(value, str):
-            tally.drop_row("not_text")
-        elif not value or value.isspace():
-            tally.drop_row("blank")
-        elif len(value) > MAX_RECORD_CHARS:
-            raise too_long(origin)
-        else:
-            tally.rows += 1
-            yield value
-
-
 def read_documents(source: Source, tally: Tally | None = None) -> Iterator[str]:
     """Raw documents in file order, within `skip_docs` and `num_docs` if the source has them."""
     tally = tally or Tally()
-    documents: Iterator[str] = chain.from_iterable(shard(tally) for shard in shards_of(source))
+    documents: Iterator[str] = chain.from_iterable(shard.documents(tally) for shard in files_as_shards(source))
     if isinstance(source, EvaluationText):
         stop = source.skip_docs + source.num_docs if source.num_docs else None
         documents = islice(documents, source.skip_docs, stop)
@@ -73,7 +42,7 @@ def batches(
         yield batch
 
 
-def leading(documents: Iterable[str], max_chars: int, max_doc_chars: int | None = None) -> list[str]:
+def first_documents(documents: Iterable[str], max_chars: int, max_doc_chars: int | None = None) -> list[str]:
     """The first documents, up to the one that reaches `max_chars`."""
     cut = (document[:max_doc_chars] for document in documents)
     return next(batches(cut, max_chars, max_chars), [])
@@ -81,11 +50,11 @@ def leading(documents: Iterable[str], max_chars: int, max_doc_chars: int | None 
 
 def spread_sample(source: Source, max_chars: int, max_doc_chars: int) -> list[str]:
     """The starts of files or shards from all over it, in equal parts. What a short one leaves goes to later ones."""
-    shards, tally, sample = shards_of(source), Tally(), list[str]()
+    shards, tally, sample = files_as_shards(source), Tally(), list[str]()
     shards = shards[:: 1 + len(shards) * _CHARS_PER_SHARD // max_chars]
     for index, shard in enumerate(shards):
         share = max(1, max_chars // (len(shards) - index))
-        sample += (taken := leading(shard(tally), share, min(max_doc_chars, 4 * share)))
+        sample += (taken := first_documents(shard.documents(tally), share, min(max_doc_chars, 4 * share)))
         max_chars -= sum(map(len, taken))
     tally.settle()
     if not sample:

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from itertools import chain, zip_longest
 
 from tokext_assets.config.sources import Source
-from tokext_assets.corpus.build import Corpus
 from tokext_assets.corpus.discovery import find_files
+from tokext_assets.corpus.stored import Corpus
 from tokext_assets.errors import UserError
+from tokext_assets.remote import is_address
 
 
 @dataclass(frozen=True)
@@ -24,8 +25,8 @@ class Blend:
         return list(filter(None, chain.from_iterable(zip_longest(*samples))))
 
 
-def is_at_hand(source: Source) -> bool:
+def is_available(source: Source) -> bool:
     try:
-        return bool(source.hf_dataset or (source.path and find_files(source)))
+        return bool(source.hf_dataset or is_address(source.path) or (source.path and find_files(source)))
     except UserError:
         return False

@@ -4,6 +4,7 @@ import re
 import time
 from collections.abc import Iterator
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from tokext_assets.config.sources import Source
@@ -88,3 +89,10 @@ def current_commit(source: Source) -> str | None:
     with suppress(Exception):  # Loading the data set reports why, with more to say.
         return HfApi().dataset_info(source.hf_dataset, revision=source.hf_revision, timeout=20).sha
     return None
+
+
+def local_folder(source: Source) -> Path | None:
+    """A data set folder, or the folder of a packaged loader, such as `json`, whose name has no owner."""
+    name = source.hf_dataset or ""
+    candidates = [name] if "/" in name else [name, source.hf_data_dir]
+    return next((Path(path) for path in candidates if path and Path(path).is_dir()), None)

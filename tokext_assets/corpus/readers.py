@@ -4,10 +4,10 @@ import csv
 import io
 import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
 from itertools import chain, islice
-from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import ijson
 import orjson
@@ -15,7 +15,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tokext_assets.config.sources import FileFormat
-from tokext_assets.corpus.compression import DAMAGED, open_bytes
+from tokext_assets.corpus.chat import CHAT_COLUMNS
+from tokext_assets.corpus.compression import DAMAGED, File, open_bytes, size_of
 from tokext_assets.corpus.tally import Tally
 from tokext_assets.errors import UserError, first_line
 
@@ -24,9 +25,41 @@ HEADER_SEARCH_ROWS = 20
 _NO_DELIMITER = "\x1f"
 
 
-def read_values(path: Path, file_format: FileFormat, text_field: str, tally: Tally) -> Iterator[Any]:
+class Span(NamedTuple):
+    """One of `parts` equal stretches of a file: the lines that start in it, or its row groups."""
+
+    number: int
+    parts: int
+
+    def of(self, total: int) -> range:
+        return range(total * self.number // self.parts, total * (self.number + 1) // self.parts)
+
+
+WHOLE = Span(0, 1)
+
+
+@dataclass(frozen=True)
+class _Line:
+    path: File
+    span: Span
+    number: int
+    """Within the span."""
+    remark: str = ""
+
+    def __str__(self) -> str:
+        spans = (Span(number, self.span.parts) for number in range(self.span.number))
+        before = sum(1 for span in spans for _ in _byte_lines(self.path, span))
+        return f"{self.path} line {before + self.number}{self.remark}"
+
+
+def read_values(
+    path: File, file_format: FileFormat, text_field: str, tally: Tally, span: Span = WHOLE
+) -> Iterator[Any]:
     try:
-        yield from _READERS[file_format](path, text_field, tally)
+        if file_format in SPLITTABLE:
+            yield from SPLITTABLE[file_format](path, text_field, tally, span)
+        else:
+            yield from _READERS[file_format](path, text_field, tally)
     except UnicodeDecodeError as error:
         raise UserError(f"{path} is not UTF-8 text ({error.reason}). Save it as UTF-8.") from error
     except (*DAMAGED, pa.ArrowException, ijson.JSONError) as error:
@@ -43,21 +76,27 @@ def matching_column(columns: Sequence[str], text_field: str) -> str | None:
     return alike[0] if len(alike) == 1 else None
 
 
+def _found_column(columns: Sequence[str], text_field: str) -> str | None:
+    names = (text_field, text_field.split(".")[0], *(CHAT_COLUMNS if text_field in ("text", *CHAT_COLUMNS) else ()))
+    return next(filter(None, (matching_column(columns, name) for name in names)), None)
+
+
 def required_column(columns: Sequence[str], text_field: str, origin: object) -> str:
     """For a nested field, the column that it is in."""
-    if (column := matching_column(columns, text_field) or matching_column(columns, text_field.split(".")[0])) is None:
+    if (column := _found_column(columns, text_field)) is None:
         listed = ", ".join(column[:60] for column in columns[:40]) or "none"
         raise UserError(
             f"{origin} has no column '{text_field}' (wrong_text_field). Its columns are: {listed}. "
-            "Set text_field to one of them."
+            "Set text_field to one of them, or to a field inside one, as in corpus.text_field=translation.hi."
         )
     return column
 
 
-def column_of_records(records: Iterable[Any], text_field: str, origin: object) -> Iterator[Any]:
+def column_of_records(records: Iterable[Any], text_field: str, origin: object, is_start: bool = True) -> Iterator[Any]:
+    """Only the first record of a file must have the column."""
     column = None
     for record in records:
-        if isinstance(record, dict):
+        if isinstance(record, dict) and (column or is_start or _found_column(list(record), text_field)):
             column = column or required_column(list(record), text_field, origin)
             record = record.get(column) if "." not in text_field else _inside(record, column, text_field, origin)
         yield record
@@ -72,60 +111,70 @@ def _inside(record: dict[str, Any], column: str, text_field: str, origin: object
     return value
 
 
-def _open(path: Path, mode: str = "rt") -> IO[Any]:
-    return io.TextIOWrapper(open_bytes(path), "utf-8-sig") if mode == "rt" else open_bytes(path)
+@contextmanager
+def _open_text(path: File) -> Iterator[IO[str]]:
+    with open_bytes(path) as file:
+        yield io.TextIOWrapper(file, "utf-8-sig")
 
 
 def too_long(path: object) -> UserError:
     return UserError(f"{path} holds a record of over {MAX_RECORD_CHARS:,} characters. Split it into documents.")
 
 
-def _lines(path: Path) -> Iterator[str]:
-    with _open(path) as file:
+def _lines(path: File) -> Iterator[str]:
+    with _open_text(path) as file:
         while line := file.readline(MAX_RECORD_CHARS + 1):
             if len(line) > MAX_RECORD_CHARS:
                 raise too_long(path)
             yield line
 
 
-def _read_text(path: Path, text_field: str, tally: Tally) -> Iterator[str]:
+def _read_text(path: File, text_field: str, tally: Tally, span: Span) -> Iterator[str]:
     number = 0
-    for data in _byte_lines(path):
+    for data in _byte_lines(path, span):
         for line in data.splitlines():
-            if (text := _decoded(line, path, number := number + 1, tally)) is not None:
+            if (text := _decoded(line, path, span, number := number + 1, tally)) is not None:
                 yield text
 
 
-def _byte_lines(path: Path) -> Iterator[bytes]:
-    with io.BufferedReader(_open(path, "rb"), 1 << 20) as file:  # type: ignore[type-var]
-        while data := file.readline(4 * MAX_RECORD_CHARS + 1):
+def _byte_lines(path: File, span: Span) -> Iterator[bytes]:
+    with open_bytes(path) as unbuffered:
+        file, limit, left = io.BufferedReader(unbuffered, 1 << 20), 4 * MAX_RECORD_CHARS + 1, float("inf")
+        if span != WHOLE:
+            stretch = span.of(size_of(path))
+            file.seek(max(0, stretch.start - 1))
+            # The line that runs into the stretch belongs to the one before.
+            left = len(stretch) - (len(file.readline(limit)) - 1 if stretch.start else 0)
+        while left > 0 and (data := file.readline(limit)):
             if len(data) > MAX_RECORD_CHARS and len(data.decode(errors="replace")) > MAX_RECORD_CHARS:
                 raise too_long(path)
+            left -= len(data)
             yield data
 
 
-def _decoded(line: bytes, path: Path, number: int, tally: Tally) -> str | None:
+def _decoded(line: bytes, path: File, span: Span, number: int, tally: Tally) -> str | None:
     """A bad first line is a file in another encoding. A later one is damage, and is counted."""
     try:
         return line.decode().removeprefix("\ufeff")  # Joining files with `cat` leaves their marks at line starts.
     except UnicodeDecodeError:
-        if number == 1:
+        if number == 1 and not span.number:
             raise
-        tally.unparsable(f"{path} line {number}, which is not UTF-8 text")
+        tally.unparsable(_Line(path, span, number, ", which is not UTF-8 text"))
         return None
 
 
-def _read_document(path: Path, text_field: str, tally: Tally) -> Iterator[str]:
-    with _open(path) as file:
+def _read_document(path: File, text_field: str, tally: Tally) -> Iterator[str]:
+    with _open_text(path) as file:
         yield file.read(MAX_RECORD_CHARS + 1)
 
 
-def _read_parquet(path: Path, text_field: str, tally: Tally) -> Iterator[Any]:
-    with _open(path, "rb") as file:
+def _read_parquet(path: File, text_field: str, tally: Tally, span: Span) -> Iterator[Any]:
+    with open_bytes(path) as file:
         # Without a buffer, Arrow holds a whole row group, which is often the whole file.
         parquet = pq.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)
         column = required_column(parquet.schema_arrow.names, text_field, path)
-        for group in map(parquet.metadata.row_group, range(parquet.num_row_groups)):
+        groups = span.of(parquet.num_row_groups)
+        for group in map(parquet.metadata.row_group, groups):
             for chunk in map(group.column, range(group.num_columns)):
                 # Before anything is unpacked.
                 if (
@@ -133,13 +182,14 @@ def _read_parquet(path: Path, text_field: str, tally: Tally) -> Iterator[Any]:
                     and chunk.total_uncompressed_size > 4 * MAX_RECORD_CHARS * group.num_rows > 0
                 ):
                     raise too_long(path)
-        for batch in parquet.iter_batches(64, columns=[column], use_threads=False):
+        for batch in parquet.iter_batches(64, list(groups), [column], use_threads=False) if groups else ():
             yield from _column_of(batch, column, text_field, path)
 
 
-def _read_arrow(path: Path, text_field: str, tally: Tally) -> Iterator[Any]:
+def _read_arrow(path: File, text_field: str, tally: Tally) -> Iterator[Any]:
     """`datasets` saves Arrow's stream format, and Feather is its file format: the same, after eight bytes."""
-    with io.BufferedReader(_open(path, "rb")) as file:  # type: ignore[type-var]
+    with open_bytes(path) as unbuffered:
+        file = io.BufferedReader(unbuffered)
         file.read(8 * file.peek(6).startswith(b"ARROW1"))
         stream = pa.ipc.open_stream(file)
         column = required_column(stream.schema.names, text_field, path)
@@ -147,28 +197,28 @@ def _read_arrow(path: Path, text_field: str, tally: Tally) -> Iterator[Any]:
             yield from _column_of(batch, column, text_field, path)
 
 
-def _column_of(batch: pa.RecordBatch, column: str, text_field: str, path: Path) -> Iterable[Any]:
+def _column_of(batch: pa.RecordBatch, column: str, text_field: str, path: File) -> Iterable[Any]:
     values = batch.column(column).to_pylist()
     return (_inside({column: value}, column, text_field, path) for value in values) if "." in text_field else values
 
 
-def _read_json_lines(path: Path, text_field: str, tally: Tally) -> Iterator[Any]:
+def _read_json_lines(path: File, text_field: str, tally: Tally, span: Span) -> Iterator[Any]:
     def records() -> Iterator[Any]:
         number = 0
         # The parser takes bytes, so only a line that it refuses is decoded.
-        for data in _byte_lines(path):
+        for data in _byte_lines(path, span):
             try:
                 yield orjson.loads(data)
                 number += 1
             except orjson.JSONDecodeError:
                 for part in data.splitlines():
-                    if (line := _decoded(part, path, number := number + 1, tally)) is not None:
-                        yield from _lenient_record(line, f"{path} line {number}", tally)
+                    if (line := _decoded(part, path, span, number := number + 1, tally)) is not None:
+                        yield from _lenient_record(line, _Line(path, span, number), tally)
 
-    return column_of_records(records(), text_field, path)
+    return column_of_records(records(), text_field, path, is_start=not span.number)
 
 
-def _lenient_record(line: str, place: str, tally: Tally) -> Iterator[Any]:
+def _lenient_record(line: str, place: _Line, tally: Tally) -> Iterator[Any]:
     """Python writes `NaN` and `Infinity`, which are not JSON, and its own parser reads them."""
     try:
         record = json.loads(line) if line.strip() else ""
@@ -186,7 +236,7 @@ _JSON_BUFFER = 1 << 20
 class _RecordLimit:
     """Feeds ijson, and stops a single record from growing without end."""
 
-    def __init__(self, file: IO[str], path: Path) -> None:
+    def __init__(self, file: IO[str], path: File) -> None:
         self.file, self.path, self.since_record = file, path, 0
 
     def read(self, size: int) -> bytes:
@@ -197,13 +247,13 @@ class _RecordLimit:
         return text.encode()
 
 
-def _read_json(path: Path, text_field: str, tally: Tally) -> Iterator[Any]:
+def _read_json(path: File, text_field: str, tally: Tally) -> Iterator[Any]:
     """An array of records, or records one after another, as in JSON Lines that were named `.json`."""
 
     def records() -> Iterator[Any]:
-        with _open(path) as file:
+        with _open_text(path) as file:
             start = file.read(1 << 16).lstrip()
-        with _open(path) as file:
+        with _open_text(path) as file:
             limited = _RecordLimit(file, path)
             prefix = "item" if start.startswith("[") else ""
             for record in ijson.items(limited, prefix, multiple_values=True, buf_size=_JSON_BUFFER) if start else ():
@@ -213,7 +263,7 @@ def _read_json(path: Path, text_field: str, tally: Tally) -> Iterator[Any]:
     return column_of_records(records(), text_field, path)
 
 
-def _read_table(path: Path, text_field: str, tally: Tally, quoted: bool = True) -> Iterator[Any]:
+def _read_table(path: File, text_field: str, tally: Tally, quoted: bool = True) -> Iterator[Any]:
     csv.field_size_limit(MAX_RECORD_CHARS)
     with closing(_lines(path)) as lines:  # type: ignore[type-var]
         top = list(islice(lines, HEADER_SEARCH_ROWS))
@@ -221,7 +271,7 @@ def _read_table(path: Path, text_field: str, tally: Tally, quoted: bool = True) 
             return
         header_row, delimiter, header = _find_header(top, text_field, path)
         column = header.index(required_column(header, text_field, path))
-        if not matching_column(header, text_field):
+        if "." in text_field and not matching_column(header, text_field):
             raise UserError(f"{path} is a table, whose cells have no fields. Set text_field={header[column]}.")
         for _ in range(header_row):
             tally.drop_row("above_header")
@@ -246,7 +296,7 @@ def _read_table(path: Path, text_field: str, tally: Tally, quoted: bool = True) 
             ) from error
 
 
-def _find_header(top: list[str], text_field: str, path: Path) -> tuple[int, str, list[str]]:
+def _find_header(top: list[str], text_field: str, path: File) -> tuple[int, str, list[str]]:
     """The first row that names the text column under some delimiter; else the widest row, to list in the error."""
     readings = [
         (row, delimiter, next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), []))
@@ -256,19 +306,21 @@ def _find_header(top: list[str], text_field: str, path: Path) -> tuple[int, str,
     for reading in readings:
         if [cell.strip().casefold() for cell in reading[2]].count(text_field.casefold()) > 1:
             raise UserError(f"{path} has several columns named '{text_field}'. Rename all but one.")
-        if matching_column(reading[2], text_field):
+        if ("." not in text_field and _found_column(reading[2], text_field)) or matching_column(reading[2], text_field):
             return reading
     short_cells = [reading for reading in readings if all(0 < len(cell) < 40 for cell in reading[2])]
     return max(short_cells or readings[:1], key=lambda reading: (len(reading[2]) > 1, -reading[0]))
 
 
-_READERS: dict[FileFormat, Callable[[Path, str, Tally], Iterator[Any]]] = {
+SPLITTABLE: dict[FileFormat, Callable[[File, str, Tally, Span], Iterator[Any]]] = {
     "parquet": _read_parquet,
-    "arrow": _read_arrow,
     "jsonl": _read_json_lines,
+    "text": _read_text,
+}
+_READERS: dict[FileFormat, Callable[[File, str, Tally], Iterator[Any]]] = {
+    "arrow": _read_arrow,
     "json": _read_json,
     "csv": _read_table,
     "unquoted_tsv": lambda path, text_field, tally: _read_table(path, text_field, tally, quoted=False),
-    "text": _read_text,
     "document": _read_document,
 }

@@ -6,13 +6,18 @@ import regex
 
 MIN_SENTENCE_CHARS = 30
 """Shorter sentences recur by chance, and say little."""
-_SENTENCE_END = re.compile(r"(?<=[.!?।॥۔؟።။។。])\s+|\s*\n\s*")
+# It starts with a set of characters, which Python searches for many times faster than for a lookbehind.
+_SENTENCE_END = re.compile(r"[.!?।॥۔؟።။។。\n](?:(?<=\n)\s*|\s+)")
 _WORD = regex.compile(r"\s*\S+")
 _SYLLABLES = regex.compile(r"\s*(?:(?!\s)\X){1,4}")
 
 
 def sentences_of(text: str) -> list[str]:
-    return [sentence for sentence in _SENTENCE_END.split(text) if len(sentence) >= MIN_SENTENCE_CHARS]
+    sentences, start = [], 0
+    for end in _SENTENCE_END.finditer(text):
+        sentences.append(text[start : end.start() + 1].rstrip())
+        start = end.end()
+    return [sentence for sentence in (*sentences, text[start:]) if len(sentence) >= MIN_SENTENCE_CHARS]
 
 
 def words_of(text: str, unspaced: bool) -> list[str]:

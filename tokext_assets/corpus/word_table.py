@@ -27,8 +27,11 @@ class WordTable:
     def nbytes(self) -> int:
         return int(self._ends[self.size])
 
-    def add(self, words: pa.Array, counts: np.ndarray, documents: np.ndarray | None) -> None:
-        """`documents` are sets of bits, of which it keeps the union. They come with every call, or with none."""
+    def add(self, words: pa.Array, counts: np.ndarray, documents: np.ndarray | None) -> np.ndarray:
+        """Returns each word's index.
+
+        `documents` are sets of bits, of which it keeps the union. They come with every call, or with none.
+        """
         text, offsets = buffers_of(words)
         most = self.size + len(words)
         self._text = _with_room(self._text, self.nbytes, self.nbytes + int(offsets[-1] - offsets[0]) + 1)
@@ -42,6 +45,7 @@ class WordTable:
             self._documents = _with_room(self._documents, before, most)
             self._documents[before : self.size] = 0
             _unite(self._documents, indices, np.array(documents, np.int64))
+        return indices
 
     def totals(self) -> tuple[pa.Array, np.ndarray, np.ndarray | None]:
         """The words in order of first appearance, their counts, and their documents."""

@@ -62,6 +62,11 @@ class LocalRuns:
             self._each(["comparison"], {name: {} for name in languages if Results(self.project.home).files(name)})
         self.materialize(["warehouse"], None, {})
 
+    def build_one(self, spec: Spec, asset: str) -> None:
+        config = config_for(self.project, spec)
+        sync_keys(self.instance, self.project)
+        self.materialize([asset], arm_key(spec.language.name, spec.method), config)
+
     def materialize(self, assets: Sequence[str], partition: str | None, config: Tree) -> bool:
         return self._execute(_job_of(tuple(assets)), partition, config)
 

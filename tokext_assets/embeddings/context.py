@@ -10,7 +10,7 @@ from torch import Tensor
 
 from tokext_assets.config.embeddings import EngineSettings
 from tokext_assets.config.languages import Language
-from tokext_assets.corpus.build import Corpus, Sampled
+from tokext_assets.corpus.stored import Corpus, Sampled
 from tokext_assets.embeddings.plan import Plan
 from tokext_assets.embeddings.tables import Mixture, Role, Table
 from tokext_assets.errors import UserError
@@ -52,7 +52,7 @@ class Context:
 
     @cached_property
     def target_ids(self) -> list[int]:
-        return self.plan.base.holding(self.job.language.characters)
+        return self.plan.base.ids_containing(self.job.language.characters)
 
     def required_targets(self, table: Table, needed_by: str, instead: str) -> Tensor:
         if not len(targets := table.among(self.target_ids)):

@@ -14,12 +14,11 @@ from tokext_assets.formats.bpe import Bpe
 from tokext_assets.formats.model_use import is_padding
 from tokext_assets.formats.models import SUMMARY
 from tokext_assets.formats.reserved import is_reserved
-from tokext_assets.formats.token_ids import ID_REMAP
+from tokext_assets.formats.token_ids import ID_REMAP, RENUMBERING
 from tokext_assets.notices import warn
 
 MAX_ROWLESS = 4
 """The text-only Gemma 3 models have no row for their tokenizer's image token."""
-RENUMBERING = ("replace", "trim")
 
 
 @dataclass(frozen=True)

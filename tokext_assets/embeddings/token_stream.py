@@ -5,7 +5,7 @@ from itertools import chain
 
 import numpy as np
 
-from tokext_assets.corpus.build import Sampled
+from tokext_assets.corpus.stored import Sampled
 
 LABELS = (2, 4, 10)
 """Labels a position: copies of the true one, and draws from places that share its last two tokens, and its last."""

@@ -139,7 +139,7 @@ class Bpe:
     def text(self, token_id: int) -> str:
         return self.token_bytes[token_id].decode(errors="replace")
 
-    def holding(self, characters: frozenset[str]) -> list[int]:
+    def ids_containing(self, characters: frozenset[str]) -> list[int]:
         """The ids of the tokens that, decoded alone, hold one of `characters`."""
         return [i for i, data in enumerate(self.token_bytes) if not characters.isdisjoint(data.decode(errors="ignore"))]
 

@@ -153,7 +153,7 @@ class CausalLM:
             return False
         small = self.model.num_parameters() <= ALWAYS_FITS_PARAMETERS
         advice = "so it runs in float32" if small else "which skews its figures. Set dtype=float32 if that fits"
-        warn(f"{folder} loses {lost:.2f} nats a token in {self.dtype}, {advice}.")
+        warn(f"{folder} loses {lost:.2f} nats per token in {self.dtype}, {advice}.")
         return bool(small)
 
     @property

@@ -1,6 +1,7 @@
 """Conversations as text, through a model's chat template. Templates run in Jinja's sandbox."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from datetime import date
 from typing import Any, Protocol
 
@@ -52,3 +53,12 @@ def dialogue(files: TokenizerFiles, turns: Sequence[str]) -> str:
 def rendered(files: TokenizerFiles, conversation: Sequence[Mapping[str, Any]], add_generation_prompt: bool) -> str:
     template = files.named_templates()["default"]
     return render_chat(files, template, conversation, add_generation_prompt, files.name, _REPEATABLE)
+
+
+def rendered_if_allowed(
+    files: TokenizerFiles, conversation: Sequence[Mapping[str, Any]], add_generation_prompt: bool = False
+) -> str | None:
+    """Some templates refuse a system turn, or two turns of one role in a row."""
+    with suppress(UserError):
+        return rendered(files, conversation, add_generation_prompt)
+    return None

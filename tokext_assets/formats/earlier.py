@@ -29,6 +29,11 @@ class EarlierText:
     unspaced: bool = False
 
     @property
+    def cleaning(self) -> tuple[str, int, bool]:
+        """The arguments of `Cleaning`."""
+        return self.normalizer, self.corpus.max_doc_chars, self.keeps_whitespace
+
+    @property
     def absence(self) -> str:
         where = f"is no longer at {self.corpus.label}" if self.corpus.is_set else "is not named"
         return (

@@ -41,6 +41,7 @@ COMPANION_FILES = ("*.py", *CARRIED_FILES)
 """Copied into a checkpoint."""
 LONE_TOKENIZER_FILES = ("*.model", "*.model.v*", "*.tiktoken", "tekken*.json")
 SUMMARY, INIT_REPORT, ADAPT_REPORT = "summary.json", "init_report.json", "adapt_report.json"
+TOKENIZED_REPORT = "tokenized_report.json"
 GGUF, GGUF_REPORT = "model.gguf", "gguf_report.json"
 MANIFEST = "tokext_manifest.json"
 ADAPTER_FOLDER = "adapter"

@@ -1,6 +1,6 @@
 """Measures what half precision costs a model, without a second copy of its weights.
 
-Most lose about 0.002 nats a token in bfloat16. Pythia loses 0.2 in its layers, which is 4% of its BPB on Hindi.
+Most lose about 0.002 nats per token in bfloat16. Pythia loses 0.2 in its layers, which is 4% of its BPB on Hindi.
 """
 
 from collections.abc import Callable

@@ -9,6 +9,8 @@ from typing import Any
 from tokext_assets.errors import UserError
 
 ID_REMAP = "id_remap.json"
+RENUMBERING = ("replace", "trim")
+"""The methods that move the ids of the base's tokens."""
 
 NewId = Callable[[int], int | None]
 """From an old id to the new id of the same string, or None if the string is gone."""

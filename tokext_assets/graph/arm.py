@@ -19,8 +19,12 @@ from tokext_assets.graph.stage import ArtifactStage, Input, Report, Stage
 from tokext_assets.store.artifacts import Address, ArtifactStore
 from tokext_assets.store.fingerprints import fingerprint
 from tokext_assets.store.records import Lineage
+from tokext_assets.workers import Workers
 
 T = TypeVar("T")
+
+JOBS = "resume/shards"
+"""In the home: the finished shards of corpus work that is under way, or was killed."""
 
 
 class Arm:
@@ -47,7 +51,7 @@ class Arm:
 
     def stored_settings(self, stage: Stage) -> Tree:
         """As a record holds them: without what changes no result, and with any credential blanked."""
-        tree = self.spec.recipe.model_dump(mode="json", exclude={"thresholds", "resources"})
+        tree = self.spec.recipe.model_dump(mode="json", exclude={"thresholds", "resources", "dask"})
         for each in stage.with_ancestors():
             if "thresholds" in each.reads:
                 tree["thresholds"] = self.spec.recipe.thresholds.tree()
@@ -61,8 +65,10 @@ class Step:
 
     def __init__(self, arm: Arm, stage: Stage) -> None:
         self._arm, self._spec, self.stage = arm, arm.spec, stage
-        self.inputs, self.store, self.home, self.once = arm.inputs, arm.store, arm.home, arm.once
+        self.inputs: Inputs = arm.inputs
+        self.store, self.home, self.once = arm.store, arm.home, arm.once
         self.language, self.trust_remote_code = arm.spec.language, arm.spec.recipe.trust_remote_code
+        self.workers = Workers(arm.spec.recipe.dask, arm.home / JOBS)
         self.note_progress: Callable[[int, dict[str, Any]], None] = lambda number, figures: None
 
     def __str__(self) -> str:

@@ -23,7 +23,7 @@ WEIGHTS = "base_weights"
 
 
 @dataclass(frozen=True)
-class BuiltArm:
+class WatchedArm:
     language: str
     method: str
     builds: dict[Stage, Build]
@@ -47,9 +47,9 @@ class BuiltArm:
         return stale
 
 
-def arms_by_base(states: States) -> dict[str, list[BuiltArm]]:
+def arms_by_base(states: States) -> dict[str, list[WatchedArm]]:
     """By the base that they would be built on today."""
-    by_base: dict[str, list[BuiltArm]] = {}
+    by_base: dict[str, list[WatchedArm]] = {}
     methods = methods_of(states.project)
     for language, method in (arm for arm in states.built_arms() if arm[1] in methods):
         state = states.stored(language, method)
@@ -58,7 +58,7 @@ def arms_by_base(states: States) -> dict[str, list[BuiltArm]]:
             # `tokext run` named this base, and builds on it only as far as it was asked to.
             builds = {stage: build for stage, build in builds.items() if Path(build.base_model).name == Path(base).name}
         if base and builds:
-            by_base.setdefault(base, []).append(BuiltArm(language, method, builds))
+            by_base.setdefault(base, []).append(WatchedArm(language, method, builds))
     return by_base
 
 

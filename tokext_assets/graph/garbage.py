@@ -2,16 +2,19 @@
 
 import shutil
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
+
+from filelock import Timeout
 
 from tokext_assets.config.languages import profile_files
 from tokext_assets.config.loading import leaves
 from tokext_assets.config.project import Project
 from tokext_assets.errors import NotFetchedError, UserError
 from tokext_assets.files import PARTIAL, is_abandoned
-from tokext_assets.graph.arm import Arm
+from tokext_assets.graph.arm import JOBS, Arm
 from tokext_assets.graph.registry import all_stages
 from tokext_assets.graph.resolve import methods_of, resolved_spec
 from tokext_assets.graph.stage import ArtifactStage
@@ -19,6 +22,7 @@ from tokext_assets.graph.state import States
 from tokext_assets.store.artifacts import ArtifactStore
 from tokext_assets.store.checksums import CHECKSUMS
 from tokext_assets.store.given import GIVEN
+from tokext_assets.workers import lock_of
 
 _STEP_OUTPUTS = ("", "output/", "output/*/")
 """Where the step commands write unless told otherwise."""
@@ -49,6 +53,11 @@ def collect_garbage(project: Project, dry_run: bool) -> list[Garbage]:
     for folder in (folder for place in _STEP_OUTPUTS for folder in sorted(project.root.glob(place + PARTIAL))):
         if is_abandoned(folder):
             found.append(Garbage("unfinished output", folder, _size(folder)))
+            if not dry_run:
+                shutil.rmtree(folder)
+    for folder in sorted((project.home / JOBS).glob("[!.]*")):
+        with suppress(Timeout), lock_of(folder).acquire(blocking=False):
+            found.append(Garbage("unfinished corpus work", folder, _size(folder)))
             if not dry_run:
                 shutil.rmtree(folder)
     return found

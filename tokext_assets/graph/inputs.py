@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import asdict
 from enum import Enum, auto
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from tokext_assets.config.keyed import keyed
 from tokext_assets.config.sources import Source
@@ -16,6 +16,7 @@ from tokext_assets.files import write_bytes
 from tokext_assets.formats import models
 from tokext_assets.formats.huggingface import ModelFacts, read_folder
 from tokext_assets.graph.devices import gpu_dtype
+from tokext_assets.remote import is_address
 from tokext_assets.store.fingerprints import ContentHashes, fingerprint, stat_signature
 
 S = TypeVar("S", bound=Source)
@@ -44,6 +45,7 @@ class Inputs:
     def __init__(self, home: Path, reach: Reach = Reach.FETCH) -> None:
         self.home, self.reach = home, reach
         self.offline = reach in (Reach.LOCAL, Reach.FILE_TIMES)
+        self._is_confirming = False
         self._hashes = ContentHashes(home / "hashes")
         self._known: dict[tuple[str, str], Any] = {}
         self._watched: list[tuple[str, Callable[[Inputs], Any], Any]] = []
@@ -120,6 +122,7 @@ class Inputs:
     def confirm(self) -> None:
         """Refuses to go on if an input changed since it was fingerprinted: what was built would bear a wrong name."""
         now = Inputs(self.home, Reach.LOCAL)
+        now._is_confirming = True
         for label, find, known in self._watched:
             if find(now) != known:
                 raise UserError(
@@ -157,19 +160,31 @@ class Inputs:
 
     def _text(self, source: Source) -> str:
         content: Any
-        if source.path:
-            files = find_files(source)
+        if is_address(source.path):
+            content = self._listing(source)
+        elif source.path:
+            files: list[Any] = find_files(source)
             content = [self._contents(files), [format_of(file, source) for file in files]]
-        elif folder := _local_folder(source):
+        elif folder := hub.local_folder(source):
             content = self.named(sorted(path for path in folder.rglob("*") if path.is_file()))
         elif source.hf_data_files and "/" not in (source.hf_dataset or ""):
             given = source.hf_data_files
             groups = given.values() if isinstance(given, dict) else [given]
             patterns = [p for group in groups for p in ([group] if isinstance(group, str) else group) if "://" not in p]
-            content = [self._contents(find_files(Source(path=pattern))) for pattern in patterns]
+            content = [self._contents(cast(list[Path], find_files(Source(path=pattern)))) for pattern in patterns]
         else:
             content = self._commit(source)
         return fingerprint(keyed(source, _NOT_CONTENT), content)
+
+    def _listing(self, source: Source) -> str | None:
+        """Of files in a bucket. A command that asks no Hub asks no bucket either."""
+
+        def ask() -> str:
+            files: list[Any] = find_files(source)
+            return fingerprint([(file.size, file.version, format_of(file, source)) for file in files])
+
+        name = ("files", type(source).__name__, source.path, source.glob, source.format)
+        return ask() if self._is_confirming else self._last_seen(name, ask)
 
     def _commit(self, source: Source) -> str | None:
         name = source.hf_dataset
@@ -187,10 +202,3 @@ class Inputs:
             return memo.read_text() if memo.is_file() else None
 
         return self._once("commit", repr(name), find)
-
-
-def _local_folder(source: Source) -> Path | None:
-    """A data set folder, or the folder of a packaged loader, such as `json`, whose name has no owner."""
-    name = source.hf_dataset or ""
-    candidates = [name] if "/" in name else [name, source.hf_data_dir]
-    return next((Path(path) for path in candidates if path and Path(path).is_dir()), None)

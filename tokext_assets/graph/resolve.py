@@ -91,7 +91,7 @@ def problems_of(project: Project) -> list[str]:
     if unreadable := _problem(lambda: project.recipes):
         problems.append(unreadable)
     else:
-        problems += [_problem(partial(project.recipe, name, {})) for name in project.recipes]
+        problems += [_problem(partial(project.recipe, name, {})) for name in project.default_methods({})]
     return list(dict.fromkeys(filter(None, problems)))
 
 

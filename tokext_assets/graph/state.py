@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from functools import cache, cached_property
 
 from tokext_assets.config.languages import profile_files
-from tokext_assets.config.loading import Tree
+from tokext_assets.config.loading import Tree, as_arguments
 from tokext_assets.config.project import Project, Thresholds
 from tokext_assets.config.spec import Spec
 from tokext_assets.errors import UserError
@@ -51,6 +51,11 @@ class ArmState:
         made = {each for stage in self.builds for each in stage.with_ancestors()}
         optional = (stage for stage in all_stages() if stage.is_optional)
         return [stage for stage in optional if stage in made or (self.arm and stage.is_wanted(self.arm.spec.recipe))]
+
+    @property
+    def command(self) -> str:
+        """That runs it again. Without its overrides, it would build something else."""
+        return f"tokext run {self.language} --method {self.method} {as_arguments(self.overrides)}".rstrip()
 
     @property
     def reasons(self) -> list[str]:

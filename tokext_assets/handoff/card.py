@@ -14,7 +14,7 @@ from tokext_assets.report.text import as_text, fenced
 def instructions(manifest: dict[str, Any]) -> str:
     steps = manifest["next_steps"]
     if "peft" in steps:
-        return f"# peft. The adapter goes on base/ beside it, which has the trained rows.\n{steps['peft']}"
+        return f"# peft. The adapter applies to base/, which has the trained rows.\n{steps['peft']}"
     if "llama_cpp" in steps:
         return f"# llama.cpp\n{steps['llama_cpp']}"
     lines = [
@@ -52,7 +52,7 @@ def _of_new_rows(ids: list[int]) -> str:
 def _of_base_ids(manifest: dict[str, Any]) -> str:
     if manifest["base_ids_kept"]:
         return (
-            "Every id of the base is unchanged" + ", but for reserved ones" * bool(manifest["reserved_ids_taken"]) + "."
+            "Every id of the base is unchanged" + ", except reserved ones" * bool(manifest["reserved_ids_taken"]) + "."
         )
     change = "The base's ids were renumbered"
     if manifest["vocabulary_method"] == "swap":
@@ -63,7 +63,8 @@ def _of_base_ids(manifest: dict[str, Any]) -> str:
 def _of_llama_cpp(manifest: dict[str, Any]) -> str:
     if gguf := manifest["gguf"]:
         return (
-            f"model.gguf is in {gguf['type']}, under the name {gguf['pattern']}. llama.cpp gave the checkpoint's ids "
+            f"model.gguf is in {gguf['type']}, with the pre-tokenizer {gguf['pattern']}. "
+            "llama.cpp gave the checkpoint's ids "
             f"for all {sum(gguf['verified_texts'].values()):,} texts that were tried. Readiness is the checkpoint's."
         )
     if name := manifest["llama_cpp"]["name"]:

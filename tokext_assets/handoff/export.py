@@ -17,8 +17,6 @@ from tokext_assets.files import (
     read_json,
     read_optional_json,
     require_free_space,
-    staged_folder,
-    warn_of_replacing,
     write_bytes,
     write_config,
     write_json,
@@ -27,12 +25,13 @@ from tokext_assets.formats import models
 from tokext_assets.formats.earlier import described
 from tokext_assets.formats.metadata import write_metadata
 from tokext_assets.formats.models import MANIFEST
-from tokext_assets.formats.token_ids import new_ids_of
+from tokext_assets.formats.token_ids import RENUMBERING, new_ids_of
 from tokext_assets.graph.resolve import with_results
 from tokext_assets.graph.state import ArmState, States
 from tokext_assets.handoff.adapter import write_adapter
 from tokext_assets.handoff.card import model_card
 from tokext_assets.handoff.choice import chosen_checkpoint
+from tokext_assets.handoff.destination import Destination
 from tokext_assets.handoff.gguf import readability, stored_gguf, texts_of
 from tokext_assets.handoff.megatron import next_steps, padded_size
 from tokext_assets.notices import progress, warn
@@ -56,7 +55,7 @@ def export(
     project: Project,
     language: str,
     method: str,
-    target: Path,
+    given_target: str | Path,
     tensor_parallel: int = 1,
     stale: bool = False,
     stage: str | None = None,
@@ -72,7 +71,7 @@ def export(
         raise UserError("only a GGUF is quantised. Add --format gguf, or drop --quantize.")
     method, states = method.lower(), States(project)
     state = states.of(language := with_results(project, language, [method]), method)
-    rerun, (made_by, lineage) = f"`tokext run {language} --method {method}`", chosen_checkpoint(state, stage)
+    rerun, (made_by, lineage) = f"`{state.command}`", chosen_checkpoint(state, stage)
     store, trained = ArtifactStore(project.home), made_by is ADAPTED
     source = store.folder(Address(made_by.name, lineage.get(made_by.name, "none")))
     if source.is_dir() and (damage := damage_of(source)):
@@ -83,28 +82,28 @@ def export(
             f"Run {rerun} again, or give --stale to export it as it was."
         )
     if not source.is_dir():
-        instead = ", or give --stage resized to take its start" * trained
+        instead = ", or give --stage resized to export the untrained one" * trained
         raise UserError(f"{language}/{method} has no {'adapted ' * trained}checkpoint. Run {rerun} first{instead}.")
     if file_format == ADAPTER and not (source / models.ADAPTER_FOLDER).is_dir():
         raise UserError(f"this checkpoint of {language}/{method} has no adapter. Train it with adapt.recipe=lora.")
-    if project.home in (target := target.expanduser().resolve()).parents:
-        raise UserError(f"{target} is inside tokext's own home. Choose a folder outside it.")
+    target = (destination := Destination.of(given_target, project.home)).folder
     comparison = states.comparison(language, [state])
     if not (summary := comparison.arms[0]).pretokenizer:
         raise UserError(f"{language}/{method} has lost its fertility result, which the card needs. Run {rerun} again.")
     if summary.verdict != "pass":
         warn(f"{language}/{method} has not passed every check: {'; '.join(unmet(summary, bool(summary.stale)))}.")
     if (reasons := state.set_aside.get(ADAPTED)) and not stage:
-        warn(f"this is the untrained start. What was trained is left out; changed since: {'; '.join(reasons)}.")
+        warn(f"this checkpoint is untrained. The trained one is left out; changed since: {'; '.join(reasons)}.")
     record = state.records.get((ADAPTED_BPB if trained else BPB).name) or state.records["fertility"]
     judged = summary if trained else summary.resized or summary
 
-    warn_of_replacing(target, MANIFEST, lambda earlier: f"{earlier.get('language')}/{earlier.get('method')}", "folder")
-    with staged_folder(target, MANIFEST, models.READ_BY_LOADERS) as folder:
+    with destination.staged(MANIFEST, models.READ_BY_LOADERS) as folder:
         if file_format == ADAPTER:
             resized = store.folder(Address(CHECKPOINT.name, lineage[CHECKPOINT.name]))
             if not resized.is_dir():
-                raise UserError(f"{language}/{method} has lost the checkpoint that its adapter goes on. Run {rerun}.")
+                raise UserError(
+                    f"{language}/{method} has lost the checkpoint that its adapter applies to. Run {rerun}."
+                )
             for each in (source, resized):
                 _require_intact(each, checksums_of(each), target, state, rerun)
             write_adapter(source, resized, folder, target, bool(record.settings.get("trust_remote_code")))
@@ -144,7 +143,7 @@ def export(
             "tensor_parallel": tensor_parallel,
             "padded_vocab_size": padded_size(size, tensor_parallel),
             "padded_vocab_size_by_tensor_parallel": {str(n): padded_size(size, n) for n in (1, 2, 4, 8, 16)},
-            "base_ids_kept": report["arm"] not in ("replace", "trim") and not pruned,
+            "base_ids_kept": report["arm"] not in RENUMBERING and not pruned,
             "pretokenizer_is_base": not choice["changed"],
             "llama_cpp": readability(store, source, lineage, state.records["fertility"]),
             "gguf": read_optional_json(folder / models.GGUF_REPORT) or None,

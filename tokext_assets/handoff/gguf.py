@@ -4,7 +4,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from tokext_assets.corpus.build import Corpus
+from tokext_assets.corpus.stored import Corpus
 from tokext_assets.errors import UserError
 from tokext_assets.files import read_json, read_optional_json
 from tokext_assets.formats import models
@@ -34,7 +34,7 @@ def texts_of(store: ArtifactStore, state: ArmState, lineage: Lineage) -> Texts:
     step = state.arm.step(CORPUS) if state.arm and not store.has(own) else None
     addresses = [CORPUS.address(step, member) for member in step.members] if step else [own]
     if not all(map(store.has, [*addresses, reference])):
-        rerun = f"tokext run {state.language} --method {state.method} --until tokenizer"
+        rerun = f"{state.command} --until tokenizer"
         raise UserError(f"{state.language}/{state.method} has lost the text that a GGUF is verified on. Run `{rerun}`.")
     return texts_to_verify([Corpus(store.folder(each)) for each in addresses], Corpus(store.folder(reference)))
 

@@ -16,10 +16,12 @@ import torch
 from tokenizers import Encoding
 
 from tokext_assets.config.evaluation import Windowing
+from tokext_assets.corpus.chat import Conversation, Reply, last_reply
 from tokext_assets.corpus.documents import batches
 from tokext_assets.errors import UserError
 from tokext_assets.formats.batching import by_length
 from tokext_assets.formats.causal_lm import CausalLM
+from tokext_assets.formats.chat import is_chat_model, rendered_if_allowed
 from tokext_assets.formats.huggingface import TokenizerFiles, prefix_id
 from tokext_assets.metrics.fertility import TextDigest
 from tokext_assets.metrics.windows import Window, split_at, text_cuts, token_windows
@@ -87,12 +89,12 @@ def score_documents(
         )
     scores, prefix = Scores(), prefix_id(files)
     with progress("scoring", " tokens", total=0) as bar:
-        for batch in batches(documents):
+        for batch in batches(map(last_reply, documents)):
             encodings = files.backend.encode_batch(batch, add_special_tokens=False)
             if max_tokens > 0:
                 before = list(accumulate(map(len, encodings), initial=sum(scores.tokens)))
                 batch = batch[: sum(total < max_tokens for total in before[:-1])]
-            windows = list(_windows(batch, encodings, protocol, scores))
+            windows = list(_after_prompts(files, batch, _windows(batch, encodings, protocol, scores), protocol))
             bar.total += sum(len(window.ids) for _, window in windows)
             nats = np.zeros(len(batch))
             for group in by_length(windows, lambda item: len(item[1].ids), protocol.batch_tokens):
@@ -124,6 +126,26 @@ def _windows(
             scores.split_windows += bool(cutters) and len(ids) > protocol.max_length
             for window in token_windows(ids, protocol.max_length, protocol.stride):
                 yield index, window
+
+
+def _after_prompts(
+    files: TokenizerFiles, batch: list[str], windows: Iterable[tuple[int, Window]], protocol: Protocol
+) -> Iterator[tuple[int, Window]]:
+    """A reply's first window gets as much of the turns before it as fits. They are read, and not scored."""
+    previous = None
+    for index, window in windows:
+        if index != previous and isinstance(reply := batch[index], Reply):
+            (prompt,) = files.encode([_prompt(files, reply.earlier_turns)])
+            prompt = prompt[prompt[:1] == [prefix_id(files)] :]  # Every window starts with that anyway.
+            prompt = prompt[max(0, len(prompt) + len(window.ids) - protocol.max_length) :]
+            window = Window(prompt + window.ids, len(prompt))
+        previous = index
+        yield index, window
+
+
+def _prompt(files: TokenizerFiles, turns: Conversation) -> str:
+    in_template = is_chat_model(files) and rendered_if_allowed(files, turns, True)
+    return in_template or "".join(f"{turn['content']}\n\n" for turn in turns)
 
 
 def _starts(encoding: Encoding) -> list[int]:

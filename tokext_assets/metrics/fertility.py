@@ -1,4 +1,4 @@
-"""Fertility: tokens a word, over raw text with no special tokens. Streams, in constant memory."""
+"""Fertility: tokens per word, over raw text with no special tokens. Streams, in constant memory."""
 
 import re
 import time

@@ -30,7 +30,7 @@ def tables_of(records: Named) -> list[tuple[str, Cells]]:
         for b in record.benchmarks
     ]
     found = {
-        "Probes: bits as a ratio to the base's, where lower is better (95% interval)": (
+        "Probes: loss in bits, as a ratio to the base's, where lower is better (95% interval)": (
             ["text", "method", *PROBES.values(), "agreement"],
             probes,
         ),
@@ -53,7 +53,7 @@ def examples_of(record: AbilityRecord, count: int = 6) -> list[Exchange]:
 
 
 def mark_of(answer: Answer) -> str:
-    marks = {True: ["right"], False: ["wrong"], None: []}[answer.right]
+    marks = {True: ["right"], False: ["wrong answer"], None: []}[answer.right]
     return ", ".join([*marks, *map(FAULTS.__getitem__, answer.faults)]) or "no fault"
 
 

@@ -26,7 +26,7 @@ def to_use_more(record: Any) -> str:
     points = record.budget_curve
     enough = points[0]["tokens"] - ENOUGH_OF_THE_SAVING * (points[0]["tokens"] - points[-1]["tokens"])
     if (budget := next(point["budget"] for point in points if point["tokens"] <= enough)) < points[-1]["budget"]:
-        return f"Set extension_size={budget}: so many give {ENOUGH_OF_THE_SAVING:.0%} of the saving."
+        return f"Set extension_size={budget}: that many tokens give {ENOUGH_OF_THE_SAVING:.0%} of the saving."
     return "Lower extension_size, or hold out more text with corpus.heldout_docs and corpus.heldout_fraction."
 
 
@@ -39,4 +39,4 @@ def to_keep_the_reference(record: Any) -> str:
     ways = ["set init.method=distill"] * (record.settings["init"]["method"] != "distill")
     ways += ["give a real reference_corpus"] * any(scored.bundled for scored in record.sets)
     ways += ["prune fewer tokens"] * (record.settings["method"] in ("swap", "trim"))
-    return f"To keep it, {'; or '.join([*ways, 'train with adapt.tokens=auto'])}."
+    return f"To protect the reference language, {'; or '.join([*ways, 'train with adapt.tokens=auto'])}."

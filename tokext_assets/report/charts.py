@@ -26,7 +26,7 @@ def budget_chart(curves: Mapping[str, list[dict[str, Any]]], unspaced: bool) -> 
     for index, (method, points) in enumerate(curves.items()):
         x, y = [point["budget"] for point in points], [point[key] for point in points]
         axes.plot(x, y, label=method, linestyle=_LINES[index % len(_LINES)], markersize=4, **_style(index))
-    axes.set(xlabel="new tokens", ylabel="bytes a token" if unspaced else "tokens a word", ylim=(0, None))
+    axes.set(xlabel="new tokens", ylabel="bytes per token" if unspaced else "tokens per word", ylim=(0, None))
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     _legend(figure)
     return _data_uri(figure)
@@ -62,8 +62,8 @@ def training_charts(reports: Mapping[str, dict[str, Any]]) -> dict[str, str]:
     """For each run that has a curve, its probes and its losses. The losses are means since the check before."""
     probes = {f"{name}_ratio": title for name, title in CHECKED_PROBES.items()}
     kinds = {
-        "probes": (probes | {"reference_context_ratio": "reference"}, "bits against the base's"),
-        "losses": ({f"{name}_loss": title for name, title in LOSSES.items()}, "nats a token"),
+        "probes": (probes | {"reference_context_ratio": "reference"}, "loss ratio to the base"),
+        "losses": ({f"{name}_loss": title for name, title in LOSSES.items()}, "nats per token"),
     }
     charts = {}
     for (name, report), (kind, (titles, unit)) in product(reports.items(), kinds.items()):

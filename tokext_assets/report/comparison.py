@@ -1,7 +1,7 @@
 """A language's results side by side, but only those that share evaluation text, protocol and base."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, cast, get_args
 
 from tokext_assets.config.project import BASE, Thresholds
@@ -9,7 +9,7 @@ from tokext_assets.metrics.intervals import Change
 from tokext_assets.report import CAUTION, readiness, serving, verdict
 from tokext_assets.report.metric import Metric
 from tokext_assets.report.readiness import Readiness
-from tokext_assets.report.step_text import Cells, freed_cells, freed_sentence
+from tokext_assets.report.step_text import Cells, freed_cells, freed_sentence, of_decomposed
 from tokext_assets.report.verdict import Check, Status
 from tokext_assets.store.records import (
     AbilityRecord,
@@ -169,10 +169,16 @@ class Comparison:
 
     def judgements(self) -> Iterator[tuple[str, ArmSummary, Judgement]]:
         """Each arm's start, then the checkpoints that were trained from it, with their names."""
+        has_models = self.has_models()
         for arm in self.arms:
             yield arm.method, arm, arm.resized or arm
-            for scored in filter(None, [arm.adapted, arm.control, *arm.scored_checkpoints]):
+            later = [arm.adapted, arm.control, *arm.scored_checkpoints] if has_models else []
+            for scored in filter(None, later):
                 yield name_of(arm.method, scored.label), arm, scored
+
+    def has_models(self) -> bool:
+        """False while only tokenizers have been measured."""
+        return any(arm.abilities or arm.scored_checkpoints for arm in self.arms) or any(t.protocol for t in self.tables)
 
     def trainings(self) -> dict[str, dict[str, Any]]:
         """The report of each, by name."""
@@ -226,16 +232,25 @@ def compare(language: str, arms: list[ArmResults], metrics: Sequence[Metric], pr
                 if "bpb" in own and _same_set(own["bpb"], counted):
                     _place(tables, metrics, arm, counted, own, label)
     summaries = [_summary(arm, metrics) for arm in arms]
-    candidates = [
-        verdict.Candidate.of(arm.method, arm.fertility, arm.bpb, arm.records.get("adapted_bpb"))
-        for arm, summary in zip(arms, summaries, strict=True)
-        if summary.verdict == "pass" and arm.fertility and arm.bpb
-    ]
     tables.sort(key=lambda table: get_args(Role).index(table.role))
-    recommendation = verdict.recommend(candidates, [arm.method for arm in arms if arm.stale])
     remedies = [f"{s.method}: {c.description}. {c.remedy}" for s in summaries for c in s.checks if c.remedy]
     flags = [*remedies, *_flags(arms, tables, metrics), *problems]
-    return Comparison(language, recommendation, summaries, tables, flags, metrics)
+    return Comparison(language, _recommendation(arms, summaries), summaries, tables, flags, metrics)
+
+
+def _recommendation(arms: list[ArmResults], summaries: list[ArmSummary]) -> verdict.Recommendation:
+    judged = list(zip(arms, summaries, strict=True))
+    if arms and not any(arm.stale or arm.bpb or summary.verdict == "fail" for arm, summary in judged):
+        return verdict.NOT_YET
+    candidates = [
+        verdict.Candidate.of(arm.method, arm.fertility, arm.bpb, arm.records.get("adapted_bpb"))
+        for arm, summary in judged
+        if summary.verdict == "pass" and arm.fertility and arm.bpb
+    ]
+    best = verdict.recommend(candidates, [arm.method for arm in arms if arm.stale])
+    if taken := next((summary for summary in summaries if summary.method == best.method), None):
+        return replace(best, reason=f"{best.reason} {readiness.next_step(taken.readiness, bool(taken.adapted))}")
+    return best
 
 
 def _same_set(record: Record, counted: CountedSet) -> ScoredSet[Any] | None:
@@ -344,7 +359,7 @@ def _flags(arms: list[ArmResults], tables: list[Table], metrics: Sequence[Metric
     budgets = {arm.method: arm.fertility.tokens_spliced for arm in arms if arm.fertility}
     if len(set(budgets.values())) > 1:
         listed = ", ".join(f"{method} {budget:,}" for method, budget in budgets.items())
-        flags.append(f"The arms' tokens_spliced differ ({listed}), so they are not like for like.")
+        flags.append(f"The arms' numbers of new tokens differ ({listed}), so the comparison is not fair.")
     names = [table.eval_set for table in tables]
     if apart := sorted({name for name in names if names.count(name) > 1}):
         flags.append(f"Results on {', '.join(apart)} are in separate tables: their text, protocol or base differs.")
@@ -356,23 +371,28 @@ def _flags(arms: list[ArmResults], tables: list[Table], metrics: Sequence[Metric
         for record in [*arm.records.values(), *arm.superseded, *arm.trained] if arm.fertility else ():
             name = f"{arm.method}'s {record.label or titles.get(record.kind, record.kind)}"
             if not arm.has_tokenizer_of(record):
-                flags.append(f"{name} is stale, and left out: it was measured with an earlier tokenizer.")
+                flags.append(f"{name}: left out as stale, because it was measured with an earlier tokenizer.")
             elif isinstance(record, LikelihoodRecord) and any(s.base.dtype != s.arm.dtype for s in record.sets):
                 flags.append(f"{name} and the base's were computed in different dtypes. Set bpb.dtype.")
         flags += serving.flags(arm.method, arm.serving) if arm.serving else ()
         for scored in arm.bpb.sets if arm.bpb else ():
             if scored.role == "heldout" and (ratio := 1 + scored.vs_base.value) > POOR_START:
-                start = f"{arm.method} starts at {ratio:.1f} times the base's BPB on {scored.eval_set}"
-                flags.append(f"{start}. init.method=distill starts closer.")
+                start = f"{arm.method} has {ratio:.1f} times the base's BPB on {scored.eval_set}"
+                flags.append(f"{start}. init.method=distill gets closer to the base.")
         if arm.fertility and (longer := arm.fertility.longer_words) and longer["count"] > longer["of"] / 200:
             flags.append("{0} makes {count:,} of {of:,} distinct held-out words longer.".format(arm.method, **longer))
+        flags += [f"{arm.method}: {each}" for each in of_decomposed(getattr(arm.fertility, "decomposed", None))]
         if arm.fertility and (own := arm.fertility.own_tokens) and (short := own["not_one_token"]):
             examples = "; ".join(f"{each['token']!r} is {each['reason']}" for each in short[:3])
-            flags.append(f"{arm.method}: {len(short):,} of {own['terms']:,} terms fall short. {examples}.")
+            flags.append(
+                f"{arm.method}: {len(short):,} of {own['terms']:,} terms are not always one token. {examples}."
+            )
         for counted in arm.fertility.sets if arm.fertility else ():
             if counted.overlapping_docs:
                 share = f"{counted.overlapping_docs:,} of {counted.arm.docs:,} documents"
-                flags.append(f"{counted.eval_set} overlaps the training text in {share}, which flatters the arms.")
+                flags.append(
+                    f"{counted.eval_set} overlaps the training text in {share}, so the scores are too optimistic."
+                )
             if counted.bundled:
                 flags.append("The reference text is only the small bundled English sample. Set reference_corpus.")
     return list(dict.fromkeys(flags))

@@ -50,7 +50,7 @@ def judged(
     sign, worst = (-1, figure.low) if at_least else (1, figure.high)
     passed = sign * figure.value <= sign * limit
     if passed and worst is not None and sign * worst > sign * limit:
-        wording += f", but its interval reaches {worst:{end_format}}: {remedy}"
+        wording += f", but its 95% interval reaches {worst:{end_format}}: {remedy}"
         return Check(name, figure.value, limit, None, wording)
     return Check(name, figure.value, limit, passed, wording)
 

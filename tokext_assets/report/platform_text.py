@@ -1,10 +1,9 @@
 """What `status`, `run --dry-run` and `gc` print."""
 
-import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from tokext_assets.config.loading import leaves
+from tokext_assets.config.loading import as_arguments
 from tokext_assets.report.step_text import table
 from tokext_assets.report.training import Forecast, forecast_text
 
@@ -22,13 +21,12 @@ def of_status(status: Any, titles: Mapping[str, str]) -> str:
     notes: dict[tuple[str, str], list[str]] = {}
     for arm in (arm for arm in arms if arm.language in started):
         lacks = ", ".join(title for name, title in titles.items() if arm.stages.get(name) == "missing")
-        partly = f" (no {lacks})" if lacks and arm.state != "failed" else ""
+        partly = f" (not built: {lacks})" if lacks and arm.state != "failed" else ""
         grid.setdefault(arm.language, {})[arm.method] = arm.state + partly
         if arm.reasons:
             notes.setdefault((arm.language, f"{arm.state}: {'; '.join(arm.reasons)}"), []).append(arm.method)
         if arm.overrides:
-            given = " ".join(f"{key}={_as_typed(value)}" for key, value in leaves(arm.overrides))
-            notes.setdefault((arm.language, f"overrides: {given}"), []).append(arm.method)
+            notes.setdefault((arm.language, f"overrides: {as_arguments(arm.overrides)}"), []).append(arm.method)
     parts = [
         table(([name, *map(row.get, methods)] for name, row in grid.items()), ["language", *methods]) if grid else ""
     ]
@@ -38,10 +36,6 @@ def of_status(status: Any, titles: Mapping[str, str]) -> str:
     parts.append("\n".join(f"problem: {problem}" for problem in status.problems))
     parts.append("\n".join(status.notices))
     return "\n\n".join(filter(None, parts))
-
-
-def _as_typed(value: Any) -> str:
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
 def of_plan(arms: Sequence[Any], free: int) -> str:

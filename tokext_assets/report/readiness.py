@@ -59,6 +59,19 @@ def sentence(name: str, checks: Sequence[Check], stale: bool) -> str:
     return f"{name} is ready to use: it is within every threshold of its base, in both languages."
 
 
+def training_advice(readiness: str, is_trained: bool) -> list[str]:
+    """A sentence, if it needs training."""
+    how = "a higher adapt.tokens" if is_trained else "adapt.tokens=auto"
+    advice = f"It is not ready to use. To train it, run again with {how}. --dry-run estimates the time."
+    return [advice] if readiness == "needs_training" else []
+
+
+def next_step(readiness: Readiness, is_trained: bool) -> str:
+    if advice := training_advice(readiness, is_trained):
+        return advice[0]
+    return "It is ready to use." if readiness == "ready" else "It is not yet known to be ready to use."
+
+
 def ability_checks(record: Record | None, thresholds: Thresholds | None) -> list[Check]:
     if not isinstance(record, AbilityRecord):
         return [Check("abilities", None, None, None, "its abilities were not measured")]
@@ -71,7 +84,7 @@ def ability_checks(record: Record | None, thresholds: Thresholds | None) -> list
             checks += _of_replies(scored.eval_set, replies, thresholds)
             if scored.role == "reference":
                 limit = thresholds.max_language_slips_increase
-                what = f"{scored.eval_set} replies slip into {record.language}"
+                what = f"{scored.eval_set} replies switch to {record.language}"
                 checks.append(_at_most(f"{scored.eval_set}/language", replies.faults["wrong_language"], limit, what))
     if record.prompts:
         checks += _of_replies("own", record.prompts, thresholds)
@@ -83,10 +96,11 @@ def _of_probes(scored: AbilitySet, thresholds: Thresholds) -> Iterator[Check]:
         title = PROBES[probe]
         name, limit = f"{scored.eval_set}/{probe}", thresholds.of_probe(probe, scored.role in ("earlier", "reference"))
         if ratio := scored.ratios.get(probe):
-            wording = f"{title} on {scored.eval_set} takes {ratio.value:.2f} times the base's bits (at most {limit:g})"
+            wording = f"the {title} probe on {scored.eval_set} has {ratio.value:.2f} times the base's loss"
+            wording += f" (at most {limit:g})"
             yield judged(name, ratio, limit, wording, at_least=False, end_format=".2f", remedy="raise abilities.texts")
         else:
-            yield Check(name, None, limit, None, f"{title} could not be measured on {scored.eval_set}")
+            yield Check(name, None, limit, None, f"the {title} probe could not be measured on {scored.eval_set}")
 
 
 def _of_replies(name: str, replies: Replies, thresholds: Thresholds) -> Iterator[Check]:

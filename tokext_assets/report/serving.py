@@ -10,14 +10,14 @@ from tokext_assets.store.schema import CHANGE, Figure
 
 WRITING = "writing_chars_per_second"
 _SHOWN = {
-    "reading_chars_per_second": ("characters read a second", "{:,.0f}"),
-    WRITING: ("characters written a second", "{:,.1f}"),
-    "writing_tokens_per_second": ("tokens written a second", "{:,.1f}"),
+    "reading_chars_per_second": ("characters read per second", "{:,.0f}"),
+    WRITING: ("characters written per second", "{:,.1f}"),
+    "writing_tokens_per_second": ("tokens written per second", "{:,.1f}"),
     "first_token_seconds": ("seconds to the first token", "{:,.3f}"),
     "context_chars": ("characters that fit the context", "{:,.0f}"),
     "memory_bytes": ("bytes of memory", "{:,.0f}"),
     "new_token_share": ("written text in new tokens", "{:.0%}"),
-    "target_letter_share": ("written letters that mark the language", "{:.0%}"),
+    "target_letter_share": ("written letters that are of the language", "{:.0%}"),
 }
 METRIC = Metric(
     name="serving",

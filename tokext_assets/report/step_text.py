@@ -8,8 +8,18 @@ from tabulate import tabulate
 from tokext_assets.report import CAUTION
 
 SPIKE, REGRESSION = 0.05, 0.15
+KEPT_WHEN_DECOMPOSED = 0.9
 SMALL_SCRIPT = 10
 """With fewer tokens, it is stray letters such as µ, and gets no row of its own."""
+SEGMENTATION_LEGEND = "(×2 marks a piece that takes two tokens.)"
+_INSPECTED = {
+    "docs": "from the beginning of the text",
+    "fertility": "tokens per word",
+    "target_tokens": "tokens of that script in the vocabulary",
+    "floor": "the fewest tokens per word that new tokens can reach",
+    "floor_with_whole_words": "the same, if the pre-tokenizer kept words whole",
+    "pattern_share_of_floor": "the part of the floor that the pre-tokenizer causes",
+}
 
 Cells = tuple[list[str], list[list[str]]]
 """Headers, and rows."""
@@ -67,14 +77,25 @@ def _of_own_tokens(own: dict[str, Any]) -> list[str]:
     return lines + [f"{own['repeats']:,} entries were repeats."] * bool(own["repeats"])
 
 
+def of_decomposed(found: dict[str, float] | None) -> list[str]:
+    """A sentence, if the saving depends on the form."""
+    if not found or found["saving_decomposed"] > KEPT_WHEN_DECOMPOSED * found["saving"] or found["saving"] <= 0:
+        return []
+    return [
+        f"On decomposed text (NFD), the saving falls from {found['saving']:.0%} to {found['saving_decomposed']:.0%} "
+        "of tokens. Normalize the model's input to NFC."
+    ]
+
+
 def of_extend(summary: dict[str, Any]) -> str:
     choice = summary["pretokenizer"]
     lines = [
-        f"{summary['method']}: {summary['tokens_spliced']:,} tokens spliced; vocabulary "
+        f"{summary['method']}: {summary['tokens_spliced']:,} tokens added; vocabulary "
         f"{summary['base_vocab_size']:,} -> {summary['final_vocab_size']:,}; written to {summary['output']}",
         f"pretokenizer {choice['mode']}: {choice['reason']}. {choice['note']}",
         f"{summary['reference_changed_share']:.2%} of {summary['reference_docs']:,} reference documents changed.",
         "{count:,} of {of:,} distinct words take more tokens than before.".format(**summary["longer_words"]),
+        *of_decomposed(summary["decomposed"]),
         *(_of_own_tokens(summary["own_tokens"]) if summary["own_tokens"] else ()),
         *([f"\n{of_freed(summary['freed'])}"] if summary["freed"] else ()),
         *[f"\nBy budget, on {summary['curve_text']} text:\n{budget_curve(summary)}"] * bool(summary["tokens_learned"]),
@@ -123,5 +144,10 @@ def of_eval_init(report: dict[str, Any], base_label: str) -> str:
 
 
 def of_inspect(report: dict[str, Any]) -> str:
-    rows = [[key.replace("_", " "), value] for key, value in report.items() if key not in ("sample", "advice")]
-    return f"{table(rows, style='plain')}\n\n{segmentation(report['sample'])}\n\n{report['advice']}"
+    rows = [
+        [key.replace("_", " "), value, _INSPECTED.get(key, "")]
+        for key, value in report.items()
+        if key not in ("sample", "advice")
+    ]
+    sample = f"{segmentation(report['sample'])}\n{SEGMENTATION_LEGEND}" * bool(report["sample"])
+    return "\n\n".join(filter(None, [table(rows, style="plain"), sample, report["advice"]]))

@@ -8,7 +8,7 @@ from tokext_assets.metrics.intervals import Change
 from tokext_assets.report import ability_text, serving, training
 from tokext_assets.report.comparison import ArmSummary, Comparison, Judgement, Table, TrainedCheckpoint, name_of
 from tokext_assets.report.metric import Metric
-from tokext_assets.report.step_text import Cells, table
+from tokext_assets.report.step_text import Cells, budget_curve, table
 
 
 def title_of(found: Table) -> str:
@@ -80,11 +80,18 @@ def as_text(comparison: Comparison, style: str = "simple") -> str:
 
     parts = [f"{comparison.language}: {comparison.recommendation.reason}", drawn(verdict_cells(comparison))]
     parts += [training.sentence(name, report) for name, report in comparison.trainings().items()]
-    for name, _, judged in comparison.judgements():
+    for name, _, judged in comparison.judgements() if comparison.has_models() else ():
         examples = ability_text.examples_of(judged.abilities, 1) if judged.abilities else []
         telling = [example for example in examples if example.is_lost or example.has_new_fault]
         parts.append(f"{judged.readiness_reason}\n{ability_text.replies_text(name, telling)}".rstrip())
     parts += [f"{title_of(found)}\n\n{drawn(cells_of(found, comparison.metrics))}" for found in comparison.tables]
+    for arm in comparison.arms[:1] if not comparison.has_models() else ():
+        curve = budget_curve({"budget_curve": arm.budget_curve}, style)
+        parts += [f"{arm.method} with fewer new tokens, on held-out text\n\n{curve}"] * bool(arm.budget_curve)
+    for arm in comparison.arms:
+        if (own := arm.own_tokens) and own["terms"]:
+            whole = own["terms"] - len(own["not_one_token"])
+            parts.append(f"{arm.method}: {whole:,} of your {own['terms']:,} terms are always one token.")
     parts += filter(None, [ability_text.as_text(ability_records(comparison))])
     parts += [f"{title}\n\n{drawn(cells)}" for title, cells in [*comparison.prunings(), *comparison.timings()]]
     return "\n\n".join([*parts, "\n".join(f"- {note}" for note in [*comparison.flags, comparison.caution])])

@@ -43,8 +43,8 @@ def figures_of(point: dict[str, Any]) -> dict[str, Any]:
 def point_text(figures: dict[str, Any]) -> str:
     titles = CHECKED_PROBES | {"reference_context": "reference"}
     shown = [f"{title} {figures[key]:.3f}" for name, title in titles.items() if (key := f"{name}_ratio") in figures]
-    tasks = f"; {figures['tasks_ratio']:.0%} of its right replies kept" if "tasks_ratio" in figures else ""
-    return f"after {figures['tokens']:,} tokens, bits against the base's: {', '.join(shown) or 'not measured'}{tasks}"
+    tasks = f"; {figures['tasks_ratio']:.0%} of the base's correct replies kept" if "tasks_ratio" in figures else ""
+    return f"after {figures['tokens']:,} tokens, loss ratio to the base: {', '.join(shown) or 'not measured'}{tasks}"
 
 
 def sentence(name: str, report: dict[str, Any]) -> str:
@@ -59,9 +59,9 @@ def forecast_text(name: str, forecast: Forecast) -> str:
     if (hours := forecast.hours) is None:
         time = "It was not timed: the weights are not on this machine, or do not fit one device."
     else:
-        duration = f"{hours:,.1f} hours" if hours >= 1 else f"{max(1, 60 * hours):.0f} minute(s)"
+        duration = f"{hours:,.1f} hours" if hours >= 1 else f"{max(1, 60 * hours):.0f} min"
         time = f"From a few timed steps, that takes about {duration}."
     return (
-        f"{name} would train on up to {forecast.tokens:,} tokens, in {forecast.processes} process(es) of about "
-        f"{forecast.memory_bytes / 1e9:,.1f} GB each. {time}"
+        f"{name} would train on up to {forecast.tokens:,} tokens, with about "
+        f"{forecast.memory_bytes / 1e9:,.1f} GB of memory per process (processes: {forecast.processes}). {time}"
     )

@@ -75,6 +75,11 @@ class Recommendation:
     reason: str
 
 
+NOT_YET = Recommendation(
+    None, "No model has been scored yet, so no arm is recommended. `tokext run`, without --until, does the rest."
+)
+
+
 def recommend(candidates: Sequence[Candidate], stale: Sequence[str] = ()) -> Recommendation:
     """The least cost, since that saving lasts. Among ties, far fewer rows to train, and then a clearly better start."""
     if stale and not candidates:
@@ -94,15 +99,15 @@ def recommend(candidates: Sequence[Candidate], stale: Sequence[str] = ()) -> Rec
         return Recommendation(small[0].method, f"Take {small[0].method}: {_why_cheapest(small[0], candidates)}.")
     tied = _tied_with_best(small, "nats", CLOSE_IN_BPB)
     if len(tied) == 1:
-        reason = f"{_names(small)} are tied in tokens, and it starts with clearly the lowest BPB"
+        reason = f"{_names(small)} are statistically tied in tokens, and it has clearly the lowest BPB"
         return Recommendation(tied[0].method, f"Take {tied[0].method}: {reason}.")
-    undecided = f"{_names(tied)} pass, and cannot be told apart by tokens or by starting BPB."
+    undecided = f"{_names(tied)} pass, and are statistically tied in tokens and in BPB before training."
     if not all(candidate.training and candidate.training == tied[0].training for candidate in tied):
         advice = "To rank them, run each with the same short adapt.tokens, and adapt.stop_when_ready=false."
         return Recommendation(None, f"{undecided} {advice}")
     if len(ahead := _tied_with_best(tied, "trained_nats", CLOSE_AFTER_TRAINING)) > 1:
         return Recommendation(None, f"{undecided} After the same training, {_names(ahead)} are still tied.")
-    reason = f"{_names(tied)} start tied, and after the same training it has clearly the lowest BPB"
+    reason = f"{_names(tied)} are tied before training, and after the same training it has clearly the lowest BPB"
     return Recommendation(ahead[0].method, f"Take {ahead[0].method}: {reason}.")
 
 
@@ -113,7 +118,7 @@ def _why_cheapest(best: Candidate, candidates: Sequence[Candidate]) -> str:
     rows = shortest.new_rows - best.new_rows
     price = f"{rows:,} more new rows" if rows > 0 else "larger vocabulary"
     fewer = 1 - sum(shortest.tokens) / sum(best.tokens)
-    return f"{shortest.method} needs {fewer:.1%} fewer tokens, which does not pay for its {price}"
+    return f"{shortest.method} needs {fewer:.1%} fewer tokens, which is too little for its {price}"
 
 
 def _tied_with_best(candidates: Sequence[Candidate], figure: str, margin: float) -> list[Candidate]:

@@ -2,13 +2,12 @@
 
 from collections.abc import Iterator
 from contextlib import nullcontext
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from tokext_assets.config.project import Recipe
 from tokext_assets.config.spec import REFERENCE
-from tokext_assets.corpus.documents import leading
+from tokext_assets.corpus.documents import first_documents
 from tokext_assets.corpus.own_tokens import read_own_tokens
 from tokext_assets.corpus.prompts import read_prompts
 from tokext_assets.errors import UserError
@@ -140,9 +139,8 @@ def _sentences(step: Step, text: ScoredText) -> list[list[str]]:
 
     def find() -> list[list[str]]:
         corpora = [text.corpus(step)] if text.earlier else [CORPUS.text(step, each) for each in [*step.members, None]]
-        training = chain.from_iterable(corpus.train() for corpus in corpora)
-        candidates = leading(text.documents(step), CANDIDATE_CHARS, MAX_DOCUMENT_CHARS)
-        return unseen_sentences(candidates, training, text.cleaner())
+        candidates = first_documents(text.documents(step), CANDIDATE_CHARS, MAX_DOCUMENT_CHARS)
+        return unseen_sentences(candidates, corpora, text.cleaner())
 
     corpora = [step.lineage[name] for name in CORPUS.key_names()]
     return step.store.measured(step.address("sentences", corpora, text.fingerprint), find)

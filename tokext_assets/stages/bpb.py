@@ -13,6 +13,7 @@ from typing import Any
 from tokext_assets.config.evaluation import BpbSettings
 from tokext_assets.config.project import Recipe
 from tokext_assets.config.spec import EARLIER
+from tokext_assets.corpus.chat import Reply, last_reply, reply_after
 from tokext_assets.files import read_json
 from tokext_assets.formats.models import INIT_REPORT, model_folder
 from tokext_assets.formats.opening import open_tokenizer
@@ -169,10 +170,11 @@ def _scores(step: Step, model: str, weights: str, name: str) -> list[dict[str, A
 def _capped(step: Step, text: ScoredText) -> Iterator[str]:
     max_docs, max_bytes = step.settings.bpb.max_docs, step.settings.bpb.max_bytes
     size, longest = 0, max(1000, max_bytes // MAX_DOCUMENT_SHARE)
-    for document in islice(text.documents(step), max_docs if max_docs > 0 else None):
+    for document in islice(map(last_reply, text.documents(step)), max_docs if max_docs > 0 else None):
         if max_bytes > 0 and len(encoded := document.encode()) > longest:
             cut = encoded[:longest].decode(errors="ignore")
-            document = cut[:space] if (space := cut.rfind(" ")) > 0.9 * len(cut) else cut
+            cut = cut[:space] if (space := cut.rfind(" ")) > 0.9 * len(cut) else cut
+            document = reply_after(document.earlier_turns, cut) if isinstance(document, Reply) else cut
         yield document
         size += len(document.encode())
         if 0 < max_bytes <= size:

@@ -5,21 +5,30 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from tokext_assets.config.corpus_choice import Member
+from tokext_assets.config.corpus_choice import Member, is_bundled
 from tokext_assets.config.keyed import keyed
 from tokext_assets.config.languages import Language
-from tokext_assets.corpus.build import Corpus, build_corpus
-from tokext_assets.corpus.discovery import find_files, format_of, is_compressed
+from tokext_assets.config.sources import CorpusSettings
+from tokext_assets.corpus.build import COPIED_BYTES, SMALL_SHARE, build_corpus
+from tokext_assets.corpus.cleaning import Cleaning
+from tokext_assets.corpus.shards import files_as_shards
+from tokext_assets.corpus.stored import Corpus
 from tokext_assets.graph.arm import Step
 from tokext_assets.graph.stage import ArtifactStage, Input
 from tokext_assets.notices import log
+from tokext_assets.stages import corrections
 from tokext_assets.store.artifacts import Address
 from tokext_assets.store.fingerprints import fingerprint
 from tokext_assets.store.records import Lineage
+from tokext_assets.workers import Workers
 
 # Rough, and on the high side.
-_UNPACKING = 3
 _BYTES_PER_DOCUMENT = 5000
+
+
+def text_bytes(source: CorpusSettings) -> int:
+    """An estimate. Of a stream, it is that of `samples`."""
+    return sum(shard.size for shard in files_as_shards(source)) if source.path else source.samples * _BYTES_PER_DOCUMENT
 
 
 def alphabet(language: Language) -> list[Any]:
@@ -29,7 +38,7 @@ def alphabet(language: Language) -> list[Any]:
 
 
 class CorpusStage(ArtifactStage):
-    """Cleaned training text and raw held-out text, disjoint by content; likewise of the reference language."""
+    """Cleaned training text and raw held-out text, with no document in both, for the target and reference languages."""
 
     name = asset = "corpus"
     # The profile counts through each member's own key, so that a mix shares its members' corpora.
@@ -42,13 +51,23 @@ class CorpusStage(ArtifactStage):
 
         def key() -> str:
             if member is None:
-                return self.key(step.text_fingerprint(step.reference))
-            return self.key(step.text_fingerprint(member.corpus), member.normalizer, alphabet(member.language))
+                found = self.key(step.text_fingerprint(step.reference))
+            else:
+                found = self.key(step.text_fingerprint(member.corpus), member.normalizer, alphabet(member.language))
+            return corrections.of_corpus(step, Address(self.name, found))
 
         return Address(self.name, step.once((self, member and member.language.name), key))
 
     def text(self, step: Step, member: Member | None) -> Corpus:
-        return Corpus(step.store.folder(self.address(step, member)))
+        return Corpus(step.store.folder(self.address(step, member)), *self.reading(step, member))
+
+    def reading(self, step: Step, member: Member | None) -> tuple[CorpusSettings, Workers]:
+        """Its source, and who reads it. A cluster need not have the bundled sample at this machine's path."""
+        source = step.inputs.pinned(member.corpus if member else step.reference)
+        return source, Workers() if is_bundled(source) else step.workers
+
+    def cleaning(self, step: Step, member: Member | None) -> Cleaning:
+        return Cleaning.of(member) if member else Cleaning(max_chars=step.reference.max_doc_chars)
 
     def key_names(self) -> list[str]:
         return ["corpus", "reference_corpus"]
@@ -61,21 +80,15 @@ class CorpusStage(ArtifactStage):
         return {self.address(step, each): partial(self.build, step, member=each) for each in [*step.members, None]}
 
     def build(self, step: Step, folder: Path, member: Member | None = None) -> None:
-        settings = step.inputs.pinned(member.corpus if member else step.reference)
+        (settings, workers), name = self.reading(step, member), self.address(step, member).key
         log.info("%s: reading %s", step.language.name, settings.label)
-        if member:
-            build_corpus(settings, folder, member.language, member.normalizer)
-        else:
-            build_corpus(settings, folder)
+        build_corpus(settings, folder, self.cleaning(step, member), member.language if member else None, workers, name)
 
     def estimated_bytes(self, step: Step, address: Address | None) -> int:
         source = next((m.corpus for m in step.members if self.address(step, m) == address), step.reference)
-        most = source.samples * _BYTES_PER_DOCUMENT
-        if not source.path:
-            return most
-        files = find_files(source)
-        packed = [is_compressed(file) or format_of(file, source) == "parquet" for file in files]
-        return min(most, sum(f.stat().st_size * (_UNPACKING if p else 1) for f, p in zip(files, packed, strict=True)))
+        size, most = text_bytes(source), source.samples * _BYTES_PER_DOCUMENT
+        copied = source.keep_copy or not source.path or (source.keep_copy is None and most <= SMALL_SHARE * size)
+        return min(size, most, size if copied else COPIED_BYTES)
 
     def describe(self, step: Step) -> dict[str, Any]:
         reports = {member.language.name: self.text(step, member).report for member in step.members}

@@ -4,10 +4,15 @@ Raising a stage's version would make every stored artifact stale. These count in
 the stage makes, so whatever was right stays fresh.
 """
 
+from contextlib import suppress
+
+from tokext_assets.corpus.stored import REPORT
+from tokext_assets.errors import UserError
 from tokext_assets.files import read_optional_json
 from tokext_assets.formats import models
 from tokext_assets.graph.arm import Step
 from tokext_assets.graph.stage import Input
+from tokext_assets.store.artifacts import Address
 from tokext_assets.store.fingerprints import fingerprint
 
 _LABEL = ""
@@ -20,6 +25,19 @@ def _named(applies: dict[str, object]) -> str | None:
 
 def _in_half_precision(step: Step) -> bool:
     return bool(step.hardware and step.hardware.dtype in ("bfloat16", "float16"))
+
+
+def of_corpus(step: Step, address: Address) -> str:
+    """The key. Format 1 took the first documents of each file, which is wrong only where `samples` was reached.
+
+    Only reading the text tells that, so the stored corpus is asked.
+    """
+    corrected = Address(address.kind, fingerprint(address.key, "a fair sample"))
+    report = {}
+    with suppress(UserError):  # The store reports damage.
+        report = read_optional_json(step.store.folder(address) / REPORT)
+    source_was_cut = report.get("format_version") == 1 and report.get("reached_samples")
+    return corrected.key if source_was_cut or step.store.folder(corrected).is_dir() else address.key
 
 
 def _of_tokenizer(step: Step) -> str | None:

@@ -1,9 +1,9 @@
 """The languages that the base was extended for before. They are protected and scored, like the reference language."""
 
-from pathlib import Path
-
-from tokext_assets.corpus.build import Corpus, build_corpus
-from tokext_assets.corpus.earlier import Blend, is_at_hand
+from tokext_assets.corpus.build import build_corpus
+from tokext_assets.corpus.cleaning import Cleaning
+from tokext_assets.corpus.earlier import Blend, is_available
+from tokext_assets.corpus.stored import Corpus
 from tokext_assets.formats.earlier import EarlierText, earlier_extensions, earlier_texts
 from tokext_assets.graph.arm import Step
 from tokext_assets.graph.stage import Input
@@ -20,8 +20,8 @@ def languages_of(step: Step) -> list[EarlierText]:
     )
 
 
-def at_hand(step: Step) -> list[EarlierText]:
-    return [text for text in languages_of(step) if is_at_hand(text.corpus)]
+def available_languages(step: Step) -> list[EarlierText]:
+    return [text for text in languages_of(step) if is_available(text.corpus)]
 
 
 def address_of(step: Step, text: EarlierText) -> Address:
@@ -29,17 +29,17 @@ def address_of(step: Step, text: EarlierText) -> Address:
 
 
 def corpus_of(step: Step, text: EarlierText) -> Corpus:
-    def build(folder: Path) -> None:
-        build_corpus(
-            step.inputs.pinned(text.corpus), folder, None, text.normalizer, keep_whitespace=text.keeps_whitespace
-        )
-
-    return Corpus(step.store.get(address_of(step, text), build).folder)
+    source, address = step.inputs.pinned(text.corpus), address_of(step, text)
+    cleaning = Cleaning(*text.cleaning)
+    built = step.store.get(
+        address, lambda folder: build_corpus(source, folder, cleaning, None, step.workers, address.key)
+    )
+    return Corpus(built.folder, source, step.workers)
 
 
 def unchanging_text(step: Step) -> Blend:
     """Of all the languages in which the model must stay as it is."""
-    return Blend([CORPUS.text(step, None), *(corpus_of(step, text) for text in at_hand(step))])
+    return Blend([CORPUS.text(step, None), *(corpus_of(step, text) for text in available_languages(step))])
 
 
 def _fingerprint(step: Step) -> str | None:
@@ -48,7 +48,7 @@ def _fingerprint(step: Step) -> str | None:
     ):
         return None
     rows = [(extension["language"], extension["new_ids"]) for extension in extensions]
-    return fingerprint(rows, [(text.name, address_of(step, text).key) for text in at_hand(step)])
+    return fingerprint(rows, [(text.name, address_of(step, text).key) for text in available_languages(step)])
 
 
 EARLIER = Input("earlier_languages", "the base's earlier languages", _fingerprint)

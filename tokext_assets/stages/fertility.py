@@ -1,8 +1,8 @@
 """The fertility report."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cache
-from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -36,7 +36,14 @@ _KEPT_OF_SUMMARY = (
     "samples",
     "warnings",
 )
-_NEWER_OF_SUMMARY = ("longer_words", "reference_changed_tokens", "freed", "own_tokens", "saving_with_phrases")
+_NEWER_OF_SUMMARY = (
+    "longer_words",
+    "reference_changed_tokens",
+    "freed",
+    "own_tokens",
+    "saving_with_phrases",
+    "decomposed",
+)
 
 
 def _saves(record: Any) -> bool:
@@ -119,6 +126,10 @@ class FertilityReport(Report):
         for text in scored_texts(step):
             base = _counted(step, text, lineage["base_tokenizer"], base_files, ())
             own = _counted(step, text, key, files, new_tokens)
+            if base["text_fingerprint"] != own["text_fingerprint"]:  # An earlier release drew another sample.
+                again = replace(text, fingerprint=f"{text.fingerprint} again")
+                base = _counted(step, again, lineage["base_tokenizer"], base_files, ())
+                own = _counted(step, again, key, files, new_tokens)
             used_here = own.pop("new_tokens", ())
             used.update(used_here if text.role not in (EARLIER, REFERENCE) else ())
             described = text.described(step) | {"overlapping_docs": _overlap(step, text)}
@@ -150,8 +161,7 @@ def _overlap(step: Step, text: ScoredText) -> int:
 
     def measure() -> int:
         corpora = [CORPUS.text(step, each) for each in [*step.members, None]] if text.own else [text.corpus(step)]
-        training = chain.from_iterable(corpus.train() for corpus in corpora)
-        return overlapping_documents(text.documents(step), training, text.cleaner())
+        return overlapping_documents(text.documents(step), corpora, text.cleaner())
 
     corpora = [step.lineage[name] for name in CORPUS.key_names()]
     return step.store.measured(step.address("overlap", corpora, text.fingerprint), measure)

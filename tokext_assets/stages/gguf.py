@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from tokext_assets.config.project import Recipe
-from tokext_assets.corpus.build import Corpus
-from tokext_assets.corpus.documents import leading
+from tokext_assets.corpus.documents import first_documents
+from tokext_assets.corpus.stored import Corpus
 from tokext_assets.errors import UserError
 from tokext_assets.files import read_json, read_optional_json
 from tokext_assets.formats import models
@@ -46,7 +46,9 @@ def served_checkpoint(step: Step) -> Path:
 def texts_to_verify(own: Sequence[Corpus], reference: Corpus) -> Texts:
     def some(corpora: Sequence[Corpus]) -> list[str]:
         chars = VERIFIED_CHARS // len(corpora)
-        return [text for corpus in corpora for text in leading(corpus.heldout(), chars, VERIFIED_DOCUMENT_CHARS)]
+        return [
+            text for corpus in corpora for text in first_documents(corpus.heldout(), chars, VERIFIED_DOCUMENT_CHARS)
+        ]
 
     return {"held-out": some(own), "reference": some([reference])}
 
@@ -95,7 +97,7 @@ class GgufStage(ArtifactStage):
             if not reading["readable"]:
                 raise UserError(f"a GGUF is asked for, but {reading['note']}")
         elif not learning.settings.runtime:
-            warn("runtime is not llama.cpp, so the GGUF may be refused in the end. `--until tokenizer` tells at once.")
+            warn("runtime is not llama.cpp, so the GGUF may be refused. `--until tokenizer` checks that quickly.")
 
     def build(self, step: Step, folder: Path) -> None:
         quantize, trust = step.settings.gguf.quantize, step.trust_remote_code

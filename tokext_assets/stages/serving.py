@@ -7,7 +7,7 @@ from typing import Any
 from tokext_assets.config.project import Recipe
 from tokext_assets.config.serving import ServingSettings
 from tokext_assets.cores import CORES
-from tokext_assets.corpus.documents import leading
+from tokext_assets.corpus.documents import first_documents
 from tokext_assets.errors import UserError
 from tokext_assets.files import read_json
 from tokext_assets.formats import models
@@ -74,7 +74,7 @@ class ServingReport(Report):
             _require_same_ids(step, engine, pair)
             for text in (text for text in scored_texts(step) if not text.own):
                 log.info("%s: timing %s on %s", step, text.name, engine)
-                documents = leading(text.documents(step), 16 * read * settings.texts, 16 * read)
+                documents = first_documents(text.documents(step), 16 * read * settings.texts, 16 * read)
                 passages = timing.passages_of(documents, [base, own], settings.texts, read)
                 turns, named = timing.take_turns(pair, passages, written), {"text_fingerprint": fingerprint(passages)}
                 markers, ratios = step.language.markers, timing.ratios(*turns)

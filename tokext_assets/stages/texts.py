@@ -7,14 +7,14 @@ from typing import Any
 from tokext_assets.config.corpus_choice import Member, is_bundled
 from tokext_assets.config.sources import EvaluationSet
 from tokext_assets.config.spec import EARLIER, HELDOUT, REFERENCE
-from tokext_assets.corpus.build import Corpus
 from tokext_assets.corpus.cleaning import Cleaner, make_cleaner
 from tokext_assets.corpus.documents import read_documents
+from tokext_assets.corpus.stored import Corpus
 from tokext_assets.formats.earlier import EarlierText
 from tokext_assets.graph.arm import Step
 from tokext_assets.graph.stage import Input
 from tokext_assets.stages.corpus import CORPUS
-from tokext_assets.stages.earlier import address_of, at_hand, corpus_of
+from tokext_assets.stages.earlier import address_of, available_languages, corpus_of
 from tokext_assets.store.fingerprints import fingerprint
 
 
@@ -68,7 +68,7 @@ def scored_texts(step: Step) -> list[ScoredText]:
             texts.append(ScoredText(name, "extra", key, member, own))
         texts += [
             ScoredText(f"{EARLIER}/{text.name}", EARLIER, address_of(step, text).key, earlier=text)
-            for text in at_hand(step)
+            for text in available_languages(step)
         ]
         return [*texts, ScoredText(REFERENCE, REFERENCE, CORPUS.address(step, None).key)]
 

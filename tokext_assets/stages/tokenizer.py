@@ -6,10 +6,10 @@ from typing import Any
 
 from tokext_assets.config.extend import AUTO_MAX, VocabularySettings
 from tokext_assets.config.project import Recipe
-from tokext_assets.corpus.build import Corpus
-from tokext_assets.corpus.documents import leading, spread_sample
-from tokext_assets.corpus.earlier import is_at_hand
+from tokext_assets.corpus.documents import first_documents, spread_sample
+from tokext_assets.corpus.earlier import is_available
 from tokext_assets.corpus.own_tokens import read_own_tokens
+from tokext_assets.corpus.stored import Corpus
 from tokext_assets.files import read_json
 from tokext_assets.formats import models
 from tokext_assets.formats.earlier import earlier_ids
@@ -104,7 +104,7 @@ class TokenizerStage(ArtifactStage):
         log.info("%s: learning tokens", step)
         with collected_warnings() as warnings:
             language.warn_of_contradictions(settings.script_normalizer, settings.remove_script)
-            for missing in (text for text in earlier.languages_of(step) if not is_at_hand(text.corpus)):
+            for missing in (text for text in earlier.languages_of(step) if not is_available(text.corpus)):
                 warn(missing.absence)
             base, text = open_tokenizer(step.base_model, step.trust_remote_code), self._text(step)
             use = read_model_use(step.base_model, settings, base.size, step.trust_remote_code)
@@ -120,17 +120,17 @@ class TokenizerStage(ArtifactStage):
         write_summary(folder, fields, step.base_model, step.folder(self), warnings)
 
     def _text(self, step: Step) -> Any:
-        from tokext_assets.corpus.counting import Counting, WordCounts, count_words
+        from tokext_assets.corpus.counting import Counting, WordCounts, count_corpus
         from tokext_assets.vocab.training_text import CURVE_CHARS, REFERENCE_CHARS, SAMPLE_CHARS, TrainingText
 
         def count(text: Corpus, counting: Counting) -> WordCounts:
             address = self._counts(step, text, bool(counting.chunking.phrase_characters))
-            built = step.store.get(address, lambda f: count_words(text.train_batches(), counting).save(f))
+            built = step.store.get(address, lambda f: count_corpus(text, counting).save(f))
             return WordCounts.load(built.folder)
 
         corpora = [CORPUS.text(step, member) for member in step.members]
-        heldout = [text for c in corpora for text in leading(c.heldout(), CURVE_CHARS // len(corpora), 20_000)]
-        reference = leading(CORPUS.text(step, None).heldout(), REFERENCE_CHARS, 5000)
+        heldout = [text for c in corpora for text in first_documents(c.heldout(), CURVE_CHARS // len(corpora), 20_000)]
+        reference = first_documents(CORPUS.text(step, None).heldout(), REFERENCE_CHARS, 5000)
         sample = partial(earlier.unchanging_text(step).train_sample, SAMPLE_CHARS)
         return TrainingText(step.members, corpora, count, heldout, reference, sample)
 
@@ -143,7 +143,7 @@ class TokenizerStage(ArtifactStage):
 
     def intermediates(self, step: Step) -> list[Address]:
         counts = [self._counts(step, CORPUS.text(step, m), phrases) for m in step.members for phrases in (False, True)]
-        return counts + [earlier.address_of(step, text) for text in earlier.at_hand(step)]
+        return counts + [earlier.address_of(step, text) for text in earlier.available_languages(step)]
 
     def budget(self, step: Step) -> int:
         return AUTO_MAX if isinstance(size := step.settings.extension_size, str) else size

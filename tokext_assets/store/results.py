@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+from filelock import FileLock
 from pydantic import ValidationError
 
 from tokext_assets.errors import UserError
@@ -56,12 +57,13 @@ class Results:
 
     def add(self, fields: dict[str, Any]) -> tuple[Record, bool]:
         """Returns the record, and whether it is new: one that repeats the arm's latest is not stored again."""
-        result_id = f"{time.time_ns():020d}-{uuid.uuid4().hex[:8]}"
-        record = RECORD_TYPES.get(fields["kind"], Record).model_validate(fields | {"result_id": result_id})
-        latest = self.latest(record.language, record.method, record.kind)
-        if latest and (latest.fingerprints, latest.label) == (record.fingerprints, record.label):
-            return latest, False
-        write_json(self.path(record), record.model_dump())
+        with FileLock(self.folder.with_name("locks") / "results.lock"):  # Two runs may measure the same at once.
+            result_id = f"{time.time_ns():020d}-{uuid.uuid4().hex[:8]}"
+            record = RECORD_TYPES.get(fields["kind"], Record).model_validate(fields | {"result_id": result_id})
+            latest = self.latest(record.language, record.method, record.kind)
+            if latest and (latest.fingerprints, latest.label) == (record.fingerprints, record.label):
+                return latest, False
+            write_json(self.path(record), record.model_dump())
         return record, True
 
     def read(self, path: Path) -> Record | None:

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from tokext_assets.corpus.build import Corpus, Sampled
+from tokext_assets.corpus.stored import Corpus, Sampled
 from tokext_assets.errors import UserError
 from tokext_assets.files import read_json, staged_folder, write_json
 from tokext_assets.formats.models import ADAPT_REPORT
@@ -65,7 +65,10 @@ def adapt(
         )
     with collected_warnings() as warnings:
         if not (progress.best.step or job.is_control):
-            warn("no check found the model better than its start, so that is kept. Lower adapt's learning rates.")
+            warn(
+                "no check found the model better than before training, "
+                "so the untrained weights are kept. Lower adapt's learning rates."
+            )
     last = progress.curve[-1]
     return write_report(
         folder,

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 import torch
 
-from tokext_assets.corpus.conversations import Conversation
+from tokext_assets.corpus.chat import Conversation
 from tokext_assets.corpus.sentences import words_of
 from tokext_assets.formats.causal_lm import CausalLM
 from tokext_assets.formats.chat import dialogue, rendered

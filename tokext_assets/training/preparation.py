@@ -1,7 +1,7 @@
 """All that is made once, before any process trains: token ids, conversations, the checks' texts, and the whitening."""
 
 import io
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -10,10 +10,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tokext_assets.corpus.build import Corpus, Sampled
+from tokext_assets.corpus.chat import Conversation
 from tokext_assets.corpus.cleaning import make_cleaner
-from tokext_assets.corpus.conversations import read_conversations
-from tokext_assets.corpus.documents import batches, leading
+from tokext_assets.corpus.conversations import is_teachable, read_conversations
+from tokext_assets.corpus.documents import batches, first_documents
+from tokext_assets.corpus.sentences import sentences_of
+from tokext_assets.corpus.stored import Corpus, Sampled
 from tokext_assets.embeddings.layout import read_layout
 from tokext_assets.embeddings.plan import Plan
 from tokext_assets.embeddings.student import Student
@@ -22,7 +24,7 @@ from tokext_assets.embeddings.trainable import TrainableRows
 from tokext_assets.errors import UserError
 from tokext_assets.files import write_bytes
 from tokext_assets.formats.causal_lm import CausalLM
-from tokext_assets.formats.chat import dialogue, is_chat_model
+from tokext_assets.formats.chat import dialogue, is_chat_model, rendered_if_allowed
 from tokext_assets.formats.generation import CannotGenerateError
 from tokext_assets.formats.huggingface import TokenizerFiles, prefix_id
 from tokext_assets.metrics.abilities.material import PASSAGE
@@ -102,13 +104,16 @@ def prepare(job: Job, plan: Plan, corpora: Sequence[tuple[Corpus, float]], refer
         documents[name] = [np.array(ids, np.int32) for batch in batches(texts) for ids in files.encode(batch)]
         if (epochs := share * budget / sum(map(len, documents[name]))) > MAX_EPOCHS:
             key = "corpus" if name == TARGET else "reference_corpus"
-            warn(f"training would go through the {name} text {epochs:,.0f} times, and learn it by heart. Add to {key}.")
+            warn(f"training would go through the {name} text {epochs:,.0f} times, and memorise it. Add to {key}.")
         material = check_material(withheld, plan.base.files, unspaced, lm.context_length, name)
         items[name] = check_items(material, settings.check_texts, lm.context_length) if material else []
         if material and name == TARGET:
             prompts = rehearsal_prompts(material, 2 * settings.check_texts)
         if name == TARGET and settings.chat_rows:
-            conversations[name] = _own_conversations(Path(settings.chat_rows), files, length)
+            given = read_conversations(Path(settings.chat_rows))
+            conversations[name] = _own_conversations(given, settings.chat_rows, files, length)
+        elif name == TARGET and settings.chat_share and (chats := _chats_of(corpora, files, chars, withheld)):
+            conversations[name] = _own_conversations(chats, None, files, length)
         elif is_chat_model(files) and settings.chat_share and share:
             count = int(np.clip(budget // TOKENS_PER_REPLY, 4, MOST_REPLIES))
             try:
@@ -128,17 +133,40 @@ def _split(texts: list[str]) -> tuple[list[str], list[list[str]]]:
     step = min(round(1 / share), max(PASSAGE, len(texts) // PASSAGE))  # Of a small text, enough for one passage.
     kept = [text for number, text in enumerate(texts, 1) if number % step]
     return kept, unseen_sentences(
-        leading(texts[step - 1 :: step], 2 * WITHHELD_CHARS, 2000), kept, make_cleaner("none")
+        first_documents(texts[step - 1 :: step], 2 * WITHHELD_CHARS, 2000), kept, make_cleaner("none")
     )
 
 
-def _own_conversations(path: Path, files: TokenizerFiles, length: int) -> list[Lesson]:
-    lessons = list(chat.lessons_of(files, ((turns, True) for turns in read_conversations(path)), own=True))
+def _chats_of(
+    corpora: Sequence[tuple[Corpus, float]], files: TokenizerFiles, chars: int, withheld: list[list[str]]
+) -> list[Conversation]:
+    """The corpus's own chat rows, without those that the checks read."""
+    if not is_chat_model(files):
+        return []
+    checked, clean = {sentence for sentences in withheld for sentence in sentences}, make_cleaner()
+    rows = [row for corpus, _ in corpora for row in corpus.chats(chars // len(corpora), MAX_DOCUMENT_CHARS)]
+    unchecked = [row.turns for row in rows if checked.isdisjoint(map(str.strip, sentences_of(clean(row)[0])))]
+    usable = [turns for turns in unchecked if is_teachable(turns) and rendered_if_allowed(files, turns)]
+    if len(usable) < len(unchecked):
+        warn(
+            f"{len(unchecked) - len(usable):,} of {len(unchecked):,} chat rows have no assistant turn, or the chat "
+            "template refuses their roles. They are trained on as plain text only."
+        )
+    return usable
+
+
+def _own_conversations(
+    rows: Iterable[Conversation], path: str | None, files: TokenizerFiles, length: int
+) -> list[Lesson]:
+    """With no `path` they are the corpus's, which is also trained on as running text. So nothing is refused then."""
+    lessons = list(chat.lessons_of(files, ((turns, True) for turns in rows), own=True))
     usable = [lesson.cut(length) for lesson in lessons if lesson.scored[:length].any()]
-    found = f"{sum(len(lesson.scored) > length for lesson in lessons):,} of {len(lessons):,} rows of {path}"
+    found = (
+        f"{sum(len(lesson.scored) > length for lesson in lessons):,} of {len(lessons):,} rows of {path or 'the corpus'}"
+    )
     found += f" are cut to {length:,} tokens, and {len(lessons) - len(usable):,} are left with no reply to learn from."
     remedy = f"Raise adapt.length: the longest has {max(len(lesson.scored) for lesson in lessons):,}."
-    if 2 * len(usable) < len(lessons):
+    if path and 2 * len(usable) < len(lessons):
         raise UserError(f"adapt.chat_rows: {found} {remedy}")
     if len(usable) < len(lessons) or any(len(lesson.scored) > length for lesson in lessons):
         warn(f"{found} {remedy}")

@@ -170,7 +170,7 @@ class Trainer:
         minutes = max(1, round((self.last_step - self.progress.step) * step_seconds / 60))
         self.progress.notice = (
             f"training takes up to {self.last_step * self.batch * self.prepared.length:,} tokens, and about "
-            f"{minutes:,} more minute(s) beside its checks. It resumes if it is stopped."
+            f"{minutes:,} more minute(s) plus its checks. It resumes if it is stopped."
         )
 
     def _save(self) -> float:

@@ -1,11 +1,14 @@
 """What a new tokenizer does to text, beside its base."""
 
+import unicodedata
 from itertools import accumulate, pairwise
 from typing import Any
 
 from tokext_assets.formats.bpe import Bpe
 
 LONGER_WORDS_AMONG = 30_000
+NFD_MATTERS = 0.01
+"""The share by which decomposing must lengthen a text."""
 
 
 def longer_words(base: Bpe, extended: Bpe, texts: list[str]) -> dict[str, Any]:
@@ -14,6 +17,19 @@ def longer_words(base: Bpe, extended: Bpe, texts: list[str]) -> dict[str, Any]:
     before, after = (each.files.encode(words) for each in (base, extended))
     longer = [word.strip() for word, was, now in zip(words, before, after, strict=True) if len(now) > len(was)]
     return {"count": len(longer), "of": len(words), "examples": [word[:40] for word in longer[:5]]}
+
+
+def on_decomposed_text(base: Bpe, extended: Bpe, texts: list[str]) -> dict[str, float] | None:
+    """The share of tokens saved, on the text as it is and in NFD. None where the two forms hardly differ."""
+    decomposed = [unicodedata.normalize("NFD", text) for text in texts]
+    if sum(map(len, decomposed)) <= (1 + NFD_MATTERS) * sum(map(len, texts)):
+        return None
+
+    def saving(own: list[str]) -> float:
+        before, after = (sum(map(len, each.files.encode(own))) for each in (base, extended))
+        return round(1 - after / before, 4)
+
+    return {"saving": saving(texts), "saving_decomposed": saving(decomposed)}
 
 
 def reference_changes(base: Bpe, extended: Bpe, texts: list[str]) -> dict[str, Any]:

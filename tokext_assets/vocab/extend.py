@@ -8,7 +8,7 @@ from typing import Any
 from tokext_assets.config.extend import AUTO_MAX, VocabularySettings
 from tokext_assets.config.languages import Language
 from tokext_assets.cores import paused_collector, release_memory
-from tokext_assets.corpus.documents import leading
+from tokext_assets.corpus.documents import first_documents
 from tokext_assets.corpus.own_tokens import OwnTokens, read_own_tokens
 from tokext_assets.errors import UserError, VerificationError
 from tokext_assets.files import write_bytes, write_json
@@ -63,7 +63,7 @@ def extend_tokenizer(
     probes = [f"{token}, ({token}) {token}" for token in own.terms[:2000]] + extension.specials
     saved = verify_tokenizer(folder, extension.base, kept, new, extension.specials, sample + text.reference + probes)
     extended.files.use_backend(saved)
-    reading = reading_of(extended, sample + leading(text.reference, SAMPLE_CHARS), settings.method == "expand")
+    reading = reading_of(extended, sample + first_documents(text.reference, SAMPLE_CHARS), settings.method == "expand")
     if extension.fitting and reading.obstacle:
         raise VerificationError(f"{base_files.name} cannot be fitted to llama.cpp: {reading.obstacle}. Unset runtime.")
 
@@ -88,6 +88,7 @@ def extend_tokenizer(
         "llama_cpp": reading.summary() | _price_of_fitting(extension),
         **effects.reference_changes(base, extended, text.reference),
         "longer_words": effects.longer_words(base, extended, curve_texts),
+        "decomposed": effects.on_decomposed_text(base, extended, first_documents(curve_texts, SAMPLE_CHARS)),
         "curve_text": "held-out" if text.heldout else "training sample" if text.corpora else "reference",
         "budget_curve": extension.curve(appended.files.backend, learned, curve_texts).points(len(learned), per_token),
         "corpus_curve": [
@@ -129,14 +130,15 @@ def _learn(extension: Extension, text: TrainingText, files: TokenizerFiles) -> t
     in_several = f" in {settings.min_documents} or more documents" * (settings.min_documents > 1)
     if not learned:
         raise UserError(
-            f"0 tokens were spliced, so no tokenizer was written: the corpus holds no {extension.language.name} text "
-            f"that the base leaves in pieces{in_several}. Check `language` and the corpus, lower "
+            f"0 tokens were added, so no tokenizer was written: the corpus holds no {extension.language.name} text "
+            f"that the base splits into several tokens{in_several}. "
+            "Check `language` and the corpus, lower "
             f"{'min_documents or ' * bool(in_several)}corpus.min_frequency, or set target_only=false."
         )
     if (spliced := bridges + len(learned)) < requested:
         warn(
-            f"only {spliced:,} of {requested:,} tokens were spliced: the corpus ran out of pairs{in_several}, so it "
-            "supports no more. Give more text."
+            f"only {spliced:,} of {requested:,} tokens were added: the corpus has no more pairs to merge{in_several}. "
+            "Give more text."
         )
     return learned, fields | {"tokens_requested": own + requested}
 
@@ -164,16 +166,17 @@ def _row_cost(settings: VocabularySettings, files: TokenizerFiles) -> float:
     try:
         return 1000 * share_of_a_row(tokenizer_folder(files.name))
     except UserError as error:
-        raise UserError(
-            f"extension_size=fastest needs the model's size. Set row_cost, or mend this: {error}"
-        ) from error
+        raise UserError(f"extension_size=fastest needs the model's size. Set row_cost, or fix this: {error}") from error
 
 
 def _of_own_tokens(own: OwnTokens, extension: Extension, extended: Bpe) -> dict[str, Any]:
     exceptions = extension.terms.findings(extended.files.backend)
     if exceptions:
         examples = "; ".join(f"{each['token']!r} is {each['reason']}" for each in exceptions[:3])
-        warn(f"{len(exceptions):,} of {len(own.terms):,} terms fall short, and summary.json lists all: {examples}.")
+        warn(
+            f"{len(exceptions):,} of {len(own.terms):,} terms are not always one token. "
+            f"summary.json lists all: {examples}."
+        )
     for token in extension.specials[:1]:
         if extended.files.decode(extended.files.encode([f"a{token}b"])[0]) == f"a{token} b":
             warn(f"this base puts a space after every special token, so `{token}b` is read as `{token} b`.")

@@ -30,11 +30,11 @@ def inspect_tokenizer(tokenizer: Tokenizer, texts: list[str], language: Language
     return report | {
         "family": base.family,
         "script": ",".join(language.scripts),
-        "target_tokens": len(base.holding(language.characters)),
+        "target_tokens": len(base.ids_containing(language.characters)),
         "floor": round(choice.floor_keep, 4),
         "floor_with_whole_words": round(choice.floor_words, 4),
-        "pattern_share_of_floor": round(1 - choice.floor_words / choice.floor_keep, 4),
-        "advice": f"pretokenizer=auto would take {choice.mode}: {choice.reason}.",
+        "pattern_share_of_floor": round(max(0.0, 1 - choice.floor_words / choice.floor_keep), 4),
+        "advice": f"pretokenizer=auto would choose {choice.mode}: {choice.reason}.",
     }
 
 

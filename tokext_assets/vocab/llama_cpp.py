@@ -6,7 +6,6 @@ from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any
 
-import orjson
 from tokenizers import Tokenizer
 
 from tokext_assets.config.corpus_choice import SAMPLES
@@ -17,7 +16,7 @@ from tokext_assets.formats.chat import dialogue, is_chat_model
 from tokext_assets.formats.huggingface import Json
 from tokext_assets.formats.llama_cpp import LLAMA_CPP_REMEDY, Pattern, as_read_under, patterns_for, text_steps
 from tokext_assets.notices import warn
-from tokext_assets.vocab.patterns import PatternChoice, count_cuts
+from tokext_assets.vocab.patterns import PatternChoice, count_cuts, without_vocabulary
 from tokext_assets.vocab.verify import AWKWARD_TEXTS
 
 COSTLY_IN_REFERENCE, COSTLY_IN_CODE = 0.01, 0.02
@@ -111,7 +110,7 @@ class Price:
 class Candidate:
     pattern: Pattern
     floor: float
-    """The fewest tokens a word that any vocabulary could reach under it."""
+    """The fewest tokens per word that any vocabulary could reach under it."""
     prices: dict[str, Price]
     """In `reference` and `code`, and in `chat` for a chat model."""
 
@@ -139,7 +138,7 @@ def fit(base: Bpe, language: Language, choice: PatternChoice, sample: list[str],
     for pattern in patterns_for(base):
         if not base.byte_level or pattern.crosses_spaces == (choice.mode == "phrases"):
             prices = {kind: Price.of(ids, trials.encode(pattern, texts[kind])) for kind, ids in before.items()}
-            cuts = sum(map(len, _cutter(text_steps(base, pattern)).encode_batch_fast(sample)))
+            cuts = sum(map(len, without_vocabulary(text_steps(base, pattern)).encode_batch_fast(sample)))
             floor = cuts / words if base.byte_level else count_cuts(base, language, choice.mode, sample) / words
             candidates.append(Candidate(pattern, floor, prices))
     awkward, aim = awkward_texts(base), choice.floor_keep if choice.requested == "keep" else choice.floor_words
@@ -160,7 +159,9 @@ def fit(base: Bpe, language: Language, choice: PatternChoice, sample: list[str],
             f"every pattern of llama.cpp's that suits {language.name} is costly for {base.files.name}. Under the best, "
             f"{name}: {price}. Check the model on such text, or unset runtime and serve with Transformers or vLLM."
         )
-    reason = f"{choice.reason}. It takes llama.cpp's {name}, with a floor of {best.floor:.2f} tokens a word: {price}"
+    reason = (
+        f"{choice.reason}. It takes llama.cpp's {name}, with a lower bound of {best.floor:.2f} tokens per word: {price}"
+    )
     return Fitting(Bpe(as_read_under(base, best.pattern)), replace(choice, reason=reason), candidates)
 
 
@@ -181,7 +182,7 @@ class _Trials:
         before = backend.pre_tokenizer, backend.model.ignore_merges
         try:
             if self.bpe.byte_level:
-                backend.pre_tokenizer = _cutter(text_steps(self.bpe, pattern)).pre_tokenizer
+                backend.pre_tokenizer = without_vocabulary(text_steps(self.bpe, pattern)).pre_tokenizer
                 backend.model.ignore_merges = pattern.ignore_merges
             return [encoding.ids for encoding in backend.encode_batch_fast(texts, add_special_tokens=False)]
         finally:
@@ -189,16 +190,11 @@ class _Trials:
                 backend.pre_tokenizer, backend.model.ignore_merges = before
 
 
-def _cutter(steps: Json) -> Tokenizer:
-    model = {"type": "WordLevel", "vocab": {"": 0}, "unk_token": ""}
-    return Tokenizer.from_buffer(orjson.dumps({"version": "1.0", "model": model} | steps))
-
-
 def _differences(bpe: Bpe, pattern: Pattern, texts: list[str]) -> int:
     """From the tokenizer's own steps, whatever the vocabulary: texts that are cut elsewhere, and the flag."""
 
     def units(steps: Json) -> Iterator[list[str]]:
-        cutter = _cutter(steps)
+        cutter = without_vocabulary(steps)
         for text in texts:
             text = cutter.normalizer.normalize_str(text) if cutter.normalizer else text
             cut = cutter.pre_tokenizer.pre_tokenize_str(text) if cutter.pre_tokenizer else [(text, None)]

@@ -33,15 +33,15 @@ class PatternChoice:
     mode: Mode
     reason: str
     floor_keep: float
-    """The fewest tokens a word that any vocabulary could reach under the base's pattern."""
+    """The fewest tokens per word that any vocabulary could reach under the base's pattern."""
     floor_words: float
 
 
 def choose_mode(base: Bpe, language: Language, requested: Pretokenizer, sample: list[str]) -> PatternChoice:
     words = max(1, sum(len(text.split()) for text in sample))
     floor_keep, floor_words = (count_cuts(base, language, mode, sample) / words for mode in ("keep", "words"))
-    cost = floor_keep / floor_words - 1
-    finding = f"the base's pattern puts the floor {cost:.1%} above that of whole words"
+    cost = max(0.0, floor_keep / floor_words - 1)
+    finding = f"with the base's pattern, the lowest possible token count is {cost:.1%} above that of whole words"
     if requested != "auto":
         return PatternChoice(requested, requested, f"{requested} was asked for; {finding}", floor_keep, floor_words)
     mode: Mode = "words" if cost > FLOOR_TOLERANCE else "keep"
@@ -76,11 +76,12 @@ def cutter(base: Bpe, language: Language, mode: Mode) -> Tokenizer:
         steps, mode = [_split({"Regex": GPT2_PATTERN})], "words" if mode == "keep" else mode
     if mode != "keep":
         steps = _with_alternative(steps, language, mode)
-    return _without_vocabulary({"type": "Sequence", "pretokenizers": [_split({"String": CUT}, "Removed"), *steps]})
+    pipeline = {"type": "Sequence", "pretokenizers": [_split({"String": CUT}, "Removed"), *steps]}
+    return without_vocabulary({"pre_tokenizer": pipeline})
 
 
 def splitter(pretokenizer: Json | None) -> Any:
-    return _without_vocabulary(pretokenizer).pre_tokenizer
+    return without_vocabulary({"pre_tokenizer": pretokenizer}).pre_tokenizer
 
 
 def with_first_alternative(pretokenizer: Json | None, alternative: str, has_digits: bool) -> Json | None:
@@ -94,9 +95,10 @@ def with_first_alternative(pretokenizer: Json | None, alternative: str, has_digi
     return {"type": "Sequence", "pretokenizers": _led_by(alternative, steps)}
 
 
-def _without_vocabulary(pipeline: Json | None) -> Tokenizer:
+def without_vocabulary(steps: Json) -> Tokenizer:
+    """It only cuts text. `steps` are a `normalizer`, a `pre_tokenizer` or both."""
     model = {"type": "WordLevel", "vocab": {"": 0}, "unk_token": ""}
-    return Tokenizer.from_buffer(orjson.dumps({"version": "1.0", "pre_tokenizer": pipeline, "model": model}))
+    return Tokenizer.from_buffer(orjson.dumps({"version": "1.0", "model": model} | steps))
 
 
 def _split(pattern: Json, behavior: str = "Isolated") -> Json:

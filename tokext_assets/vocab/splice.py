@@ -23,7 +23,7 @@ def prune(base: Bpe, characters: Characters, kept: Collection[int]) -> tuple[Bpe
 
     No survivor is stranded: had one of its parts held such a character, it would hold that character too.
     """
-    removed = set(base.holding(characters)) - Pruner(base).with_parts(kept)
+    removed = set(base.ids_containing(characters)) - Pruner(base).with_parts(kept)
     if specials := [base.tokens[i] for i in sorted(removed) if i in base.added and base.added[i]["special"]]:
         raise UserError(
             f"pruning would remove the special token(s) {', '.join(specials[:5])}. "

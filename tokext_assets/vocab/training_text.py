@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow as pa
 
 from tokext_assets.config.corpus_choice import Member
-from tokext_assets.corpus.build import Corpus
 from tokext_assets.corpus.counting import Counting, WordCounts, count_words, weighted
+from tokext_assets.corpus.stored import Corpus
 
 SAMPLE_CHARS = 100_000
 CURVE_CHARS = 2_000_000

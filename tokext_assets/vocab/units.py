@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from tokenizers import Tokenizer, normalizers
 
 from tokext_assets.config.languages import Language
-from tokext_assets.config.scripts import Characters, character_class, having
+from tokext_assets.config.scripts import Characters, character_class, characters_matching
 from tokext_assets.cores import in_parallel
 from tokext_assets.corpus.counting import CUT, WordCounts, summed
 from tokext_assets.corpus.word_table import strings_of
@@ -31,7 +31,9 @@ def count_units(
     """With `markers`, units that hold none are left out: no token may be learned from them."""
     normalizer = unicode_normalizer(base)
     adds_space = base.files.backend.encode("a", add_special_tokens=False).tokens[0][0] in (METASPACE, "Ġ")
-    plain_word = f" ?{character_class(having(_LETTER, language.word_characters) or language.word_characters)}+"
+    plain_word = (
+        f" ?{character_class(characters_matching(_LETTER, language.word_characters) or language.word_characters)}+"
+    )
     marked = character_class(markers) if markers else None
 
     def units_of(start: int) -> list[WordCounts]:

@@ -1,6 +1,9 @@
+import json
+import re
 import socket
 import subprocess
 import sys
+from importlib.metadata import version
 from pathlib import Path
 
 import numba
@@ -23,6 +26,7 @@ def imported_by(code):
     [
         ("from tokext_assets.cli.main import main; main(['--help'])", {"torch", "dagster", "numba"}),
         ("import tokext_assets.definitions", {"torch", "transformers", "datasets"}),
+        ("import tokext_assets.handoff.export", {"torch", "transformers"}),
         ("import tokext_assets.embeddings.resize, tokext_assets.metrics.bpb", {"dagster", "duckdb", "datasets"}),
     ],
 )
@@ -51,11 +55,18 @@ def test_the_demo_runs_the_whole_graph_with_no_optional_package(tokext, model, m
     for optional in ("fasttext", "indicnlp"):
         monkeypatch.setitem(sys.modules, optional, None)
     monkeypatch.setenv("TOKEXT_HOME", str(tmp_path / "elsewhere"))
-    outcome = tokext(
-        "demo", base_model=model(tie_word_embeddings=True), init__calibrated="{tokens: 400, reference_tokens: 200}"
-    )
-    assert "model-written" in outcome.err and outcome.out.count("checkpoint: ") == 3
+    short = "{calibrated: {tokens: 400, reference_tokens: 200}, distill: {tokens: 500}}"
+    outcome = tokext("demo", base_model=model(tie_word_embeddings=True), init=short, abilities__prompts_per_task=1)
+    program, *arguments = outcome.out.splitlines()[-1].split()
+    own = json.loads(tokext(*arguments, "--json").out)["tables"][0]["rows"]
+    assert program == "tokext" and Path("report.html").is_file() and "model-written" in outcome.err
+    assert re.search(rf"Hindi: tokens per word +{own[0]['fertility']:.2f} +{own[1]['fertility']:.2f}", outcome.out)
+    assert re.search(r"correct answers.*prompt: .*base \(.*extended \(", outcome.out, re.DOTALL)
     assert (tmp_path / "elsewhere/warehouse.duckdb").is_file() and (tmp_path / "elsewhere/reports/hindi.html").is_file()
+
+
+def test_the_version_is_that_of_the_package(tokext):
+    assert tokext("--version").out == f"tokext {version('tokext')}\n"
 
 
 def test_a_port_in_use_is_named(refusal):

@@ -114,3 +114,10 @@ def test_an_error_does_not_quote_a_whole_list(key):
     with pytest.raises(UserError) as raised:
         validate(ExtendSettings, {"method": "add", key: [f"document {i} " * 100 for i in range(1000)]})
     assert key in str(raised.value) and len(str(raised.value)) < 4000
+
+
+def test_of_a_deployed_instances_methods_only_the_recipes_are_built_by_default(tmp_path):
+    partitions = ["add", "replace", "expand", "large", "add-300", "large-15k-refine", "swap", "trim-auto", "mine-2"]
+    assert Project(tmp_path).default_methods({}, partitions) == ["add", "replace", "expand", "large", "mine-2"]
+    (tmp_path / "tokext.yaml").write_text("runtime: llama.cpp\nrecipes: {swap: {}}\n")
+    assert Project(tmp_path).default_methods({}, partitions) == ["add", "replace", "large", "swap", "mine-2"]

@@ -11,12 +11,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tokext_assets import from_pretrained
 from tokext_assets.config.languages import load_language
 from tokext_assets.config.sources import CorpusSettings
-from tokext_assets.corpus import counting, sampling
+from tokext_assets.corpus import counting
 from tokext_assets.corpus.build import build_corpus
 from tokext_assets.corpus.chunks import Chunking
-from tokext_assets.corpus.cleaning import make_cleaner
+from tokext_assets.corpus.cleaning import Cleaning, make_cleaner
+from tokext_assets.corpus.sentences import sentences_of
 from tokext_assets.errors import UserError
 from tokext_assets_tests.conftest import ENGLISH, HINDI, VIETNAMESE, write_lines
 
@@ -61,23 +63,10 @@ def test_the_splits_are_disjoint_by_content_and_every_row_is_accounted_for(texts
     assert len(train) + len(heldout) + sum(report["dropped"].values()) == report["rows_read"] == len(texts)
 
 
-@pytest.mark.parametrize(
-    ("diversify", "samples", "taken"), [(True, 30, (10, 10, 10)), (True, 70, (36, 22, 12)), (False, 55, (50, 5, 0))]
-)
-def test_each_shard_gives_its_share_and_short_ones_leave_theirs_to_the_rest(tmp_path, diversify, samples, taken):
-    for shard, size in enumerate((50, 22, 12)):
-        write_lines(tmp_path / f"{shard}.txt", [f"{shard} {i}" for i in range(size)])
-    corpus = build_corpus(
-        CorpusSettings(path="*.txt", samples=samples, diversify=diversify), tmp_path / "out", hold_out=False
-    )
-    counts = Counter(text[0] for text in corpus.train())
-    assert tuple(counts[shard] for shard in "012") == taken
-    assert (corpus.report["rows_read"], corpus.report["dropped"]) == (samples, {})
-
-
 @pytest.mark.parametrize(("path", "warnings"), [(HINDI, 0), (ENGLISH, 1)])
 def test_a_corpus_mostly_in_another_script_warns(tmp_path, path, warnings):
-    report = build_corpus(CorpusSettings(path=str(path)), tmp_path / "out", load_language("hindi", tmp_path)).report
+    hindi = load_language("hindi", tmp_path)
+    report = build_corpus(CorpusSettings(path=str(path)), tmp_path / "out", language=hindi).report
     assert sum("another script" in warning for warning in report["warnings"]) == warnings
 
 
@@ -107,6 +96,11 @@ def test_a_phrase_goes_on_after_its_own_characters_of_any_width(text, characters
     assert chunks.to_pylist() == re.split(f"(?<=[^{characters}])(?= )", text)
 
 
+@given(st.lists(st.sampled_from(["क" * 30, "a", ".", "।", " ", "\n", "\xa0"]), max_size=20).map("".join))
+def test_sentences_end_at_a_line_end_or_at_space_after_a_full_stop(text):
+    assert sentences_of(text) == [part for part in re.split(r"(?<=[.।])\s+|\s*\n\s*", text) if len(part) >= 30]
+
+
 def test_indentation_stays_in_one_chunk_but_for_its_last_space():
     counted = count_words([pa.array(["if a:\n    b  c"])], 99, keeps_whitespace=True)
     assert list(as_counter(counted)) == ["if", " a:\n   ", " b ", " c"]
@@ -116,13 +110,6 @@ def test_pruning_on_the_way_keeps_frequent_words_and_counts_the_rest(monkeypatch
     monkeypatch.setattr(counting, "_NEVER_PRUNED_BELOW", 1)
     counts = count_words([pa.array([f"{i} the {i}"]) for i in range(500)], 10)
     assert as_counter(counts)[" the"] == 500 and counts.counts.sum() + counts.dropped == 1500
-
-
-def test_duplicates_are_found_however_long_ago_they_were_seen(tmp_path, monkeypatch):
-    monkeypatch.setattr(sampling, "_HASHES_IN_A_SET", 7)
-    write_lines(tmp_path / "twice.txt", [*range(100), *range(100)])
-    report = build_corpus(CorpusSettings(path="twice.txt"), tmp_path / "out", hold_out=False).report
-    assert (report["train_docs"], report["dropped"]) == (100, {"duplicate": 100})
 
 
 def test_phrases_end_only_after_other_characters():
@@ -149,5 +136,16 @@ def test_a_decomposed_corpus_is_warned_of_with_the_key_that_mends_it(tmp_path):
     path = write_lines(tmp_path / "a.txt", [unicodedata.normalize("NFD", text) for text in VIETNAMESE])
     keys = {"settings": CorpusSettings(path=str(path)), "language": load_language("vietnamese", tmp_path)}
     assert "script_normalizer=nfc" in build_corpus(folder=tmp_path / "raw", **keys).report["warnings"][-1]
-    mended = build_corpus(folder=tmp_path / "mended", normalizer="nfc", hold_out=False, **keys)
+    mended = build_corpus(folder=tmp_path / "mended", cleaning=Cleaning("nfc"), hold_out=False, **keys)
     assert list(mended.train()) == VIETNAMESE and not mended.report["warnings"]
+
+
+def test_the_saving_on_decomposed_input_is_reported(tokext, base, tmp_path):
+    path = write_lines(tmp_path / "a.txt", VIETNAMESE)
+    keys = {"model_id": base("smol"), "method": "add", "extension_size": 100, "corpus__path": path}
+    printed = tokext("extend", language="vietnamese", **keys).out
+    counts = [
+        sum(len(from_pretrained(folder).tokenize(unicodedata.normalize("NFD", text))) for text in VIETNAMESE)
+        for folder in (base("smol"), "output/tokenizer_extension/add")
+    ]
+    assert re.search(rf"decomposed text .* falls from [5-9]\d% to {1 - counts[1] / counts[0]:.0%} ", printed)

@@ -8,6 +8,7 @@ from tokext_assets.config.sources import CorpusSettings, Source
 from tokext_assets.corpus.build import build_corpus
 from tokext_assets.corpus.documents import read_documents
 from tokext_assets.errors import UserError
+from tokext_assets_tests.conftest import HINDI, lines, write_lines
 
 CARD = """---
 configs:
@@ -39,7 +40,36 @@ def test_a_split_is_read_whole_and_sampled_across_its_shards(dataset, tmp_path, 
     keys = dataset | {"hf_config": "verified", "hf_split": "hin", "streaming": streaming}
     assert list(read_documents(Source(**keys))) == [f"hin-{shard} {i}" for shard in (0, 1) for i in range(40)]
     sampled = list(build_corpus(CorpusSettings(**keys, samples=16), tmp_path / "out", hold_out=False).train())
-    assert [sum(text.startswith(f"hin-{shard}") for text in sampled) for shard in (0, 1)] == [8, 8]
+    assert len(sampled) == 16 and all(sum(text.startswith(f"hin-{shard}") for text in sampled) > 3 for shard in (0, 1))
+
+
+def test_an_engine_reads_about_as_much_of_a_stream_as_it_uses(
+    tokext, model, extended, tmp_path, monkeypatch, short_fit
+):
+    from tokext_assets.corpus import hub
+
+    (tmp_path / "stream").mkdir()
+    for shard in range(4):
+        rows = ({"text": f"{text} {shard} {copy}"} for copy in range(40) for text in lines(HINDI))
+        write_lines(tmp_path / f"stream/{shard}.jsonl", map(json.dumps, rows))
+    read, original = [], hub.read_shard
+    monkeypatch.setattr(hub, "read_shard", lambda *given: (read.append(text) or text for text in original(*given)))
+    monkeypatch.setattr("tokext_assets.config.embeddings.CORPUS_CHARS", 20_000)
+    keys = {"calibrated__tokens": 200, "calibrated__reference_tokens": 100, "refine__tokens": 1}
+    arguments = {"base_model": model(), "extended_tokenizer": extended("smol"), "corpus__hf_dataset": "./stream"}
+    tokext("init-embeddings", method="calibrated", **keys, **arguments)
+    assert 20_000 <= sum(map(len, read)) < 21_000  # Of 900,000.
+
+
+def test_short_streams_leave_their_share_to_the_long_ones(tmp_path, monkeypatch):
+    monkeypatch.setattr("tokext_assets.corpus.sampling.LEAST_CHARS_OF_A_STREAM", 400)
+    monkeypatch.setattr("tokext_assets.corpus.sampling.CHARS_PER_STREAM", 100)
+    (tmp_path / "stream").mkdir()
+    for shard, size in enumerate((2, 5000, 3, 4)):
+        write_lines(tmp_path / f"stream/{shard}.jsonl", (json.dumps({"text": f"{shard} {i}"}) for i in range(size)))
+    report = build_corpus(CorpusSettings(hf_dataset="./stream", samples=100), tmp_path / "out", hold_out=False).report
+    assert report["train_docs"] == 100 and report["rows_read"] < 400 and report["share_read"] is None
+    assert "the beginnings of 4 of its 4 shards" in report["warnings"][0]
 
 
 def test_data_files_and_data_dir_reach_the_loader(dataset):

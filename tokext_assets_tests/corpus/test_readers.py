@@ -83,6 +83,9 @@ def test_a_nested_field_is_read_from_each_format_that_has_them(tmp_path):
     feather.write_feather(pa.Table.from_pylist(rows), "a.arrow")
     (tmp_path / "a.jsonl").write_text("\n".join(map(json.dumps, rows)))
     datasets.Dataset.from_list(rows).save_to_disk("saved")
+    with collected_warnings() as warnings:
+        read("saved", text_field="translation.en")
+    assert warnings == []
     datasets.load_from_disk("saved").map(lambda row: row)  # It leaves a cache there.
     for name in ("a.parquet", "a.arrow", "a.jsonl", "saved"):
         assert read(name, tally := Tally(), text_field="translation.hi") == TEXTS and tally.dropped == {"not_text": 1}

@@ -62,6 +62,13 @@ def test_the_manifests_expose_nothing_and_grant_little(kubectl):
     assert may("tokext-step", "create", "jobs") == may("tokext-step", "list", "pods") == "no\n"
 
 
+def test_the_dask_manifests_are_valid_and_their_pods_are_admitted(kubectl):
+    manifests = MANIFESTS.parent / "dask/kubernetes.yaml"
+    found = json.loads(kubectl("apply", "-f", manifests, "--dry-run=server", "--validate=strict", "-o", "json"))
+    pods = [item["spec"]["template"] for item in found["items"] if item["kind"] == "Deployment"]
+    assert len(pods) == 2 and all(admitted(kubectl, pod) for pod in pods)
+
+
 def test_a_submitted_backfill_runs_a_pod_a_step_with_gpus_only_where_needed(kubectl, project, tokext, refusal):
     port, password, token = free_port(), secrets.token_hex(), "hf_" + secrets.token_hex(17)
     url, home = f"http://127.0.0.1:{port}", project / "dagster"
@@ -109,6 +116,8 @@ def test_a_submitted_backfill_runs_a_pod_a_step_with_gpus_only_where_needed(kube
         assert finished_backfill(url, printed.strip().rpartition("/")[2]) == "COMPLETED_SUCCESS"
         first = {job["metadata"]["name"] for job in jobs}
         again = [job for job in kubectl.items("jobs") if job["metadata"]["name"] not in first]
+        instance = ("run", "hindi", "--profile", "cluster", "--dry-run")
+        assert "expand" in tokext(*instance).out and "expand" not in tokext(*instance, runtime="llama.cpp").out
         dump = ["pg_dump", "-h", "127.0.0.1", "-p", str(database["port"]), "-U", "dagster"]
         stored = subprocess.check_output(dump, env=os.environ | {"PGPASSWORD": password}, text=True)
 

@@ -112,7 +112,7 @@ def test_arms_run_side_by_side_and_status_tells_fresh_stale_failed_and_missing_a
     shutil.copy(model(seed=1) / "model.safetensors", "base")
     printed = tokext("status").out
     assert "hindi/add stale: the base's weights" in printed and "overrides: extension_size=60" in printed
-    assert "problem: tokext.yaml (recipe typo)" in printed and "fresh (no BPB, abilities)" in printed
+    assert "problem: tokext.yaml (recipe typo)" in printed and "fresh (not built: BPB, abilities)" in printed
     build("expand", until="tokenizer", corpus={"min_frequency": 0})
     assert grid()["expand"] == ("fresh", "tokenizer")
     outcome = tokext("run", "hindi", "--until", "corpus", status=2)

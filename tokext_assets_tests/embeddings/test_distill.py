@@ -77,8 +77,11 @@ def test_a_row_whose_token_the_corpus_lacks_is_trained_too(model, resize, traine
     (trainer,) = trainers
     in_corpus = np.isin(trainer.calibration.context.plan.new_ids, trainer.calibration.target.ids)
     assert 0 < in_corpus.mean() < 0.8 and report["engine"]["rows_read"] == 200
-    assert (trainer.last_rows[0] != trainer.first_rows[0]).any(1).all() and "no example" not in str(report["warnings"])
-    assert "of 200 new tokens stood in no example" in str(resize(model(), **SHORT | {"distill__tokens": 1})["warnings"])
+    assert (trainer.last_rows[0] != trainer.first_rows[0]).any(1).all()
+    assert "no training example" not in str(report["warnings"])
+    assert "of 200 new tokens occurred in no training example" in str(
+        resize(model(), **SHORT | {"distill__tokens": 1})["warnings"]
+    )
 
 
 def test_a_dialogue_teaches_the_replies_and_their_end_and_never_the_prompts(model, resize, trainers):

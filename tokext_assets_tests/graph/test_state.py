@@ -2,6 +2,7 @@
 
 import json
 import re
+import shlex
 import shutil
 from pathlib import Path
 
@@ -75,7 +76,7 @@ def test_overrides_stay_with_their_partition_until_its_next_run(refusal, compare
     build("expand", until="tokenizer", extension_size=60)
     assert "no file matches" in refusal("run", "hindi", corpus__path="absent.txt")
     assert budgets() == {"add": (50, []), "expand": (60, [])} and not stored("checkpoint")
-    assert any("tokens_spliced differ" in flag for flag in compared()["flags"])
+    assert any("numbers of new tokens differ" in flag for flag in compared()["flags"])
     build("add", until="tokenizer")
     append("tokext.yaml", "pretokenizer: keep\n")
     assert budgets()["add"] == (200, ["pretokenizer (auto -> keep)"])
@@ -252,3 +253,15 @@ def test_a_check_passes_only_if_its_interval_does(compared):
         assert arm["verdict"] == verdict and ("interval reaches" in arm["checks"][2]["description"]) == (
             verdict == "incomplete"
         )
+
+
+def test_overrides_are_in_the_command_that_is_advised_and_a_run_that_drops_them_says_so(project, tokext, refusal):
+    build("add", until="tokenizer", extension_size=30, special_tokens=["<a b>"])
+    advised = shlex.split(refusal("export", "hindi", "--method", "add", "out").split("`")[1])[1:]
+    again = tokext(*advised, "--dry-run", "--until", "tokenizer")
+    assert "build" not in again.out and "does not use" not in again.err
+    assert "does not use extension_size=30 " in tokext("run", "hindi", "--method", "add", "--dry-run").err
+
+
+def test_a_key_outside_its_block_is_pointed_there(project, refusal):
+    assert "corpus.text_field" in refusal("run", "hindi", text_field="body")

@@ -21,6 +21,7 @@ from tokext_assets.formats.causal_lm import CausalLM
 from tokext_assets.formats.generation import generate
 from tokext_assets.formats.opening import open_tokenizer
 from tokext_assets.metrics.abilities.exam import Exam, Section
+from tokext_assets.metrics.abilities.pairing import judged_replies
 from tokext_assets.metrics.abilities.probes import Item, paired_bits
 from tokext_assets.metrics.abilities.tasks import OPEN, OWN, WORDINGS, Prompt, faults_of, is_right
 from tokext_assets.metrics.overlap import unseen_sentences
@@ -141,6 +142,17 @@ def test_an_answer_inside_a_longer_number_is_not_right():
 )
 def test_what_is_a_faulty_reply(asked, reply, stopped, faults):
     assert faults_of(Prompt("repeat", asked, asked, [asked[4:]]), reply, stopped, DEVANAGARI, len(reply)) == faults
+
+
+def test_the_examples_show_the_worst_replies_then_each_new_fault_and_a_right_reply():
+    prompts = [Prompt("repeat", f"Say {n}", f"Say {n}", [str(n)]) for n in range(8)]
+    base, arm = (
+        [{"prompt": f"Say {n}", "text": str(n) if n >= first else "no", "stopped": True} for n in range(8)]
+        for first in (0, 6)
+    )
+    arm[5]["text"] = "नहीं"
+    examples = judged_replies(prompts, base, arm, DEVANAGARI).examples
+    assert [example.arm.text for example in examples] == ["no", "no", "no", "no", "नहीं", "6"]
 
 
 def test_an_open_prompt_need_not_be_finished():

@@ -1,6 +1,7 @@
 import json
 import math
 import shutil
+from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from transformers import AutoModelForCausalLM
 
 from tokext_assets.config.embeddings import Hardware
 from tokext_assets.config.evaluation import Windowing
+from tokext_assets.corpus.chat import as_chat
 from tokext_assets.formats.causal_lm import CausalLM
 from tokext_assets.formats.huggingface import prefix_id
 from tokext_assets.formats.opening import open_tokenizer
@@ -63,6 +65,21 @@ def test_scores_are_the_models_own_after_one_prefix_token(model, name, model_typ
                 logits = plain(torch.tensor([[prefix_id(files), *ids[start:position]]]), logits_to_keep=1).logits
             expected -= float(logits[0, -1].log_softmax(-1)[token])
         assert nats == pytest.approx(expected, rel=1e-5)
+
+
+def test_a_chat_is_scored_on_its_last_reply_through_the_template(model):
+    template = (
+        "{% for m in messages %}<{{ m.role }}>{{ m.content }}{% endfor %}{{ '<assistant>' * add_generation_prompt }}"
+    )
+    files, lm = open_tokenizer(model()), CausalLM.load(model(), Hardware(), False)
+    files = replace(files, config=files.config | {"chat_template": template})
+    chat = as_chat([{"role": "user", "content": "Where?"}, {"role": "assistant", "content": "At home."}])
+    found = score_documents(lm, files, [chat], Protocol.of(Windowing(), True, [files], []))
+    prompt, reply = files.encode(["<user>Where?<assistant>", "At home."])
+    with torch.no_grad():
+        ids, labels = [prefix_id(files), *prompt, *reply], [-100] * (1 + len(prompt)) + reply
+        loss = AutoModelForCausalLM.from_pretrained(model())(torch.tensor([ids]), labels=torch.tensor([labels])).loss
+    assert found.bytes == [8] and found.nats == [pytest.approx(float(loss) * len(reply), rel=1e-5)]
 
 
 def test_text_windows_hold_the_same_text_for_every_tokenizer(base, extended):

@@ -54,10 +54,13 @@ def test_thresholds_decide_and_every_command_says_so(tokext, compared):
     append("tokext.yaml", "thresholds: {max_recall_ratio: 0.01}\n")
     said = tokext("run", "hindi", "--method", "add").out
     reason = compared()["arms"][0]["readiness_reason"]
-    assert reason.startswith("add needs training") and "copy on heldout takes" in reason and "(at most 0.01)" in reason
+    assert (
+        reason.startswith("add needs training") and "copy probe on heldout has" in reason and "(at most 0.01)" in reason
+    )
     exported = tokext("export", "hindi", "--method", "add", "out").out
     tokext("compare", "hindi", "--check-ready", "--html", "report.html", status=1)
     assert load("out/tokext_manifest.json")["readiness"] == "needs_training"
+    assert "with adapt.tokens=auto" in exported and "It is not ready to use" in compared()["recommendation"]["reason"]
     for text in (said, exported, Path("out/README.md").read_text(), Path("report.html").read_text()):
         assert "needs training before it is used: " in " ".join(text.split())
 
@@ -90,13 +93,13 @@ def test_each_shortfall_alone_is_named(tokext):
 
     slips = reference.generation.faults | {"wrong_language": count(0, 1)}
     short = {
-        "look-up on heldout takes 2.00": with_set(heldout, ratios=heldout.ratios | {"lookup": Change(2, 1.8, 2.2)}),
-        "context on reference takes 1.05": with_set(
+        "look-up probe on heldout has 2.00": with_set(heldout, ratios=heldout.ratios | {"lookup": Change(2, 1.8, 2.2)}),
+        "context probe on reference has 1.05": with_set(
             reference, ratios=reference.ratios | {"context": Change(1.05, 1.04, 1.06)}
         ),
         "18 of 20 heldout tasks right, and the base 20": with_replies(heldout, right=count(20, 18)),
         "5 of 20 heldout replies have a fault": with_replies(heldout, faulty=count(2, 5)),
-        "1 of 20 reference replies slip into hindi": with_replies(reference, faults=slips),
+        "1 of 20 reference replies switch to hindi": with_replies(reference, faults=slips),
         "xcopa/acc is 0.4": with_benchmark(True, 0.4),
         "xcopa/acc is 0.6": with_benchmark(False, 0.6),
     }

@@ -7,6 +7,7 @@ from tokext_assets.report.comparison import Row, Table
 from tokext_assets.report.text import cells_of
 from tokext_assets.report.verdict import Candidate, recommend
 from tokext_assets.stages.fertility import FERTILITY
+from tokext_assets_tests.conftest import build
 
 LENGTHS = np.random.default_rng(0).gamma(3, 100, 50)
 
@@ -22,8 +23,8 @@ def arm(method, tokens, nats, key="same", noise=0.0):
         ([], None, "No arm"),
         ([arm("a", 1, 2), arm("b", 1.1, 1)], "a", "fewest tokens"),
         ([arm("a", 1, 2), arm("b", 1.005, 1)], "b", "lowest BPB"),
-        ([arm("a", 1, 1.02), arm("b", 1.005, 1), arm("c", 2, 1)], None, "a and b pass, and cannot be told apart"),
-        ([arm("a", 1, 1), arm("b", 1.03, 1, noise=0.6)], None, "cannot be told apart"),
+        ([arm("a", 1, 1.02), arm("b", 1.005, 1), arm("c", 2, 1)], None, "a and b pass, and are statistically tied"),
+        ([arm("a", 1, 1), arm("b", 1.03, 1, noise=0.6)], None, "statistically tied"),
         ([arm("a", 1, 1), arm("b", 2, 2, key="other base")], None, "cannot be ranked"),
     ],
 )
@@ -49,3 +50,10 @@ def test_more_rows_must_pay_for_themselves(parameters, more_tokens, taken):
     ]
     found = recommend(arms)
     assert found.method == taken and ("17,444 more new rows" in found.reason) == (taken == "small")
+
+
+def test_before_any_model_is_scored_the_comparison_says_what_comes_next(project, tokext):
+    build("add", until="tokenizer", adapt={"tokens": 100})
+    shown = tokext("compare", "hindi").out
+    assert "without --until" in shown and "adapted_checkpoint" not in shown and "not known to be ready" not in shown
+    assert "with fewer new tokens" in shown

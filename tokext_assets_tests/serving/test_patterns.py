@@ -99,6 +99,14 @@ def test_expand_is_refused_for_llama_cpp(refusal, base):
     assert "method=add" in refusal("extend", **keys)
 
 
+def test_the_built_in_expand_is_no_mistake_in_a_project_for_llama_cpp(project, tokext, refusal):
+    planned = tokext("run", "hindi", "--dry-run", "--until", "tokenizer", runtime="llama.cpp").out
+    assert "replace" in planned and "expand" not in planned
+    Path("tokext.yaml").write_text("runtime: llama.cpp\n" + Path("tokext.yaml").read_text())
+    assert "problem" not in tokext("status").out
+    assert "method=add" in refusal("run", "hindi", "--method", "expand")
+
+
 @pytest.mark.slow
 @needs_llama_cpp
 def test_bridges_keep_the_words_that_llama_3_has_whole(base, vocabulary_gguf):

@@ -75,7 +75,7 @@ def test_without_llama_cpp_it_times_transformers_and_says_why(project, no_llama_
     timed = compared()["arms"][0]["serving"]
     assert timed["engine"] == "transformers" and "llama.cpp" in timed["engine_reason"]
     tokext("compare", "hindi", "--html", "page.html")
-    assert "characters written a second" in Path("page.html").read_text()
+    assert "characters written per second" in Path("page.html").read_text()
     assert "LLAMA_CPP_DIR" in refusal("run", "hindi", "--until", "serving", "serving.engine=llama.cpp")
 
     build("add", extension_size=100)

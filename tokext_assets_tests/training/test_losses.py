@@ -17,7 +17,7 @@ from tokext_assets.stages.corpus import CORPUS
 from tokext_assets.training import chat, checks, rehearsal
 from tokext_assets.training.joins import log_share_apart
 from tokext_assets.training.lessons import Lesson
-from tokext_assets_tests.conftest import ENGLISH, HINDI, build, lines
+from tokext_assets_tests.conftest import ENGLISH, HINDI, build, chats, lines, write_lines
 
 TURNS = [
     {"role": "user", "content": "a नमस्ते"},
@@ -126,6 +126,18 @@ def test_chat_rows_are_trained_inside_the_template_on_the_assistants_turns_alone
     assert "1 of 3 rows" in str(report["warnings"]) and "1 are left with no reply" in str(report["warnings"])
 
 
+def test_a_corpus_of_chat_rows_is_trained_inside_the_template_too(rebase, train, trainers):
+    rebase("instruct")
+    write_lines(Path("chat.jsonl"), (json.dumps({"messages": turns}) for turns in chats()))
+    train(tokens=1, length=1000, arm={"corpora": {"hindi": {"path": "chat.jsonl"}}})
+    decode, prepared = open_tokenizer("out").backend.decode, trainers[0].prepared
+    taught = {decode(each.ids[1:][each.scored].tolist(), False) for each in prepared.conversations["target"]}
+    assert taught and taught < {f"{turns[1]['content']}<|im_end|>" for turns in chats()}
+    assert not any(
+        item.answer in reply for item in prepared.items["target"] if item.probe == "alone" for reply in taught
+    )
+
+
 def test_chat_rows_are_read_as_people_save_them(tmp_path):
     shouted = [{"Role": turn["role"].upper(), "Content": turn["content"]} for turn in TURNS]
     cell = json.dumps(TURNS).replace('"', '""')
@@ -144,10 +156,10 @@ def test_chat_rows_are_read_as_people_save_them(tmp_path):
     [
         "hello",
         [TURNS[0]],
-        [{"from": "gpt", "value": "hi"}],
+        [{"from": "human", "value": "hi"}],
         None,
         [TURNS[1] | {"content": 1}],
-        [TURNS[0] | {"role": "human"}, TURNS[1]],
+        [TURNS[0] | {"role": "narrator"}, TURNS[1]],
     ],
 )
 def test_a_row_that_is_no_conversation_is_refused_by_its_number(tmp_path, messages):

@@ -56,7 +56,8 @@ def test_one_command_trains_scores_and_shows_the_arm_and_its_control(project, to
         observed = instance.fetch_observations(dg.AssetKey("adapted_checkpoint"), 10).records
         assert sum("context_ratio" in record.asset_observation.metadata for record in observed) == 3
     assert Path(".tokext/reports/hindi.html").read_text().count("_checkpoint) probes") == 2
-    assert grid()["add"] == grid()["expand"] == ("fresh", "bpb") and not any(Path(".tokext/resume").iterdir())
+    assert grid()["add"] == grid()["expand"] == ("fresh", "bpb")
+    assert {path.suffix for path in Path(".tokext/resume").rglob("*") if path.is_file()} <= {".lock"}
     assert tokext("gc").out == "Nothing to free.\n" and len(stored("abilities")) == 5  # The base was tested once.
 
 
@@ -90,7 +91,7 @@ def test_a_training_that_is_no_longer_asked_for_is_set_aside_and_not_lost(projec
     assert "adapted_checkpoint is left out; changed since it was built: adapt.tokens (1536 -> 0)" in str(
         compared()["flags"]
     )
-    assert "this is the untrained start" in tokext("export", "hindi", "--method", "add", "out").err
+    assert "this checkpoint is untrained" in tokext("export", "hindi", "--method", "add", "out").err
     assert tokext("gc").out == "Nothing to free.\n"
 
 
@@ -183,7 +184,7 @@ def test_a_dry_run_gives_the_memory_and_the_time_and_builds_nothing(rebase, toke
     values = sum(tensor.numel() for tensor in weights("base").values())
     assert full["memory_bytes"] - rows["memory_bytes"] == 16 * values  # A teacher, gradients and two moments.
     assert sharded["memory_bytes"] < full["memory_bytes"] and rows["tokens"] == 200_000 and rows["hours"] > 0
-    assert "GB each. From a few timed steps" in tokext("run", "hindi", "--dry-run", adapt__tokens="auto").out
+    assert "(processes: 1). From a few timed steps" in tokext("run", "hindi", "--dry-run", adapt__tokens="auto").out
     assert not forecast(tokens=0) and not stored("corpus")
 
 
@@ -203,7 +204,7 @@ def test_a_mistake_is_refused_before_anything_is_built(project, refusal, keys, m
     assert message in refusal("run", "hindi", "--method", "add", adapt=keys) and not stored("corpus")
 
 
-def test_a_short_run_ranks_arms_that_start_level_only_if_they_were_trained_alike():
+def test_a_short_run_ranks_arms_that_are_tied_only_if_they_were_trained_alike():
     def taken(*trainings):
         nats = ([10, 12, 11, 13], [9, 11, 10, 12])
         arms = zip("ab", trainings, nats, strict=True)

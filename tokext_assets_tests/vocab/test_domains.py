@@ -63,7 +63,7 @@ def test_a_recipe_learns_no_token_of_one_document_and_the_step_still_does(projec
     step = build("add", until="tokenizer", extension_size=5000, corpus={"heldout_docs": 1})
     summary = load(step.store.home / "artifacts/tokenizer" / step.lineage["tokenizer"] / "summary.json")
     after, texts = new_texts(summary)
-    assert any("ran out of pairs in 3 or more documents" in warning for warning in summary["warnings"])
+    assert any("no more pairs to merge in 3 or more documents" in warning for warning in summary["warnings"])
     documents = [f" {line}".encode() for line in lines(project / "hindi.txt")]
     assert all(sum(data in text for text in documents) >= 3 for data in after.token_bytes[-len(texts) :])
     _, by_step = new_texts(

@@ -168,7 +168,7 @@ def test_named_chat_templates_survive(summary_of, base, tmp_path):
 @pytest.mark.parametrize(
     ("keys", "expected"),
     [
-        ({"extension_size": 50_000}, "ran out of pairs"),
+        ({"extension_size": 50_000}, "no more pairs"),
         ({"method": "replace", "remove_script": "ethiopic"}, "no token to prune"),
         ({"remove_script": "thai"}, "contradicts hindi"),
         ({"remove_script": ",".join(["thai"] * 9)}, "thai and more contradicts hindi"),
@@ -191,8 +191,8 @@ def test_what_only_warns(summary_of, keys, expected):
         ({"corpus__path": "null", "language": "null"}, "corpus_source_unset"),
         ({"corpus__hf_dataset": "a/b"}, "both path"),
         ({"corpus__path": "none/*.parquet"}, "no file matches"),
-        ({"corpus__path": ENGLISH}, "0 tokens were spliced"),
-        ({"corpus__min_frequency": 99_999}, "0 tokens were spliced"),
+        ({"corpus__path": ENGLISH}, "0 tokens were added"),
+        ({"corpus__min_frequency": 99_999}, "0 tokens were added"),
         ({"model_id": "null"}, "no base model"),
         ({"model_id": "./absent"}, "does not exist"),
         ({"model_id": "."}, "holds no tokenizer"),
@@ -259,4 +259,4 @@ def test_inspect_finds_the_floor_and_the_patterns_part_in_it(tokext, base, exten
     assert cut["pattern_share_of_floor"] > 0.5 and whole["pattern_share_of_floor"] == 0
     exhausted = extended("smol", pretokenizer="keep", extension_size=900)
     assert count_tokens(exhausted) / len(HINDI.read_text().split()) == pytest.approx(cut["floor"], abs=1e-3)
-    assert "would take words" in tokext("inspect", base("smol"), HINDI).out
+    assert "would choose words" in tokext("inspect", base("smol"), HINDI).out

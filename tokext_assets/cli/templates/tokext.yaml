@@ -10,11 +10,11 @@ base_model: HuggingFaceTB/SmolLM2-135M
 #   hindi:
 #     path: data/hindi/*.parquet
 
-# Text of the language that must not suffer. Unset, it is a small bundled English sample.
+# Text of the language that the model must not forget. The default is a small bundled English sample.
 # reference_corpus:
 #   path: data/english.jsonl
 
-# BPB is scored on this much of each evaluation set. With a GPU, raise it.
+# Bits per byte (BPB) are scored on this much of each evaluation set. With a GPU, raise it.
 bpb:
   max_bytes: 40000
 
@@ -24,7 +24,7 @@ abilities:
   prompts_per_task: 4
 #  prompts: data/prompts.jsonl
 
-# Trains each arm after its start, until it is as good as its base. This takes hours on a large model.
+# Trains the model until it is as good as its base. This takes hours on a large model.
 # adapt: {tokens: auto, recipe: lora}
 
 # To serve with llama.cpp, say so before any training: it decides the tokenizer. `serving` times each arm.

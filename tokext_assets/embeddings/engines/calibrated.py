@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from tokext_assets.config.embeddings import CHARS_PER_TOKEN, CORPUS_CHARS
 from tokext_assets.embeddings.context import Context, NewRows
 from tokext_assets.embeddings.engines.subword import mixture_of_pieces
 from tokext_assets.embeddings.fitting import Fitter
@@ -20,7 +21,6 @@ from tokext_assets.embeddings.trainable import TrainableRows
 from tokext_assets.formats.causal_lm import CausalLM
 from tokext_assets.formats.huggingface import prefix_id
 
-CORPUS_CHARS = 6_000_000
 SNIPPET_TOKENS = 96
 EPOCHS = 8
 TIED_ROUNDS = 2
@@ -41,7 +41,7 @@ class Calibration:
         self.settings = job.settings
         files = context.plan.extended.files
         budget = tokens or max(self.settings.calibrated.tokens, self.settings.refine.tokens)
-        target = mixed_sample(job.corpora(), max(CORPUS_CHARS, 8 * budget))
+        target = mixed_sample(job.corpora(), max(CORPUS_CHARS, CHARS_PER_TOKEN * budget))
         reference = job.reference().train_sample(16 * self.settings.calibrated.reference_tokens, 600)
         lm = CausalLM.load(context.folder, self.settings, job.trust_remote_code)
         self.student = Student(lm, context.plan)

@@ -46,7 +46,7 @@ def initialise(context: Context) -> NewRows:
     details = trainer.details() | {"losses": trainer.curve, "dialogues": trainer.chat, "rows_read": read}
     if unread := rows - read:
         warn(
-            f"{unread:,} of {rows:,} new tokens stood in no example, so the model may not read them. "
+            f"{unread:,} of {rows:,} new tokens occurred in no training example, so the model may not read them. "
             "Raise distill.tokens, or lower extension_size."
         )
     return calibration.finish(trainer.fitter, calibration.collect(calibration.target, 256), details)

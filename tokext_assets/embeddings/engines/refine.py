@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from tokext_assets.corpus.documents import leading
+from tokext_assets.corpus.documents import first_documents
 from tokext_assets.embeddings.context import Context, NewRows
 from tokext_assets.embeddings.engines.calibrated import SNIPPET_TOKENS, Calibration
 from tokext_assets.embeddings.fitting import PRIOR, Fitter
@@ -48,7 +48,9 @@ class _Trainer(ResumableTraining):
         self.optimizer = torch.optim.Adam(groups, betas=(0.9, 0.99))
         corpora = calibration.context.job.corpora()
         self.heldout = [
-            text for corpus, _ in corpora for text in leading(corpus.heldout(), CURVE_CHARS // len(corpora), 400)
+            text
+            for corpus, _ in corpora
+            for text in first_documents(corpus.heldout(), CURVE_CHARS // len(corpora), 400)
         ]
         if state := self.saved_state(calibration.student.device):
             calibration.rows.load_state_dict(state["rows"])

@@ -15,7 +15,7 @@ def initialise(context: Context) -> NewRows:
     settings = context.job.settings.subword
     mixture = cache(lambda weighting: mixture_of_pieces(context, weighting))
     if settings.output_norm_correction and not context.tied:
-        warn("output_norm_correction scales logits, and often raises the loss at the start. Leave it false.")
+        warn("output_norm_correction scales logits, and often raises the initial loss. Leave it false.")
     if context.tied and (
         settings.output_averaging not in ("uniform", settings.input_averaging) or settings.output_norm_correction
     ):

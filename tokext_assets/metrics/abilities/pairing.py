@@ -65,7 +65,7 @@ def judged_replies(
         right_by_task={task: _count(own, lambda answer: answer.right) for task, own in by_task.items()},
         faulty=_count(exchanges, lambda answer: answer.faults),
         faults={fault: _count(exchanges, lambda answer, f=fault: f in answer.faults) for fault in FAULTS},
-        examples=_most_telling(exchanges),
+        examples=_worst_first(exchanges),
     )
 
 
@@ -74,12 +74,20 @@ def _count(exchanges: Sequence[Exchange], holds: Any) -> Count:
     return Count(of=len(exchanges), base=sum(base), arm=sum(arm), difference=paired_difference(base, arm))
 
 
-def _most_telling(exchanges: list[Exchange]) -> list[Exchange]:
-    """First what the base could do and the arm cannot, and then one of each task before a second of any."""
+def _worst_first(exchanges: list[Exchange]) -> list[Exchange]:
+    """First what the base could do and the arm cannot, and then one of each task before a second of any.
+
+    Then, where those do not show one: each kind of new fault, since one can decide readiness; and a right reply.
+    """
     seen: dict[tuple[str, int], int] = {}
     ranked = []
     for exchange in exchanges:
         kind = exchange.task, (loss := 0 if exchange.is_lost else 1 if exchange.has_new_fault else 2)
         seen[kind] = seen.get(kind, 0) + 1
         ranked.append(((loss, seen[kind]), exchange))
-    return [exchange for _, exchange in sorted(ranked, key=lambda pair: pair[0])[:EXAMPLES]]
+    ordered = [exchange for _, exchange in sorted(ranked, key=lambda pair: pair[0])]
+    kinds = [[e for e in ordered if fault in e.arm.faults and fault not in e.base.faults] for fault in FAULTS]
+    shown = ordered[:EXAMPLES]
+    for found in [*kinds, [exchange for exchange in ordered if exchange.arm.right]]:
+        shown += [exchange for exchange in found[:1] if exchange not in shown]
+    return shown

@@ -1,0 +1,53 @@
+"""What a step command keeps beside its output, so that the same command goes on after a kill."""
+
+import glob
+import shutil
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from filelock import Timeout
+
+from tokext_assets.config.sources import Source
+from tokext_assets.corpus.discovery import find_files
+from tokext_assets.corpus.hub import current_commit, local_folder
+from tokext_assets.errors import UserError
+from tokext_assets.store.fingerprints import fingerprint, stat_signature
+from tokext_assets.workers import lock_of
+
+
+def signature_of(sources: Iterable[Source]) -> str:
+    """Changes when their text may have, and reads none of it."""
+    found: list[Any] = []
+    for source in sources:
+        files: list[Any] = []
+        with suppress(UserError):  # Reading it says why.
+            if source.path:
+                files = find_files(source)
+            elif folder := local_folder(source):
+                files = sorted(path for path in folder.rglob("*") if path.is_file())
+            elif "/" in (source.hf_dataset or ""):
+                files = [current_commit(source)]
+        found.append([source.tree(), [stat_signature(f) if isinstance(f, Path) else repr(f) for f in files]])
+    return fingerprint(found)
+
+
+@contextmanager
+def resumable_folder(output: Path, key: str) -> Iterator[Path]:
+    """Outlives only a kill or an interrupt. That of another key is removed, unless its command still runs."""
+    output = output.resolve()
+    folder = output.with_name(f".{output.name}.{key}.shards")
+    for other in set(output.parent.glob(f".{glob.escape(output.name)}.*.shards")) - {folder}:
+        with suppress(Timeout), lock_of(other / "command").acquire(blocking=False):
+            shutil.rmtree(other, ignore_errors=True)
+    is_kept = False
+    try:
+        with lock_of(folder / "command"):
+            yield folder
+    except (KeyboardInterrupt, SystemExit):
+        is_kept = any(folder.glob("*/*.done"))
+        raise
+    finally:
+        if not is_kept:
+            shutil.rmtree(folder, ignore_errors=True)

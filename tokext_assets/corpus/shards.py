@@ -1,0 +1,103 @@
+"""A source as shards: stretches of raw, non-blank documents that can be read alone, on any machine."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from tokext_assets.config.sources import FileFormat, Source
+from tokext_assets.corpus import hub
+from tokext_assets.corpus.chat import as_chat
+from tokext_assets.corpus.compression import File, is_compressed, size_of
+from tokext_assets.corpus.discovery import find_files, format_of
+from tokext_assets.corpus.readers import MAX_RECORD_CHARS, SPLITTABLE, WHOLE, Span, read_values, too_long
+from tokext_assets.corpus.tally import Tally
+
+SHARD_BYTES = 64_000_000
+_UNPACKING = 4
+"""About how much larger text is than its compressed file."""
+
+
+@dataclass(frozen=True)
+class Piece:
+    file: File
+    format: FileFormat
+    span: Span = WHOLE
+
+    @property
+    def size(self) -> int:
+        """An estimate of its text, in bytes."""
+        packed = is_compressed(self.file) or self.format == "parquet"
+        return size_of(self.file) * (_UNPACKING if packed else 1) // self.span.parts
+
+
+@dataclass(frozen=True)
+class FileShard:
+    pieces: tuple[Piece, ...]
+    text_field: str
+    size: int
+
+    def documents(self, tally: Tally) -> Iterator[str]:
+        for piece in self.pieces:
+            values = read_values(piece.file, piece.format, self.text_field, tally, piece.span)
+            yield from _documents(values, piece.file, tally)
+
+
+@dataclass(frozen=True)
+class HubShard:
+    dataset: Any
+    source: Source
+    size: int = 0
+    """It is not known."""
+
+    def documents(self, tally: Tally) -> Iterator[str]:
+        return _documents(hub.read_shard(self.dataset, self.source), self.source.label, tally)
+
+
+Shard = FileShard | HubShard
+
+
+def files_as_shards(source: Source) -> list[Shard]:
+    if not source.path:
+        return [HubShard(dataset, source) for dataset in hub.open_shards(source)]
+    return [FileShard((piece,), source.text_field, piece.size) for piece in _whole_files(source)]
+
+
+def even_shards(source: Source, shard_bytes: int) -> list[Shard]:
+    """Large files are split where their format allows, and small ones are grouped. Only the files decide where."""
+    if not source.path:
+        return files_as_shards(source)
+    groups: list[list[Piece]] = []
+    sizes: list[int] = []
+    for whole in _whole_files(source):
+        splittable = whole.format in SPLITTABLE and not is_compressed(whole.file)
+        count = max(1, -(-whole.size // shard_bytes)) if splittable else 1
+        for piece in (Piece(whole.file, whole.format, Span(index, count)) for index in range(count)):
+            # Only quite small files share a shard, since a shard is also the unit of progress and of resuming.
+            if not groups or sizes[-1] + piece.size > shard_bytes // 8:
+                groups.append([])
+                sizes.append(0)
+            groups[-1].append(piece)
+            sizes[-1] += piece.size
+    return [FileShard(tuple(group), source.text_field, size) for group, size in zip(groups, sizes, strict=True)]
+
+
+def _whole_files(source: Source) -> list[Piece]:
+    """With absolute paths, since a worker starts in another folder."""
+    files = (file.absolute() if isinstance(file, Path) else file for file in find_files(source))
+    return [Piece(file, format_of(file, source)) for file in files]
+
+
+def _documents(values: Iterable[Any], origin: object, tally: Tally) -> Iterator[str]:
+    for value in values:
+        if isinstance(value, list) or (isinstance(value, str) and value.startswith("[")):
+            value = value if (chat := as_chat(value)) is None else chat
+        if not isinstance(value, str):
+            tally.drop_row("not_text")
+        elif not value or value.isspace():
+            tally.drop_row("blank")
+        elif len(value) > MAX_RECORD_CHARS:
+            raise too_long(origin)
+        else:
+            tally.rows += 1
+            yield value

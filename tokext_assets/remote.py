@@ -1,0 +1,146 @@
+"""Files in a bucket, or at any other address that fsspec knows. Each library finds its own credentials."""
+
+import json
+import re
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from tokext_assets.errors import UserError, explained, first_line, redacted
+from tokext_assets.notices import progress, warn
+
+_ADDRESS = re.compile(r"[a-z][a-z0-9+]+(::|://)")
+_CREDENTIAL = re.compile(r"://[^/@]*:[^@]*@|\?[\w.%-]+=")
+_VERSION_KEYS = ("ETag", "md5Hash", "crc32c", "etag", "sha", "LastModified", "Last-Modified", "mtime", "created")
+_UNFINISHED = ".tokext-unfinished.json"
+_BLOCK_BYTES = 8 << 20
+
+
+@dataclass(frozen=True, order=True)
+class RemoteFile:
+    address: str
+    size: int
+    version: str
+    """Changes with the content, so that nothing is downloaded to fingerprint it."""
+
+    def __str__(self) -> str:
+        return self.address
+
+    @property
+    def name(self) -> str:
+        return self.address.rpartition("/")[2]
+
+    @contextmanager
+    def open(self, mode: str) -> Iterator[Any]:
+        with _reaching(self.address) as (system, path):
+            file = system.open(path, mode, block_size=_BLOCK_BYTES)
+        with file:
+            try:
+                yield file
+            except Exception as error:
+                # Each client has its own errors for a lost connection. The readers explain all others.
+                if type(error).__module__.startswith(("botocore", "aiohttp", "gcsfs", "azure")):
+                    raise _unreachable(self.address, error) from error
+                raise
+
+
+def is_address(path: object) -> bool:
+    return isinstance(path, str) and bool(_ADDRESS.match(path))
+
+
+def refuse_credentials(address: str) -> None:
+    if is_address(address) and _CREDENTIAL.search(address):
+        raise UserError(
+            f"{address.partition(':')[0]}://… holds a password or a signature, which would be stored with the "
+            "settings. Give the plain address, and put credentials in the environment, such as AWS_ACCESS_KEY_ID."
+        )
+
+
+def list_remote(address: str, pattern: str | None) -> dict[str, RemoteFile]:
+    """By name inside the folder. The name is empty where the address is one file."""
+    with _reaching(address) as (system, root):
+        root = root.rstrip("/")
+        if system.isfile(root) and not address.endswith("/"):
+            return {"": _described(address, system.info(root))}
+        if pattern or "*" in root:
+            found = system.glob(f"{root}/{pattern}" if pattern else root, detail=True)
+        else:
+            found = system.find(root, detail=True)
+        chain = address[: address.rfind("::") + 2] if "::" in address else ""
+        return {
+            path.removeprefix(f"{root}/"): _described(
+                chain + getattr(system, "fs", system).unstrip_protocol(path), info
+            )
+            for path, info in found.items()
+            if info["type"] == "file" and not path.endswith("/")
+        }
+
+
+def earlier_upload(address: str, marker: str) -> tuple[set[str], set[str]]:
+    """The files that are there, and the names that an earlier output lists as its own. Refuses any other folder."""
+    with _reaching(address) as (system, root):
+        present = {path.removeprefix(f"{root}/") for path in system.find(root)} - {""}
+        notes = [json.loads(system.cat_file(f"{root}/{name}")) for name in (marker, _UNFINISHED) if name in present]
+    if present and not notes:
+        raise UserError(f"{address} holds files that tokext did not write. Choose an empty or new folder.")
+    return present, {name for note in notes for name in note.get("files", ())}
+
+
+@contextmanager
+def uploaded_folder(address: str, marker: str, scratch: Path) -> Iterator[Path]:
+    """Yields an empty local folder, and uploads it if the block succeeds.
+
+    A bucket cannot rename a folder. So the file `marker` goes last, and an output without it is known to be unfinished.
+    """
+    present, ours = earlier_upload(address, marker)
+    if marker in present:
+        warn(f"this replaces the earlier output in {address}. To keep both, give another folder.")
+    scratch.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix="upload-", dir=scratch) as temporary:
+        (folder := Path(temporary, "staged")).mkdir()
+        yield folder
+        names = sorted(path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file())
+        outdated = [name for name in present if name.partition("/")[0] in ours and name not in names]
+        with _reaching(address) as (system, root):
+            system.pipe_file(f"{root}/{_UNFINISHED}", json.dumps({"files": [*ours, *names]}).encode())
+            for name in [marker] * (marker in present) + outdated:
+                system.rm_file(f"{root}/{name}")
+            for name in progress("uploading", " files", items=sorted(names, key=marker.__eq__)):
+                system.put_file(str(folder / name), f"{root}/{name}")
+            system.rm_file(f"{root}/{_UNFINISHED}")
+
+
+def _described(address: str, info: Mapping[str, Any]) -> RemoteFile:
+    version = next((str(info[key]) for key in _VERSION_KEYS if info.get(key)), address)
+    return RemoteFile(address, info.get("size") or 0, version)
+
+
+@contextmanager
+def _reaching(address: str) -> Iterator[tuple[Any, str]]:
+    """Its file system, and its path there."""
+    import fsspec
+
+    try:
+        system, path = fsspec.core.url_to_fs(address)
+    except (ImportError, ValueError) as error:
+        raise UserError(
+            f"{redacted(address)} cannot be opened: {first_line(error).rstrip('.')}. Check the address, or install "
+            "that package with pip."
+        ) from error
+    system.invalidate_cache()  # A daemon would otherwise see one listing for ever.
+    try:
+        yield system, path
+    except Exception as error:
+        if isinstance(error, UserError) or (explained(error) and not isinstance(error, FileNotFoundError)):
+            raise
+        raise _unreachable(address, error) from error
+
+
+def _unreachable(address: str, error: Exception) -> UserError:
+    return UserError(
+        f"{redacted(address)} cannot be reached ({type(error).__name__}: {first_line(error)}). Check the address, "
+        "the network, and the credentials in your environment."
+    )

@@ -1,0 +1,61 @@
+"""The tokenized corpus."""
+
+from pathlib import Path
+from typing import Any
+
+from tokext_assets.config.corpus_choice import Member
+from tokext_assets.config.project import Recipe
+from tokext_assets.files import read_json
+from tokext_assets.formats.models import SUMMARY, TOKENIZED_REPORT
+from tokext_assets.formats.token_ids import new_ids_of
+from tokext_assets.graph.arm import Step
+from tokext_assets.graph.stage import ArtifactStage
+from tokext_assets.notices import log
+from tokext_assets.stages.corpus import CORPUS, text_bytes
+from tokext_assets.stages.fertility import FERTILITY
+from tokext_assets.stages.tokenizer import TOKENIZER
+from tokext_assets.store.artifacts import Address
+
+
+class TokenizedStage(ArtifactStage):
+    """The corpus and the reference corpus as token ids, in Megatron's .bin and .idx files. A run builds it only with
+    `--until tokenized` or tokenize.enabled."""
+
+    name, asset, group = "tokenized", "tokenized_corpus", "pretraining"
+    needs = (TOKENIZER,)
+    after = (FERTILITY,)  # What is cheap to learn of a tokenizer is known before a large corpus is read.
+    reads = ("tokenize",)
+    on_request = True
+
+    def is_wanted(self, recipe: Recipe) -> bool:
+        return recipe.tokenize.enabled
+
+    def ignored(self, settings: Recipe) -> set[str]:
+        return {"tokenize.enabled", "tokenize.reference_share"}
+
+    def build(self, step: Step, folder: Path) -> None:
+        from tokext_assets.tokenizing.tokenize import Text, tokenize_corpus
+
+        def text(member: Member | None) -> Text:
+            return Text(CORPUS.text(step, member), CORPUS.reading(step, member)[0], CORPUS.cleaning(step, member))
+
+        log.info("%s: tokenizing the corpus", step)
+        tokenizer, name = step.folder(TOKENIZER), step.lineage[self.name]
+        new_ids, own = new_ids_of(read_json(tokenizer / SUMMARY)), list(map(text, step.members))
+        tokenize_corpus(tokenizer, new_ids, own, text(None), step.settings.tokenize, step.workers, name, folder)
+
+    def estimated_bytes(self, step: Step, address: Address | None) -> int:
+        """Ids take about the room of their text, and the shards' own files stay until they are joined."""
+        return 2 * sum(map(text_bytes, [*(member.corpus for member in step.members), step.reference]))
+
+    def describe(self, step: Step) -> dict[str, Any]:
+        report = read_json(step.folder(self) / TOKENIZED_REPORT)
+        counts = {f"{split}_{key}": own[key] for split, own in report["splits"].items() for key in ("docs", "tokens")}
+        return (
+            counts
+            | {key: report[key] for key in ("id_type", "new_tokens")}
+            | {"warnings": " ".join(report["warnings"]) or "none"}
+        )
+
+
+TOKENIZED = TokenizedStage()

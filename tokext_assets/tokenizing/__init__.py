@@ -1,0 +1,1 @@
+"""A corpus as token ids, in the files that Megatron trains from."""

@@ -1,0 +1,100 @@
+"""The files are read by the real megatron-core, and their ids compared with the exported tokenizer's."""
+
+import json
+import shlex
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+import tokext_assets
+from tokext_assets.corpus import shards
+from tokext_assets.tokenizing import indexed, tokenize
+from tokext_assets_tests.conftest import ENGLISH, HINDI, append, build, chats, edit, lines, load, stored, write_lines
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+
+TEMPLATE = "{% for m in messages %}<{{ m.role }}>{{ m.content }}\n{% endfor %}"
+
+
+@pytest.fixture(scope="module")
+def read():
+    dataset = pytest.importorskip("megatron.core.datasets.indexed_dataset").IndexedDataset
+
+    def documents(prefix):
+        found = dataset(str(prefix))
+        assert found.document_indices.tolist() == list(range(len(found) + 1))
+        return [found[i].tolist() for i in range(len(found))]
+
+    return documents
+
+
+def test_megatron_reads_every_distinct_document_as_the_export_tokenizes_it(project, tokext, read, monkeypatch):
+    from megatron.core.datasets.utils import get_blend_from_list
+    from transformers import AutoTokenizer
+
+    monkeypatch.setattr(shards, "SHARD_BYTES", 4000)
+    texts = [*lines(HINDI), "  देखिए  https://example.org\tयहाँ "]
+    write_lines(Path("hindi.txt"), texts + texts[:7])
+    build("add", until="bpb", corpora={"hindi": {"samples": 30}})
+    tokext("export", "hindi", "--method", "add", "model")
+    done = tokext("tokenize", "hindi", "--method", "add", "my data")
+    theirs, report = AutoTokenizer.from_pretrained("model"), load("my data/tokenized_report.json")
+
+    def ids_of(documents):
+        return [[*theirs.encode(text, add_special_tokens=False), theirs.eos_token_id] for text in documents]
+
+    train, heldout = read("my data/train"), read("my data/heldout")
+    assert len(heldout) == 6 and train == [ids for ids in ids_of(texts) if ids not in heldout]
+    assert sorted(train + heldout) == sorted(ids_of(texts))
+    assert all(ids in ids_of(lines(ENGLISH)) for ids in read("my data/reference"))
+    assert report["splits"]["train"]["dropped"] == {"duplicate": 7, "held_out": 6}
+    assert report["tokenizer_sha256"] == load("model/tokext_manifest.json")["sha256"]["tokenizer.json"]
+
+    uses, counts = Counter(i for ids in train for i in ids), load("my data/new_token_counts.json")
+    assert {c["id"]: c["count"] for c in counts} == {
+        i: uses[i] for i in load("model/tokext_manifest.json")["new_row_ids"]
+    }
+    assert f"{sum(c['count'] < 100 for c in counts)} of {len(counts)} new tokens occur fewer" in done.err
+    flags = shlex.split(next(line for line in done.out.splitlines() if line.startswith("--train-data-path")))
+    prefixes, weights = get_blend_from_list(flags[1:-2])
+    assert list(map(read, [*prefixes, flags[-1]])) == [train, read("my data/reference"), heldout] and weights == [
+        0.75,
+        0.25,
+    ]
+
+    status = tokext_assets.status("hindi")["arms"][0]
+    assert status["stages"]["tokenized"] == "fresh" and "Nothing" in tokext("gc").out
+    keys = {"whole_corpus": False, "add_bos": True}
+    assert tokext_assets.tokenize("hindi", "my data", "add", tokenize=keys)["splits"]["train"]["docs"] == 24
+    assert all(ids[0] == theirs.bos_token_id and ids[1:] in train for ids in read("my data/train"))
+    assert tokext_assets.status("hindi")["arms"][0]["overrides"] == status["overrides"]
+
+
+def test_wide_ids_and_a_tokenizer_that_proves_to_need_whole_documents(project, read, monkeypatch):
+    monkeypatch.setattr(indexed, "_WIDE_FROM", 100)
+    monkeypatch.setattr(tokenize, "encodes_words_alone", lambda *_: True)
+    build("add", until="tokenized", pretokenizer="phrases")
+    (folder,), ours = stored("tokenized"), tokext_assets.from_pretrained(stored("tokenizer")[0])
+    assert load(folder / "tokenized_report.json")["id_type"] == "int32"
+    expected = [[*ours.tokenize(text), ours.eod] for text in lines(HINDI)]
+    assert sorted(read(folder / "train") + read(folder / "heldout")) == sorted(expected)
+
+
+def test_chat_rows_go_through_the_template(project, read):
+    edit("base/tokenizer_config.json", chat_template=TEMPLATE)
+    write_lines(Path("chats.jsonl"), (json.dumps({"messages": turns}) for turns in chats()))
+    build("add", until="tokenized", corpora={"hindi": {"path": "chats.jsonl"}})
+    (folder,), ours = stored("tokenized"), tokext_assets.from_pretrained(stored("tokenizer")[0])
+    expected = [[*ours.apply_chat_template(turns), ours.eod] for turns in chats()]
+    assert sorted(read(folder / "train") + read(folder / "heldout")) == sorted(expected)
+
+
+def test_it_never_learns_another_tokenizer(project, refusal):
+    command = "tokenize", "hindi", "--method", "add", "out"
+    assert "tokext run hindi" in refusal(*command)
+    build("add", until="tokenizer")
+    assert "only keys under" in refusal(*command, extension_size=5)
+    assert "did not write" in refusal(*command[:-1], "base")
+    append("hindi.txt", "एक और वाक्य यहाँ है।\n")
+    assert "is stale; changed since: the corpus" in refusal(*command)
