@@ -1,17 +1,19 @@
-"""The manual's commands run as written. A tiny random model stands in, as a folder with the Hub model's name."""
+"""The manual's commands run as written. In the quick tests, a tiny random model has the Hub model's name."""
 
+import os
 import re
 import runpy
-import shlex
 import shutil
 import subprocess
+import sys
 import tomllib
 from pathlib import Path
 
 import pytest
 
 from tokext_assets_tests.bases import SMOL
-from tokext_assets_tests.conftest import HINDI, build, load
+from tokext_assets_tests.conftest import HINDI, build, load, stored
+from tokext_assets_tests.serving.conftest import needs_llama_cpp
 
 ROOT = Path(__file__).parents[1]
 
@@ -20,20 +22,22 @@ def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(encoding="utf-8"), re.DOTALL)
 
 
-@pytest.mark.usefixtures("short_fit")
-def test_the_tutorial_runs(model, tokext, monkeypatch, tmp_path):
-    """`tokext` runs in this process, which spares each line the import of its libraries."""
-    shutil.copytree(model(tie_word_embeddings=True), Path("my-project", SMOL))
-    for block in blocks("first-run.md", "sh"):
-        for line in [block] if "<<" in block else block.splitlines():
-            if line.startswith(("tokext ", "cd ")):
-                program, *arguments = shlex.split(line)
-                {"tokext": tokext, "cd": monkeypatch.chdir}[program](*arguments)
-            else:
-                subprocess.run(["bash", "-euc", line], check=True)
-    monkeypatch.chdir(tmp_path)
-    assert len(load("my-project/hindi-checkpoint/tokext_manifest.json")["new_row_ids"]) == 250
-    assert len(list(Path("my-project/.tokext/artifacts/tokenizer").iterdir())) == 3  # As it says, one is reused.
+@pytest.mark.slow
+@needs_llama_cpp
+def test_the_walk_through_and_its_notebook_run(monkeypatch):
+    """On the real model, in a shell. The notebook has the same settings, so it finds everything built."""
+    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}:{os.environ['PATH']}")
+    subprocess.run(["bash", "-euxc", "\n".join(blocks("first-run.md", "sh"))], check=True)
+    monkeypatch.chdir("my-project")
+    manifest = load("hindi-gguf/tokext_manifest.json")
+    assert manifest["stage"] == "adapted" and manifest["gguf"]["verified_texts"]["held-out"]
+
+    shutil.rmtree("hindi-gguf")
+    Path("tokext.yaml").unlink()
+    cells = load(ROOT / "examples/walkthrough.ipynb")["cells"]
+    exec("\n".join("".join(cell["source"]) for cell in cells if cell["cell_type"] == "code"), {})
+    assert load("hindi-gguf/tokext_manifest.json")["sha256"]["model.gguf"] == manifest["sha256"]["model.gguf"]
+    assert len(stored("adapted")) == 1
 
 
 def test_the_python_example_runs(model, capsys):
@@ -60,7 +64,7 @@ def test_the_configuration_page_is_current():
 
 def test_every_link_leads_somewhere():
     for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]:
-        for file, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
+        for file, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
             target = page.parent / file if file else page
             assert target.is_file(), (page.name, file)
             headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE) if anchor else [""]
