@@ -9,6 +9,7 @@ from tokext_assets.config.extend import TokenizerChoice
 from tokext_assets.config.loading import Settings, validate
 from tokext_assets.config.sources import AnyCase, CommaSeparated, EvaluationText, Source
 
+RECALL_PROBES = ("copy", "lookup")
 _CORPUS_KEYS = {"data_file": "path", "hf_config": "hf_name"} | {
     key: key for key in ("text_field", "hf_dataset", "hf_split", "skip_docs")
 }

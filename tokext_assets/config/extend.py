@@ -14,6 +14,8 @@ from tokext_assets.errors import UserError, shortened
 MAX_BUDGET = 1_000_000
 AUTO_MAX = 64_000
 """The most that `extension_size: auto` picks."""
+FLOOR_TOLERANCE = 0.05
+"""`pretokenizer: auto` keeps the base's pattern if it forces at most this share more tokens than whole words do."""
 
 Method = Annotated[Literal["add", "replace", "expand", "swap", "trim"], AnyCase]
 BudgetRule = Literal["auto", "fastest"]

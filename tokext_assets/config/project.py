@@ -17,7 +17,7 @@ from pydantic import Field, TypeAdapter, ValidationError, field_validator
 
 from tokext_assets.config.adaptation import AdaptSettings
 from tokext_assets.config.embeddings import EngineSettings
-from tokext_assets.config.evaluation import AbilitySettings, BpbSettings
+from tokext_assets.config.evaluation import RECALL_PROBES, AbilitySettings, BpbSettings
 from tokext_assets.config.execution import LOCAL, ExecutionProfile, Resources
 from tokext_assets.config.extend import CorpusChoice, VocabularySettings
 from tokext_assets.config.languages import Language, load_language
@@ -66,7 +66,7 @@ class Thresholds(Settings):
     )
 
     def of_probe(self, probe: str, in_reference: bool) -> float:
-        if probe in ("copy", "lookup"):
+        if probe in RECALL_PROBES:
             return self.max_recall_ratio
         return 1 + self.max_reference_bpb_increase if in_reference else self.max_prediction_ratio
 

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from tokext_assets.config.extend import FLOOR_TOLERANCE
+
 ENOUGH_OF_THE_SAVING = 0.99
 STILL_FALLING = 0.01
 
@@ -11,7 +13,8 @@ def to_save_more(record: Any) -> str:
     saved = 1 - points[-1]["tokens"] / points[0]["tokens"]
     if (phrases := getattr(record, "saving_with_phrases", None)) and phrases > saved + STILL_FALLING:
         ways.append(f"set pretokenizer=phrases, which saves {phrases:.0%} here with as many tokens")
-    if choice["mode"] == "keep" and choice["floor_keep"] > 1.05 * choice["floor_words"] and not settings.get("runtime"):
+    cuts_words = choice["floor_keep"] > (1 + FLOOR_TOLERANCE) * choice["floor_words"]
+    if choice["mode"] == "keep" and cuts_words and not settings.get("runtime"):
         ways.append("set pretokenizer=words, since the base's pattern cuts words apart")
     if getattr(record, "ran_out", False):
         ways.append("give more text, since this corpus supports no more tokens")

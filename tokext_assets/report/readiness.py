@@ -4,8 +4,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from tokext_assets.config.evaluation import RECALL_PROBES
 from tokext_assets.config.project import Thresholds
-from tokext_assets.metrics.abilities.findings import FAULTS, PROBES, RECALL_PROBES, TERMS, Benchmark, Count, Replies
+from tokext_assets.metrics.abilities.findings import FAULTS, PROBES, TERMS, Benchmark, Count, Replies
 from tokext_assets.report.metric import Metric, judged
 from tokext_assets.report.verdict import Check, status_of
 from tokext_assets.store.records import AbilityRecord, AbilitySet, Record

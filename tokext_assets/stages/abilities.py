@@ -5,6 +5,7 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
+from tokext_assets.config.evaluation import RECALL_PROBES
 from tokext_assets.config.project import Recipe
 from tokext_assets.config.spec import REFERENCE
 from tokext_assets.corpus.documents import first_documents
@@ -14,7 +15,7 @@ from tokext_assets.errors import UserError
 from tokext_assets.graph.arm import Step
 from tokext_assets.graph.stage import ArtifactStage, Input, Markdown, Report
 from tokext_assets.metrics.abilities import harness
-from tokext_assets.metrics.abilities.findings import RECALL_PROBES, TERMS
+from tokext_assets.metrics.abilities.findings import TERMS
 from tokext_assets.metrics.overlap import unseen_sentences
 from tokext_assets.notices import log
 from tokext_assets.report import ability_text

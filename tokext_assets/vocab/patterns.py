@@ -10,7 +10,7 @@ from typing import Any, Literal
 import orjson
 from tokenizers import Tokenizer
 
-from tokext_assets.config.extend import Pretokenizer
+from tokext_assets.config.extend import FLOOR_TOLERANCE, Pretokenizer
 from tokext_assets.config.languages import Language
 from tokext_assets.config.scripts import character_class
 from tokext_assets.corpus.counting import CUT
@@ -21,7 +21,6 @@ from tokext_assets.formats.llama_cpp import GPT2_PATTERN
 
 Mode = Literal["keep", "words", "phrases"]
 
-FLOOR_TOLERANCE = 0.05
 _ANY_LEAD = r"[^\r\n\p{L}\p{N}]?"
 _MAX_UNMARKED = 40
 """Bounds how far a match looks for a marker, so that a long run of ASCII letters costs linear time."""

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from tokext_assets.metrics.intervals import Change
 
 PROBES = {"alone": "alone", "context": "context", "copy": "copy", "lookup": "look-up"}
-RECALL_PROBES = ("copy", "lookup")
 TERMS = "own/terms"
 """The set that tests the user's terms."""
 FAULTS = {
