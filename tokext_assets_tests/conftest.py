@@ -1,7 +1,9 @@
+import argparse
 import atexit
 import gc
 import json
 import os
+import shlex
 import shutil
 import threading
 from functools import cache
@@ -60,6 +62,17 @@ needs_corpora = pytest.mark.skipif(not CORPORA.is_dir(), reason="the development
 
 def lines(path):
     return Path(path).read_text(encoding="utf-8").splitlines()
+
+
+def megatron_flags(report):
+    """As Megatron-LM's own parser declares them."""
+    parser = argparse.ArgumentParser()
+    parser.add_argument("--train-data-path", nargs="*")
+    parser.add_argument("--valid-data-path", nargs="*")
+    parser.add_argument("--data-cache-path")
+    parser.add_argument("--object-storage-cache-path")
+    parser.add_argument("--no-mmap-bin-files", action="store_false", dest="mmap_bin_files")
+    return parser.parse_args(shlex.split(report["next_steps"]["megatron_lm"]))
 
 
 def chats():

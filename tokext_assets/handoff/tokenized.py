@@ -43,7 +43,7 @@ def export_tokenized(step: Step, method: str, destination: Destination) -> dict[
             "method": method,
             "tokenizer_sha256": sha256_of(step.folder(TOKENIZER) / "tokenizer.json"),
             "lineage": step.lineage,
-            "next_steps": _flags(destination.address or str(destination.folder), share),
+            "next_steps": _flags(destination, share, step.lineage[TOKENIZED.name]),
             "sha256": {name: files[name]["sha256"] for name in names},
             "files": folder_listing(folder),
         }
@@ -66,9 +66,17 @@ def as_text(report: dict[str, Any]) -> str:
     return "\n".join([*lines, "", "# Or let Megatron-LM split the data itself", steps["megatron_lm_split"]])
 
 
-def _flags(folder: str, share: float) -> dict[str, str]:
+def _flags(destination: Destination, share: float, fingerprint: str) -> dict[str, str]:
+    # Megatron knows its cached indices by the data's path alone, and would use old ones on data that replaced them.
+    folder, cache = str(destination.folder), f"{destination.folder}/cache/{fingerprint[:12]}"
+    reading = ["--data-cache-path", cache]
+    if destination.address and destination.address.startswith("s3://"):
+        folder = destination.address
+        reading += ["--object-storage-cache-path", cache, "--no-mmap-bin-files"]
+    elif destination.address:
+        warn(f"Megatron cannot read {destination.address}. Download it first: the flags name a local folder, {folder}.")
     blend = [f"{1 - share:g}", f"{folder}/train", f"{share:g}", f"{folder}/reference"] if share else [f"{folder}/train"]
     return {
-        "megatron_lm": shlex.join(["--train-data-path", *blend, "--valid-data-path", f"{folder}/heldout"]),
-        "megatron_lm_split": shlex.join(["--data-path", *blend, "--split", "99,1,0"]),
+        "megatron_lm": shlex.join(["--train-data-path", *blend, "--valid-data-path", f"{folder}/heldout", *reading]),
+        "megatron_lm_split": shlex.join(["--data-path", *blend, "--split", "99,1,0", *reading]),
     }

@@ -11,13 +11,14 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+import tokext_assets
 from tokext_assets.config.sources import CorpusSettings
 from tokext_assets.corpus import shards
 from tokext_assets.corpus.build import build_corpus
 from tokext_assets.corpus.documents import read_documents
 from tokext_assets.errors import UserError
 from tokext_assets.notices import collected_warnings
-from tokext_assets_tests.conftest import HINDI, build, lines, load
+from tokext_assets_tests.conftest import HINDI, build, lines, load, megatron_flags
 from tokext_assets_tests.defs.servers import free_port, running, wait_for
 
 SECRET = "not-a-real-secret-key"
@@ -92,6 +93,22 @@ def test_a_project_reads_from_a_bucket_and_exports_to_it(s3, project, tokext, re
 
     assert "0.75 s3://bucket/data/train " in tokext("tokenize", "hindi", "--method", "add", "s3://bucket/data").out
     assert s3.cat("bucket/data/train.idx").startswith(b"MMIDIDX")
+    with collected_warnings() as warnings:
+        elsewhere = megatron_flags(tokext_assets.tokenize("hindi", "memory://bucket/data", "add"))
+    assert elsewhere.valid_data_path == ["data/heldout"] and any("Download it" in each for each in warnings)
     assert not [path for path in Path().rglob("*") if path.is_file() and SECRET.encode() in path.read_bytes()]
     s3.pipe("bucket/hindi/a.jsonl", JSON_LINES + b'{"text": "more"}')
     assert "is stale" in refusal("tokenize", "hindi", "--method", "add", "data")
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_megatron_reads_a_bucket_with_the_printed_flags(s3, project):
+    opened = pytest.importorskip("megatron.core.datasets.gpt_dataset").GPTDataset.build_low_level_dataset
+    build("add", until="tokenized")
+    found = []
+    for target in ("s3://bucket/data", "local"):
+        flags = megatron_flags(tokext_assets.tokenize("hindi", target, "add"))
+        vars(flags).update(sequences_per_dataset=None, fast_cache_load=False, token_dtype_code=None)
+        documents = opened(flags.train_data_path[1], flags)
+        found.append([documents[i].tolist() for i in range(len(documents))])
+    assert found[0] == found[1] != []

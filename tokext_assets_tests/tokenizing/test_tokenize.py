@@ -1,7 +1,6 @@
 """The files are read by the real megatron-core, and their ids compared with the exported tokenizer's."""
 
 import json
-import shlex
 from collections import Counter
 from pathlib import Path
 
@@ -10,7 +9,19 @@ import pytest
 import tokext_assets
 from tokext_assets.corpus import shards
 from tokext_assets.tokenizing import indexed, tokenize
-from tokext_assets_tests.conftest import ENGLISH, HINDI, append, build, chats, edit, lines, load, stored, write_lines
+from tokext_assets_tests.conftest import (
+    ENGLISH,
+    HINDI,
+    append,
+    build,
+    chats,
+    edit,
+    lines,
+    load,
+    megatron_flags,
+    stored,
+    write_lines,
+)
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -56,17 +67,17 @@ def test_megatron_reads_every_distinct_document_as_the_export_tokenizes_it(proje
         i: uses[i] for i in load("model/tokext_manifest.json")["new_row_ids"]
     }
     assert f"{sum(c['count'] < 100 for c in counts)} of {len(counts)} new tokens occur fewer" in done.err
-    flags = shlex.split(next(line for line in done.out.splitlines() if line.startswith("--train-data-path")))
-    prefixes, weights = get_blend_from_list(flags[1:-2])
-    assert list(map(read, [*prefixes, flags[-1]])) == [train, read("my data/reference"), heldout] and weights == [
-        0.75,
-        0.25,
-    ]
+    assert report["next_steps"]["megatron_lm"] in done.out.splitlines()
+    prefixes, weights = get_blend_from_list((flags := megatron_flags(report)).train_data_path)
+    assert list(map(read, prefixes + flags.valid_data_path)) == [train, read("my data/reference"), heldout]
+    assert weights == [0.75, 0.25]
+    Path(flags.data_cache_path).mkdir(parents=True)
 
     status = tokext_assets.status("hindi")["arms"][0]
     assert status["stages"]["tokenized"] == "fresh" and "Nothing" in tokext("gc").out
     keys = {"whole_corpus": False, "add_bos": True}
-    assert tokext_assets.tokenize("hindi", "my data", "add", tokenize=keys)["splits"]["train"]["docs"] == 24
+    report = tokext_assets.tokenize("hindi", "my data", "add", tokenize=keys)
+    assert report["splits"]["train"]["docs"] == 24 and not Path(megatron_flags(report).data_cache_path).exists()
     assert all(ids[0] == theirs.bos_token_id and ids[1:] in train for ids in read("my data/train"))
     assert tokext_assets.status("hindi")["arms"][0]["overrides"] == status["overrides"]
 
