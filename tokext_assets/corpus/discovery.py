@@ -34,8 +34,10 @@ _ABOUT_THE_DATA = re.compile(
     re.IGNORECASE,
 )
 _TRAINING_SPLIT, _OTHER_SPLIT = (
-    re.compile(rf"(^|[/_.-])({names})([/_.-]|$)", re.IGNORECASE) for names in ("train", "test|validation|valid|val|dev")
+    re.compile(rf"(^|[/_. 0-9-])({names})([/_. 0-9-]|$)", re.IGNORECASE)
+    for names in ("train|training", "test|testing|eval|evaluation|validation|valid|val|dev")
 )
+"""The words and separators by which the Hugging Face Hub tells a data set's splits."""
 
 
 def format_by_name(file: File) -> FileFormat | None:
@@ -108,7 +110,7 @@ def _data_files(files: Mapping[str, File], source: Source) -> list[File]:
     if not source.format and (not taken or (len(code) > 2 * len(taken) and sizes[0] > sizes[1])):
         taken = code
     else:
-        taken = _of_the_data_set(taken, training=isinstance(source, CorpusSettings))
+        taken = _of_the_data_set(taken, source)
     if taken and (
         left := sorted(name for name in files.keys() - set(taken) if files[name].name not in _SAVED_METADATA)
     ):
@@ -116,11 +118,18 @@ def _data_files(files: Mapping[str, File], source: Source) -> list[File]:
     return [files[name] for name in taken]
 
 
-def _of_the_data_set(names: list[str], training: bool) -> list[str]:
+def _of_the_data_set(names: list[str], source: Source) -> list[str]:
     """A cloned or saved data set also holds its test split, and `datasets` leaves its caches beside it."""
     names = [name for name in names if not Path(name).match("cache-*.arrow")]
-    if training and any(map(_TRAINING_SPLIT.search, names)):
+    if not isinstance(source, CorpusSettings):
+        return names
+    if any(map(_TRAINING_SPLIT.search, names)):
         return [name for name in names if _TRAINING_SPLIT.search(name) or not _OTHER_SPLIT.search(name)]
+    if doubtful := list(filter(_OTHER_SPLIT.search, names)):  # Here the word may mean something else.
+        warn(
+            f"{len(doubtful):,} file(s) in {source.path} are named like a test split, and are learned from "
+            f"({listed(doubtful, 10)}). Set `glob` to choose files."
+        )
     return names
 
 

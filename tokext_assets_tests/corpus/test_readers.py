@@ -102,6 +102,21 @@ def test_a_cloned_data_set_gives_only_its_training_text(tmp_path):
     assert "LICENSE.txt, README.txt, data/test-0.txt, validation/0.txt" in warnings[0]
 
 
+@pytest.mark.parametrize("training", ["train.txt", "training.txt", "train01.txt", "news.txt"])
+def test_no_split_that_the_hub_knows_is_learned_from_unseen(tmp_path, training):
+    from datasets.data_files import SPLIT_KEYWORDS
+
+    others = [f"{word}1.txt" for split, words in SPLIT_KEYWORDS.items() if split != "train" for word in words]
+    (tmp_path / "set").mkdir()
+    for name in (training, *others):
+        (tmp_path / "set" / name).write_text(name)
+    with collected_warnings() as warnings:
+        found = list(read_documents(CorpusSettings(path="set")))
+    # With no file named for training, such a name may mean something else.
+    assert found == (sorted([training, *others]) if training == "news.txt" else [training])
+    assert len(warnings) == 1 and all(name in warnings[0] for name in others)
+
+
 def test_links_are_followed_once_or_named(tmp_path):
     for name in ("own", "elsewhere"):
         (tmp_path / name).mkdir()
