@@ -11,6 +11,7 @@ from transformers import AutoTokenizer
 import tokext_assets as tokext
 from tokext_assets.config.project import Project
 from tokext_assets.graph.garbage import collect_garbage
+from tokext_assets.notices import collected_warnings
 from tokext_assets_tests.conftest import ENGLISH, HINDI, lines
 
 
@@ -79,6 +80,13 @@ def test_what_is_not_text_is_counted_and_what_is_ambiguous_is_refused(base):
     ]:
         with pytest.raises(tokext.UserError, match=expected):
             tokext.evaluate(**{"tokenizer": base("smol")} | keys)
+
+
+def test_a_chat_given_as_an_object_keeps_its_tool_calls_for_the_reader_to_count(base):
+    turns = [{"role": "user", "content": "a b"}, {"role": "assistant", "content": "c", "tool_calls": [{"id": b"1"}]}]
+    with collected_warnings() as warnings:
+        tokext.evaluate(tokenizer=base("smol"), corpus=[{"messages": turns}, {"messages": turns[:1]}])
+    assert any("1 of 2 rows are chats with a tool call" in warning for warning in warnings)
 
 
 def test_a_notebook_can_complete_names_and_keys():

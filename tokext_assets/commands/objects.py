@@ -10,6 +10,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
+import orjson
 import pyarrow as pa
 import pyarrow.parquet as pq
 import tokenizers
@@ -112,8 +113,10 @@ def _write_text(key: str, text: Any, text_field: str, path: Path) -> None:
 
 
 def _as_text(value: Any) -> str | None:
-    chat = as_chat(value) if isinstance(value, list) else None
-    return chat.as_json() if chat else value if isinstance(value, str) else None
+    if isinstance(value, list) and as_chat(value):
+        # With all of its fields, so that the reader sees a tool call or an image, and counts it.
+        return orjson.dumps(value, default=lambda _: None, option=orjson.OPT_NON_STR_KEYS).decode()
+    return value if isinstance(value, str) else None
 
 
 def _documents(key: str, text: Any, text_field: str) -> Iterator[Any]:

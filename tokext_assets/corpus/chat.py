@@ -9,11 +9,14 @@ import orjson
 Conversation = list[dict[str, str]]
 
 CHAT_COLUMNS = ("messages", "conversations")
-_SHAREGPT_ROLES = {"human": "user", "gpt": "assistant", "function_call": "assistant", "observation": "tool"}
+UNREAD_PARTS = "a tool call, an image or a turn with no content"
+_SHAREGPT_ROLES = {"human": "user", "gpt": "assistant", "observation": "tool"}
 
 
 class Chat(str):
     turns: Conversation
+    is_whole: bool
+    """False if a turn holds more than its text. Through a template, it would teach a reply with that part missing."""
 
     def as_json(self) -> str:
         return orjson.dumps(self.turns).decode()
@@ -29,9 +32,10 @@ def as_chat(value: Any) -> Chat | None:
     """From a list of turns in OpenAI's or ShareGPT's form, or from its JSON, as a CSV cell holds it."""
     with suppress(orjson.JSONDecodeError, AttributeError, KeyError, TypeError):
         listed = orjson.loads(value) if isinstance(value, str) else value
-        if isinstance(listed, list) and (turns := list(map(_turn, listed))):
+        if isinstance(listed, list) and listed:
+            turns, are_whole = zip(*map(_turn, listed), strict=True)
             chat = Chat("\n\n".join(turn["content"] for turn in turns if turn["content"]))
-            chat.turns = turns
+            chat.turns, chat.is_whole = list(turns), all(are_whole)
             return chat
     return None
 
@@ -50,12 +54,15 @@ def last_reply(document: str) -> str:
     return document
 
 
-def _turn(given: dict[str, Any]) -> dict[str, str]:
+def _turn(given: dict[str, Any]) -> tuple[dict[str, str], bool]:
+    """With whether that is all of it."""
     fields = {key.strip().lower(): value for key, value in given.items()}
     role = unicodedata.normalize("NFKC", fields.get("role") or fields["from"]).strip().rstrip(".:").lower()
     if not role:
         raise KeyError("role")
-    content = fields.get("value") or fields["content" if "content" in fields else "value"] or ""
-    # A list of parts may also hold images.
-    parts = [content] if isinstance(content, str) else [part.get("text") or "" for part in content]
-    return {"role": _SHAREGPT_ROLES.get(role, role), "content": "".join(parts)}
+    if calls := bool(role == "function_call" or fields.get("tool_calls") or fields.get("function_call")):
+        fields.setdefault("content", None)
+    content = fields.get("value") or fields["content" if "content" in fields else "value"]
+    parts = [content] if isinstance(content, str | None) else [part.get("text") for part in content]
+    turn = {"role": _SHAREGPT_ROLES.get(role, role), "content": "".join(filter(None, parts))}
+    return turn, not calls and None not in parts

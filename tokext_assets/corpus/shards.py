@@ -91,7 +91,7 @@ def _whole_files(source: Source) -> list[Piece]:
 def _documents(values: Iterable[Any], origin: object, tally: Tally) -> Iterator[str]:
     for value in values:
         if isinstance(value, list) or (isinstance(value, str) and value.startswith("[")):
-            value = value if (chat := as_chat(value)) is None else chat
+            value = _chat_or_text(value, tally)
         if not isinstance(value, str):
             tally.drop_row("not_text")
         elif not value or value.isspace():
@@ -101,3 +101,10 @@ def _documents(values: Iterable[Any], origin: object, tally: Tally) -> Iterator[
         else:
             tally.rows += 1
             yield value
+
+
+def _chat_or_text(value: Any, tally: Tally) -> Any:
+    if (chat := as_chat(value)) is None:
+        return value
+    tally.partial_chats += not chat.is_whole
+    return chat if chat.is_whole else str(chat)

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from tokext_assets.corpus.chat import UNREAD_PARTS
 from tokext_assets.errors import UserError
 from tokext_assets.notices import warn
 
@@ -18,6 +19,7 @@ class Tally:
     dropped: Counter[str] = field(default_factory=Counter)
     unparsable_at: list[object] = field(default_factory=list)
     """Each is put into words only when it is shown."""
+    partial_chats: int = 0
 
     @classmethod
     def total(cls, tallies: Iterable["Tally"]) -> "Tally":
@@ -25,6 +27,7 @@ class Tally:
         for tally in tallies:
             total.rows += tally.rows
             total.dropped += tally.dropped
+            total.partial_chats += tally.partial_chats
             total.unparsable_at = (total.unparsable_at + tally.unparsable_at)[:PLACES_NAMED]
         return total
 
@@ -49,3 +52,8 @@ class Tally:
             warn(f"{found}. They were skipped.")
         if self.dropped["not_text"]:
             warn(f"{self.dropped['not_text']:,} of {self.rows:,} rows hold no string in the text column; skipped.")
+        if self.partial_chats:
+            warn(
+                f"{self.partial_chats:,} of {self.rows:,} rows are chats with {UNREAD_PARTS}, which tokext does not "
+                "read. The rest of each is used as plain text, without the chat template."
+            )

@@ -11,6 +11,8 @@ from tokext_assets.corpus.build import build_corpus
 from tokext_assets.corpus.conversations import read_conversations
 from tokext_assets.corpus.documents import read_documents
 from tokext_assets.corpus.tally import Tally
+from tokext_assets.errors import UserError
+from tokext_assets.notices import collected_warnings
 from tokext_assets_tests.conftest import chats, write_lines
 
 CHATS = chats()
@@ -47,6 +49,35 @@ def test_what_is_no_chat_is_counted_or_stays_text():
     write_lines(Path("a.jsonl"), (json.dumps({"messages": value}) for value in values))
     assert list(read_documents(Source(path="a.jsonl"), tally := Tally())) == values[-2:]
     assert tally.dropped == {"not_text": 3, "blank": 1}
+
+
+CALL = {"type": "function", "function": {"name": "weather", "arguments": "{}"}}
+
+
+@pytest.mark.parametrize(
+    "turn",
+    [
+        {"role": "assistant", "content": None, "tool_calls": [CALL]},
+        {"role": "assistant", "tool_calls": [CALL]},
+        {"role": "assistant", "content": "", "function_call": CALL["function"]},
+        {"role": "assistant", "content": None},
+        {"role": "user", "content": [{"type": "image", "text": None}]},
+        {"from": "function_call", "value": ""},
+    ],
+)
+def test_no_turn_is_taught_without_its_tool_call_or_image(tmp_path, turn):
+    partial = [{"role": "user", "content": "मौसम?"}, turn, {"role": "assistant", "content": "धूप है।"}]
+    whole = [each | {"tool_calls": None} for each in CHATS[0]]  # As a table with one schema for all rows holds it.
+    write_lines(Path("a.jsonl"), (json.dumps({"messages": turns}) for turns in (partial, whole)))
+    with collected_warnings() as warnings:
+        corpus = build_corpus(CorpusSettings(path="a.jsonl"), tmp_path / "out", hold_out=False)
+        assert list(read_conversations(Path("a.jsonl"))) == [CHATS[0]]
+    assert [chat.turns for chat in corpus.chats(10**6, 10**6)] == [CHATS[0]]
+    assert next(corpus.train()) == "मौसम?\n\nधूप है।"
+    assert len(warnings) == 2 and all("1 of 2 rows" in warning and "tool call" in warning for warning in warnings)
+    write_lines(Path("a.jsonl"), [json.dumps({"messages": partial})])
+    with pytest.raises(UserError, match="tool call"):
+        list(read_conversations(Path("a.jsonl")))
 
 
 @pytest.mark.parametrize("keep_copy", [True, False])
