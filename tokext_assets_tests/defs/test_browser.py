@@ -86,6 +86,8 @@ def test_in_the_ui_one_arm_is_built_at_two_budgets_and_an_edit_or_a_mistake_show
         page.get_by_role("button", name="Save").click()
         assert wait_for(lambda: shows("bpb_report", "hindi|add-150", "add-150"))
         materialise(page)
+        page.goto("about:blank")  # Five runs are queued one after another, and reloading a page would slow them all.
+        wait_for(lambda: "add-150" in (project / ".tokext/reports/hindi.html").read_text(), 480)
         wait_for(lambda: shows("comparison", "hindi", "add-120: pass, add-150: pass"))
         assert shows("bpb_report", "hindi|add-120", "Up to date") and not shows(
             "bpb_report", "hindi|add-120", "Unsynced"
