@@ -5,7 +5,7 @@ import gc
 import math
 import os
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -45,9 +45,9 @@ def usable_memory() -> int:
 CORES = usable_cores()
 
 
-def in_parallel(work: Callable[[T], R], items: Iterable[T], threads: int = CORES) -> Generator[R, None, None]:
+def in_parallel(work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
     """Results in order. Unlike `Executor.map`, it reads only a little ahead, so a stream stays a stream."""
-    with ThreadPoolExecutor(threads) as pool:
+    with ThreadPoolExecutor(CORES) as pool:
         running: deque[Future[R]] = deque()
         for item in items:
             running.append(pool.submit(work, item))

@@ -6,7 +6,7 @@ import socket
 import sys
 from itertools import product
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -84,16 +84,12 @@ def run(
     ] = None,
 ) -> None:
     """Build and score tokenizers and checkpoints for languages. Each run replaces the overrides of the last."""
-    languages = [argument for argument in arguments if "=" not in argument]
-    overrides = parse_overrides(argument for argument in arguments if "=" in argument)
-    _run(languages, methods, overrides, until, dry_run, profile)
-
-
-def _run(*arguments: Any) -> None:
     from tokext_assets.commands.run import Finished, Submitted, run
     from tokext_assets.report.text import as_text
 
-    outcome = run(Project.here(), *arguments)
+    languages = [argument for argument in arguments if "=" not in argument]
+    overrides = parse_overrides(argument for argument in arguments if "=" in argument)
+    outcome = run(Project.here(), languages, methods, overrides, until, dry_run, profile)
     if isinstance(outcome, Submitted) and outcome.page:
         print(f"Submitted. Follow it at {outcome.page}")
     elif isinstance(outcome, Submitted):

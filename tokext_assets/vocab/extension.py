@@ -33,11 +33,6 @@ BRIDGES_SHARE = 0.25
 """Of the budget, at most."""
 
 
-def counting_for(settings: VocabularySettings, language: Language, phrases: bool) -> Counting:
-    chunking = Chunking(language.word_characters if phrases else None, language.keeps_whitespace)
-    return Counting(settings.max_words, chunking, settings.min_documents > 1)
-
-
 class Extension:
     """`start` is the base with all that is not learned: pruned by `replace`, then bridges, terms and special tokens."""
 
@@ -82,7 +77,9 @@ class Extension:
 
     @property
     def counting(self) -> Counting:
-        return counting_for(self.settings, self.language, self.choice.mode == "phrases")
+        joined = self.language.word_characters if self.choice.mode == "phrases" else None
+        chunking = Chunking(joined, self.language.keeps_whitespace)
+        return Counting(self.settings.max_words, chunking, self.settings.min_documents > 1)
 
     def learn(self, counts: WordCounts, budget: int, min_frequency: int) -> list[NewToken]:
         """Holds no reference to the counts, or to the units, while it merges."""
