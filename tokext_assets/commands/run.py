@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache
 from itertools import product
 from pathlib import Path
 
@@ -101,8 +102,9 @@ def run(
 
 def _warn_of_dropped_overrides(project: Project, specs: list[Spec]) -> None:
     arms_by_dropped: dict[str, list[str]] = {}
+    read = cache(OverrideStore(project.home).read)
     for spec in specs:
-        saved = OverrideStore(project.home).read(spec.language.name).by_method.get(spec.method, {})
+        saved = read(spec.language.name).by_method.get(spec.method, {})
         given = dict(leaves(spec.overrides))
         if dropped := {key: value for key, value in leaves(saved) if key not in given}:
             arms_by_dropped.setdefault(as_arguments(dropped), []).append(str(spec))

@@ -91,8 +91,7 @@ def build_corpus(
             "in_place": None if copies else {"shard_bytes": sharding.SHARD_BYTES, "cleaning": asdict(cleaning)},
         }
         if not copies:
-            masks = zip(selection.scans, selection.by_scan(selection.kept), strict=True)
-            chosen: dict[str, Any] = {str(scan.number): np.packbits(mask) for scan, mask in masks if mask.any()}
+            chosen: dict[str, Any] = {str(number): bits for number, bits in selection.chosen().items()}
             np.savez(folder / CHOSEN, **chosen)
         write_json(folder / REPORT, report)
         share = None
@@ -138,7 +137,8 @@ def _extract(
     for path, own in scanner.job.map("splitting", partial(_split, scanner.cleaning, columns), tasks, size):
         if path:
             link_or_copy(path, folder / part_name(parts))
-        parts, raw = parts + bool(path), raw + own
+            parts += 1
+        raw += own
     texts = (text for _, text, _ in sorted(raw, reverse=True))
     write_tables(folder / HELDOUT, [TEXT], (pa.table({TEXT: batch}) for batch in batches(texts)))
     return {"stored_parts": parts, "heldout_docs": len(raw), "heldout_chars": sum(chars for _, _, chars in raw)}

@@ -36,6 +36,10 @@ class Selection:
     def by_scan(self, mask: np.ndarray) -> list[np.ndarray]:
         return np.split(mask, self._starts[1:-1])
 
+    def chosen(self) -> dict[int, np.ndarray]:
+        """By the number of each shard that has a kept document, one bit for each of its documents."""
+        return {scan.number: np.packbits(own) for scan, own in self._kept_by_scan() if own.any()}
+
     def drop(self, documents: np.ndarray, reason: str) -> None:
         """By a mask, or by their positions."""
         self.tally.dropped[reason] += int(np.count_nonzero(self.kept[documents]))
@@ -62,12 +66,13 @@ class Selection:
         return np.concatenate([np.isin(scan.hashes(), np.array(hashes, np.int64)) for scan in self.scans])
 
     def chars(self) -> int:
-        return sum(
-            int(scan.lengths()[own].sum()) for scan, own in zip(self.scans, self.by_scan(self.kept), strict=True)
-        )
+        return sum(int(scan.lengths()[own].sum()) for scan, own in self._kept_by_scan())
+
+    def _kept_by_scan(self) -> Iterator[tuple[Scan, np.ndarray]]:
+        return zip(self.scans, self.by_scan(self.kept), strict=True)
 
     def _kept_hashes(self) -> Iterator[np.ndarray]:
-        return (scan.hashes()[own] for scan, own in zip(self.scans, self.by_scan(self.kept), strict=True))
+        return (scan.hashes()[own] for scan, own in self._kept_by_scan())
 
 
 def _duplicates(scans: Sequence[Scan], between: tuple[int, int], stem: Path) -> Iterator[np.ndarray]:

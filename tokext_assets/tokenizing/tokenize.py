@@ -180,9 +180,8 @@ def _splits(
         clean = text.cleaning.cleaner()
         selection.drop(selection.among([content_hash(clean(document)[1]) for document in heldout]), "held_out")
         tasks: dict[str, Any] = {
-            f"{prefix}-{scan.number}": SourcePart(scanner.shards[scan.number], text.cleaning, np.packbits(mask))
-            for scan, mask in zip(selection.scans, selection.by_scan(selection.kept), strict=True)
-            if mask.any()
+            f"{prefix}-{shard}": SourcePart(scanner.shards[shard], text.cleaning, bits)
+            for shard, bits in selection.chosen().items()
         }
         splits[split].add(own_job.map(f"tokenizing {label}", work, tasks, _COST_TO_READING * selection.chars()))
         splits[split].dropped += selection.tally.dropped
