@@ -1,10 +1,11 @@
 """A real Dask scheduler and its workers, each a process on loopback, with no dashboard."""
 
+import signal
 import subprocess
 import sys
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
-from tokext_assets_tests.defs.servers import free_port
+from tokext_assets_tests.defs.servers import free_port, running
 
 _LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
 
@@ -16,16 +17,13 @@ def dask_cluster(workers):
 
     def start(*arguments):
         command = [sys.executable, "-m", "dask", *arguments, *_LOOPBACK]
-        return subprocess.Popen(command, cwd="/", stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+        quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+        return stack.enter_context(running(command, signal.SIGKILL, cwd="/", **quiet))
 
     address = f"tcp://127.0.0.1:{(port := free_port())}"
-    processes = [start("scheduler", "--port", str(port))]
-    try:
-        processes += [start("worker", address, "--nthreads", "1", "--no-nanny") for _ in range(workers)]
+    with ExitStack() as stack:
+        start("scheduler", "--port", port)
+        processes = [start("worker", address, "--nthreads", "1", "--no-nanny") for _ in range(workers)]
         with distributed.Client(address, timeout=120, set_as_default=False) as client:
             client.wait_for_workers(workers, timeout=120)
-        yield address, processes[1:]
-    finally:
-        for process in processes:
-            process.kill()
-            process.wait()
+        yield address, processes

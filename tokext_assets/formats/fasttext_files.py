@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 from tokext_assets.config.embeddings import Focus
 from tokext_assets.config.languages import Language
 from tokext_assets.errors import NotFetchedError, UserError, first_line
-from tokext_assets.files import temporary_sibling
+from tokext_assets.files import replacing
 from tokext_assets.notices import log
 
 PUBLISHED_URL = "https://dl.fbaipublicfiles.com/fasttext/vectors-crawl/cc.{code}.300.bin.gz"
@@ -37,14 +37,14 @@ def vectors_file(settings: Focus, language: Language, fetch: bool = True) -> Pat
 def _download(url: str, path: Path) -> None:
     log.info("downloading fastText vectors to %s", path)
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = temporary_sibling(path)
     try:
-        with urllib.request.urlopen(url, timeout=60) as response, partial.open("wb") as file:
+        with (
+            replacing(path) as partial,
+            urllib.request.urlopen(url, timeout=60) as response,
+            partial.open("wb") as file,
+        ):
             shutil.copyfileobj(
                 gzip.GzipFile(fileobj=response) if urlsplit(url).path.endswith(".gz") else response, file
             )
-        partial.replace(path)
     except (OSError, EOFError, ValueError) as error:
         raise UserError(f"focus.fasttext_url did not download: {first_line(error)}. Check it.") from error
-    finally:
-        partial.unlink(missing_ok=True)
