@@ -29,6 +29,8 @@ ACTIVATIONS_PER_LAYER, _LOGIT_BYTES = 40, 1 << 20
 
 _NOT_BUILT_AS_CAUSAL = ("mllama", "emu3")
 """Transformers lists these as causal models, but cannot build one from their config."""
+NO_HUB_KERNELS = {"use_kernels": False}
+"""On a GPU, Transformers would download kernels from the Hub and run them: remote code, some with no backward pass."""
 
 
 def read_config(folder: Path, trust_remote_code: bool) -> Any:
@@ -59,7 +61,7 @@ def load_as_stored(folder: Path, trust_remote_code: bool) -> Any:
     """On the CPU and in its own dtype, for changing its weights."""
     loader = auto_class(read_config(folder, trust_remote_code))
     try:
-        return loader.from_pretrained(folder, dtype="auto", trust_remote_code=trust_remote_code)
+        return loader.from_pretrained(folder, dtype="auto", trust_remote_code=trust_remote_code, **NO_HUB_KERNELS)
     except Exception as error:
         raise unloadable(folder, error) from error
 
@@ -131,6 +133,7 @@ class CausalLM:
                 dtype=getattr(torch, dtype),
                 trust_remote_code=trust_remote_code,
                 output_loading_info=True,
+                **NO_HUB_KERNELS,
                 **_placement(device),
             )
         except Exception as error:

@@ -11,7 +11,7 @@ from tokext_assets.embeddings.layout import read_layout
 from tokext_assets.embeddings.shards import read_header
 from tokext_assets.embeddings.tables import Mixture, Table
 from tokext_assets.errors import UserError, first_line
-from tokext_assets.formats.causal_lm import resolve_hardware
+from tokext_assets.formats.causal_lm import NO_HUB_KERNELS, resolve_hardware
 from tokext_assets.formats.models import model_folder, shard_holding
 from tokext_assets.formats.opening import open_tokenizer
 from tokext_assets.notices import progress
@@ -45,7 +45,9 @@ def _encoded(texts: list[str], context: Context) -> Tensor:
     means = []
     try:
         tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=job.trust_remote_code)
-        encoder = AutoModel.from_pretrained(name, dtype=torch.float32, trust_remote_code=job.trust_remote_code)
+        encoder = AutoModel.from_pretrained(
+            name, dtype=torch.float32, trust_remote_code=job.trust_remote_code, **NO_HUB_KERNELS
+        )
         encoder.to(device).eval()
         for start in progress(f"encoding with {name}", " batches", items=range(0, len(texts), _BATCH)):
             batch = texts[start : start + _BATCH]
