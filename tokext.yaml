@@ -10,7 +10,7 @@ base_model: HuggingFaceTB/SmolLM2-135M
 #   hindi:
 #     path: data/hindi/*.parquet
 
-# Text of the language that must not suffer. Unset, it is a small bundled English sample.
+# Text of the language that the model must not forget. Unset: text that the base writes itself.
 # reference_corpus:
 #   path: data/english.jsonl
 
@@ -41,7 +41,7 @@ thresholds:
 # For the steps that run the model. With no GPU, a small one runs on the CPU; `gpus: 0` insists on that for any.
 # resources: {gpus: 1, memory_gb: 32}
 
-# add, replace and expand are built in, and so are swap and trim, which --method must name.
+# A run builds add, and the recipes here. replace, expand, swap and trim are built in too, and --method must name them.
 # Each recipe is one `method` partition.
 recipes:
 #  add-15k-refine:

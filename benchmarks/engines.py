@@ -3,6 +3,7 @@
 import json
 import shutil
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,10 @@ from tokext_assets.compat.init_embeddings import init_embeddings
 from tokext_assets.config.embeddings import InitSettings
 from tokext_assets.config.evaluation import AbilitySettings, Windowing
 from tokext_assets.config.step_files import step_settings
+from tokext_assets.formats.causal_lm import CausalLM
+from tokext_assets.formats.models import model_folder
+from tokext_assets.formats.opening import open_tokenizer
+from tokext_assets.formats.text_start import choose_start
 from tokext_assets.metrics.abilities.exam import Exam, Section
 from tokext_assets.metrics.abilities.findings import PROBES
 from tokext_assets_tests.bases import PYTHIA, SMOL
@@ -34,7 +39,7 @@ ENGLISH_TEXTS = 80
 
 
 def both_sides(weighting: str) -> dict[str, object]:
-    return {"subword__input_averaging": weighting, "subword__output_averaging": weighting}
+    return {"method": "subword", "subword__input_averaging": weighting, "subword__output_averaging": weighting}
 
 
 def short_distill(**keys: object) -> dict[str, object]:
@@ -45,8 +50,8 @@ ENGINES: dict[str, dict[str, object]] = {
     "hf_default": {"method": "baseline", "baseline__mode": "hf_default"},
     "mean_all": {"method": "baseline", "baseline__mode": "mean_all", "baseline__norm_correction": "false"},
     "mean_target": {"method": "baseline"},
-    "uniform": {"subword__input_norm_correction": "false"},
-    "first": {"subword__output_averaging": "first", "subword__input_norm_correction": "false"},
+    "uniform": {"method": "subword", "subword__input_norm_correction": "false"},
+    "first": {"method": "subword", "subword__output_averaging": "first", "subword__input_norm_correction": "false"},
     "char_weighted": both_sides("char_weighted"),
     "max_char": both_sides("max_char"),
     # Small stand-ins for MuRIL, XLM-R and Gemma.
@@ -70,10 +75,13 @@ STARTS = ENGINES | LOSSES
 
 class Examiner:
     def __init__(self, case: Case, corpora: Path, work: Path, texts: int) -> None:
+        load = partial(CausalLM.load, model_folder(case.base), Windowing(), False)
+        start = choose_start(load, open_tokenizer(case.base))["tokens"]
+
         def exam(language: str, count: int) -> Exam:
             section = Section(language, [read_texts(corpora / language / "ntrex.txt")], unspaced=False, generates=False)
             settings = AbilitySettings(texts=count, sentence_tokens=case.sentence_tokens)
-            return Exam.of(case.base, [section], [], settings, trust_remote_code=False)
+            return Exam.of(case.base, start, [section], [], settings, trust_remote_code=False)
 
         self.case, self.exam = case, exam(case.language, texts)
         english = exam("english", ENGLISH_TEXTS).items["english"]

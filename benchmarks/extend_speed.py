@@ -59,6 +59,7 @@ def main() -> None:
     bases = {name: base_folder(name, arguments.work) for name in arguments.bases}
     source, output = arguments.corpora / "malayalam/train.jsonl.gz", arguments.work / "speed"
     keys, first = {"method": "add", "language": "malayalam", "output_dir": output}, next(iter(bases.values()))
+    keys["min_documents"] = 1  # As the peers count.
     tokext("extend", model_id=first, corpus__path=source, corpus__samples=100, extension_size=10, **keys)  # Compiles.
     rows = []
     for times in arguments.times:

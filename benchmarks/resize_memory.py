@@ -52,7 +52,9 @@ def main() -> None:
     for layers in (27, 54):
         base, output = work / "base", work / "resized"
         embeddings = write_checkpoint(base, tokenizer, layers) / 1e9
-        ours = tokext("init-embeddings", base_model=base, extended_tokenizer=work / "add", output_dir=output)
+        ours = tokext(
+            "init-embeddings", base_model=base, extended_tokenizer=work / "add", output_dir=output, method="subword"
+        )
         shutil.rmtree(output)
         peer = measured("-c", PEER, base, output)
         rows.append(

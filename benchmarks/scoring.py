@@ -17,7 +17,6 @@ from benchmarks.harness import base_folder, parser, read_texts, show, tokext
 from tokext_assets.config.evaluation import Windowing
 from tokext_assets.corpus.documents import batches
 from tokext_assets.formats.causal_lm import CausalLM
-from tokext_assets.formats.huggingface import prefix_id
 from tokext_assets.formats.models import model_folder
 from tokext_assets.formats.opening import open_tokenizer
 from tokext_assets.metrics.bpb import Protocol, score_documents
@@ -35,7 +34,9 @@ class Scorers:
     """Three ways to the summed nats of some documents, on one loaded model."""
 
     def __init__(self, name: str) -> None:
-        self.name, self.files = name, open_tokenizer(name)
+        files = open_tokenizer(name)
+        self.name = name
+        self.files = files.starting_with([files.token(files.special_id("eos_token"))])  # As lm-eval does.
         self.lm = CausalLM.load(model_folder(name), Windowing(), False)
 
     def ours(self, texts: list[str]) -> float:
@@ -49,7 +50,7 @@ class Scorers:
 
     @torch.inference_mode()
     def one_at_a_time(self, texts: list[str]) -> float:
-        inputs = (torch.tensor([[prefix_id(self.files), *ids]]) for ids in self.files.encode(texts))
+        inputs = (torch.tensor([self.files.start_ids + ids]) for ids in self.files.encode(texts))
         return sum(float(self.lm.model(ids, labels=ids).loss) * (ids.shape[1] - 1) for ids in inputs)
 
 

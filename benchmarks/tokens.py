@@ -37,6 +37,7 @@ def main() -> None:
                 "extend",
                 model_id=folder,
                 method="add",
+                min_documents=1,
                 language=language,
                 corpus__path=corpus,
                 output_dir=output,

@@ -29,7 +29,7 @@ def main() -> None:
 
     def extended(name: str, language: str, **keys: Any) -> tuple[TokenizerFiles, dict[str, Any]]:
         usual = {"corpus": corpora / language / "train.jsonl.gz", "method": "add", "output_dir": work / "changes"}
-        keys = usual | {"reference_corpus": corpora / "english/train.jsonl.gz"} | keys
+        keys = usual | {"reference_corpus": corpora / "english/train.jsonl.gz", "min_documents": 1} | keys
         summary = tokext_assets.extend(model_id=base_folder(name, work), language=language, **keys)
         return open_tokenizer(summary["output"]), summary
 

@@ -23,6 +23,7 @@ corpus: {path: hindi.txt, heldout_fraction: 0.1}
 reference_corpus: {path: english.txt, heldout_fraction: 0.1}
 init: {calibrated: {tokens: 200, reference_tokens: 100}, distill: {tokens: 300}}
 adapt: {tokens: 300, checks: 1, check_texts: 2}
+force: true
 bpb: {max_docs: 2}
 abilities: {texts: 2, prompts_per_task: 1}
 """
@@ -53,6 +54,7 @@ def main(project: Path, archive: Path) -> None:
     run = [*tokext, "run", "hindi", "--method"]
     subprocess.run([*run, "add"], cwd=project, check=True)
     subprocess.run([*tokext, "tokenize", "hindi", "--method", "add", "data"], cwd=project, check=True)
+    subprocess.run([*tokext, "export", "hindi", "--method", "add", "model"], cwd=project, check=True)
     subprocess.run([*run, "replace", "--until", "tokenizer", "extension_size=30"], cwd=project, check=True)
     subprocess.run([*run, "expand", "corpus.min_frequency=9999"], cwd=project, check=False)  # A failure, to store one.
     with tarfile.open(archive, "w:xz") as packed:

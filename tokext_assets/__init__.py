@@ -23,7 +23,7 @@ if TYPE_CHECKING:  # For editors, which do not run `__getattr__`.
         write_metadata,
     )
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "Tokenizer",
     "UserError",

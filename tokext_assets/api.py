@@ -67,7 +67,7 @@ def run(
 ) -> dict[str, Any]:
     """`tokext run`. Returns `arms`, each with its `folders`, and `comparisons` by language.
 
-    `method` names recipes; unset, all are built. The other keywords are a recipe's keys, and override `tokext.yaml`.
+    `method` names recipes; unset, `add` and those of `tokext.yaml`. Other keywords are a recipe's keys, as overrides.
     If an arm fails, the others are still built, and then its error is raised.
     """
     from tokext_assets.commands import run as command
@@ -123,11 +123,12 @@ def export(
     stage: Literal["resized", "adapted"] | None = None,
     format: Literal["huggingface", "adapter", "gguf"] = "huggingface",
     quantize: str | None = None,
+    force: bool = False,
 ) -> dict[str, Any]:
     """`tokext export`: writes the checkpoint of the arm `method` into `folder`, and returns its manifest."""
     from tokext_assets.handoff.export import export
 
-    return export(_project(project), language, method, folder, tensor_parallel, stale, stage, format, quantize)
+    return export(_project(project), language, method, folder, tensor_parallel, stale, stage, format, quantize, force)
 
 
 def tokenize(

@@ -4,6 +4,8 @@ import ctypes
 import gc
 import math
 import os
+import signal
+import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -81,3 +83,13 @@ def paused_collector() -> Iterator[None]:
     finally:
         if was_enabled:
             gc.enable()
+
+
+_PR_SET_PDEATHSIG = 1
+_prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else None
+
+
+def end_with_parent(how: signal.Signals = signal.SIGTERM) -> None:
+    """For a child process to call. A killed step gives up its devices' locks, so nothing of it may go on using them."""
+    if _prctl:
+        _prctl(_PR_SET_PDEATHSIG, how)

@@ -23,7 +23,7 @@ defs = dg.Definitions(
         reports.comparison,
         reports.warehouse,
     ],
-    jobs=[stage_assets.try_an_arm, stage_assets.train_arm, bases.observe_bases],
+    jobs=[stage_assets.try_an_arm, stage_assets.build_language, stage_assets.train_arm, bases.observe_bases],
     sensors=[
         base_sensor.base_model_changed,
         sensors.sync_partitions,

@@ -12,7 +12,10 @@ from types import ModuleType
 RETRY_SECONDS = (2, 8, 30)
 _TRANSIENT_ERRNOS = (errno.EIO, errno.ESTALE, errno.EAGAIN, errno.EBUSY, errno.ENETUNREACH, errno.EHOSTUNREACH)
 # A Hub token; the user and password of an address; the query of one, which may be a signature.
-_SECRETS = re.compile(r"\bhf_[A-Za-z0-9]{30,}|(?<=://)[^/\s@\"]+(?=@)|(?<=\?)[\w.%-]+=[^\s'\"\\)]+")
+_SECRETS = re.compile(r"\bhf_[A-Za-z0-9]{30,}|(?<=://)[^/\s\"]+(?=@)|(?<=\?)[\w.%-]+=[^\s'\"\\)]+")
+
+
+_SECRET_VARIABLES = ("HF_TOKEN", "TOKEXT_SERVER_KEY", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
 
 
 class UserError(Exception):
@@ -61,8 +64,10 @@ def listed(names: Iterable[object], most: int = 30) -> str:
 
 def redacted(text: str) -> str:
     """For text that goes into a log or a database."""
-    token = os.environ.get("HF_TOKEN", "").strip()
-    return _SECRETS.sub("***", text.replace(token, "***") if len(token) >= 8 else text)
+    for name in _SECRET_VARIABLES:
+        if len(secret := os.environ.get(name, "").strip()) >= 8:
+            text = text.replace(secret, "***")
+    return _SECRETS.sub("***", text)
 
 
 def is_transient(error: BaseException | None) -> bool:

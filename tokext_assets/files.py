@@ -3,22 +3,24 @@
 import codecs
 import fcntl
 import glob
+import hashlib
 import json
 import os
 import shutil
 import signal
 import sys
 import uuid
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from fnmatch import fnmatch
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 import orjson
 
 from tokext_assets.errors import UserError, listed
-from tokext_assets.notices import warn
+from tokext_assets.notices import progress, warn
 
 PARTIAL = ".*." + "[0-9a-f]" * 12 + ".partial"
 """Matches what `temporary_sibling` names."""
@@ -123,7 +125,7 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 def link_or_copy(source: Path, target: Path) -> None:
-    """For a large file that nobody writes to again."""
+    """For a large file that nobody writes to again, and so never for one that the user is given."""
     target.unlink(missing_ok=True)
     try:
         target.hardlink_to(source)
@@ -132,10 +134,24 @@ def link_or_copy(source: Path, target: Path) -> None:
 
 
 @contextmanager
+def scratch_folder(beside: Path) -> Iterator[Path]:
+    """Yields an empty folder, and removes it afterwards. If a kill leaves it, `is_abandoned` tells so."""
+    partial = temporary_sibling(beside)
+    try:
+        (folder := partial / "staged").mkdir(parents=True)
+        with (partial / _WRITER_LOCK).open("wb") as lock:
+            with suppress(OSError):
+                fcntl.flock(lock, fcntl.LOCK_EX)
+            yield folder
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)
+
+
+@contextmanager
 def staged_folder(target: Path, marker: str | None = None, set_aside: Sequence[str] = ()) -> Iterator[Path]:
     """Yields an empty folder that becomes `target` if the block succeeds, and leaves no trace if it fails.
 
-    An existing `target` is replaced only if it is empty, or is an earlier output: one that holds the file `marker`.
+    An existing `target` is replaced only if it is empty, or is an unchanged earlier output, with the file `marker`.
     Files that the user added to an earlier output are carried over; those that match `set_aside` go into a subfolder,
     where no loader finds them. The folder's parent is scratch space.
     """
@@ -144,16 +160,11 @@ def staged_folder(target: Path, marker: str | None = None, set_aside: Sequence[s
     for leftover in filter(is_abandoned, target.parent.glob(f".{glob.escape(target.name)}{PARTIAL[2:]}")):
         shutil.rmtree(leftover, ignore_errors=True)
     created = [parent for parent in target.parents if not parent.exists()]
-    partial = temporary_sibling(target)
     try:
-        (staging := partial / "staged").mkdir(parents=True)
-        with (partial / _WRITER_LOCK).open("wb") as lock:
-            with suppress(OSError):
-                fcntl.flock(lock, fcntl.LOCK_EX)
+        with scratch_folder(target) as staging:
             yield staging
             _publish(staging, target, marker, set_aside)
     finally:
-        shutil.rmtree(partial, ignore_errors=True)
         for parent in created:
             with suppress(OSError):  # Not empty: it holds the output.
                 parent.rmdir()
@@ -175,8 +186,60 @@ def earlier_output(target: Path, marker: str | None) -> set[str]:
     if not target.exists() or (target.is_dir() and not any(target.iterdir())):
         return set()
     if marker and "files" in (report := read_optional_json(target / marker)):
+        names = file_names(target)
+        require_unchanged(str(target), report, names, lambda name: _sha256(*stat_signature(target / name)))
         return {marker, *report["files"]}
     raise UserError(f"{target} holds files that tokext did not write. Choose an empty or new folder for the output.")
+
+
+def require_unchanged(
+    place: str, marker: Mapping[str, Any], names: Iterable[str], sha256: Callable[[str], str]
+) -> None:
+    """An output that was trained or edited in place is the user's work. `names` are the files that are there now."""
+    if not (sums := marker.get("sha256")):
+        return
+    folders = {name.partition("/")[0] for name in sums if "/" in name}
+    changed = (n for n in names if (sha256(n) != sums[n] if n in sums else "/" in n and n.partition("/")[0] in folders))
+    if name := next(changed, None):
+        raise UserError(
+            f"{name} in {place} was changed since tokext wrote that folder, and would be lost. Choose another folder, "
+            "or delete that one first."
+        )
+
+
+def file_names(folder: Path) -> list[str]:
+    """Relative to the folder, without hidden ones."""
+    files = (path for path in folder.rglob("*") if path.is_file() and not path.name.startswith("."))
+    return sorted(path.relative_to(folder).as_posix() for path in files)
+
+
+def checksums_of(folder: Path) -> dict[str, str]:
+    return {name: sha256_of(folder / name) for name in progress("hashing", " files", items=file_names(folder))}
+
+
+def sha256_of(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def stat_signature(path: Path) -> list[Any]:
+    """Changes when the file does. A copy can keep its modification time, but not its change time."""
+    stat = path.stat()
+    return [str(path.resolve()), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns]
+
+
+def sealed(folder: Path, marker: str) -> dict[str, Any]:
+    """Adds to the folder's marker its files and their checksums, and returns the marker."""
+    sums = {name: digest for name, digest in checksums_of(folder).items() if name != marker}
+    report = read_json(folder / marker) | {"files": [n for n in folder_listing(folder) if n != marker], "sha256": sums}
+    write_json(folder / marker, report)
+    return report
+
+
+@lru_cache(maxsize=4096)
+def _sha256(path: str, *_: int) -> str:
+    """An output is looked at before the work and after it, and read only once."""
+    return sha256_of(Path(path))
 
 
 def _publish(staging: Path, target: Path, marker: str | None, set_aside: Sequence[str]) -> None:

@@ -40,6 +40,11 @@ def log_to_stderr() -> None:
 def warn(message: str) -> None:
     message = redacted(message)
     log.warning("warning: %s", message)
+    recall(message)
+
+
+def recall(message: str) -> None:
+    """A warning that was given when something was built, for the report of what now uses it."""
     for collector in _collectors.get():
         if message not in collector:
             collector.append(message)

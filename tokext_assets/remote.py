@@ -1,15 +1,19 @@
 """Files in a bucket, or at any other address that fsspec knows. Each library finds its own credentials."""
 
+import hashlib
 import json
 import re
-import tempfile
-from collections.abc import Iterator, Mapping
+import uuid
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from fnmatch import fnmatch
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from tokext_assets.errors import UserError, explained, first_line, redacted
+from tokext_assets.errors import UserError, explained, first_line, listed, redacted
+from tokext_assets.files import file_names, require_unchanged, scratch_folder
 from tokext_assets.notices import progress, warn
 
 _ADDRESS = re.compile(r"[a-z][a-z0-9+]+(::|://)")
@@ -82,35 +86,57 @@ def list_remote(address: str, pattern: str | None) -> dict[str, RemoteFile]:
 def earlier_upload(address: str, marker: str) -> tuple[set[str], set[str]]:
     """The files that are there, and the names that an earlier output lists as its own. Refuses any other folder."""
     with _reaching(address) as (system, root):
-        present = {path.removeprefix(f"{root}/") for path in system.find(root)} - {""}
-        notes = [json.loads(system.cat_file(f"{root}/{name}")) for name in (marker, _UNFINISHED) if name in present]
+        found = {path.removeprefix(f"{root}/"): info for path, info in system.find(root, detail=True).items()}
+        present = {name for name in found if name and not name.endswith("/")}
+        notes = {
+            name: json.loads(system.cat_file(f"{root}/{name}")) for name in (marker, _UNFINISHED) if name in present
+        }
     if present and not notes:
         raise UserError(f"{address} holds files that tokext did not write. Choose an empty or new folder.")
-    return present, {name for note in notes for name in note.get("files", ())}
+    require_unchanged(
+        address, notes.get(marker, {}), sorted(present), lambda n: _sha256(_described(f"{address}/{n}", found[n]))
+    )
+    return present, {name for note in notes.values() for name in note.get("files", ())}
 
 
 @contextmanager
-def uploaded_folder(address: str, marker: str, scratch: Path) -> Iterator[Path]:
-    """Yields an empty local folder, and uploads it if the block succeeds.
+def uploaded_folder(address: str, marker: str, scratch: Path, set_aside: Sequence[str] = ()) -> Iterator[Path]:
+    """As `staged_folder`, but it uploads the folder.
 
     A bucket cannot rename a folder. So the file `marker` goes last, and an output without it is known to be unfinished.
     """
-    present, ours = earlier_upload(address, marker)
-    if marker in present:
+    if marker in earlier_upload(address, marker)[0]:
         warn(f"this replaces the earlier output in {address}. To keep both, give another folder.")
-    scratch.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix="upload-", dir=scratch) as temporary:
-        (folder := Path(temporary, "staged")).mkdir()
+    with scratch_folder(scratch / "upload") as folder:
         yield folder
-        names = sorted(path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file())
-        outdated = [name for name in present if name.partition("/")[0] in ours and name not in names]
+        (present, ours), names = earlier_upload(address, marker), file_names(folder)
+        tops = {name: name.partition("/")[0] for name in present - {marker, _UNFINISHED}}
+        outdated = [name for name, top in tops.items() if top in ours and name not in names]
+        theirs = [name for name, top in tops.items() if top not in ours and name not in ours]
+        in_the_way = [n for n in theirs if n in names or any(fnmatch(tops[n], pattern) for pattern in set_aside)]
+        aside = f"set-aside-{uuid.uuid4().hex[:6]}"
         with _reaching(address) as (system, root):
-            system.pipe_file(f"{root}/{_UNFINISHED}", json.dumps({"files": [*ours, *names]}).encode())
+            for name in in_the_way:
+                system.mv(f"{root}/{name}", f"{root}/{aside}/{name}")
+            own = [*ours, *{name.partition("/")[0] for name in names}]
+            system.pipe_file(f"{root}/{_UNFINISHED}", json.dumps({"files": own}).encode())
             for name in [marker] * (marker in present) + outdated:
                 system.rm_file(f"{root}/{name}")
             for name in progress("uploading", " files", items=sorted(names, key=marker.__eq__)):
                 system.put_file(str(folder / name), f"{root}/{name}")
             system.rm_file(f"{root}/{_UNFINISHED}")
+        if in_the_way:
+            warn(f"{listed(sorted(in_the_way), 5)} would be loaded with the new output, so moved to {address}/{aside}.")
+
+
+@lru_cache(maxsize=4096)
+def _sha256(file: RemoteFile) -> str:
+    """By its version too, so that it is downloaded once."""
+    digest = hashlib.sha256()
+    with file.open("rb") as opened:
+        while block := opened.read(_BLOCK_BYTES):
+            digest.update(block)
+    return digest.hexdigest()
 
 
 def _described(address: str, info: Mapping[str, Any]) -> RemoteFile:

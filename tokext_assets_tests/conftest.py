@@ -3,6 +3,7 @@ import atexit
 import gc
 import json
 import os
+import random
 import shlex
 import shutil
 import threading
@@ -53,6 +54,7 @@ corpora:
 init: {method: subword}
 bpb: {max_docs: 4}
 abilities: {texts: 2, prompts_per_task: 1, reply_tokens: 2, sentence_tokens: 32}
+force: true
 profiles:
   local: {max_concurrent_runs: 1}
 """
@@ -79,6 +81,13 @@ def chats():
     texts = lines(HINDI)
     pairs = zip(texts[::2], texts[1::2], strict=True)
     return [[{"role": "user", "content": asked}, {"role": "assistant", "content": reply}] for asked, reply in pairs]
+
+
+def shuffled(texts, count):
+    """Documents that share these texts' phrases, and no sentence."""
+    words, rng = " ".join(texts).replace(".", "").split(), random.Random(0)
+    phrases = [" ".join(words[start : start + 3]) for start in range(0, len(words), 3)]
+    return [" ".join(rng.sample(phrases, 12)) + "." for _ in range(count)]
 
 
 def write_lines(path, texts):
@@ -179,6 +188,7 @@ def extended(base, tmp_path_factory):
     def make(name, method="add", **keys):
         output = tmp_path_factory.mktemp("extended")
         given = {"model_id": str(base(name)), "method": method, "extension_size": 200, "output_dir": str(output)}
+        given["min_documents"] = 1  # The sample is so small.
         extend(validate(ExtendSettings, given | {"language": "hindi", "corpus": {"path": str(HINDI)}} | keys))
         return output / method
 

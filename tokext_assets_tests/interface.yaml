@@ -8,7 +8,7 @@ members of Tokenizer: >-
 arguments of compare: language project
 arguments of eval_init: keys
 arguments of evaluate: keys
-arguments of export: language folder method tensor_parallel stale project stage format quantize
+arguments of export: language folder method tensor_parallel stale project stage format quantize force
 arguments of extend: keys
 arguments of from_pretrained: tokenizer_path metadata_path options
 arguments of init_embeddings: keys
@@ -23,13 +23,14 @@ arguments of detokenize: ids
 arguments of apply_chat_template: conversation chat_template tokenize add_generation_prompt variables
 tokext demo: overrides
 tokext init: folder --samples
-tokext run: arguments --method --until --dry-run --profile
+tokext run: arguments --method --until --dry-run --profile --force --stage
 tokext ui: --port
 tokext status: languages --json
-tokext gc: --dry-run --json
+tokext gc: >-
+  --dry-run --json --trained
 tokext compare: language --json --html --check --method --history --check-ready --label
 tokext score: language checkpoint --method --label
-tokext export: language folder --method --tensor-parallel --stale --stage --format --quantize
+tokext export: language folder --method --tensor-parallel --stale --stage --format --quantize --force
 tokext tokenize: language folder --method overrides
 tokext sql: query --json
 tokext extend: overrides --config -c --dry-run -d
@@ -46,7 +47,7 @@ keys of extend.protect: >-
   path glob format text_field hf_dataset hf_name hf_split hf_data_dir hf_data_files hf_revision streaming hf_config
 keys of extend.corpus: >-
   path glob format text_field hf_dataset hf_name hf_split hf_data_dir hf_data_files hf_revision streaming samples
-  max_doc_chars min_frequency diversify heldout_fraction heldout_docs keep_copy hf_config
+  max_doc_chars min_frequency diversify heldout_fraction heldout_docs as_typed min_script_share keep_copy hf_config
 keys of extend.dask: scheduler workers
 keys of extend.heldout_corpus: >-
   path glob format text_field hf_dataset hf_name hf_split hf_data_dir hf_data_files hf_revision streaming skip_docs
@@ -74,17 +75,17 @@ keys of recipe: >-
   method extension_size vocab_size protect prune_untrained use_reserved tokens special_tokens min_documents row_cost
   runtime pretokenizer target_only script_normalizer remove_script max_words corpus_fractions corpus corpora
   reference_corpus trust_remote_code dask base_model init adapt bpb abilities gguf serving tokenize evaluation_sets
-  thresholds resources
+  thresholds force resources
 keys of recipe.init: >-
   dtype device method baseline subword focus calibrated refine distill untie pad_to_multiple_of hard_links seed
 keys of recipe.adapt: >-
   dtype device tokens recipe phases embedding_rate backbone_rate edge_layers lora_rank distillation_weight replay_weight
   replay_share echo_share chat_share chat_rows length batch_tokens micro_batch_tokens activation_checkpointing parallel
-  processes nodes checks check_texts stop_when_ready control carry_from seed
+  processes nodes checks check_texts stop_when_ready control carry_from carry_base seed
 keys of recipe.bpb: dtype device max_length stride windows batch_tokens max_docs max_bytes
 keys of recipe.abilities: >-
   texts sentence_tokens prompts_per_task reply_tokens prompts lm_eval_tasks lm_eval_limit lm_eval_folder
-keys of recipe.gguf: enabled quantize
+keys of recipe.gguf: enabled quantize stage
 keys of recipe.serving: >-
   dtype device enabled engine texts prompt_tokens written_tokens threads label url served_name base_url base_served_name
 keys of recipe.tokenize: enabled whole_corpus add_bos reference_share
@@ -105,7 +106,9 @@ assets: >-
   ability_report adapted_ability_report adapted_bpb_report adapted_checkpoint base_tokenizer base_weights bpb_report
   comparison control_ability_report control_bpb_report control_checkpoint corpus extended_tokenizer fertility_report
   gguf_model language resized_checkpoint serving_report tokenized_corpus warehouse
-jobs: build_arm check_project compare_language fingerprint_base observe_bases publish_warehouse train_arm try_an_arm
+jobs: >-
+  build_arm build_language check_project compare_language fingerprint_base observe_bases publish_warehouse train_arm
+  try_an_arm
 sensors: base_model_changed sync_partitions refresh_reports close_dead_runs note_killed_runs flag_project_mistakes
 columns of fertility: >-
   language method eval_set fertility bytes_per_token chars_per_token parity vs_base vs_base_low vs_base_high
@@ -114,7 +117,7 @@ columns of fertility: >-
   text_fingerprint comparison_key
 columns of bpb: >-
   language method eval_set bpb loss vs_base vs_base_low vs_base_high num_docs num_tokens num_bytes max_length stride
-  windows dtype label eval_language role base_model result_id run_id created_at is_latest corpus_fingerprint
+  windows dtype label text_start eval_language role base_model result_id run_id created_at is_latest corpus_fingerprint
   base_fingerprint tokenizer_fingerprint checkpoint_fingerprint text_fingerprint comparison_key
 columns of bpb_documents: language method eval_set result_id nats document tokens bytes
 columns of abilities: >-
@@ -124,7 +127,7 @@ columns of abilities: >-
   checkpoint_fingerprint text_fingerprint comparison_key
 columns of adapted_bpb: >-
   language method eval_set bpb loss vs_base vs_base_low vs_base_high num_docs num_tokens num_bytes max_length stride
-  windows dtype label eval_language role base_model result_id run_id created_at is_latest corpus_fingerprint
+  windows dtype label text_start eval_language role base_model result_id run_id created_at is_latest corpus_fingerprint
   base_fingerprint tokenizer_fingerprint checkpoint_fingerprint text_fingerprint comparison_key
 columns of adapted_bpb_documents: language method eval_set result_id nats document tokens bytes
 columns of adapted_abilities: >-
@@ -134,7 +137,7 @@ columns of adapted_abilities: >-
   checkpoint_fingerprint text_fingerprint comparison_key
 columns of control_bpb: >-
   language method eval_set bpb loss vs_base vs_base_low vs_base_high num_docs num_tokens num_bytes max_length stride
-  windows dtype label eval_language role base_model result_id run_id created_at is_latest corpus_fingerprint
+  windows dtype label text_start eval_language role base_model result_id run_id created_at is_latest corpus_fingerprint
   base_fingerprint tokenizer_fingerprint checkpoint_fingerprint text_fingerprint comparison_key
 columns of control_bpb_documents: language method eval_set result_id nats document tokens bytes
 columns of control_abilities: >-

@@ -50,7 +50,9 @@ def test_a_tokenizer_may_be_an_object(base, extended, model, library):
         "tokenizers": lambda folder: tokenizers.Tokenizer.from_file(f"{folder}/tokenizer.json"),
         "tokext": tokext.from_pretrained,
     }[library]
-    summary = tokext.extend(model_id=load(base("smol")), method="add", extension_size=200, corpus=lines(HINDI))
+    summary = tokext.extend(
+        model_id=load(base("smol")), method="add", extension_size=200, min_documents=1, corpus=lines(HINDI)
+    )
     ours, expected = (
         load(summary["output"]),
         tokext.evaluate(tokenizer=extended("smol"), base_tokenizer=base("smol"), corpus=HINDI),
@@ -59,7 +61,7 @@ def test_a_tokenizer_may_be_an_object(base, extended, model, library):
         tokext.evaluate(tokenizer=ours, base_tokenizer=load(base("smol")), corpus=iter(lines(HINDI)))["metrics"]
         == expected["metrics"]
     )
-    assert tokext.init_embeddings(base_model=model(), extended_tokenizer=ours)["new_rows"] == 200
+    assert tokext.init_embeddings(base_model=model(), extended_tokenizer=ours, method="subword")["new_rows"] == 200
 
 
 def test_what_is_not_text_is_counted_and_what_is_ambiguous_is_refused(base):

@@ -18,8 +18,9 @@ from tokext_assets.config.extend import ExtendSettings
 from tokext_assets.config.languages import Profile
 from tokext_assets.config.loading import Settings, read_yaml
 from tokext_assets.config.project import Recipe
+from tokext_assets.formats.exported import local_facts
 from tokext_assets.graph.registry import warehouse_of
-from tokext_assets_tests.conftest import append, load
+from tokext_assets_tests.conftest import append, build, load
 
 HERE = Path(__file__).parent
 TABLES = warehouse_of(HERE).columns
@@ -89,35 +90,39 @@ def test_everything_that_was_released_is_still_there():
 
 
 @pytest.mark.parametrize("archive", sorted((HERE / "stored").glob("*.tar.xz")), ids=lambda path: path.name)
-def test_a_stored_home_opens_whole(archive, tokext, tmp_path):
+def test_a_stored_home_opens_whole(archive, tokext, refusal, tmp_path):
     with tarfile.open(archive) as packed:
         packed.extractall(tmp_path, filter="data")
     arms = {arm["method"]: arm for arm in json.loads(tokext("status", "hindi", "--json").out)["arms"]}
-    assert [arms[method]["state"] for method in ("add", "replace")] == ["fresh", "fresh"]
+    is_old = archive.name < "0.3"
+    assert all(("tokext was upgraded" in arms[method]["reasons"]) == is_old for method in ("add", "replace"))
     assert arms["expand"]["state"] == ("failed" if Path(".tokext/failures").is_dir() else "missing")
     assert arms["replace"]["overrides"] == {"extension_size": 30}
-    (planned,) = tokext_assets.run("hindi", "add", dry_run=True)["arms"]
     is_trained = "trained" in archive.name  # The others were stored before abilities were measured.
-    assert [stage for stage, builds in planned["builds"].items() if builds] == ([] if is_trained else ["abilities"])
     assert tokext_assets.compare("hindi")["tables"] == load(".tokext/reports/hindi.json")["tables"]
-
     stored = [tokext_assets.query(f"select * from {table} order by all") for table in TABLES]
     Path(".tokext/warehouse.duckdb").unlink()
     filled = [table for table, rows in zip(TABLES, stored, strict=True) if rows]
     of_training = ("abilities", "adapted_bpb", "adapted_bpb_documents", "adapted_abilities", "training")
     assert filled == ["fertility", "bpb", "bpb_documents", *(of_training if is_trained else ())]
     assert stored == [tokext_assets.query(f"select * from {table} order by all") for table in TABLES]
-    assert tokext("gc").out == "Nothing to free.\n"
-    tokext("export", "hindi", "--method", "add", "out")
+    assert {each["kind"] for each in json.loads(tokext("gc", "--json").out)} <= {"word_counts"}
+    if is_old:
+        assert "--stale" in refusal("export", "hindi", "--method", "add", "out")
+    else:
+        assert local_facts(Path(".tokext"), load("model/tokext_manifest.json"))["texts"]["hindi"]["path"]
+    manifest = tokext_assets.export("hindi", "out", "add", stale=True)
+    assert manifest["stage"] == ("adapted" if is_trained else "resized")
     assert tokext_assets.from_pretrained("out").vocab_size == 340 and Path("out/tokenizer_metadata.json").is_file()
     assert "suppress_tokens" not in load("out/generation_config.json")
-
-    if is_trained:
-        before = sorted(Path(".tokext/artifacts/tokenized").iterdir())
-        tokext("tokenize", "hindi", "--method", "add", "again")
-        assert Path("again/train.bin").read_bytes() == Path("data/train.bin").read_bytes()
-        assert sorted(Path(".tokext/artifacts/tokenized").iterdir()) == before
-
+    if is_trained:  # Its model comes out even after the arm was built anew, untrained, and the home was cleaned.
+        weights = Path("out/model.safetensors").read_bytes()
+        build("add", adapt={"tokens": 0}, init="subword")
+        tokext("gc")
+        for file_format in ("adapter", "huggingface"):
+            again = tokext_assets.export("hindi", file_format, "add", stale=True, format=file_format)
+            assert (again["lineage"], again["readiness"]) == (manifest["lineage"], manifest["readiness"])
+        assert Path("huggingface/model.safetensors").read_bytes() == weights
     checkpoints = sorted(Path(".tokext/artifacts/checkpoint").iterdir())
     append("hindi.txt", "एक और वाक्य यहाँ है।\n")
     tokext("gc")

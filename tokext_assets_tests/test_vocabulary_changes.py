@@ -9,7 +9,17 @@ from safetensors.torch import load_file, save_file
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from tokext_assets.formats.opening import open_tokenizer
-from tokext_assets_tests.conftest import ENGLISH, VIETNAMESE, build, edit, lines, load, vocab_size, write_lines
+from tokext_assets_tests.conftest import (
+    ENGLISH,
+    VIETNAMESE,
+    build,
+    edit,
+    lines,
+    load,
+    shuffled,
+    vocab_size,
+    write_lines,
+)
 
 INPUT, OUTPUT = "model.embed_tokens.weight", "lm_head.weight"
 CALLS = {"<call>": "call a tool", "</call>": None, "<reply>": "the tool's result", "</reply>": None}
@@ -117,7 +127,7 @@ def test_an_edited_list_makes_the_arm_stale_and_an_unread_key_does_not(project, 
 
 def test_a_reserved_id_is_not_taken_from_a_sibling_that_named_it(model, extended, tokext, refusal):
     folder = extended("llama3", extension_size=0, special_tokens=("<call>",), use_reserved=True)
-    tokext("init-embeddings", base_model=model("llama3"), extended_tokenizer=folder, output_dir="out")
+    tokext("init-embeddings", base_model=model("llama3"), extended_tokenizer=folder, method="subword", output_dir="out")
     assert load("out/init_report.json")["new_ids"] == str(vocab_size(model("llama3")) - 1)
     shutil.copytree(model("llama3"), "sibling")
     (path := Path("sibling/tokenizer.json")).write_text(path.read_text().replace("reserved_special_token_253", "tag"))
@@ -127,7 +137,7 @@ def test_a_reserved_id_is_not_taken_from_a_sibling_that_named_it(model, extended
 def test_the_steps_take_swap_and_name_the_arm_to_set(model, extended, tokext, refusal):
     keys = {"base_model": model(), "extended_tokenizer": extended("smol", "swap")}
     assert "Set arm=swap" in refusal("init-embeddings", **keys)
-    tokext("init-embeddings", arm="swap", output_dir="out", **keys)
+    tokext("init-embeddings", arm="swap", method="subword", output_dir="out", **keys)
     assert load("out/init_report.json")["parameters_added"] == 0
     tokext("evaluate", tokenizer=keys["extended_tokenizer"], corpus__path=ENGLISH, output="english.json")
     assert load("english.json")["metrics"]["new_tokens_used"] == 0
@@ -137,7 +147,7 @@ def test_the_steps_take_swap_and_name_the_arm_to_set(model, extended, tokext, re
 def test_an_earlier_language_is_protected_scored_and_named(project, tokext, compared, method, keys):
     build("add")
     first, _ = exported(tokext, "add", folder="first")
-    write_lines(project / "vi.txt", [f"{a} {b}" for a in VIETNAMESE for b in VIETNAMESE])
+    write_lines(project / "vi.txt", shuffled(VIETNAMESE, 16))
     keys = keys | {"base_model": "./first", "corpus": {"path": "vi.txt", "heldout_fraction": 0.2}}
     build(method, language="vietnamese", **keys)
     assert "earlier/hindi" in [table["eval_set"] for table in compared("vietnamese")["tables"]]
@@ -148,7 +158,7 @@ def test_an_earlier_language_is_protected_scored_and_named(project, tokext, comp
     assert list(map(new.token, earlier["new_row_ids"])) == list(map(old.token, first["new_row_ids"]))
 
     # A manifest of the first release names no texts, and this one's text has moved.
-    edit("first/tokext_manifest.json", texts=None)
+    edit("first/tokext_manifest.json", texts=None, export_id=None)
     Path("hindi.txt").rename("moved.txt")
     build(method, language="vietnamese", **keys)
     arm, checks = checks_of(compared, method, "vietnamese")
@@ -158,7 +168,7 @@ def test_an_earlier_language_is_protected_scored_and_named(project, tokext, comp
 
 
 def test_an_arm_that_saves_too_little_is_told_what_would_help(project, compared):
-    write_lines(project / "vi.txt", [f"{a} {b} {c}" for a in VIETNAMESE for b in VIETNAMESE for c in VIETNAMESE])
+    write_lines(project / "vi.txt", shuffled(VIETNAMESE, 64))
     keys = {"language": "vietnamese", "corpus": {"path": "vi.txt"}, "until": "tokenizer"}
     build("add", extension_size=5, **keys)
     assert "raise extension_size" in compared("vietnamese")["flags"][0]

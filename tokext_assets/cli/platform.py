@@ -73,7 +73,10 @@ def run(
     arguments: Annotated[list[str], typer.Argument(metavar="LANGUAGE... [KEY=VALUE]...", show_default=False)],
     methods: Annotated[
         list[str] | None,
-        typer.Option("--method", help="A recipe, or a variant such as add-300; repeatable. Unset: all recipes."),
+        typer.Option(
+            "--method",
+            help="A recipe, or a variant such as add-300; repeatable. Unset: add, and the recipes in tokext.yaml.",
+        ),
     ] = None,
     until: Annotated[
         str | None, typer.Option(metavar="STAGE", help="Stop after it: corpus, tokenizer, checkpoint, gguf, serving...")
@@ -82,6 +85,10 @@ def run(
     profile: Annotated[
         str | None, typer.Option(help="An execution profile. One with a url submits a backfill.")
     ] = None,
+    force: Annotated[bool, typer.Option("--force", help="Train an arm although it failed its verdict.")] = False,
+    stage: Annotated[
+        str | None, typer.Option(help="`resized` converts and times the untrained checkpoint of a trained arm.")
+    ] = None,
 ) -> None:
     """Build and score tokenizers and checkpoints for languages. Each run replaces the overrides of the last."""
     from tokext_assets.commands.run import Finished, Submitted, run
@@ -89,6 +96,7 @@ def run(
 
     languages = [argument for argument in arguments if "=" not in argument]
     overrides = parse_overrides(argument for argument in arguments if "=" in argument)
+    overrides = merged(overrides, ({"force": True} if force else {}) | ({"gguf": {"stage": stage}} if stage else {}))
     outcome = run(Project.here(), languages, methods, overrides, until, dry_run, profile)
     if isinstance(outcome, Submitted) and outcome.page:
         print(f"Submitted. Follow it at {outcome.page}")

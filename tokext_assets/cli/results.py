@@ -45,7 +45,9 @@ def compare(
         print_json(rows) if as_json else print(text.timeline_text(rows))
         return
     comparison = results.compare(project, language, methods or [])
-    judged = results.labelled(comparison, label) if label else comparison.arms
+    judged = (
+        results.labelled(comparison, label) if label else [arm for arm in comparison.arms if methods or not arm.removed]
+    )
     print_json(comparison.as_dict()) if as_json else print(text.as_text(comparison))
     if html:
         from tokext_assets.report.charts import charts_of
@@ -53,7 +55,8 @@ def compare(
 
         write_bytes(html, as_html(comparison, charts_of(comparison)).encode())
         log.info("wrote %s", html)
-    if any((check and each.verdict != "pass") or (check_ready and each.readiness != "ready") for each in judged):
+    passes = bool(judged) and all(each.verdict == "pass" and not getattr(each, "stale", None) for each in judged)
+    if (check and not passes) or (check_ready and not (judged and all(each.readiness == "ready" for each in judged))):
         raise typer.Exit(1)
 
 
@@ -87,13 +90,16 @@ def export(
     quantize: Annotated[
         str | None, typer.Option(help="For a GGUF: a type such as Q8_0. Unset: the arm's gguf.quantize, or none.")
     ] = None,
+    force: Annotated[bool, typer.Option("--force", help="Export it although it failed its verdict.")] = False,
 ) -> None:
     """Write an arm's checkpoint as a self-contained folder, with its manifest, model card and the lines to run next."""
     from tokext_assets.handoff import card
     from tokext_assets.handoff.export import export
     from tokext_assets.report.readiness import training_advice
 
-    manifest = export(Project.here(), language, method, folder, tensor_parallel, stale, stage, file_format, quantize)
+    manifest = export(
+        Project.here(), language, method, folder, tensor_parallel, stale, stage, file_format, quantize, force
+    )
     print(
         f"Wrote {folder}",
         manifest["readiness_reason"],

@@ -27,9 +27,16 @@ def status(
 
 
 @app.command()
-def gc(dry_run: DryRun = False, as_json: AsJson = False) -> None:
-    """Free the artifacts that no current recipe and no latest result needs. Results are never deleted."""
+def gc(
+    dry_run: DryRun = False,
+    as_json: AsJson = False,
+    trained: Annotated[
+        list[str] | None, typer.Option(metavar="FOLDER", help="Also free these trained weights, as gc lists them.")
+    ] = None,
+) -> None:
+    """Free what no recipe and no latest result needs. Results always stay, and trained weights unless you name them."""
     from tokext_assets.graph.garbage import collect_garbage
 
-    found = collect_garbage(Project.here(), dry_run)
-    print_json(list(map(asdict, found))) if as_json else print(platform_text.of_garbage(found, dry_run))
+    found = collect_garbage(Project.here(), dry_run, trained or ())
+    freed = [asdict(item) for item in found if not item.kept]
+    print_json(freed) if as_json else print(platform_text.of_garbage(found, dry_run))

@@ -1,6 +1,5 @@
 """`compare` and `score`."""
 
-import tempfile
 import uuid
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,10 +8,11 @@ from typing import Any
 from tokext_assets.config.loading import unknown
 from tokext_assets.config.project import Project
 from tokext_assets.errors import UserError
+from tokext_assets.files import scratch_folder
 from tokext_assets.formats import models
 from tokext_assets.formats.adapters import base_of_adapter
 from tokext_assets.formats.opening import open_tokenizer
-from tokext_assets.graph.arm import Arm
+from tokext_assets.graph.arm import RESUME, Arm
 from tokext_assets.graph.ensure import add_record, ensure, publish_results
 from tokext_assets.graph.inputs import Inputs
 from tokext_assets.graph.resolve import partition_spec, with_results
@@ -23,6 +23,7 @@ from tokext_assets.report.comparison import Comparison, Judgement
 from tokext_assets.stages.abilities import ABILITIES
 from tokext_assets.stages.bpb import BPB
 from tokext_assets.stages.fertility import FERTILITY
+from tokext_assets.stages.texts import scored_texts
 from tokext_assets.stages.tokenizer import TOKENIZER
 from tokext_assets.store.fingerprints import fingerprint
 
@@ -46,10 +47,10 @@ def score(project: Project, language: str, method: str, checkpoint: str, label: 
     arm = Arm(partition_spec(project, language, method.lower()), Inputs(project.home))
     folder, label = models.tokenizer_folder(checkpoint), label or Path(checkpoint).name
     if base_model := base_of_adapter(folder):
-        with tempfile.TemporaryDirectory(prefix=".merged-", dir=project.home) as merged:
+        with scratch_folder(project.home / RESUME / "merged") as merged:
             adapter = models.adapter_folder(checkpoint)
-            write_merged(adapter, base_model, Path(merged), arm.spec.recipe.trust_remote_code)
-            _score(arm, merged, checkpoint, label)
+            write_merged(adapter, base_model, merged, arm.spec.recipe.trust_remote_code)
+            _score(arm, str(merged), checkpoint, label)
     else:
         _score(arm, checkpoint, checkpoint, label)
     return compare(project, language)
@@ -75,7 +76,7 @@ def _score(arm: Arm, checkpoint: str, given_as: str, label: str) -> None:
         add_record(arm, report, run_id, named | {"fingerprints": keys} | fields)
         publish_results(arm)
 
-    counted, _ = FERTILITY.sets(counting, lambda: files, tokenizer, ())
-    scores = {"sets": BPB.sets(arm.step(BPB), checkpoint, weights), "counted": counted}
+    scores = {"sets": BPB.sets(arm.step(BPB), checkpoint, weights)}
+    scores["counted"], _ = FERTILITY.sets(counting, scored_texts(arm.step(BPB)), lambda: files, tokenizer, ())
     record(BPB, "trained", scores | {"earlier_languages": BPB.earlier_languages(arm.step(BPB))})
     record(ABILITIES, "trained_abilities", ABILITIES.findings(arm.step(ABILITIES), checkpoint, weights))

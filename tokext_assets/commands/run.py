@@ -12,6 +12,7 @@ from tokext_assets.config.spec import Spec
 from tokext_assets.errors import ProjectFileError, UserError
 from tokext_assets.graph.arm import Arm
 from tokext_assets.graph.devices import concurrent_runs
+from tokext_assets.graph.ensure import is_pending
 from tokext_assets.graph.plan import Plan, check_inputs, make_plan
 from tokext_assets.graph.registry import stages_for, stages_until
 from tokext_assets.graph.resolve import given_spec
@@ -19,6 +20,8 @@ from tokext_assets.graph.stage import ArtifactStage, Report, Stage
 from tokext_assets.graph.state import States
 from tokext_assets.notices import warn
 from tokext_assets.report.comparison import Comparison
+from tokext_assets.stages.gguf import GGUF
+from tokext_assets.stages.tokenizer import TOKENIZER
 from tokext_assets.store.artifacts import Address
 from tokext_assets.store.overrides import OverrideStore
 
@@ -66,7 +69,7 @@ def run(
         common = given_spec(project, "hindi", "add", overrides).recipe  # A mistyped key is refused here, not in a pod.
         names, recipes = resolve_keys(url, languages, methods)
         if not methods:
-            recipes = project.default_methods(overrides, partitions=recipes)
+            recipes = project.default_methods(partitions=recipes)
         # The instance's own recipes cannot be read from here, so this project's say which arms are trained.
         own = {
             name: project.recipe(name, overrides)
@@ -80,7 +83,7 @@ def run(
 
     finished, specs = Finished(), []
     names = list(dict.fromkeys(project.language(language).name for language in languages))
-    wanted = dict.fromkeys(name.lower() for name in methods or project.default_methods(overrides))
+    wanted = dict.fromkeys(name.lower() for name in methods or project.default_methods())
     for language, method in product(names, wanted):
         try:
             specs.append(given_spec(project, language, method, overrides))
@@ -89,15 +92,28 @@ def run(
                 raise
             finished.mistakes.append(str(error))  # One broken recipe stops no other.
     _warn_of_dropped_overrides(project, specs)
+    for spec in specs:
+        for sentence in spec.recipe.unused_settings():
+            warn(f"{spec}: {sentence}")
     if dry_run:
         return make_plan(project.home, specs, until)
     # Before the overrides are stored, so that a mistyped path leaves the partitions as they were.
     arms, unready = check_inputs(project.home, specs, until)
     finished.mistakes += unready
+    # Only its tokenizer tells whether llama.cpp can read an arm, and that must be known before hours of training.
+    if unsure := [arm.spec for arm in arms if _may_have_no_gguf(arm, until)]:
+        _build(project, unsure, TOKENIZER.name, concurrent_runs(project, profile), Finished())
+        arms, unready = check_inputs(project.home, [arm.spec for arm in arms], until)
+        finished.mistakes += unready
     if arms:
         _build(project, [arm.spec for arm in arms], until, concurrent_runs(project, profile), finished)
         finished.arms = [_built(arm, stages_for(arm.spec.recipe, until)) for arm in arms]
     return finished
+
+
+def _may_have_no_gguf(arm: Arm, until: str | None) -> bool:
+    recipe = arm.spec.recipe
+    return GGUF in stages_for(recipe, until) and not recipe.runtime and is_pending(arm, TOKENIZER)
 
 
 def _warn_of_dropped_overrides(project: Project, specs: list[Spec]) -> None:

@@ -11,8 +11,9 @@ from tokext_assets.config.evaluation import EvalInitSettings
 from tokext_assets.corpus.discovery import find_files, format_by_name
 from tokext_assets.corpus.documents import read_documents
 from tokext_assets.errors import UserError
-from tokext_assets.files import write_json
-from tokext_assets.formats.models import model_folder
+from tokext_assets.files import read_optional_json, write_json
+from tokext_assets.formats.huggingface import TokenizerFiles
+from tokext_assets.formats.models import INIT_REPORT, model_folder
 from tokext_assets.formats.opening import open_tokenizer
 from tokext_assets.metrics.intervals import paired_change
 from tokext_assets.notices import log, warn
@@ -35,12 +36,16 @@ def eval_init(settings: EvalInitSettings, project: Path = Path()) -> dict[str, A
     contexts = [context_length(read_config(folder, settings.trust_remote_code)) for folder in folders.values()]
     protocol = Protocol.of(settings, settings.compares, list(tokenizers.values()), contexts)
     results: dict[str, Any] = {}
+    of_base: list[str] = []
     for name, folder in folders.items():
         log.info("scoring %s", name)
         lm = CausalLM.load(folder, settings, settings.trust_remote_code)
-        result = results[name] = score_documents(
-            lm, tokenizers[name], documents(), protocol, settings.max_tokens
-        ).summary()
+        # A checkpoint starts a text as its base does, which its report records.
+        recorded = read_optional_json(folder / INIT_REPORT).get("text_start") or of_base
+        start = _text_start(lm, tokenizers[name], recorded)
+        of_base = start if name == BASE_LABEL else of_base
+        scores = score_documents(lm, tokenizers[name].starting_with(start), documents(), protocol, settings.max_tokens)
+        result = results[name] = scores.summary() | {"text_start": "".join(start)}
         del lm  # Before the next one is loaded.
         base = results.get(BASE_LABEL)
         if base and base is not result and base["text_fingerprint"] == result["text_fingerprint"]:
@@ -92,3 +97,11 @@ def _labelled(models: list[str]) -> dict[str, str]:
         seen[name] += 1
         labelled[name if seen[name] == 1 else f"{name} ({seen[name]})"] = model
     return labelled
+
+
+def _text_start(lm: Any, files: TokenizerFiles, recorded: list[str]) -> list[str]:
+    from tokext_assets.formats.text_start import choose_start
+
+    if recorded and not files.added_before_text and None not in map(files.backend.token_to_id, recorded):
+        return recorded
+    return choose_start(lambda: lm, files)["tokens"]

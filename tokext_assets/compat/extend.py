@@ -6,20 +6,22 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from tokext_assets.compat.resuming import resumable_folder, signature_of
+from tokext_assets.compat.resuming import resumable_folder, version_of
 from tokext_assets.config.corpus_choice import Member, members_of, reference_of
 from tokext_assets.config.extend import ExtendSettings
 from tokext_assets.config.languages import Language, load_language
-from tokext_assets.config.project import default_base_model
+from tokext_assets.config.project import Project, default_base_model
 from tokext_assets.corpus.build import build_corpus
 from tokext_assets.corpus.cleaning import Cleaning
 from tokext_assets.corpus.counting import count_corpus
 from tokext_assets.corpus.documents import first_documents, read_documents, spread_sample
 from tokext_assets.corpus.earlier import is_available
 from tokext_assets.corpus.own_tokens import read_own_tokens
+from tokext_assets.corpus.shards import signature_of
 from tokext_assets.corpus.stored import REPORT, Corpus
 from tokext_assets.embeddings.model_use import read_model_use
-from tokext_assets.files import read_json, read_optional_json, staged_folder, warn_of_replacing
+from tokext_assets.errors import UserError
+from tokext_assets.files import read_json, read_optional_json, sealed, staged_folder, warn_of_replacing
 from tokext_assets.formats.bpe import family_of
 from tokext_assets.formats.earlier import earlier_ids, earlier_texts
 from tokext_assets.formats.models import TOKENIZER_FILES
@@ -44,8 +46,8 @@ def extend(settings: ExtendSettings, project: Path = Path(), opened: Mapping[str
     with collected_warnings() as warnings:
         language = load_language(settings.language or "hindi", project)
         language.warn_of_contradictions(settings.script_normalizer, settings.remove_script)
-        if unread := [key for key in settings.unread_keys() if key in settings.model_fields_set]:
-            warn(f"method={settings.method} does not use {' or '.join(unread)}.")
+        for sentence in settings.unused_settings():
+            warn(sentence)
         members = _members(settings, language)
         model_id = settings.model_id or default_base_model(project, "model_id")
         how = (settings.tokenizer_metadata, settings.tokenizer_options, settings.trust_remote_code)
@@ -54,13 +56,16 @@ def extend(settings: ExtendSettings, project: Path = Path(), opened: Mapping[str
         family_of(base)
         settings.require_sizes(base.size)
         read_own_tokens(settings)
-        protection = _protection(settings, language, None if "model_id" in opened else model_id, base.size)
+        protection = _protection(
+            settings, language, None if "model_id" in opened else model_id, base.size, Project(project).home
+        )
         reference = first_documents(read_documents(reference_of(settings)), sizes.REFERENCE_CHARS, 5000)
         heldout = settings.heldout_corpus
         curve_text = first_documents(read_documents(heldout), sizes.CURVE_CHARS, 20_000) if heldout.is_set else []
 
         how_read = [(member.normalizer, member.language.profile.tree()) for member in members], settings.batch_size
-        key = fingerprint(signature_of(member.corpus for member in members), how_read)
+        sources = [member.corpus for member in members]
+        key, as_filed = fingerprint(version_of(sources), how_read), signature_of(sources)
         with staged_folder(output, SUMMARY, TOKENIZER_FILES) as folder:
             with resumable_folder(output, key) as scratch:
                 workers = Workers(settings.dask, scratch)
@@ -76,12 +81,15 @@ def extend(settings: ExtendSettings, project: Path = Path(), opened: Mapping[str
                     lambda: first_documents(reference, sizes.SAMPLE_CHARS),
                 )
                 fields = extend_tokenizer(settings, language, base, text, protection, folder)
+            if signature_of(sources) != as_filed:
+                raise UserError("the corpus changed while it was being read. Run again once it is complete.")
             if settings.language is None:
                 fields |= {"language_source": "legacy-devanagari-default", "language_profile_defaults": None}
             earlier = output / "tokenizer.json"
             if not (earlier.is_file() and filecmp.cmp(earlier, folder / earlier.name, shallow=False)):
                 warn_of_replacing(output, SUMMARY, _described, "output_dir")
             write_summary(folder, fields, model_id, output, warnings)
+            sealed(folder, SUMMARY)
     return read_json(output / SUMMARY)
 
 
@@ -94,9 +102,9 @@ def _corpus(member: Member, folder: Path, workers: Workers, settings: ExtendSett
     return build_corpus(*options, hold_out=False, batch_size=settings.batch_size, copied_bytes=TEMPORARY_COPY_BYTES)
 
 
-def _protection(settings: ExtendSettings, language: Language, model: str | None, tokens: int) -> Protection:
+def _protection(settings: ExtendSettings, language: Language, model: str | None, tokens: int, home: Path) -> Protection:
     """`model` is None for a tokenizer that has no files."""
-    earlier = earlier_texts(model, language, settings.corpora) if model and settings.prunes else []
+    earlier = earlier_texts(model, language, settings.corpora, home) if model and settings.prunes else []
     for missing in (text for text in earlier if not is_available(text.corpus)):
         warn(missing.absence)
     sources = [reference_of(settings), *settings.protect, *(t.corpus for t in earlier if is_available(t.corpus))]

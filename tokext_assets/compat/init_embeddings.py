@@ -1,24 +1,28 @@
 """`tokext init-embeddings`."""
 
 import tempfile
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 from tokext_assets.config.corpus_choice import is_bundled, members_of, reference_of
 from tokext_assets.config.embeddings import InitSettings
 from tokext_assets.config.languages import Language, load_language
-from tokext_assets.config.project import default_base_model
+from tokext_assets.config.loading import validate
+from tokext_assets.config.project import Project, default_base_model
 from tokext_assets.config.sources import CorpusSettings
 from tokext_assets.corpus.build import build_corpus
 from tokext_assets.corpus.cleaning import Cleaning
-from tokext_assets.corpus.earlier import Blend, is_available
+from tokext_assets.corpus.earlier import Blend, Documents, is_available
 from tokext_assets.corpus.stored import Corpus
 from tokext_assets.errors import UserError
-from tokext_assets.files import read_optional_json, staged_folder, warn_of_replacing
-from tokext_assets.formats.earlier import EarlierText, earlier_texts
+from tokext_assets.files import read_optional_json, sealed, staged_folder, stat_signature, warn_of_replacing
+from tokext_assets.formats.earlier import earlier_texts
 from tokext_assets.formats.models import INIT_REPORT, READ_BY_LOADERS, SUMMARY, model_folder
-from tokext_assets.store.fingerprints import fingerprint, stat_signature
+from tokext_assets.formats.opening import open_tokenizer
+from tokext_assets.formats.stock_converters import converts_as_its_base, guard_conversion
+from tokext_assets.notices import warn
+from tokext_assets.store.fingerprints import fingerprint
 from tokext_assets.workers import Workers
 
 
@@ -30,10 +34,28 @@ def init_embeddings(settings: InitSettings, project: Path = Path()) -> dict[str,
         raise UserError(f"output_dir, {output}, is one of the inputs. Choose another folder.")
     summary = read_optional_json(tokenizer / SUMMARY)
     language = load_language(settings.language or summary.get("language") or "hindi", project)
+    settings = _with_text_of(summary, settings)
     _require_text(settings)
-
+    for sentence in settings.unused_settings():
+        warn(sentence)
     from tokext_assets.embeddings.context import Job
     from tokext_assets.embeddings.resize import resize_checkpoint
+    from tokext_assets.formats.base_text import DOCUMENT_TOKENS, sample_documents
+    from tokext_assets.formats.causal_lm import CausalLM
+    from tokext_assets.formats.text_start import choose_start
+
+    def base() -> tuple[Any, Any]:
+        trust = settings.trust_remote_code
+        return partial(CausalLM.load, model_folder(base_model), settings, trust), open_tokenizer(base_model, trust)
+
+    @cache
+    def text_start() -> list[str]:
+        return choose_start(*base())["tokens"]
+
+    def sampled() -> Documents:
+        (load, files), count = base(), max(16, settings.calibrated.reference_tokens // DOCUMENT_TOKENS)
+        files = files.starting_with(text_start())
+        return Documents(sample_documents(load(), files, "train", count, language.markers))
 
     warn_of_replacing(
         output, INIT_REPORT, lambda was: f"{was.get('new_rows')} rows by {was.get('method')}", "output_dir"
@@ -45,8 +67,7 @@ def init_embeddings(settings: InitSettings, project: Path = Path()) -> dict[str,
         workers = Workers(settings.dask, Path(scratch))
 
         def read(name: str, source: CorpusSettings, cleaning: Cleaning, own: Language | None = None) -> Corpus:
-            readers = Workers() if is_bundled(source) else workers
-            return build_corpus(source, Path(scratch, name), cleaning, own, readers, enough_chars=settings.corpus_chars)
+            return build_corpus(source, Path(scratch, name), cleaning, own, workers, enough_chars=settings.corpus_chars)
 
         @cache
         def corpora() -> list[tuple[Corpus, float]]:
@@ -55,9 +76,11 @@ def init_embeddings(settings: InitSettings, project: Path = Path()) -> dict[str,
 
         @cache
         def reference() -> Blend:
-            earlier = [t for t in earlier_texts(base_model, language, settings.corpora) if is_available(t.corpus)]
-            texts = enumerate([EarlierText("reference", reference_of(settings)), *earlier])
-            return Blend([read(f"kept-{i}", t.corpus, Cleaning(*t.cleaning)) for i, t in texts])
+            named, home = reference_of(settings), Project(project).home
+            texts = [t for t in earlier_texts(base_model, language, settings.corpora, home) if is_available(t.corpus)]
+            earlier = [read(f"kept-{i}", t.corpus, Cleaning(*t.cleaning)) for i, t in enumerate(texts)]
+            cleaning = Cleaning(max_chars=named.max_doc_chars)
+            return Blend([sampled() if is_bundled(named) else read("reference", named, cleaning), *earlier])
 
         resume = _resume_file(settings, base_model, tokenizer, output)
         job = Job(
@@ -68,12 +91,26 @@ def init_embeddings(settings: InitSettings, project: Path = Path()) -> dict[str,
             settings.arm,
             corpora,
             reference,
+            text_start,
             resume,
             settings.trust_remote_code,
         )
         report = resize_checkpoint(job, folder)
+        if not converts_as_its_base(summary.get("llama_cpp"), summary.get("pretokenizer"), report):
+            guard_conversion(folder)
+        report = sealed(folder, INIT_REPORT)
     resume.unlink(missing_ok=True)
     return report
+
+
+def _with_text_of(summary: dict[str, Any], settings: InitSettings) -> InitSettings:
+    """Unless other text is named, an engine that runs the base reads what the tokenizer was learned from."""
+    if not settings.runs_the_base or settings.corpus.is_set or settings.corpora:
+        return settings
+    if settings.language not in (None, summary.get("language")) or "path" not in (keys := summary.get("corpus") or {}):
+        return settings
+    corpus = validate(CorpusSettings, keys | settings.corpus.given(), SUMMARY)
+    return settings.model_copy(update={"corpus": corpus}) if is_available(corpus) else settings
 
 
 def _require_text(settings: InitSettings) -> None:
@@ -84,7 +121,8 @@ def _require_text(settings: InitSettings) -> None:
         vectors = "focus.fasttext_model, " if settings.method == "focus" else ""
         raise UserError(
             f"method={settings.method} learns from text, and none is named (corpus_source_unset). "
-            f"Set {vectors}corpus.path, or language to stream that language's default corpus."
+            f"Set {vectors}corpus.path, or language to stream that language's default corpus. "
+            "method=subword needs no text."
         )
 
 

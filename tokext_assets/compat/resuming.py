@@ -2,35 +2,28 @@
 
 import glob
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
 
 from filelock import Timeout
 
 from tokext_assets.config.sources import Source
-from tokext_assets.corpus.discovery import find_files
 from tokext_assets.corpus.hub import current_commit, local_folder
+from tokext_assets.corpus.shards import signature_of
 from tokext_assets.errors import UserError
-from tokext_assets.store.fingerprints import fingerprint, stat_signature
+from tokext_assets.store.fingerprints import fingerprint
 from tokext_assets.workers import lock_of
 
 
-def signature_of(sources: Iterable[Source]) -> str:
+def version_of(sources: Sequence[Source]) -> str:
     """Changes when their text may have, and reads none of it."""
-    found: list[Any] = []
+    commits = []
     for source in sources:
-        files: list[Any] = []
         with suppress(UserError):  # Reading it says why.
-            if source.path:
-                files = find_files(source)
-            elif folder := local_folder(source):
-                files = sorted(path for path in folder.rglob("*") if path.is_file())
-            elif "/" in (source.hf_dataset or ""):
-                files = [current_commit(source)]
-        found.append([source.tree(), [stat_signature(f) if isinstance(f, Path) else repr(f) for f in files]])
-    return fingerprint(found)
+            if "/" in (source.hf_dataset or "") and not local_folder(source):
+                commits.append(current_commit(source))
+    return fingerprint([source.tree() for source in sources], signature_of(sources), commits)
 
 
 @contextmanager

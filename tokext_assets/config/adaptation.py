@@ -11,12 +11,15 @@ TrainingRecipe = Literal["rows", "edges", "lora", "full"]
 BACKBONE_RATES = {"rows": 0.0, "edges": 1e-4, "lora": 4e-4, "full": 3e-5}
 EARLIER_PHASES = {"rows": (), "edges": ("rows",), "lora": ("rows",), "full": ("rows", "edges")}
 LEAST_TOKENS, TOKENS_PER_ROW = 200_000, 1000
+AUTO_EPOCHS = 4
+"""The most passes that `auto` makes through a text. Beyond a few, a model learns the text and not the language."""
+_ONLY_FOR = {"lora_rank": ("lora",), "edge_layers": ("edges",), "backbone_rate": ("edges", "lora", "full")}
 Share = Annotated[float, Field(ge=0, lt=1)]
 
 
 class AdaptSettings(Hardware):
     tokens: NonNegativeInt | Annotated[Literal["auto"], AnyCase] = Field(
-        0, description="Tokens to train on. `auto` is 1,000 for each new row, and at least 200,000. 0 does not train."
+        0, description="Tokens to train on; 0 is none. `auto` is 1,000 a new row and at least 200,000, within 4 epochs."
     )
     recipe: Annotated[TrainingRecipe, AnyCase] = Field(
         "lora", description="Which weights are trained, in addition to the new embedding rows."
@@ -63,6 +66,10 @@ class AdaptSettings(Hardware):
     carry_from: str | None = Field(
         None, description="An export of a related, trained model. Its weight changes are copied instead of training."
     )
+    carry_base: str | None = Field(
+        None,
+        description="That model's own base. Unset: the one that its export names, or that this project made it from.",
+    )
     seed: NonNegativeInt = Field(0, description="The random seed.")
 
     @model_validator(mode="after")
@@ -84,7 +91,10 @@ class AdaptSettings(Hardware):
         return not self.carry_from
 
     def budget(self, new_rows: int) -> int:
-        """0 comes here only when the asset is materialised by hand, and then means `auto`."""
-        if isinstance(self.tokens, int) and self.tokens:
-            return self.tokens
-        return max(LEAST_TOKENS, TOKENS_PER_ROW * new_rows)
+        """For `auto` it is the most: a small corpus lowers it."""
+        return max(LEAST_TOKENS, TOKENS_PER_ROW * new_rows) if self.tokens == "auto" else self.tokens
+
+    def unused_settings(self) -> list[str]:
+        used = {self.recipe, *self.phases}
+        unread = [f"adapt.{key}" for key in self.changed() if used.isdisjoint(_ONLY_FOR.get(key, used))]
+        return [f"adapt.recipe={self.recipe} does not use {', '.join(unread)}."] if unread else []

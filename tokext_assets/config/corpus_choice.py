@@ -6,7 +6,7 @@ from pathlib import Path
 from tokext_assets.config.extend import CorpusChoice
 from tokext_assets.config.languages import Language
 from tokext_assets.config.loading import validate
-from tokext_assets.config.sources import CorpusSettings, layered
+from tokext_assets.config.sources import CorpusSettings, Source, layered, without_null_path
 from tokext_assets.errors import UserError
 
 SAMPLES = Path(__file__).parent.parent / "samples"
@@ -24,17 +24,17 @@ class Member:
 
 
 def members_of(language: Language, choice: CorpusChoice, normalizer: str | None) -> list[Member]:
-    if language.mixed and choice.corpus.is_set:
-        names = ", ".join(f"corpora.{name}.path" for name in language.mixed)
-        raise UserError(f"{language.name} is a mix, so one `corpus` cannot be weighted. Set {names} instead.")
-    # `corpus.hf_dataset=null` turns a profile's Hub corpus off; a null path only means that none is given here.
-    shared = {key: value for key, value in choice.corpus.given().items() if value or key != "path"}
-    members = []
+    shared, members = without_null_path(choice.corpus.given()), []
     for member in language.members:
-        keys = member.profile.corpus.given()
-        if member.name in choice.corpora:
-            keys = layered(keys, choice.corpora[member.name].given())
-        corpus = validate(CorpusSettings, layered(keys, shared), "corpus")
+        own, keys = choice.corpora.get(member.name), member.profile.corpus.given()
+        if own and own.is_set and choice.corpus.is_set:  # The keys that describe the other text do not fit this one.
+            keys = layered(keys, {key: value for key, value in shared.items() if key not in Source.model_fields})
+        elif language.mixed and choice.corpus.is_set:
+            names = ", ".join(f"corpora.{name}.path" for name in language.mixed)
+            raise UserError(f"{language.name} is a mix, so one `corpus` cannot be weighted. Set {names} instead.")
+        else:
+            keys = layered(keys, shared)
+        corpus = validate(CorpusSettings, layered(keys, without_null_path(own.given())) if own else keys, "corpus")
         corpus.required(f"corpora.{member.name}" if language.mixed else "corpus")
         weight = language.profile.mix.get(member.name, 1.0)
         members.append(Member(member, corpus, weight, normalizer or member.profile.normalizer))
@@ -42,6 +42,7 @@ def members_of(language: Language, choice: CorpusChoice, normalizer: str | None)
 
 
 def reference_of(choice: CorpusChoice) -> CorpusSettings:
+    """The bundled sample stands in only where tokens are counted. A model is trained and judged on its base's text."""
     if choice.reference_corpus.is_set:
         return choice.reference_corpus
     # The sample is so small that the usual share would hold out three documents.

@@ -1,11 +1,11 @@
 """Settings of the checkpoint stage."""
 
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal, get_args
 
 from pydantic import BeforeValidator, Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from tokext_assets.config.extend import CorpusChoice, Method
-from tokext_assets.config.loading import Settings
+from tokext_assets.config.loading import Settings, leaves
 from tokext_assets.config.sources import AnyCase, lower_case
 
 
@@ -20,6 +20,10 @@ Engine = Annotated[EngineName, AnyCase]
 Weighting = Annotated[
     Literal["uniform", "char_weighted", "max_char", "first", "bert_weighted", "gemma_weighted"], AnyCase
 ]
+
+
+_BLOCKS_READ = {"refine": {"calibrated"}, "distill": {"calibrated"}}
+"""The other engines whose settings an engine reads, beside its own."""
 
 
 class Hardware(Settings):
@@ -112,7 +116,7 @@ class Distill(Settings):
 class EngineSettings(Hardware):
     """What decides the new rows, for the `init-embeddings` command and for recipes alike."""
 
-    method: Engine = Field("subword", description="The engine. Recipes default to `distill`.")
+    method: Engine = Field("distill", description="The engine.")
     baseline: Baseline = Field(default_factory=Baseline.model_construct)
     subword: Subword = Field(default_factory=Subword.model_construct)
     focus: Focus = Field(default_factory=Focus.model_construct)
@@ -136,10 +140,20 @@ class EngineSettings(Hardware):
         return self.runs_the_base or (self.method == "subword" and "bert_weighted" in weightings)
 
     @property
+    def unused_engines(self) -> set[str]:
+        """Those whose block of settings is not read."""
+        return set(get_args(EngineName)) - {self.method} - _BLOCKS_READ.get(self.method, set())
+
+    def unused_settings(self, prefix: str = "") -> list[str]:
+        blocks = {name: block for name, block in self.changed().items() if name in self.unused_engines}
+        unread = [key for key, _ in leaves(blocks, prefix)]
+        return [f"{prefix}method={self.method} does not use {', '.join(unread)}."] if unread else []
+
+    @property
     def corpus_chars(self) -> int:
         """The most text that the engine reads."""
-        tokens = self.distill.tokens if self.method == "distill" else max(self.calibrated.tokens, self.refine.tokens)
-        return max(CORPUS_CHARS, CHARS_PER_TOKEN * (tokens or 0))
+        budgets = {"distill": self.distill.tokens or 0, "refine": self.refine.tokens}
+        return max(CORPUS_CHARS, CHARS_PER_TOKEN * max(self.calibrated.tokens, budgets.get(self.method, 0)))
 
 
 class InitSettings(CorpusChoice, EngineSettings):

@@ -39,14 +39,13 @@ class VocabularySettings(Settings):
     special_tokens: str | list[str | dict[str, str | None]] | dict[str, str | None] | None = Field(
         None, description="Your own control tokens: a list, a block of `token: description`, or a file."
     )
-    min_documents: int = Field(
-        1, ge=1, le=16, description="A learned token must occur in this many documents. Recipes default to 3."
-    )
+    min_documents: int = Field(3, ge=1, le=16, description="A learned token must occur in this many documents.")
     row_cost: float | None = Field(
         None, ge=0, le=1, description="For `fastest`: the relative slowdown per 1,000 rows. Unset: estimated."
     )
     runtime: Annotated[Literal["llama.cpp"], AnyCase] | None = Field(
-        None, description="`llama.cpp` allows only a pattern that it has built in."
+        None,
+        description="`llama.cpp` takes one of its patterns at any price. Unset: only where that costs about nothing.",
     )
     pretokenizer: Annotated[Pretokenizer, AnyCase] = Field(
         "auto", description="How text is split before merges are applied."
@@ -104,6 +103,10 @@ class VocabularySettings(Settings):
         """Those that this method has no use for."""
         return ["vocab_size"] * (self.method != "trim") + ["protect", "prune_untrained"] * (not self.prunes)
 
+    def unused_settings(self) -> list[str]:
+        unread = [key for key in self.unread_keys() if key in self.changed()]
+        return [f"method={self.method} does not use {' or '.join(unread)}."] if unread else []
+
     def require_sizes(self, base_size: int) -> None:
         if self.method == "trim" and not 0 < (self.vocab_size or 0) < base_size:
             raise UserError(
@@ -136,7 +139,7 @@ class CorpusChoice(Settings):
     corpora: dict[Name, CorpusSettings] = Field({}, description="A corpus for each language, or member of a mix.")
     reference_corpus: CorpusSettings = Field(
         default_factory=CorpusSettings.model_construct,
-        description="Text of a language that the model must not forget. Unset: the bundled English sample.",
+        description="Text of a language that the model must not forget. Unset: text sampled from the base.",
     )
     trust_remote_code: bool = Field(False, description="Lets Transformers run code that comes with the model.")
     dask: DaskSettings = Field(default_factory=DaskSettings.model_construct)

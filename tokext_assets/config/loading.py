@@ -69,6 +69,10 @@ class Settings(BaseModel):
     def given(self) -> Tree:
         return self.model_dump(mode="json", exclude_unset=True)
 
+    def changed(self) -> Tree:
+        """What was given, and is not the default."""
+        return self.model_dump(mode="json", exclude_unset=True, exclude_defaults=True)
+
 
 S = TypeVar("S", bound=Settings)
 

@@ -23,7 +23,7 @@ from tokext_assets.config.extend import CorpusChoice, VocabularySettings
 from tokext_assets.config.languages import Language, load_language
 from tokext_assets.config.loading import Settings, Tree, leaves, merged, read_yaml, unknown, validate
 from tokext_assets.config.serving import GgufSettings, ServingSettings
-from tokext_assets.config.sources import EvaluationSet, Name, layered
+from tokext_assets.config.sources import EvaluationSet, Name, layered, outranked_corpora
 from tokext_assets.config.tokenizing import TokenizeSettings
 from tokext_assets.config.variants import NAMING, Variant
 from tokext_assets.errors import ProjectFileError, UserError
@@ -32,12 +32,11 @@ from tokext_assets.remote import is_address
 PROJECT_FILE = "tokext.yaml"
 BUILT_IN_RECIPES = ("add", "replace", "expand")
 RECIPES_ON_REQUEST = ("swap", "trim")
-"""They remove tokens of other languages, so a run builds them only when it names them, as it does a variant."""
-DEFAULT_ENGINE = "distill"
+"""They remove tokens of other languages, so they become partitions only once a run names them, as a variant does."""
 BASE = "base"
 """The `method` under which the base's own results are stored."""
 _PATH_KEYS = ("path", "fasttext_model", "prompts", "lm_eval_folder", "chat_rows", "carry_from")
-_PATH_OR_HUB_KEYS = ("base_model", "hf_dataset", "bert_model", "gemma_model")
+_PATH_OR_HUB_KEYS = ("base_model", "carry_base", "hf_dataset", "bert_model", "gemma_model")
 _active_root: ContextVar[Path | None] = ContextVar("active_root", default=None)
 
 
@@ -73,8 +72,7 @@ class Thresholds(Settings):
 
 class Recipe(CorpusChoice, VocabularySettings):
     base_model: str | None = Field(None, min_length=1, description="A folder, a Hub id, or `id@revision`.")
-    min_documents: int = Field(3, ge=1, le=16, description="A learned token must occur in this many documents.")
-    init: EngineSettings = Field({}, validate_default=True, description="The engine; `init.method` is `distill`.")
+    init: EngineSettings = Field(default_factory=EngineSettings.model_construct, description="The engine.")
     adapt: AdaptSettings = Field(default_factory=AdaptSettings.model_construct)
     bpb: BpbSettings = Field(default_factory=BpbSettings.model_construct)
     abilities: AbilitySettings = Field(default_factory=AbilitySettings.model_construct)
@@ -83,13 +81,17 @@ class Recipe(CorpusChoice, VocabularySettings):
     tokenize: TokenizeSettings = Field(default_factory=TokenizeSettings.model_construct)
     evaluation_sets: dict[Name, EvaluationSet] = Field({}, description="More text to score, beside the profile's.")
     thresholds: Thresholds = Field(default_factory=Thresholds.model_construct)
+    force: bool = Field(False, description="Trains and exports an arm that failed its verdict, as `--force` does.")
     resources: Resources = Field(default_factory=Resources.model_construct)
 
     @field_validator("init", mode="before")
     @classmethod
-    def _with_default_engine(cls, value: Any) -> Any:
-        keys = {"method": value} if isinstance(value, str) else value or {}
-        return {"method": DEFAULT_ENGINE} | keys if isinstance(keys, dict) else keys
+    def _engine_by_name(cls, value: Any) -> Any:
+        return {"method": value} if isinstance(value, str) else value
+
+    def unused_settings(self) -> list[str]:
+        """A sentence for each group of settings that was given, and that nothing reads under the others."""
+        return [*super().unused_settings(), *self.init.unused_settings("init."), *self.adapt.unused_settings()]
 
 
 @dataclass(frozen=True)
@@ -98,7 +100,7 @@ class Project:
 
     root: Path
     _languages: dict[str, Language] = field(default_factory=dict, compare=False, repr=False)
-    _recipes: dict[tuple[str, str], Recipe] = field(default_factory=dict, compare=False, repr=False)
+    _recipes: dict[tuple[str, str, tuple[str, ...]], Recipe] = field(default_factory=dict, compare=False, repr=False)
 
     @classmethod
     def here(cls) -> "Project":
@@ -137,17 +139,19 @@ class Project:
         built_in = {name: {"method": name} for name in (*BUILT_IN_RECIPES, *RECIPES_ON_REQUEST)}
         return {name: built_in.get(name, {}) | (own.get(name) or {}) for name in (*BUILT_IN_RECIPES, *own)}
 
-    def default_methods(self, overrides: Tree, partitions: Sequence[str] | None = None) -> list[str]:
-        """The recipes, without the built-in `expand` where `runtime` rules it out: nobody asked for that one.
+    def default_methods(self, partitions: Sequence[str] | None = None) -> list[str]:
+        """What a run builds when it names none: `add`, and the recipes that `tokext.yaml` lists.
 
         `partitions` are a deployed instance's methods, where each variant that was ever run stands beside the recipes.
         """
-        names = list(self.recipes)
-        if partitions is not None:
-            names = [name for name in partitions if name in self.recipes or not _is_on_request(name, partitions)]
-        asked_for = "expand" in (self._file.get("recipes") or {})
-        has_runtime = overrides.get("runtime", self._file.get("runtime"))
-        return [name for name in names if name != "expand" or asked_for or not has_runtime]
+        listed = {str(name).lower() for name in self._file.get("recipes") or ()} if self.recipes else set()
+        return [
+            name
+            for name in (self.recipes if partitions is None else partitions)
+            if name == "add"
+            or name in listed
+            or not (name in BUILT_IN_RECIPES or _is_on_request(name, partitions or ()))
+        ]
 
     @cached_property
     def _known_recipes(self) -> dict[str, Tree]:
@@ -164,19 +168,21 @@ class Project:
         return Variant.named(name, self._known_recipes)
 
     def recipe_for(self, language: Language, name: str, overrides: Tree) -> Recipe:
-        """With the thresholds of the language's profile."""
+        """With the thresholds of the language's profile, and with its own entries of `corpora` in their right rank."""
+        members = tuple(member.name for member in language.members)
+        recipe = self.recipe(name, overrides, members)  # Refuses a block of the wrong shape.
         if not (thresholds := language.profile.thresholds):
-            return self.recipe(name, overrides)
+            return recipe
         validate(Thresholds, thresholds, f"{language.file}: thresholds")
-        self.recipe(name, overrides)  # Refuses a block of the wrong shape.
         _, *stronger = self._layers(name, overrides).values()
         own = thresholds | (stacked(stronger).get("thresholds") or {})
-        return self.recipe(name, overrides | {"thresholds": own})
+        return self.recipe(name, overrides | {"thresholds": own}, members)
 
-    def recipe(self, name: str, overrides: Tree) -> Recipe:
+    def recipe(self, name: str, overrides: Tree, languages: tuple[str, ...] = ()) -> Recipe:
         """Of a recipe's name, or a variant's."""
-        if (key := (name, repr(overrides))) not in self._recipes:
-            keys, variant = self._with_paths(stacked(self._layers(name, overrides).values())), self.variant(name)
+        if (key := (name, repr(overrides), languages)) not in self._recipes:
+            keys = self._with_paths(stacked(self._layers(name, overrides).values(), languages))
+            variant = self.variant(name)
             if overrides or (variant and variant.settings):  # So that a mistake in the file is blamed on the file.
                 self.recipe(variant.recipe if variant else name, {})
                 recipe = validate(Recipe, keys, name if variant else "")
@@ -237,13 +243,6 @@ class Project:
             raise UserError(f"{unknown('profile', name, choices)}; or add it under `profiles` in {PROJECT_FILE}.")
         return validate(ExecutionProfile, profiles.get(name), f"{PROJECT_FILE} (profile {name})")
 
-    def names_engine(self, name: str, overrides: Tree) -> bool:
-        init = stacked(self._layers(name, overrides).values()).get("init")
-        return isinstance(init, str) or "method" in (init or {})
-
-    def names_key(self, key: str, name: str, overrides: Tree) -> bool:
-        return key in stacked(self._layers(name, overrides).values())
-
     def base_model(self, recipe: str, overrides: Tree) -> str | None:
         """Reads this one key, so that a mistake elsewhere in a recipe does not hide its base."""
         named = stacked(self._layers(recipe, overrides).values()).get("base_model")
@@ -280,14 +279,19 @@ def _refuse_contradiction(name: str, variant: Variant, recipe: Recipe) -> None:
             raise UserError(f"the name {name} sets {key}={value}, and an override sets {found[key]}. Drop one of them.")
 
 
-def stacked(layers: Iterable[Tree]) -> Tree:
+def stacked(layers: Iterable[Tree], languages: Sequence[str] = ()) -> Tree:
+    """Weakest first. For `languages`, a stronger layer's `corpus` beats a weaker one's entry of `corpora`."""
+
+    def sources(lower: Tree, upper: Tree, names: Iterable[str]) -> Tree:
+        both = (name for name in names if isinstance(lower.get(name), dict) and isinstance(upper.get(name), dict))
+        return {name: layered(lower[name], upper[name]) for name in both}
+
     def onto(lower: Tree, upper: Tree) -> Tree:
-        sources = {
-            key: layered(lower[key], upper[key])
-            for key in ("corpus", "reference_corpus")
-            if isinstance(lower.get(key), dict) and isinstance(upper.get(key), dict)
-        }
-        return merged(lower, upper) | sources
+        lower = outranked_corpora(lower, upper, languages)
+        result = merged(lower, upper) | sources(lower, upper, ("corpus", "reference_corpus"))
+        if isinstance(below := lower.get("corpora"), dict) and isinstance(above := upper.get("corpora"), dict):
+            result["corpora"] |= sources(below, above, above)
+        return result
 
     return reduce(onto, layers)
 

@@ -1,13 +1,15 @@
 """Settings of the GGUF stage and of the serving report."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, PositiveInt, StringConstraints, model_validator
+from pydantic import Field, PositiveInt, StringConstraints, ValidationInfo, field_validator, model_validator
 
 from tokext_assets.config.embeddings import Hardware
 from tokext_assets.config.loading import Settings
 from tokext_assets.config.sources import AnyCase
+from tokext_assets.errors import UserError
 
+KEY_VARIABLE = "TOKEXT_SERVER_KEY"
 Address = Annotated[str, StringConstraints(pattern=r"^https?://[^\s/?#]+[^\s?#]*$")]
 
 
@@ -15,6 +17,9 @@ class GgufSettings(Settings):
     enabled: bool = Field(False, description="Every run builds `gguf_model`, as `--until gguf` does.")
     quantize: Annotated[str, StringConstraints(to_upper=True, pattern=r"^[A-Za-z]\w*$")] | None = Field(
         None, description="A type of `llama-quantize`, such as `Q8_0` or `F32`. Unset: the checkpoint's own precision."
+    )
+    stage: Annotated[Literal["resized"], AnyCase] | None = Field(
+        None, description="`resized` converts and times the untrained checkpoint of a trained arm, as `--stage` does."
     )
 
 
@@ -36,6 +41,16 @@ class ServingSettings(Hardware):
     served_name: str | None = Field(None, description="The arm's name there. Unset: the only one that it lists.")
     base_url: Address | None = Field(None, description="The server that has the base. Unset: the same one.")
     base_served_name: str | None = Field(None, description="The base's name there. Unset: the only one that it lists.")
+
+    @field_validator("url", "base_url", mode="before")
+    @classmethod
+    def _holds_no_password(cls, address: Any, field: ValidationInfo) -> Any:
+        if isinstance(address, str) and ("@" in address or "?" in address):
+            raise UserError(
+                f"serving.{field.field_name} holds a password or a query, which would be stored with the settings. "
+                f"Give the plain address. Put a key in {KEY_VARIABLE}, or a password in ~/.netrc."
+            )
+        return address
 
     @model_validator(mode="after")
     def _both_are_served(self) -> Self:

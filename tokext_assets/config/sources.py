@@ -1,5 +1,6 @@
 """Where text comes from, and how much of it is taken."""
 
+from collections.abc import Collection
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, model_validator
@@ -82,6 +83,12 @@ class CorpusSettings(Source):
     diversify: bool = Field(True, description="Draws `samples` at random. False takes the first documents.")
     heldout_fraction: float = Field(0.05, gt=0, lt=1, description="The share of documents that `run` holds out.")
     heldout_docs: PositiveInt = Field(1000, description="The most documents that `run` holds out.")
+    as_typed: bool = Field(
+        True, description="Reads decomposed accents and the presentation forms of PDFs as the letters that people type."
+    )
+    min_script_share: float = Field(
+        0.5, ge=0, le=1, description="A corpus with a lower share of its letters in the language's script is refused."
+    )
     keep_copy: bool | None = Field(
         None, description="Stores a copy of the cleaned text. Unset: only of a small corpus, or of a small sample."
     )
@@ -105,3 +112,22 @@ def layered(lower: Tree, upper: Tree) -> Tree:
         dropped = () if same_kind else ("path", "glob", "format", "text_field", "hf_config", *HUB_KEYS)
         lower = {key: value for key, value in lower.items() if key not in dropped}
     return lower | upper
+
+
+def outranked_corpora(lower: Tree, upper: Tree, languages: Collection[str]) -> Tree:
+    """`lower`, without what its `corpora` says of these languages and the `corpus` of a stronger layer says anew."""
+    corpus, corpora = upper.get("corpus"), lower.get("corpora")
+    if not (isinstance(corpus, dict) and isinstance(corpora, dict)):
+        return lower
+    corpus = without_null_path(corpus)
+    outranked = {
+        name: {key: value for key, value in layered(own, corpus).items() if key not in corpus}
+        for name, own in corpora.items()
+        if lower_case(name) in languages and isinstance(own, dict)
+    }
+    return lower | {"corpora": corpora | outranked}
+
+
+def without_null_path(source: Tree) -> Tree:
+    """`hf_dataset=null` turns a profile's Hub corpus off; a null path only means that none is given here."""
+    return {key: value for key, value in source.items() if value or key != "path"}

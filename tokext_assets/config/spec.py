@@ -1,7 +1,7 @@
 """An arm's settings, resolved once. Nothing that builds reads `tokext.yaml`, a language's file or stored overrides."""
 
 import json
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 
 from tokext_assets.config.corpus_choice import Member, members_of, reference_of
@@ -26,8 +26,6 @@ class Spec:
     origins: dict[str, str]
     """For each path, the file and key that gave it."""
     executor: str
-    earlier_defaults: tuple[str, ...] = field(default=(), compare=False)
-    """The keys that keep a default of the first release. Only for telling the user: the values are in `recipe`."""
 
     @classmethod
     def resolve(cls, project: Project, language: str, method: str, overrides: Tree, inherited: bool = False) -> "Spec":

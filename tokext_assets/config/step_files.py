@@ -9,7 +9,7 @@ from tokext_assets.config.extend import ExtendSettings
 from tokext_assets.config.languages import load_language
 from tokext_assets.config.loading import S, Settings, Tree, merged, parse_overrides, read_yaml, validate
 from tokext_assets.config.project import Project
-from tokext_assets.config.sources import lower_case
+from tokext_assets.config.sources import lower_case, outranked_corpora
 from tokext_assets.errors import UserError
 
 STOCK = Path(__file__).parent / "stock"
@@ -26,6 +26,7 @@ def step_settings(step: str, model: type[S], config: str | None, overrides: list
             corpus["hf_name"] = corpus.get("hf_name") or alias
     if config == "default" and lower_case(given.get("method")) == "trim":
         keys.pop("extension_size", None)  # Nemotron's budget is for growing a vocabulary.
+    keys = outranked_corpora(keys, given, [lower_case(merged(keys, given).get("language")) or "hindi"])
     return validate(model, merged(keys, given), config if config and not overrides else "")
 
 

@@ -14,7 +14,7 @@ from tokext_assets.config.languages import Language
 from tokext_assets.config.sources import CorpusSettings
 from tokext_assets.corpus import shards as sharding
 from tokext_assets.corpus.cleaning import Cleaning
-from tokext_assets.corpus.diagnosis import script_share, warn_if_decomposed
+from tokext_assets.corpus.diagnosis import script_share
 from tokext_assets.corpus.documents import batches
 from tokext_assets.corpus.parts import MESSAGES, RAW, TEXT, SourcePart, StoredPart, write_tables
 from tokext_assets.corpus.sampling import draw_sample, notice_of
@@ -58,7 +58,7 @@ def build_corpus(
 ) -> Corpus:
     """`name` is that of the job: a build with the same one resumes this one."""
     folder.mkdir(parents=True, exist_ok=True)
-    with collected_warnings() as warnings, workers.job(name) as job:
+    with collected_warnings() as warnings, workers.job(f"{name}-{sharding.signature_of([settings])}") as job:
         shards = sharding.even_shards(settings, sharding.SHARD_BYTES)
         size, asked = sum(shard.size for shard in shards), settings.keep_copy
         copies = not settings.path or (size <= (copied_bytes or COPIED_BYTES) if asked is None else asked)
@@ -82,6 +82,7 @@ def build_corpus(
             "normalizer": cleaning.normalizer,
             "rows_read": selection.tally.rows,
             "dropped": dict(+selection.tally.dropped),
+            "retyped_rows": selection.tally.retyped,
             "reached_samples": kept == settings.samples,
             **sample.report,
             "train_docs": len(selection),
@@ -97,8 +98,7 @@ def build_corpus(
         share = None
         if language:
             texts = Corpus(folder, settings).train_sample(100_000)
-            share = script_share(texts, language, settings.label)
-            warn_if_decomposed(texts, settings.label)
+            share = script_share(texts, language, settings)
     write_json(folder / REPORT, report | {"script_share": share, "warnings": warnings})
     return Corpus(folder, settings, workers)
 

@@ -11,9 +11,10 @@ import xxhash
 from tokext_assets.config.corpus_choice import Member
 from tokext_assets.errors import optional_module
 
-_URL = re.compile(r"""\b(?:https?://|www\.)[^\s<>\[\]{}|\\^`"']+""", re.IGNORECASE)
+# ASCII only: in a script without spaces, nothing else ends a link or an address.
+_URL = re.compile(r"\b(?:https?://|www\.)[\w!#$%&()*+,./:;=?@~-]+", re.IGNORECASE | re.ASCII)
 # The lookbehind lets a match start only where a run starts, which keeps the search linear.
-_EMAIL = re.compile(r"(?<![\w.+-])[\w.+-]++@[\w.-]+\.[A-Za-z]{2,}")
+_EMAIL = re.compile(r"(?<![\w.+-])[\w.+-]++@[\w.-]+\.[A-Za-z]{2,}", re.ASCII)
 _SPACES = re.compile(r"[ \t]{2,}|\t")
 _BOM_LEAD, _SLASH, _W, _CAPITAL_W, _AT, _TAB = b"\xef/wW@\t"
 

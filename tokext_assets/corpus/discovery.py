@@ -67,6 +67,7 @@ def find_files(source: Source) -> list[File]:
 def _remote_files(address: str, source: Source) -> list[File]:
     found = dict(sorted(list_remote(address, source.glob).items()))
     if "" in found or source.glob or "*" in address:
+        _refuse_both_splits(list(found), source)
         return list(found.values())
     return _data_files({name: file for name, file in found.items() if "/." not in f"/{name}"}, source)
 
@@ -85,6 +86,9 @@ def _local_files(given: str, source: Source) -> list[File]:
     files = sorted(file for file in found if file.is_file())
     if path.is_dir() and not source.glob:
         return _data_files({file.relative_to(path).as_posix(): file for file in files}, source)
+    if len(files) > 1:
+        common = os.path.commonpath(files)
+        _refuse_both_splits([file.relative_to(common).as_posix() for file in files], source)
     return list(files)
 
 
@@ -126,11 +130,22 @@ def _of_the_data_set(names: list[str], source: Source) -> list[str]:
     if any(map(_TRAINING_SPLIT.search, names)):
         return [name for name in names if _TRAINING_SPLIT.search(name) or not _OTHER_SPLIT.search(name)]
     if doubtful := list(filter(_OTHER_SPLIT.search, names)):  # Here the word may mean something else.
-        warn(
-            f"{len(doubtful):,} file(s) in {source.path} are named like a test split, and are learned from "
-            f"({listed(doubtful, 10)}). Set `glob` to choose files."
-        )
+        raise _named_like_a_test(doubtful, source)
     return names
+
+
+def _refuse_both_splits(names: list[str], source: Source) -> None:
+    """A glob is how files of any name are chosen, but one that takes train and test alike is a slip."""
+    tests = [name for name in names if _OTHER_SPLIT.search(name) and not _TRAINING_SPLIT.search(name)]
+    if tests and isinstance(source, CorpusSettings) and any(map(_TRAINING_SPLIT.search, names)):
+        raise _named_like_a_test(tests, source)
+
+
+def _named_like_a_test(names: list[str], source: Source) -> UserError:
+    return UserError(
+        f"{len(names):,} file(s) in {source.path} are named like a test split, and would be learned from "
+        f"({listed(names, 10)}). Move them away, or set `glob` to the files that you mean."
+    )
 
 
 def _visible_files(folder: Path) -> Iterator[Path]:

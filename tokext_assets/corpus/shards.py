@@ -1,17 +1,24 @@
 """A source as shards: stretches of raw, non-blank documents that can be read alone, on any machine."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from tokext_assets.config.sources import FileFormat, Source
+import xxhash
+
+from tokext_assets.config.sources import CorpusSettings, FileFormat, Source
 from tokext_assets.corpus import hub
 from tokext_assets.corpus.chat import as_chat
 from tokext_assets.corpus.compression import File, is_compressed, size_of
 from tokext_assets.corpus.discovery import find_files, format_of
 from tokext_assets.corpus.readers import MAX_RECORD_CHARS, SPLITTABLE, WHOLE, Span, read_values, too_long
 from tokext_assets.corpus.tally import Tally
+from tokext_assets.corpus.typed import typed_form
+from tokext_assets.errors import UserError, listed
+from tokext_assets.files import stat_signature
+from tokext_assets.notices import warn
 
 SHARD_BYTES = 64_000_000
 _UNPACKING = 4
@@ -36,11 +43,12 @@ class FileShard:
     pieces: tuple[Piece, ...]
     text_field: str
     size: int
+    as_typed: bool = False
 
     def documents(self, tally: Tally) -> Iterator[str]:
         for piece in self.pieces:
             values = read_values(piece.file, piece.format, self.text_field, tally, piece.span)
-            yield from _documents(values, piece.file, tally)
+            yield from _documents(values, piece.file, tally, self.as_typed)
 
 
 @dataclass(frozen=True)
@@ -51,7 +59,7 @@ class HubShard:
     """It is not known."""
 
     def documents(self, tally: Tally) -> Iterator[str]:
-        return _documents(hub.read_shard(self.dataset, self.source), self.source.label, tally)
+        return _documents(hub.read_shard(self.dataset, self.source), self.source.label, tally, _is_retyped(self.source))
 
 
 Shard = FileShard | HubShard
@@ -60,7 +68,7 @@ Shard = FileShard | HubShard
 def files_as_shards(source: Source) -> list[Shard]:
     if not source.path:
         return [HubShard(dataset, source) for dataset in hub.open_shards(source)]
-    return [FileShard((piece,), source.text_field, piece.size) for piece in _whole_files(source)]
+    return [FileShard((piece,), source.text_field, piece.size, _is_retyped(source)) for piece in _whole_files(source)]
 
 
 def even_shards(source: Source, shard_bytes: int) -> list[Shard]:
@@ -79,16 +87,46 @@ def even_shards(source: Source, shard_bytes: int) -> list[Shard]:
                 sizes.append(0)
             groups[-1].append(piece)
             sizes[-1] += piece.size
-    return [FileShard(tuple(group), source.text_field, size) for group, size in zip(groups, sizes, strict=True)]
+    return [
+        FileShard(tuple(group), source.text_field, size, _is_retyped(source))
+        for group, size in zip(groups, sizes, strict=True)
+    ]
 
 
 def _whole_files(source: Source) -> list[Piece]:
     """With absolute paths, since a worker starts in another folder."""
-    files = (file.absolute() if isinstance(file, Path) else file for file in find_files(source))
+    files = [file.absolute() if isinstance(file, Path) else file for file in find_files(source)]
+    empty = [file for file in files if not size_of(file) and isinstance(file, Path)]
+    if packed := list(filter(is_compressed, empty)):
+        raise UserError(f"{listed(packed, 5)} has 0 bytes, which no compressed file has. Copy it again, or remove it.")
+    if empty and len(empty) < len(files):
+        warn(f"{len(empty):,} of {len(files):,} files of {source.path} have 0 bytes: {listed(empty, 5)}.")
     return [Piece(file, format_of(file, source)) for file in files]
 
 
-def _documents(values: Iterable[Any], origin: object, tally: Tally) -> Iterator[str]:
+def signature_of(sources: Iterable[Source]) -> str:
+    """Changes when their files are written to, even with the same content in the end. It reads none of them.
+
+    It is part of the name of any job that reads them, since a shard that was read during a copy lacks documents.
+    """
+    found: list[Any] = []
+    for source in sources:
+        files: Sequence[File] = ()
+        with suppress(UserError):  # Reading it says why.
+            if source.path:
+                files = find_files(source)
+            elif folder := hub.local_folder(source):
+                files = sorted(path for path in folder.rglob("*") if path.is_file())
+        found.append([stat_signature(file) if isinstance(file, Path) else file for file in files])
+    return xxhash.xxh3_64_hexdigest(repr(found).encode())
+
+
+def _is_retyped(source: Source) -> bool:
+    """Text that is only scored stays as it is."""
+    return isinstance(source, CorpusSettings) and source.as_typed
+
+
+def _documents(values: Iterable[Any], origin: object, tally: Tally, as_typed: bool) -> Iterator[str]:
     for value in values:
         if isinstance(value, list) or (isinstance(value, str) and value.startswith("[")):
             value = _chat_or_text(value, tally)
@@ -100,6 +138,9 @@ def _documents(values: Iterable[Any], origin: object, tally: Tally) -> Iterator[
             raise too_long(origin)
         else:
             tally.rows += 1
+            if as_typed and (typed := typed_form(value)) is not value:
+                tally.retyped += 1
+                value = typed
             yield value
 
 

@@ -16,7 +16,7 @@ from tokext_assets.corpus.chat import Chat, as_chat
 from tokext_assets.corpus.cleaning import Cleaning
 from tokext_assets.corpus.documents import first_documents, read_documents
 from tokext_assets.corpus.parts import MESSAGES, TEXT, Part, SourcePart, StoredPart
-from tokext_assets.corpus.shards import even_shards
+from tokext_assets.corpus.shards import even_shards, signature_of
 from tokext_assets.files import read_versioned
 from tokext_assets.workers import Work, Workers
 
@@ -74,7 +74,8 @@ class Corpus:
         """Each task is a part, after the number of its first document. `identity` tells this work from any other."""
         firsts = np.cumsum([0, *(part.docs for part in self.parts)]).tolist()
         tasks = {f"part-{number}": task for number, task in enumerate(zip(firsts, self.parts, strict=False))}
-        layout = repr((self.folder.name, firsts)).encode()
+        read_again = [self.source] if self.source and self.report.get("in_place") else []
+        layout = repr((self.folder.name, firsts, signature_of(read_again))).encode()
         with self.workers.job(xxhash.xxh3_128_hexdigest(layout + identity)) as job:
             yield from job.map(label, work, tasks, self.report["train_chars"])
 

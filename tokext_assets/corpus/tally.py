@@ -20,6 +20,8 @@ class Tally:
     unparsable_at: list[object] = field(default_factory=list)
     """Each is put into words only when it is shown."""
     partial_chats: int = 0
+    retyped: int = 0
+    """Documents that were turned into the form that people type."""
 
     @classmethod
     def total(cls, tallies: Iterable["Tally"]) -> "Tally":
@@ -28,6 +30,7 @@ class Tally:
             total.rows += tally.rows
             total.dropped += tally.dropped
             total.partial_chats += tally.partial_chats
+            total.retyped += tally.retyped
             total.unparsable_at = (total.unparsable_at + tally.unparsable_at)[:PLACES_NAMED]
         return total
 
@@ -52,6 +55,11 @@ class Tally:
             warn(f"{found}. They were skipped.")
         if self.dropped["not_text"]:
             warn(f"{self.dropped['not_text']:,} of {self.rows:,} rows hold no string in the text column; skipped.")
+        if self.retyped:
+            warn(
+                f"{self.retyped:,} of {self.rows:,} rows are in decomposed Unicode or in presentation forms, and were "
+                "read as people type them."
+            )
         if self.partial_chats:
             warn(
                 f"{self.partial_chats:,} of {self.rows:,} rows are chats with {UNREAD_PARTS}, which tokext does not "

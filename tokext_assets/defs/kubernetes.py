@@ -16,7 +16,7 @@ from tokext_assets.config.execution import ExecutionProfile, Pod
 from tokext_assets.config.loading import Tree, merged
 from tokext_assets.config.project import Project
 from tokext_assets.config.spec import Spec
-from tokext_assets.defs.run_settings import TRY_ARM, spec_of
+from tokext_assets.defs.run_settings import BUILD_RECIPES, TRY_ARM, spec_of
 from tokext_assets.errors import UserError
 from tokext_assets.graph.plan import needs_device
 from tokext_assets.graph.registry import all_stages, stages_for
@@ -25,7 +25,7 @@ from tokext_assets.graph.registry import all_stages, stages_for
 def step_pods(profile: ExecutionProfile, spec: Spec | None, steps: Sequence[str]) -> dict[str, Tree]:
     """A step gets GPUs if it will run a stage that declares hardware: its own, or an ancestor that has no step."""
     pods, stages = {}, {stage.asset: stage.with_ancestors(spec.recipe if spec else None) for stage in all_stages()}
-    stages[TRY_ARM] = stages_for(spec.recipe) if spec else []
+    stages[TRY_ARM] = stages[BUILD_RECIPES] = stages_for(spec.recipe) if spec else []
     for step in steps:
         own = [stage for stage in stages.get(step, ()) if stage.asset == step or stage.asset not in steps]
         if not (spec and needs_device(Project.here().home, spec, own)):
@@ -65,7 +65,7 @@ class _FittedPods(dg.Executor):
 
     def execute(self, plan_context: Any, execution_plan: Any) -> Iterator[dg.DagsterEvent]:
         spec, steps = None, execution_plan.step_keys_to_execute
-        if {TRY_ARM, *(stage.asset for stage in all_stages())} & set(steps):
+        if {TRY_ARM, BUILD_RECIPES, *(stage.asset for stage in all_stages())} & set(steps):
             with suppress(UserError):  # The first step reports it.
                 spec = spec_of(plan_context.instance, plan_context.dagster_run.run_id)
         pods = step_pods(Project.here().profile(), spec, steps)

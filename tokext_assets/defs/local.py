@@ -17,7 +17,7 @@ import dagster as dg
 from tokext_assets.config.loading import Tree
 from tokext_assets.config.project import Project
 from tokext_assets.config.spec import Spec
-from tokext_assets.cores import collect_less_often
+from tokext_assets.cores import collect_less_often, end_with_parent
 from tokext_assets.definitions import defs
 from tokext_assets.defs.instance import open_instance
 from tokext_assets.defs.partitions import arm_key, sync_keys
@@ -97,7 +97,9 @@ class LocalRuns:
             task, report = Path(scratch, "task.json"), Path(scratch, "outcome.json")
             write_json(task, {"assets": assets, "partition": str(partition), "config": config})
             homes = {"TOKEXT_PROJECT": str(self.project.root), "TOKEXT_HOME": str(self.project.home)}
-            process = subprocess.Popen([sys.executable, "-m", __name__, task, report], env=os.environ | homes)
+            process = subprocess.Popen(
+                [sys.executable, "-m", __name__, task, report], env=os.environ | homes, preexec_fn=end_with_parent
+            )
             self._processes.append(process)
             status, outcome = process.wait(), read_optional_json(report)
         if status == _INTERRUPTED:

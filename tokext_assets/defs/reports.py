@@ -13,7 +13,7 @@ from tokext_assets.files import to_json, write_bytes
 from tokext_assets.graph.inputs import Reach
 from tokext_assets.graph.registry import reports, warehouse_of
 from tokext_assets.graph.state import ArmState, States
-from tokext_assets.report.text import as_text
+from tokext_assets.report.text import as_text, state_of
 from tokext_assets.store.fingerprints import fingerprint
 
 _REPORTS = [report.asset for report in reports()]
@@ -54,7 +54,7 @@ def comparison(context: dg.AssetExecutionContext) -> dg.MaterializeResult:
         write_bytes(page.with_suffix(".json"), to_json(found.as_dict()))
     shown: dict[str, Any] = {
         "recommendation": found.recommendation.reason,
-        "verdicts": ", ".join(f"{arm.method}: {arm.verdict}{' (stale)' * bool(arm.stale)}" for arm in found.arms),
+        "verdicts": ", ".join(f"{arm.method}: {arm.verdict}{state_of(arm, arm.resized or arm)}" for arm in found.arms),
         "readiness": ", ".join(f"{arm.method}: {arm.readiness}" for arm in found.arms),
         "comparison": events.verbatim(as_text(found)),
         **{name: dg.MetadataValue.md(f"![{name}]({uri})") for name, uri in charts.items()},

@@ -17,7 +17,8 @@ from tokext_assets.graph.resolve import first_sound, given_spec, partition_spec,
 from tokext_assets.report.text import fenced
 from tokext_assets.store.overrides import OverrideStore
 
-SETTINGS, TRY_AN_ARM, TRY_ARM = "settings", "try_an_arm", "try_arm"
+SETTINGS, TRY_AN_ARM, TRY_ARM, TRAIN_ARM = "settings", "try_an_arm", "try_arm", "train_arm"
+BUILD_LANGUAGE, BUILD_RECIPES = "build_language", "build_recipes"
 FORM = {"language": "hindi", "recipe": "add", "extension_size": None, "engine": None}
 """What the Launchpad of `try_an_arm` starts with."""
 SPEC_TAG, _RESOLVED_IN_TAG = "tokext/spec", ".dagster/tokext_resolved_in"
@@ -92,7 +93,7 @@ def _resolve(project: Project, run: dg.DagsterRun) -> Spec:
     def resolve(method: str) -> Spec:
         if submitted:
             return given_spec(project, language, method, stacked([submitted["overrides"], _changes(config)]))
-        return partition_spec(project, language, method, _changes(config))
+        return partition_spec(project, language, method, _changes(config), run.job_name == TRAIN_ARM)
 
     if method:
         return resolve(method)

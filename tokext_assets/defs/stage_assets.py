@@ -1,7 +1,7 @@
 """An asset for each stage, and the jobs that build an arm."""
 
 import inspect
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 
 import dagster as dg
@@ -11,12 +11,24 @@ from tokext_assets.config.spec import Spec
 from tokext_assets.config.variants import NAMING
 from tokext_assets.defs import events
 from tokext_assets.defs.partitions import arm_key, by_arm, by_language, sync_keys
-from tokext_assets.defs.run_settings import CHANGES, FORM, SETTINGS, TRY_AN_ARM, TRY_ARM, settings, spec_of
+from tokext_assets.defs.run_settings import (
+    BUILD_LANGUAGE,
+    BUILD_RECIPES,
+    CHANGES,
+    FORM,
+    SETTINGS,
+    TRAIN_ARM,
+    TRY_AN_ARM,
+    TRY_ARM,
+    settings,
+    spec_of,
+)
 from tokext_assets.defs.steps import NO_CONFIG, step
 from tokext_assets.graph.arm import Arm
-from tokext_assets.graph.ensure import Outcome, ensure, publish_results
+from tokext_assets.graph.ensure import Outcome, ensure, is_declined, publish_results
 from tokext_assets.graph.inputs import Inputs
 from tokext_assets.graph.registry import all_stages, stages_for
+from tokext_assets.graph.resolve import partition_spec
 from tokext_assets.graph.stage import Stage
 
 
@@ -33,31 +45,44 @@ def _build(context: dg.OpExecutionContext, spec: Spec, stages: Sequence[Stage]) 
 def asset_of(stage: Stage) -> dg.AssetsDefinition:
     partitions = by_arm if stage.by_method else by_language
 
-    @dg.asset(
-        name=stage.asset,
+    asset = dg.AssetSpec(
+        stage.asset,
         description=inspect.getdoc(stage),
         deps=[need.asset for need in (*stage.needs, *stage.after, *stage.after_if_wanted) if need.asset],
         partitions_def=partitions,
         group_name=stage.group if stage.is_optional else "arms" if stage.by_method else "inputs",
         kinds=set(stage.kinds),
         code_version=str(stage.version),
-        config_schema=NO_CONFIG,
+        skippable=stage.group == "training" and stage.is_optional,
+    )
+
+    # Only an asset that can be subset may be skipped together with its checks.
+    @dg.multi_asset(
+        name=stage.asset,
+        specs=[asset],
+        can_subset=asset.skippable,
+        config_schema={},
         resource_defs={SETTINGS: settings},
         check_specs=[
             dg.AssetCheckSpec(name, asset=stage.asset, description=text, partitions_def=partitions)
             for name, text in events.check_descriptions(stage).items()
         ],
     )
-    def materialize(context: dg.AssetExecutionContext) -> dg.MaterializeResult:
+    def materialize(context: dg.AssetExecutionContext) -> Iterator[dg.MaterializeResult | dg.AssetCheckResult]:
         with step(context):
             spec = spec_of(context.instance, context.run.run_id)
+            if asset.skippable and is_declined(Arm(spec, Inputs(Project.here().home)), stage):
+                context.log.info("Skipped: neither this launch nor tokext.yaml asks for this training of %s.", spec)
+                return
             outcome = _build(context.op_execution_context, spec, [stage])
-        checks = events.checks_of(stage, outcome.record, spec.recipe.thresholds, [])
-        return dg.MaterializeResult(
-            metadata=events.metadata_of(outcome),
-            data_version=dg.DataVersion(outcome.data_version),
-            check_results=[dg.AssetCheckResult(**check) for check in checks],
-        )
+        selected = {key.name for key in context.selected_asset_check_keys}
+        found = events.checks_of(stage, outcome.record, spec.recipe.thresholds, [])
+        checks = [dg.AssetCheckResult(**check) for check in found if check["check_name"] in selected]
+        if not context.selected_asset_keys:
+            yield from checks
+            return
+        version = dg.DataVersion(outcome.data_version)
+        yield dg.MaterializeResult(metadata=events.metadata_of(outcome), data_version=version, check_results=checks)
 
     return materialize
 
@@ -74,9 +99,9 @@ build_arm = dg.define_asset_job(
 )
 
 train_arm = dg.define_asset_job(
-    "train_arm",
+    TRAIN_ARM,
     [stage.asset for stage in all_stages() if stage.asset.startswith("adapted_")],
-    description="Trains and scores the arms that you pick, for adapt.tokens or, where that is 0, the `auto` budget.",
+    description="Trains and scores the arms that you pick, for adapt.tokens or, where nothing sets that, for `auto`.",
 )
 
 
@@ -103,3 +128,19 @@ def try_an_arm() -> None:
     """Start here: builds one language with one recipe. In the Launchpad, set `extension_size` or `engine` to get an
     arm of its own, such as add-300, which the comparison shows beside the others."""
     build_everything()
+
+
+@dg.op(name=BUILD_RECIPES, config_schema=NO_CONFIG)
+def build_recipes(context: dg.OpExecutionContext) -> None:
+    """Builds `add` and each recipe of tokext.yaml, as far as that file asks."""
+    project, language = Project.here(), context.partition_key
+    for method in project.default_methods():
+        with step(context, arm_key(language, method)):
+            spec = partition_spec(project, language, method)
+            _build(context, spec, stages_for(spec.recipe))
+
+
+@dg.job(name=BUILD_LANGUAGE, partitions_def=by_language)
+def build_language() -> None:
+    """What `tokext run LANGUAGE` does. To backfill, pick the languages under Partitions."""
+    build_recipes()

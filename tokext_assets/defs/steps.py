@@ -36,7 +36,7 @@ def step(context: dg.AssetExecutionContext | dg.OpExecutionContext, partition: s
     log.addHandler(handler)
     log.setLevel(logging.INFO)
     failures, name = Failures(Project.here().home), context.op_def.name
-    partition = str(context.partition_key) if context.has_partition_key else partition
+    partition = partition or (str(context.partition_key) if context.has_partition_key else None)
     try:
         yield
     except Exception as error:

@@ -1,18 +1,22 @@
 """The resized checkpoint's configs, and the base's other files that it carries."""
 
+import re
 import shutil
+from collections.abc import Iterator
 from functools import reduce
 from pathlib import Path
 from typing import Any
 
 from tokext_assets.embeddings.layout import Layout
 from tokext_assets.embeddings.plan import Plan
+from tokext_assets.errors import UserError, listed
 from tokext_assets.files import read_json, write_config
 from tokext_assets.formats import models
+from tokext_assets.formats.stock_converters import without_guard
 from tokext_assets.formats.token_ids import IdRewriter
-from tokext_assets.notices import warn
 
 _GENERATION = "generation_config.json"
+_OF_A_TOKEN = re.compile(r"token|_ids?\b|_index\b|_idx\b", re.IGNORECASE)
 TOKEN_COUNT_KEYS = ("unpadded_vocab_size", "true_vocab_size", "actual_vocab_size")
 
 
@@ -46,7 +50,7 @@ def write_configs(layout: Layout, plan: Plan, tied: bool, loaded: dict[str, Any]
         config["vocab_size"] = plan.rows
     if layout.tied and not tied:
         config["tie_word_embeddings"] = text["tie_word_embeddings"] = False
-    write_config(folder / "config.json", config)
+    write_config(folder / "config.json", without_guard(config))
 
     # With no such file, Transformers takes the generation settings from the config.
     if (generation := base_generation(layout, plan)) is not None:
@@ -55,7 +59,7 @@ def write_configs(layout: Layout, plan: Plan, tied: bool, loaded: dict[str, Any]
         shutil.copyfile(path, folder / path.name)
         if plan.renumbers and path.suffix == ".json" and (moved := ids.config(was := read_json(path))) != was:
             write_config(folder / path.name, moved)
-    _warn_of_ids(layout, plan, ids, [loaded, generation])
+    _require_placed_ids(layout, plan, ids, [loaded, generation])
 
 
 def _token_counts(text_config: dict[str, Any], layout: Layout, plan: Plan) -> dict[str, int]:
@@ -66,7 +70,10 @@ def _token_counts(text_config: dict[str, Any], layout: Layout, plan: Plan) -> di
         if "vocab_size" in key and type(size) is int and layout.rows // 2 < size < layout.rows
     ]
     if unknown := [key for key in near if key not in TOKEN_COUNT_KEYS]:
-        warn(f"the base's {', '.join(unknown)} was left as it is. If it limits token ids, raise it past the new ones.")
+        raise UserError(
+            f"the base's {', '.join(unknown)} may keep the model from writing any new token, and tokext does not know "
+            f"that setting. In a copy of the base, set it to {layout.rows}, its number of embedding rows, or remove it."
+        )
     return {key: len(plan.extended.tokens) for key in near if key in TOKEN_COUNT_KEYS}
 
 
@@ -80,7 +87,7 @@ def _with_changes(written: dict[str, Any], before: dict[str, Any], after: dict[s
     return written
 
 
-def _warn_of_ids(layout: Layout, plan: Plan, ids: IdRewriter, configs: list[Any]) -> None:
+def _require_placed_ids(layout: Layout, plan: Plan, ids: IdRewriter, configs: list[Any]) -> None:
     taken: set[int] = set()
 
     def note(old: int) -> int:
@@ -90,11 +97,21 @@ def _warn_of_ids(layout: Layout, plan: Plan, ids: IdRewriter, configs: list[Any]
 
     IdRewriter(note, rows=layout.rows).config(configs)
     if taken:
-        warn(f"the base's config names id {min(taken)}, which had no token and is now a new one. Check that setting.")
-    if doubtful := list(dict.fromkeys(ids.doubtful)):
-        warn(
-            f"these settings of the base may be token ids, and were left as they are: {', '.join(doubtful[:20])}. "
-            f"{plan.arm} moves or reuses ids: correct any that is an id from id_remap.json, or use add."
+        raise UserError(
+            f"the base's config names id {min(taken)}, which has no token and would now be a new one's. Correct that "
+            "setting in a copy of the base, or give the id a token."
         )
-    if plan.renumbers and models.files_in(layout.folder, ("model*.py", "process*.py")):
-        warn(f"the base has code of its own, and {plan.arm} cannot renumber a token id that is in it. Check that.")
+    if doubtful := [*dict.fromkeys(ids.doubtful), *_ids_in_code(layout, plan, ids)]:
+        raise UserError(
+            f"{plan.arm} moves or reuses token ids, and tokext cannot tell whether these of the base are ids: "
+            f"{listed(doubtful, 20)}. Use method=add, which moves none."
+        )
+
+
+def _ids_in_code(layout: Layout, plan: Plan, ids: IdRewriter) -> Iterator[str]:
+    """Lines of the base's own code that speak of a token, and hold the id of an added one that moves."""
+    moved = {str(old) for old in plan.base.added if ids.new_id(old) != old}
+    for path in models.files_in(layout.folder, ("model*.py", "process*.py")) if moved else ():
+        for number, line in enumerate(path.read_text(errors="replace").splitlines(), 1):
+            if _OF_A_TOKEN.search(line) and not moved.isdisjoint(re.findall(r"\b\d+\b", line)):
+                yield f"{path.name}, line {number}"

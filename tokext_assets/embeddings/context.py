@@ -29,6 +29,8 @@ class Job:
     corpora: Callable[[], Sequence[tuple[Corpus, float]]]
     """With their weights."""
     reference: Callable[[], Sampled]
+    text_start: Callable[[], list[str]]
+    """The tokens that the base is given before plain text."""
     resume_file: Path
     trust_remote_code: bool
 

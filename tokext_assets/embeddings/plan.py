@@ -1,7 +1,7 @@
 """Which rows are kept, where they go, and which are new. Works by id: tokens, `vocab_size` and rows all differ."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -13,6 +13,7 @@ from tokext_assets.files import read_json, read_optional_json
 from tokext_assets.formats.bpe import Bpe
 from tokext_assets.formats.model_use import is_padding
 from tokext_assets.formats.models import SUMMARY
+from tokext_assets.formats.plain_text import TextEncoder
 from tokext_assets.formats.reserved import is_reserved
 from tokext_assets.formats.token_ids import ID_REMAP, RENUMBERING
 from tokext_assets.notices import warn
@@ -40,6 +41,15 @@ class Plan:
         """Whether it is a special token that the base lacks."""
         token = self.extended.added.get(token_id)
         return bool(token and token["special"] and token["content"] not in self.base.ids)
+
+    def starting_with(self, tokens: Sequence[str]) -> "Plan":
+        """For running the model: `tokens` are what its base is given before plain text."""
+        base, extended = (Bpe(bpe.files.starting_with(tokens)) for bpe in (self.base, self.extended))
+        return replace(self, base=base, extended=extended)
+
+    @cached_property
+    def text_encoder(self) -> TextEncoder:
+        return TextEncoder(self.extended.files, set(self.new_ids))
 
     @cached_property
     def old_ids(self) -> Tensor:

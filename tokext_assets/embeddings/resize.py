@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from tokext_assets.config.embeddings import Examples
 from tokext_assets.embeddings import verify
 from tokext_assets.embeddings.configs import write_configs
 from tokext_assets.embeddings.context import Context, Job, NewRows
@@ -25,7 +26,7 @@ from tokext_assets.files import folder_listing, write_json
 from tokext_assets.formats.bpe import Bpe
 from tokext_assets.formats.causal_lm import read_config
 from tokext_assets.formats.earlier import earlier_extensions
-from tokext_assets.formats.models import INIT_REPORT, files_left_behind, model_folder
+from tokext_assets.formats.models import INIT_REPORT, files_left_behind, licence_of, model_folder
 from tokext_assets.formats.opening import open_tokenizer
 from tokext_assets.formats.token_ids import as_ranges, from_ranges
 from tokext_assets.notices import collected_warnings, log, warn
@@ -47,9 +48,12 @@ def resize_checkpoint(job: Job, folder: Path) -> dict[str, Any]:
         plan = make_plan(base, extended, remap, layout.rows, settings.pad_to_multiple_of, job.arm)
         extended = for_model(base, extended, remap, job.extended_tokenizer)
         plan = replace(plan, extended=extended, descriptions=read_descriptions(job.extended_tokenizer))
+        if settings.runs_the_base:
+            plan = plan.starting_with(job.text_start())
         own_tables, copies = load_tables(layout, len(base.tokens), settings.untie)
         context, config = Context(job, layout.folder, plan, own_tables), read_config(layout.folder, trust)
         _warn_of_losses(job, layout, config)
+        write_configs(layout, plan, context.tied, config.to_dict(), folder)  # First, since it may refuse.
         require_space(layout, plan, context.tables, settings.hard_links, folder)
 
         untied_parameters = plan.rows * layout.input.shape[1] if layout.tied and settings.untie else 0
@@ -59,7 +63,6 @@ def resize_checkpoint(job: Job, folder: Path) -> dict[str, Any]:
 
         by_name = {table.name: table for table in context.tables} | copies
         write_weights(layout, plan, by_name, new.rows, settings.hard_links, folder)
-        write_configs(layout, plan, context.tied, config.to_dict(), folder)
         plan.extended.files.save(folder)
         tables = verify.verify_weights(folder, layout, plan, context.tables, copies, trust)
         verify.verify_configs(folder, layout, plan, trust)
@@ -74,6 +77,8 @@ def resize_checkpoint(job: Job, folder: Path) -> dict[str, Any]:
         "arm": job.arm,
         "method": settings.method,
         "seed": settings.seed,
+        "text_start": list(plan.base.files.text_start) or None,
+        "license": licence_of(job.base_model),
         "dtype": str(head.values.dtype).removeprefix("torch."),
         "tied": layout.tied and context.tied,
         "vocab_size": len(extended.tokens),
@@ -155,7 +160,7 @@ def _parameters_per_token(layout: Layout, rows: int) -> dict[str, int]:
 
 def _samples(context: Context, new: NewRows) -> list[dict[str, Any]]:
     settings, plan = context.job.settings, context.plan
-    wanted = {"baseline": settings.baseline, "focus": settings.focus}.get(settings.method, settings.subword).num_samples
+    wanted = (Examples() if settings.runs_the_base else getattr(settings, settings.method)).num_samples
     shown = settings.focus.top_contributors if settings.method == "focus" else None
     samples = []
     for index in np.linspace(0, len(plan.new_ids) - 1, min(wanted, len(plan.new_ids)), dtype=int):

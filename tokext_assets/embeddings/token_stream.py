@@ -22,11 +22,15 @@ class TokenStream:
     also labelled with what follows the same tokens elsewhere in the corpus. Rare tokens then get a signal too.
     """
 
-    def __init__(self, documents: Sequence[list[int] | np.ndarray], prefix: int, snippet_tokens: int) -> None:
-        self.prefix, self.snippet_tokens = prefix, snippet_tokens
-        self.ids = np.fromiter(chain.from_iterable([prefix, *ids] for ids in documents), np.int64)
-        ends = np.cumsum([len(ids) + 1 for ids in documents])
-        starts = (range(end - len(ids), end, snippet_tokens) for ids, end in zip(documents, ends, strict=True))
+    def __init__(self, documents: Sequence[list[int] | np.ndarray], start: list[int], snippet_tokens: int) -> None:
+        """`start` comes before each document. It may be a line break, which documents hold too."""
+        self.start, self.snippet_tokens = start, snippet_tokens
+        self.ids = np.fromiter(chain.from_iterable([*start, *ids] for ids in documents), np.int64)
+        lengths = np.array([len(ids) for ids in documents])
+        ends = np.cumsum(lengths + len(start))
+        self.is_text = np.ones(len(self.ids), bool)
+        self.is_text[(ends - lengths)[:, None] - 1 - np.arange(len(start))] = False
+        starts = (range(end - length, end, snippet_tokens) for length, end in zip(lengths, ends, strict=True))
         self.starts = np.fromiter(chain.from_iterable(starts), np.int64)
         last = np.roll(self.ids, 1)
         self._alike = [_Groups(np.roll(self.ids, 2) << 32 | last), _Groups(last)]
@@ -39,7 +43,7 @@ class TokenStream:
 
     def inputs(self, positions: np.ndarray) -> np.ndarray:
         ids = self.ids[positions - 1]
-        ids[:, 0] = self.prefix
+        ids[:, : len(self.start)] = self.start
         return ids
 
     def labels(self, positions: np.ndarray, rng: np.random.Generator) -> np.ndarray:

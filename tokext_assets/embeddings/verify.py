@@ -14,6 +14,7 @@ from tokext_assets.embeddings.tables import Table
 from tokext_assets.errors import VerificationError
 from tokext_assets.files import read_optional_json
 from tokext_assets.formats.causal_lm import read_config
+from tokext_assets.formats.stock_converters import without_guard
 
 
 def require(holds: object, problem: str) -> None:
@@ -66,7 +67,7 @@ def verify_configs(folder: Path, layout: Layout, plan: Plan, trust: bool) -> Non
     """Every setting, as Transformers loads it, is the base's, but for the sizes, the tying and the renumbered ids."""
     ids = id_rewriter(layout, plan)
     changes = {*layout.size_keys, *TOKEN_COUNT_KEYS, "vocab_size", "tie_word_embeddings", "_name_or_path"}
-    before, after = (read_config(each, trust).to_dict() for each in (layout.folder, folder))
+    before, after = (without_guard(read_config(each, trust).to_dict()) for each in (layout.folder, folder))
     pairs = [
         (before, after),
         (base_generation(layout, plan) or {}, read_optional_json(folder / "generation_config.json")),

@@ -1,6 +1,7 @@
 """LoRA adapters, in peft's format. peft is imported only where one is made or merged."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ from tokext_assets.formats import models
 
 ADAPTER = "default"
 ADAPTER_WEIGHTS = "adapter_model.safetensors"
+_PROBE_TOKENS, _TOLERANCE = 16, 0.01
 BASE_FOLDER = "base"
 """Within an exported adapter: the checkpoint that it goes on."""
 
@@ -50,13 +52,46 @@ def save_adapter(config: Any, parameters: Mapping[str, Any], folder: Path) -> No
 
 
 def merged(model: Any, adapter: Path) -> Any:
+    with _merging(adapter):
+        return _with_adapter(model, adapter).merge_and_unload(safe_merge=True)
+
+
+def merged_and_checked(model: Any, adapter: Path) -> Any:
+    """For anyone's adapter, which may change the input and the head of a tied model in different ways."""
+    import torch
+
+    table, head = model.get_input_embeddings(), model.get_output_embeddings()
+    ids = torch.randint(len(table.weight), (1, _PROBE_TOKENS), generator=torch.Generator().manual_seed(0))
+    with _merging(adapter), torch.no_grad():
+        adapted = _with_adapter(model, adapter).eval()
+        expected = adapted(input_ids=ids).logits
+        if head.weight is table.weight:  # Or both updates would go into the one matrix.
+            head.weight = torch.nn.Parameter(head.weight.detach().clone())
+        model = adapted.merge_and_unload(safe_merge=True)
+        table, head = model.get_input_embeddings(), model.get_output_embeddings()
+        if head.weight is not table.weight:
+            model.config.tie_word_embeddings = model.config.get_text_config().tie_word_embeddings = False
+        if (model(input_ids=ids).logits - expected).square().mean().sqrt() > _TOLERANCE * expected.std():
+            raise UserError(
+                f"{adapter} gives other predictions once it is merged into its base, so its scores would be wrong. "
+                "Save the trained model as a whole checkpoint, and score that."
+            )
+    return model
+
+
+def _with_adapter(model: Any, adapter: Path) -> Any:
     from peft import PeftModel
 
     if not (adapter / ADAPTER_WEIGHTS).is_file():
         raise UserError(f"{adapter} holds no {ADAPTER_WEIGHTS}. Save the adapter again with save_pretrained.")
+    return PeftModel.from_pretrained(model, str(adapter), torch_device="cpu")
+
+
+@contextmanager
+def _merging(adapter: Path) -> Iterator[None]:
     try:
-        return PeftModel.from_pretrained(model, str(adapter), torch_device="cpu").merge_and_unload(safe_merge=True)
-    except (AttributeError, RuntimeError, TypeError, ValueError) as error:
+        yield
+    except (AttributeError, NotImplementedError, RuntimeError, TypeError, ValueError) as error:
         raise UserError(
             f"peft cannot merge {adapter} into its base ({first_line(error)}). Check base_model_name_or_path in its "
             f"{models.ADAPTER_CONFIG}."

@@ -13,13 +13,14 @@ import transformers
 from torch import Tensor
 
 from tokext_assets.config.embeddings import Hardware
-from tokext_assets.cores import CORES
+from tokext_assets.cores import CORES, usable_memory
 from tokext_assets.errors import UserError, explained, first_line
 from tokext_assets.formats.models import weight_shards
 from tokext_assets.formats.precision import TOLERATED_NATS, nats_lost
 from tokext_assets.notices import warn
 
-ALWAYS_FITS_PARAMETERS = 2_000_000_000
+FLOAT32_SHARE = 0.7
+"""Of the memory, the most that weights in float32 may take."""
 CPU_LOGITS_AT_ONCE = 7 << 20
 """Just under the 32 MiB above which glibc gets fresh pages from the system for every tensor."""
 GPU_LOGITS_AT_ONCE = 1 << 26
@@ -90,6 +91,11 @@ def gpu_indices(device: str) -> list[int]:
     return sorted({int(index) for index in device.partition(":")[2].split(",") if index})
 
 
+def memory_of(device: str) -> int:
+    """In bytes, of all its GPUs together."""
+    return sum(torch.cuda.get_device_properties(index).total_memory for index in gpu_indices(device)) or usable_memory()
+
+
 def _placement(device: str) -> dict[str, Any]:
     if "," in device:  # Accelerate uses only the devices that have a budget.
         free = {index: torch.cuda.mem_get_info(index)[0] for index in gpu_indices(device)}
@@ -145,19 +151,24 @@ class CausalLM:
         torch.set_num_threads(min(torch.get_num_threads(), CORES))  # PyTorch does not see a container's limit.
         loaded = cls(model.eval().requires_grad_(False), dtype)
         loaded._learn_head(folder)
-        if dtype != "float32" and loaded._needs_float32(folder):
+        if dtype != "float32" and loaded._needs_float32(folder, device):
             del model, loaded
             return cls.load(folder, hardware.model_copy(update={"dtype": "float32"}), trust_remote_code)
         return loaded
 
-    def _needs_float32(self, folder: Path) -> bool:
+    def _needs_float32(self, folder: Path, device: str) -> bool:
         lost = nats_lost(lambda ids: self.logits(self.hidden(ids)), len(self.head.weight))
         if lost is None or lost <= TOLERATED_NATS:
             return False
-        small = self.model.num_parameters() <= ALWAYS_FITS_PARAMETERS
-        advice = "so it runs in float32" if small else "which skews its figures. Set dtype=float32 if that fits"
-        warn(f"{folder} loses {lost:.2f} nats per token in {self.dtype}, {advice}.")
-        return bool(small)
+        finding, needed = f"{folder} loses {lost:.2f} nats per token in {self.dtype}", 4 * self.model.num_parameters()
+        if needed > FLOAT32_SHARE * (memory := memory_of(device)):
+            raise UserError(
+                f"{finding}, which would skew every figure. In float32 its weights take {needed / 1e9:,.0f} GB, and "
+                f"device={device} has {memory / 1e9:,.0f} GB. Use more GPUs (resources.gpus), or set "
+                "dtype=float32 to try."
+            )
+        warn(f"{finding}, so it runs in float32.")
+        return True
 
     @property
     def head(self) -> Any:

@@ -9,8 +9,16 @@ from tokext_assets.errors import UserError, first_line
 from tokext_assets.formats.huggingface import TokenizerFiles
 
 ROLES = ("bos_token", "eos_token", "unk_token", "pad_token", "mask_token", "cls_token", "sep_token")
-_REPEATABLE = {"enable_thinking": False, "strftime_now": date(2025, 1, 1).strftime}
-"""Some templates print today's date, and some open a long chain of thought."""
+_REPEATABLE = {"enable_thinking": False}
+"""Some templates open a long chain of thought."""
+_DAY = date(2025, 1, 1)
+_DIRECTIVES = [f"%{flag}{letter}" for letter in "aAbBcdDeFHIjmMpSTuUwWxXyY" for flag in ("", "-")]
+_FIXED_DAY = (
+    "{% macro strftime_now(format) %}{{ format"
+    + "".join(f" | replace({directive!r}, {_DAY.strftime(directive)!r})" for directive in _DIRECTIVES)
+    + " }}{% endmacro %}\n"
+)
+"""Some print today's date, and a result must not depend on the day. Transformers passes a template no function."""
 
 
 class Vocabulary(Protocol):
@@ -26,7 +34,6 @@ def render_chat(
     origin: str,
     variables: Mapping[str, Any],
 ) -> str:
-    from jinja2 import TemplateError
     from transformers.utils.chat_template_utils import render_jinja_template
 
     ids = {role: vocabulary.special_id(role) for role in ROLES}
@@ -35,7 +42,7 @@ def render_chat(
         (text,), _ = render_jinja_template(
             [conversation], chat_template=template, add_generation_prompt=add_generation_prompt, **named
         )
-    except TemplateError as error:
+    except Exception as error:  # A template is a program, and fails in any way that one can.
         raise UserError(f"the chat template of {origin} failed: {first_line(error)}") from error
     return text
 
@@ -52,6 +59,8 @@ def dialogue(files: TokenizerFiles, turns: Sequence[str]) -> str:
 
 def rendered(files: TokenizerFiles, conversation: Sequence[Mapping[str, Any]], add_generation_prompt: bool) -> str:
     template = files.named_templates()["default"]
+    if "strftime_now" in template:
+        template = _FIXED_DAY + template
     return render_chat(files, template, conversation, add_generation_prompt, files.name, _REPEATABLE)
 
 

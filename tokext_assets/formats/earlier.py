@@ -13,6 +13,7 @@ from tokext_assets.config.sources import CorpusSettings, layered
 from tokext_assets.errors import UserError
 from tokext_assets.files import read_optional_json
 from tokext_assets.formats import models
+from tokext_assets.formats.exported import local_facts
 from tokext_assets.formats.token_ids import as_ranges, from_ranges, new_ids_of
 
 MAX_DOCUMENTS = 100_000
@@ -65,13 +66,16 @@ def earlier_ids(model: str) -> list[int]:
 
 
 def earlier_texts(
-    model: str, language: Language, corpora: Mapping[str, CorpusSettings], offline: bool = False
+    model: str, language: Language, corpora: Mapping[str, CorpusSettings], home: Path, offline: bool = False
 ) -> list[EarlierText]:
-    """Of the languages other than `language`. `corpora` beats what the base recorded."""
+    """Of the languages other than `language`. `corpora` beats what `home` or the base recorded."""
     found, own = {}, {member.name for member in language.members}
-    for text in (text for extension in earlier_extensions(model, offline) for text in extension["texts"]):
+    texts = [text for extension in earlier_extensions(model, offline) for text in extension["texts"]]
+    manifest = read_optional_json(models.tokenizer_folder(model, offline) / models.MANIFEST) if texts else {}
+    kept = local_facts(home, manifest).get("texts", {})
+    for text in texts:
         # A stranger's model must not choose which of this machine's files are read.
-        keys = text["corpus"] if models.is_local(model) else {}
+        keys = kept.get(text["name"]) or (text["corpus"] if models.is_local(model) else {})
         if text["name"] in corpora:
             keys = layered(keys, corpora[text["name"]].given())
         corpus = validate(CorpusSettings, keys, f"{model}/{models.MANIFEST}")

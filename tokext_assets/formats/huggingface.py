@@ -6,8 +6,10 @@ defaults of the base's class written out.
 """
 
 import tempfile
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +21,8 @@ from tokext_assets.files import read_json, read_optional_json, write_bytes, writ
 from tokext_assets.formats import load_rules, models
 from tokext_assets.formats.load_rules import Json as Json
 from tokext_assets.formats.load_rules import content_of
+from tokext_assets.formats.long_text import LONG_CHARS, ids_by_window
+from tokext_assets.formats.pinning import OVERRULING_MODEL_TYPES
 
 GENERIC_CLASS = "PreTrainedTokenizerFast"
 """The one name for the generic class that both Transformers 4 and 5 know."""
@@ -68,8 +72,10 @@ class TokenizerFiles:
     chat_templates: dict[str, bytes]
     facts: ModelFacts
     name: str
-    amended: bool = False
-    """Whether loading makes it differ from its `tokenizer.json`."""
+    is_overruled: bool = False
+    """Whether Transformers would load it with a model's own class, whatever class its config names."""
+    text_start: tuple[str, ...] = ()
+    """The tokens that its model is given before plain text, where it adds none itself. See `text_start.py`."""
 
     @cached_property
     def backend(self) -> Tokenizer:
@@ -102,7 +108,30 @@ class TokenizerFiles:
         return max([in_model, *(token["id"] + 1 for token in self.spec["added_tokens"])])
 
     def encode(self, texts: list[str]) -> list[list[int]]:
-        return [encoding.ids for encoding in self.backend.encode_batch_fast(texts, add_special_tokens=False)]
+        short = [text if len(text) <= LONG_CHARS else "" for text in texts]
+        encodings = self.backend.encode_batch_fast(short, add_special_tokens=False)
+        return [
+            encoding.ids if len(text) <= LONG_CHARS else list(chain.from_iterable(ids_by_window(self.backend, text)))
+            for text, encoding in zip(texts, encodings, strict=True)
+        ]
+
+    @property
+    def added_before_text(self) -> list[int]:
+        """The ids that its post-processor puts before a text, which is a BOS or nothing for most."""
+        return load_rules.added_ends(self.spec.get("post_processor"))[0]
+
+    @cached_property
+    def start_ids(self) -> list[int]:
+        """What its model is given before plain text."""
+        ids = self.added_before_text or [i for i in map(self.backend.token_to_id, self.text_start) if i is not None]
+        assert ids, "this tokenizer adds no BOS, so `starting_with` must say how its base starts a text"
+        return ids
+
+    def starting_with(self, tokens: Sequence[str]) -> "TokenizerFiles":
+        files = replace(self, text_start=tuple(tokens))
+        if "backend" in vars(self):
+            files.use_backend(self.backend)
+        return files
 
     def decode(self, ids: list[int]) -> str:
         return self.backend.decode(ids, skip_special_tokens=False)
@@ -181,7 +210,7 @@ def _read(file: Path, facts: ModelFacts, name: str) -> TokenizerFiles:
         raise UserError(f"{file} holds no vocabulary. Restore it, or download it again.")
     config, listed = _config_of(folder)
     named_class = _class_of(config, facts)
-    as_filed = sorted(spec.get("added_tokens") or (), key=lambda token: token["id"])
+    as_filed = spec.get("added_tokens") or ()
     if listed is None:  # Transformers reads the older files only then, and tokenizer.json overrules them.
         specials, filed = (
             set(map(content_of, load_rules.named_tokens(config))),
@@ -198,12 +227,11 @@ def _read(file: Path, facts: ModelFacts, name: str) -> TokenizerFiles:
     absent = {k: v for k, v in CLASS_DEFAULTS.get(named_class, {}).items() if k.endswith("_token") and v not in known}
     spec["added_tokens"] = load_rules.loaded_added_tokens(spec, absent | config, listed, name)
     generic = _for_generic_class(config, spec, facts)
-    amendments = [
-        spec["added_tokens"] != as_filed,
-        _apply_ends(spec, generic, named_class),
-        _apply_regex_fix(spec, generic),
-    ]
-    return TokenizerFiles(spec, generic, _templates_in(folder), facts, name, any(amendments))
+    _apply_ends(spec, generic, named_class)
+    _apply_regex_fix(spec, generic)
+    # A folder of tokenizer files alone has no model type, and is put beside its model's config later.
+    is_overruled = facts.model_type in OVERRULING_MODEL_TYPES if facts.model_type else named_class.startswith("Qwen")
+    return TokenizerFiles(spec, generic, _templates_in(folder), facts, name, is_overruled)
 
 
 def _from_tekken(folder: Path, name: str) -> TokenizerFiles:
@@ -251,10 +279,10 @@ def _class_of(config: Json, facts: ModelFacts) -> str:
     return (config.get("tokenizer_class") or _CLASS_BY_MODEL_TYPE.get(facts.model_type or "", "")).removesuffix("Fast")
 
 
-def _apply_ends(spec: Json, config: Json, named_class: str) -> bool:
+def _apply_ends(spec: Json, config: Json, named_class: str) -> None:
     """Writes into the post-processor the BOS and EOS that the base's class adds, since the generic one would not."""
     if (declared := load_rules.declared_ends(config, named_class)) is None:
-        return False
+        return
     ids = {token["content"]: token["id"] for token in spec["added_tokens"]}
     tokens = [
         content_of(config[role]) if adds and config.get(role) else None
@@ -262,20 +290,18 @@ def _apply_ends(spec: Json, config: Json, named_class: str) -> bool:
     ]
     before, after = ({token: ids[token]} if token else {} for token in tokens)
     if load_rules.added_ends(spec.get("post_processor")) == ([*before.values()], [*after.values()]):
-        return False
+        return
     spec["post_processor"] = load_rules.enclosing(before, after)
-    return True
 
 
-def _apply_regex_fix(spec: Json, config: Json) -> bool:
+def _apply_regex_fix(spec: Json, config: Json) -> None:
     """`fix_mistral_regex` overwrites the first pattern at every load. Done once here, it leaves ours alone."""
     steps = (spec.get("pre_tokenizer") or {}).get("pretokenizers") or [{}]
     if not (config.get("fix_mistral_regex") is True and "pattern" in steps[0]):
-        return False
+        return
     from tokext_assets.formats.tiktoken import PATTERNS
 
     steps[0]["pattern"], config["fix_mistral_regex"] = {"Regex": PATTERNS["v2"]}, False
-    return True
 
 
 def _for_generic_class(config: Json, spec: Json, facts: ModelFacts) -> Json:
@@ -296,12 +322,3 @@ def _for_generic_class(config: Json, spec: Json, facts: ModelFacts) -> Json:
         kept["auto_map"] = others
     # Transformers 4's generic class would also return token_type_ids, which `generate` refuses.
     return {"model_input_names": ["input_ids", "attention_mask"]} | defaults | kept | {"tokenizer_class": GENERIC_CLASS}
-
-
-def prefix_id(files: TokenizerFiles) -> int:
-    """The token that a model is given before any text: BOS or, failing that, EOS."""
-    named = (files.special_id("bos_token"), files.special_id("eos_token"))
-    for token_id in (*named, files.facts.bos_token_id, files.facts.eos_token_id):
-        if isinstance(token_id, int) and token_id < files.size:
-            return token_id
-    raise UserError(f"{files.name} names no BOS or EOS token to start a text with. Set one in tokenizer_config.json.")

@@ -3,6 +3,8 @@
 A GGUF holds no pattern, only the name of one that llama.cpp has built in. The patterns here are written as its engine
 runs them, which is not always as it spells them: there, every class of letters means any letter. A test compares
 each with the real program.
+
+Those that let tokens cross spaces are left out: under them, a long line of ordinary words crashes llama.cpp.
 """
 
 from dataclasses import dataclass, replace
@@ -10,7 +12,7 @@ from dataclasses import dataclass, replace
 from tokext_assets.formats.bpe import METASPACE, Bpe
 from tokext_assets.formats.huggingface import Json, TokenizerFiles
 
-LLAMA_CPP_REMEDY = "Build it with runtime=llama.cpp, and method=add or replace."
+LLAMA_CPP_REMEDY = "Build it with runtime=llama.cpp, method=add or replace, and no phrases."
 _CONTRACTION = r"(?:'[sS]|'[tT]|'[rR][eE]|'[vV][eE]|'[mM]|'[lL][lL]|'[dD])"
 _LEAD, _SPACES = r"[^\r\n\p{L}\p{N}]?", r"\s*[\r\n]+|\s+(?!\S)|\s+"
 _SIGNS, _SIGNS_AND_SLASH = r" ?[^\s\p{L}\p{N}]+[\r\n]*", r" ?[^\s\p{L}\p{N}]+[\r\n/]*"
@@ -35,7 +37,11 @@ class Pattern:
     """Under `tokenizer.ggml.pre`."""
     steps: tuple[Json, ...]
     ignore_merges: bool = False
-    crosses_spaces: bool = False
+
+    @property
+    def overflows(self) -> bool:
+        """Whether llama.cpp runs it with `std::regex`, which an unbroken run of 100,000 characters crashes."""
+        return self.name not in ("gpt-2", "smollm", "llama-bpe", "dbrx", "qwen2", "qwen35", "default")
 
 
 _LLAMA3 = _split(_CONTRACTION, _LETTERS, _THREE_DIGITS, _SIGNS, _SPACES)
@@ -81,20 +87,8 @@ BYTE_LEVEL = (
     ),
     Pattern("bloom", (_split(_BETWEEN_STOPS),)),
     Pattern("viking", (_split(_BETWEEN_STOPS), _split(_DIGIT))),
-    Pattern(
-        "exaone-moe",
-        (
-            _split(
-                _CONTRACTION,
-                _LEAD + r"\p{L}\p{M}*(?: ?\p{L}\p{M}*)*",
-                _DIGIT,
-                r" ?[^\s\p{L}\p{N}]+[\r\n/]?|\s*[\r\n]|\s+(?!\S)|\s+",
-            ),
-        ),
-        crosses_spaces=True,
-    ),
 )
-SENTENCEPIECE = Pattern("default", (), crosses_spaces=True)
+SENTENCEPIECE = Pattern("default", ())
 """llama.cpp never cuts the text of such a vocabulary."""
 
 

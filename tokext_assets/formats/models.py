@@ -10,8 +10,10 @@ from typing import Any
 
 from safetensors import SafetensorError, safe_open
 
+from tokext_assets.config.loading import parse_yaml
 from tokext_assets.errors import UserError, first_line, is_transient
 from tokext_assets.files import read_optional_json
+from tokext_assets.formats.preallocated import require_filled
 from tokext_assets.notices import DelayedBar
 
 VOCABULARY_FILES = ("tokenizer.json", "tokenizer.model", "tekken.json", "vocab.json", "merges.txt", "vocab.txt")
@@ -46,6 +48,8 @@ GGUF, GGUF_REPORT = "model.gguf", "gguf_report.json"
 MANIFEST = "tokext_manifest.json"
 ADAPTER_FOLDER = "adapter"
 """Within an adapted checkpoint: the adapter that was merged into it."""
+KEPT_FOLDER = "kept"
+"""Within the state of a training that diverged: the best checkpoint that it reached."""
 SINGLE_SHARD = "model.safetensors"
 SHARD_INDEX = "model.safetensors.index.json"
 ADAPTER_CONFIG = "adapter_config.json"
@@ -65,6 +69,8 @@ def model_folder(model: str, offline: bool = False) -> Path:
     described = (*TOKENIZER_FILES, *CONFIG_FILES, *COMPANION_FILES, SHARD_INDEX)
     folder = _folder(model, (*described, ADAPTER_CONFIG, SINGLE_SHARD), offline)
     names = _shard_names(folder)
+    if is_local(model):  # The Hub's client renames a file into place once it is whole.
+        require_filled(folder / name for name in names)
     return folder if all((folder / name).is_file() for name in names) else _folder(model, (*described, *names), offline)
 
 
@@ -90,6 +96,16 @@ def files_left_behind(model: str) -> list[str]:
     expected = [*TOKENIZER_FILES, *CONFIG_FILES, *COMPANION_FILES, *_NEVER_LOADED, ".*", "__pycache__", "tokext_*"]
     expected += ["additional_chat_templates", INIT_REPORT, *_shard_names(folder), *filter(None, [index_of(folder)])]
     return sorted(name for name in names if not any(fnmatch(name, pattern) for pattern in expected))
+
+
+def licence_of(model: str) -> dict[str, Any]:
+    """What the header of a model's card says of its licence. Empty if it has no card, or that cannot be had."""
+    with suppress(UserError, OSError, ValueError):
+        card = (_folder(model, ("README.md",), False) / "README.md").read_text(encoding="utf-8-sig")
+        block = re.match(r"\s*--- *\n(.*?)\n---", card, re.DOTALL)
+        if isinstance(header := block and parse_yaml(block[1], model), dict):
+            return {key: header[key] for key in ("license", "license_name", "license_link") if header.get(key)}
+    return {}
 
 
 def without_padding_suppressed(generation: dict[str, Any], vocab_size: int) -> dict[str, Any]:

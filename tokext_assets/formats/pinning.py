@@ -9,7 +9,7 @@ from pathlib import Path
 
 from tokext_assets.files import read_json, write_bytes, write_config
 
-OVERRULING_MODEL_TYPES = ("qwen2", "qwen3_5", "qwen3_5_moe", "qwen3_5_moe_text")
+OVERRULING_MODEL_TYPES = ("qwen2", "qwen3_5", "qwen3_5_moe", "qwen3_5_moe_text", "qwen4_exp")
 _MODULE = "tokenization_extended"
 PIN_FILE = f"{_MODULE}.py"
 RESAVING_ADVICE = (

@@ -15,7 +15,6 @@ from tokext_assets.files import read_json
 from tokext_assets.formats.bpe import BYTE_ALPHABET
 from tokext_assets.formats.conversion import added_token, merges_of, starting_with
 from tokext_assets.formats.huggingface import TokenizerFiles, converted
-from tokext_assets.notices import warn
 
 _UPPER, _LOWER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
 _LEAD, _SIGNS, _SPACES = r"[^\r\n\p{L}\p{N}]?", r" ?[^\s\p{L}\p{N}]+", r"\s+(?!\S)|\s+"
@@ -99,9 +98,10 @@ def _read_lines(path: Path, options: TiktokenOptions) -> tuple[list[bytes], _Def
         names = [*_LLAMA3_SPECIALS.split(), *(f"reserved_special_token_{i}" for i in range(3, 248))]
         return tokens, _Defaults("llama3", tuple(f"<|{name}|>" for name in names), 256, 128_256, True, True)
     if not options.pattern:
-        warn(
-            f"{path} holds ranks only, so it is read with pattern v2 and special tokens first, as Megatron would. "
-            "If its model differs, set the options pattern, special_tokens, num_special_tokens and specials_last."
+        raise UserError(
+            f"{path} holds ranks only, and not how its model cuts text. Set the option pattern to an expression, or to "
+            f"{', '.join(PATTERNS)}. Unless special_tokens, num_special_tokens and specials_last say otherwise, 1,000 "
+            "special tokens come first, as in Megatron."
         )
     return tokens, _Defaults(most=1 << 31)
 

@@ -57,6 +57,8 @@ class IdRewriter:
         )
         if named and min(numbers) >= own_size:
             return remap_ids(path, value, self.new_id)
+        if named and max(numbers) < own_size:
+            return value
         if _MAY_HOLD_IDS.search(key) and not counts and any(self.new_id(number) != number for number in numbers):
             self.doubtful.append(f"{path} ({str(value)[:40]})")
         return self.config(value, f"{path}.", own_size)

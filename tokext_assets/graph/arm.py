@@ -17,14 +17,17 @@ from tokext_assets.graph import devices
 from tokext_assets.graph.inputs import Inputs
 from tokext_assets.graph.stage import ArtifactStage, Input, Report, Stage
 from tokext_assets.store.artifacts import Address, ArtifactStore
+from tokext_assets.store.builds import Builds
 from tokext_assets.store.fingerprints import fingerprint
-from tokext_assets.store.records import Lineage
+from tokext_assets.store.records import Build, Lineage
 from tokext_assets.workers import Workers
 
 T = TypeVar("T")
 
-JOBS = "resume/shards"
-"""In the home: the finished shards of corpus work that is under way, or was killed."""
+RESUME = "resume"
+"""In the home: the state of work that is under way, or was killed."""
+JOBS = f"{RESUME}/shards"
+"""The finished shards of corpus work."""
 
 
 class Arm:
@@ -51,7 +54,7 @@ class Arm:
 
     def stored_settings(self, stage: Stage) -> Tree:
         """As a record holds them: without what changes no result, and with any credential blanked."""
-        tree = self.spec.recipe.model_dump(mode="json", exclude={"thresholds", "resources", "dask"})
+        tree = self.spec.recipe.model_dump(mode="json", exclude={"thresholds", "force", "resources", "dask"})
         for each in stage.with_ancestors():
             if "thresholds" in each.reads:
                 tree["thresholds"] = self.spec.recipe.thresholds.tree()
@@ -98,7 +101,7 @@ class Step:
                     {name: theirs[name] for name in need.key_names()} if isinstance(need, ArtifactStage) else theirs
                 )
         lineage = inherited | needs | self.stage.own_keys(self, needs)
-        if isinstance(self.stage, Report) and self.stage.version > 1:
+        if isinstance(self.stage, Report):
             lineage[f"{self.stage.name}_version"] = str(self.stage.version)
         return {name: key for name, key in lineage.items() if key}
 
@@ -128,6 +131,16 @@ class Step:
 
     def of(self, ancestor: Stage) -> "Step":
         return self._arm.step(ancestor)
+
+    def last_build(self) -> Build | None:
+        """The artifact that this stage last made for the arm, if the store still has its folder."""
+
+        def find() -> Build | None:
+            last = Builds(self.home).read(self.language.name, self._spec.method)
+            build = last.artifacts.get(name := self.stage.name) if last else None
+            return build if build and self.store.folder(Address(name, build.fingerprints[name])).is_dir() else None
+
+        return self.once((Builds, self.stage), find)
 
     def folder(self, stage: ArtifactStage) -> Path:
         """Of this stage or an ancestor, which is built by the time this one is."""
@@ -166,12 +179,11 @@ class Step:
             yield leased.model_copy(update={"dtype": hardware.dtype or "float32"})
 
     def _with_dtype(self, hardware: Hardware) -> Hardware:
-        """An unset dtype that comes to float32 stays unset, as the keys that are already stored have it."""
-        on_cpu = hardware.device in ("cpu", "mps") or (hardware.device in (None, "auto") and not self.gpus)
-        if hardware.dtype or on_cpu or not hardware.runs_the_base:
+        if hardware.dtype or not hardware.runs_the_base:
             return hardware
-        dtype = self.inputs.default_dtype(runs_elsewhere=self._spec.executor != "local")
-        return hardware if dtype == "float32" else hardware.model_copy(update={"dtype": dtype})
+        on_cpu = hardware.device in ("cpu", "mps") or (hardware.device in (None, "auto") and not self.gpus)
+        dtype = "float32" if on_cpu else self.inputs.default_dtype(runs_elsewhere=self._spec.executor != "local")
+        return hardware.model_copy(update={"dtype": dtype})
 
     @property
     def gpus(self) -> int:

@@ -9,14 +9,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tokext_assets.errors import UserError
-from tokext_assets.files import read_optional_json, write_json
+from tokext_assets.files import read_optional_json, stat_signature, write_json
 from tokext_assets.formats import models
 from tokext_assets.graph.inputs import Inputs
 from tokext_assets.graph.registry import all_inputs, all_stages
 from tokext_assets.graph.resolve import methods_of
 from tokext_assets.graph.stage import Stage
 from tokext_assets.graph.state import States
-from tokext_assets.store.fingerprints import fingerprint, stat_signature
+from tokext_assets.store.fingerprints import fingerprint
 from tokext_assets.store.records import Build, Lineage
 
 WEIGHTS = "base_weights"
@@ -40,6 +40,8 @@ class WatchedArm:
         # Hours of training are never started because a file changed.
         for stage in (stage for stage in all_stages() if stage in latest and stage.by_method and not stage.is_optional):
             with suppress(UserError, OSError):  # A redo would only fail; `status` says why.
+                if not latest[stage].tokext_version:  # Its keys were made another way, and say nothing of the base.
+                    continue
                 was, now = latest[stage].fingerprints, arm.step(stage).lineage if arm else None
                 compared = parts if stage in self.builds else [part for part in parts if part in (now or ())]
                 if now and any(was.get(part) != now.get(part) for part in compared):
@@ -79,7 +81,7 @@ class WatchedBase:
         files = models.tokenizer_files(folder) + models.files_in(
             folder, (*models.CONFIG_FILES, *models.COMPANION_FILES)
         )
-        for shard in models.weight_shards(folder) if self.with_weights else ():
+        for shard in models.weight_shards(models.model_folder(self.name)) if self.with_weights else ():
             if not models.is_whole(shard):
                 raise UserError(f"{shard} is incomplete.")
             files.append(shard)

@@ -5,9 +5,13 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from tokext_assets import __version__
+from tokext_assets.errors import UserError
 from tokext_assets.graph.arm import Arm, Step
-from tokext_assets.graph.registry import warehouse_of
+from tokext_assets.graph.registry import reports, warehouse_of
 from tokext_assets.graph.stage import ArtifactStage, Report, Stage
+from tokext_assets.notices import collected_warnings
+from tokext_assets.report.comparison import with_sampled_reference
 from tokext_assets.store.builds import Builds
 from tokext_assets.store.fingerprints import fingerprint
 from tokext_assets.store.overrides import OverrideStore
@@ -53,8 +57,16 @@ def is_pending(arm: Arm, stage: Stage) -> bool:
     return not all(map(arm.store.has, stage.parts(step)))
 
 
+def is_declined(arm: Arm, stage: Stage) -> bool:
+    """Whether it needs a training that is not there, and that the settings do not ask for."""
+    trainings = (each for each in stage.with_ancestors() if isinstance(each, ArtifactStage) and each.trains)
+    return any(not each.is_wanted(arm.spec.recipe) and is_pending(arm, each) for each in trainings)
+
+
 def add_record(arm: Arm, stage: Report, run_id: str, fields: dict[str, Any]) -> Record:
-    return Results(arm.home).add(_header(arm, stage, run_id) | fields)[0]
+    header = _header(arm, stage, run_id)
+    warnings = [*dict.fromkeys([*header["warnings"], *fields.get("warnings", ())])]
+    return Results(arm.home).add(header | fields | {"warnings": warnings})[0]
 
 
 def publish_results(arm: Arm) -> None:
@@ -66,12 +78,25 @@ def publish_results(arm: Arm) -> None:
 def _artifact(arm: Arm, stage: Stage, run_id: str) -> Outcome:
     assert isinstance(stage, ArtifactStage)
     step = arm.step(stage)
+    if stage.trains and is_pending(arm, stage):
+        _require_verdict(arm)
     artifacts = [arm.store.get(address, build) for address, build in stage.parts(step).items()]
     if not all(artifact.reused for artifact in artifacts):
         stage.after_publishing(step)
     if stage.by_method:
         Builds(arm.home).note(Build(**_header(arm, stage, run_id)))
     return Outcome(step, all(artifact.reused for artifact in artifacts))
+
+
+def _require_verdict(arm: Arm) -> None:
+    recipe, judging = arm.spec.recipe, [report for report in reports() if report.metric.in_verdict]
+    records = with_sampled_reference({r.name: record for r in judging if (record := _current_record(arm, r))})
+    checks = [check for r in judging for check in r.metric.checks(records.get(r.name), recipe.thresholds)]
+    if (failed := [check for check in checks if check.passed is False]) and not recipe.force:
+        raise UserError(
+            f"{arm} failed its verdict, so it was not trained: {'; '.join(check.description for check in failed)}. "
+            "Mend that, or train it all the same with --force (in the UI, the override force: true)."
+        )
 
 
 def _note_progress(
@@ -90,7 +115,10 @@ def _note_progress(
 
 def _report(arm: Arm, stage: Report, run_id: str) -> Outcome:
     step, current = arm.step(stage), _current_record(arm, stage)
-    record = current or add_record(arm, stage, run_id, stage.measure(step))
+    if not (record := current):
+        with collected_warnings() as warnings:
+            fields = stage.measure(step)
+        record = add_record(arm, stage, run_id, fields | {"warnings": warnings})
     Builds(arm.home).note(record, Results(arm.home).path(record))
     return Outcome(step, current is not None, record)
 
@@ -106,7 +134,11 @@ def _current_record(arm: Arm, stage: Report) -> Record | None:
 def _header(arm: Arm, stage: Stage, run_id: str) -> dict[str, Any]:
     lineage: Lineage = arm.step(stage).lineage
     names = {"language": arm.spec.language.name, "method": arm.spec.method, "base_model": arm.spec.base_model}
+    made = (each for each in stage.with_ancestors() if isinstance(each, ArtifactStage))
+    addresses = [address for each in made for address in each.parts(arm.step(each))]
     return names | {
+        "tokext_version": __version__,
+        "warnings": [*dict.fromkeys(message for address in addresses for message in arm.store.warnings(address))],
         "kind": stage.name,
         "run_id": run_id,
         "fingerprints": lineage,

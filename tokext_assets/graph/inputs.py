@@ -1,9 +1,11 @@
 """Fingerprints of what comes from outside: text, models and other files."""
 
+import os
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict
 from enum import Enum, auto
+from itertools import chain
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -12,12 +14,12 @@ from tokext_assets.config.sources import Source
 from tokext_assets.corpus import hub
 from tokext_assets.corpus.discovery import find_files, format_of
 from tokext_assets.errors import NotFetchedError, UserError
-from tokext_assets.files import write_bytes
+from tokext_assets.files import stat_signature, write_bytes
 from tokext_assets.formats import models
-from tokext_assets.formats.huggingface import ModelFacts, read_folder
+from tokext_assets.formats.huggingface import ModelFacts
 from tokext_assets.graph.devices import gpu_dtype
 from tokext_assets.remote import is_address
-from tokext_assets.store.fingerprints import ContentHashes, fingerprint, stat_signature
+from tokext_assets.store.fingerprints import ContentHashes, fingerprint
 
 S = TypeVar("S", bound=Source)
 T = TypeVar("T")
@@ -48,6 +50,7 @@ class Inputs:
         self._is_confirming = False
         self._hashes = ContentHashes(home / "hashes")
         self._known: dict[tuple[str, str], Any] = {}
+        self._seen: dict[Path, os.stat_result] = {}
         self._watched: list[tuple[str, Callable[[Inputs], Any], Any]] = []
 
     def text(self, source: Source) -> str:
@@ -61,8 +64,7 @@ class Inputs:
     def base_tokenizer(self, model: str) -> str:
         def of_files(inputs: Inputs) -> str:
             folder = models.tokenizer_folder(model, inputs.offline)
-            identity = [inputs.named(models.tokenizer_files(folder)), asdict(ModelFacts.read(folder))]
-            return fingerprint(*identity, *["as loaded"] * inputs._is_amended(folder, fingerprint(identity)))
+            return fingerprint(inputs.named(models.tokenizer_files(folder)), asdict(ModelFacts.read(folder)))
 
         return self._once("tokenizer", model, of_files, model)
 
@@ -81,10 +83,11 @@ class Inputs:
 
     def base_files(self, model: str) -> list[tuple[str, str]]:
         """The licence and processor files, which a checkpoint carries."""
-        return self._once("files", model, lambda inputs: inputs.carried_files(inputs.model_folder(model)), model)
 
-    def carried_files(self, folder: Path) -> list[tuple[str, str]]:
-        return self.named(models.files_in(folder, models.CARRIED_FILES))
+        def of_files(inputs: Inputs) -> list[tuple[str, str]]:
+            return inputs.named(models.files_in(inputs.model_folder(model), models.CARRIED_FILES))
+
+        return self._once("files", model, of_files, model)
 
     def other_model(self, model: str) -> str | None:
         """One that only helps an engine. On the Hub, its commit stands for it, so nothing is downloaded."""
@@ -123,11 +126,13 @@ class Inputs:
         """Refuses to go on if an input changed since it was fingerprinted: what was built would bear a wrong name."""
         now = Inputs(self.home, Reach.LOCAL)
         now._is_confirming = True
-        for label, find, known in self._watched:
-            if find(now) != known:
-                raise UserError(
-                    f"{label} changed while it was being read, so nothing was stored. Run again once it is complete."
-                )
+        changed = (label for label, find, known in self._watched if find(now) != known)
+        # A file that was copied over itself has its old content again, and was read while it had only a part.
+        rewritten = (str(file) for file, stat in self._seen.items() if _was_written(file, stat))
+        if label := next(chain(changed, rewritten), None):
+            raise UserError(
+                f"{label} changed while it was being read, so nothing was stored. Run again once it is complete."
+            )
 
     def _once(self, kind: str, name: str, find: Callable[["Inputs"], T], watched_as: str | None = None) -> T:
         if (kind, name) not in self._known:
@@ -136,17 +141,11 @@ class Inputs:
                 self._watched.append((watched_as, find, found))
         return self._known[kind, name]
 
-    def _is_amended(self, folder: Path, identity: str) -> bool:
-        """Whether loading changes its `tokenizer.json`. The first release missed that, so what it stored is stale."""
-        if self.reach == Reach.FILE_TIMES or not (folder / "tokenizer.json").is_file():
-            return True
-        if not (memo := self.home / "hashes" / f"amended-{identity}").is_file():
-            write_bytes(memo, b"yes" * read_folder(str(folder), False).amended)
-        return bool(memo.read_bytes())
-
     def _contents(self, files: list[Path]) -> list[str]:
         if self.reach == Reach.FILE_TIMES:
             return [fingerprint(stat_signature(file)) for file in files]
+        for file in files:
+            self._seen.setdefault(file, file.stat())
         return self._hashes.of(files)
 
     def model_folder(self, model: str) -> Path:
@@ -202,3 +201,13 @@ class Inputs:
             return memo.read_text() if memo.is_file() else None
 
         return self._once("commit", repr(name), find)
+
+
+def _was_written(file: Path, before: os.stat_result) -> bool:
+    """A copy can restore a modification time, but not a change time. That also moves when a file gains a link."""
+    if not file.exists():
+        return True
+    now = file.stat()
+    return now.st_mtime_ns != before.st_mtime_ns or (
+        now.st_ctime_ns != before.st_ctime_ns and now.st_nlink == before.st_nlink == 1
+    )

@@ -5,15 +5,20 @@ from contextlib import suppress
 from functools import partial
 
 from tokext_assets.config.languages import profile_files
-from tokext_assets.config.loading import Tree, unknown
-from tokext_assets.config.project import Project, stacked
+from tokext_assets.config.loading import Tree, leaves, unknown
+from tokext_assets.config.project import PROJECT_FILE, Project, Recipe, stacked
 from tokext_assets.config.spec import Spec
-from tokext_assets.errors import UserError
-from tokext_assets.graph.earlier_default import with_earlier_default
+from tokext_assets.errors import UserError, redacted
 from tokext_assets.store.overrides import OverrideStore
 from tokext_assets.store.results import Results
 from tokext_assets.store.specs import Specs, spec_key
 from tokext_assets.store.variants import Variants
+
+_REQUESTS = {
+    "adapt": ("tokens", "carry_from"),
+    **dict.fromkeys(("gguf", "serving", "tokenize"), ("enabled",)),
+}
+"""By block, the settings that ask for costly work."""
 
 
 def methods_of(project: Project) -> list[str]:
@@ -21,24 +26,47 @@ def methods_of(project: Project) -> list[str]:
     return [*project.recipes, *filter(project.variant, Variants(project.home).names())]
 
 
-def resolved_spec(project: Project, language: str, method: str, overrides: Tree, inherited: bool = False) -> Spec:
-    return with_earlier_default(project, Spec.resolve(project, language, method, overrides, inherited))
-
-
 def given_spec(project: Project, language: str, method: str, overrides: Tree) -> Spec:
     if "method" in overrides:
         raise UserError(
             "`method` is what tells recipes apart. Choose them with --method NAME; the engine is init.method."
         )
-    return resolved_spec(project, language, method, overrides)
+    spec = Spec.resolve(project, language, method, overrides)
+    for key, value in leaves(overrides):
+        if ("://" in (text := str(value)) or "hf_" in text) and redacted(text) != text:
+            raise UserError(
+                f"the override {key} holds a credential, and overrides are stored. Put it in the environment, or put "
+                f"the setting in {PROJECT_FILE}."
+            )
+    return spec
 
 
-def partition_spec(project: Project, language: str, method: str, changes: Tree | None = None) -> Spec:
-    """With the overrides that stay with the partition, and `changes` on top of them."""
+def partition_spec(
+    project: Project, language: str, method: str, changes: Tree | None = None, trains: bool = False
+) -> Spec:
+    """With the overrides that stay with the partition, and `changes` on top of them.
+
+    An earlier launch's request for costly work does not carry over, unless this one `trains` by its very name.
+    """
     overrides = OverrideStore(project.home).read(language).of(method, project.variant(method))
+    if not trains:
+        overrides = _without_requests(overrides, project.recipe(method, {}))
+    elif (
+        not {"tokens", "carry_from"} & project.recipe(method, stacked([overrides, changes or {}])).adapt.given().keys()
+    ):
+        changes = stacked([changes or {}, {"adapt": {"tokens": "auto"}}])
     if changes:
         return given_spec(project, language, method, stacked([overrides, changes]))
-    return resolved_spec(project, language, method, overrides, inherited=True)
+    return Spec.resolve(project, language, method, overrides, inherited=True)
+
+
+def _without_requests(overrides: Tree, recipe: Recipe) -> Tree:
+    """Where `recipe`, which is the project's own, asks for the same work, they only say how it is done."""
+    kept = {key: value for key, value in overrides.items() if key != "force" or not value}
+    for name, keys in _REQUESTS.items():
+        if isinstance(block := kept.get(name), dict) and not any(getattr(getattr(recipe, name), key) for key in keys):
+            kept[name] = {key: value for key, value in block.items() if key not in keys or not value}
+    return {key: value for key, value in kept.items() if value != {}}
 
 
 def first_sound(methods: Iterable[str], resolve: Callable[[str], Spec]) -> Spec:
@@ -62,10 +90,8 @@ def pinned_spec(project: Project, key: str) -> Spec:
         return Spec.from_tree(tree)
     # It held a credential, which is not stored. The project's files supply it, if they still give these settings.
     language, method = tree["profiles"][0]["name"], tree["method"]
-    stored = OverrideStore(project.home).read(language).of(method, project.variant(method))
-    for overrides in (tree["overrides"], stored):
-        if spec_key((spec := resolved_spec(project, language, method, overrides, tree["inherited"])).tree()) == key:
-            return spec
+    if spec_key((spec := Spec.resolve(project, language, method, tree["overrides"], tree["inherited"])).tree()) == key:
+        return spec
     raise UserError(f"the settings of {language}/{method} hold a credential, and changed during the run. Run it again.")
 
 
@@ -91,7 +117,7 @@ def problems_of(project: Project) -> list[str]:
     if unreadable := _problem(lambda: project.recipes):
         problems.append(unreadable)
     else:
-        problems += [_problem(partial(project.recipe, name, {})) for name in project.default_methods({})]
+        problems += [_problem(partial(project.recipe, name, {})) for name in project.default_methods()]
     return list(dict.fromkeys(filter(None, problems)))
 
 

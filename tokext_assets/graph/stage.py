@@ -110,6 +110,9 @@ class ArtifactStage(Stage):
 
     intermediate_kinds: Sequence[str] = ()
     """What else it keeps in the store, for `gc`."""
+    trains: bool = False
+    """True for hours of work. It is built only where the settings ask for it, and never for an arm that failed its
+    verdict. `gc` keeps what it made."""
     progress: Series | None = None
     """The warehouse's table for what it passes to `step.note_progress` while it builds."""
 
@@ -173,6 +176,5 @@ class Report(Stage):
         self, described: dict[str, Any], base: Any, arm: Any, paired: Sequence[Sequence[float]], *comparable_by: Any
     ) -> dict[str, Any]:
         """`paired` has the base's and the arm's amounts by document, from which the change and its interval come."""
-        versioned = comparable_by if self.version == 1 else (*comparable_by, self.version)
-        change = asdict(paired_change(*paired))
-        return described | {"comparison_key": fingerprint(*versioned), "vs_base": change, "base": base, "arm": arm}
+        key, change = fingerprint(*comparable_by, self.version), asdict(paired_change(*paired))
+        return described | {"comparison_key": key, "vs_base": change, "base": base, "arm": arm}

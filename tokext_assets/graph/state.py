@@ -3,7 +3,7 @@
 This is the one judge of staleness: `status`, `compare`, `export`, `gc` and the sensors all ask it. It asks no Hub.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache, cached_property
@@ -15,12 +15,11 @@ from tokext_assets.config.spec import Spec
 from tokext_assets.errors import UserError
 from tokext_assets.graph.arm import Arm
 from tokext_assets.graph.changes import changes_since
-from tokext_assets.graph.earlier_default import notice_of_default
 from tokext_assets.graph.inputs import Inputs, Reach
 from tokext_assets.graph.registry import all_stages, reports
-from tokext_assets.graph.resolve import methods_of, resolved_spec
+from tokext_assets.graph.resolve import methods_of
 from tokext_assets.graph.stage import ArtifactStage, Report, Stage
-from tokext_assets.report.comparison import ArmResults, Comparison, compare
+from tokext_assets.report.comparison import ArmResults, Comparison, compare, with_sampled_reference
 from tokext_assets.store.artifacts import Address, ArtifactStore
 from tokext_assets.store.builds import Builds, LastBuilt
 from tokext_assets.store.overrides import OverrideStore
@@ -43,7 +42,9 @@ class ArmState:
     stale: dict[Stage, list[str]] = field(default_factory=dict)
     """What changed since each stale stage was built, or what it has lost."""
     set_aside: dict[Stage, list[str]] = field(default_factory=dict)
-    """Likewise for the stages that the settings no longer ask for. No run would mend them, so they do not count."""
+    """Likewise for the stages that the settings no longer ask for. No run would mend them, so the arm stays fresh."""
+    is_removed: bool = False
+    """Whether its recipe or its language is gone from the project."""
 
     @property
     def optional_stages(self) -> list[Stage]:
@@ -59,7 +60,16 @@ class ArmState:
 
     @property
     def reasons(self) -> list[str]:
-        return list(dict.fromkeys(reason for reasons in self.stale.values() for reason in reasons))
+        return self.reasons_of(self.stale)
+
+    def reasons_of(self, stages: Iterable[Stage]) -> list[str]:
+        """Why any of these is stale, whether or not the settings still ask for it."""
+        return list(dict.fromkeys(why for stage in stages for why in (self.set_aside | self.stale).get(stage, ())))
+
+    @property
+    def notices(self) -> list[str]:
+        unused = self.arm.spec.recipe.unused_settings() if self.arm else []
+        return [f"{self.language}/{self.method}: {sentence}" for sentence in unused]
 
     @property
     def records(self) -> dict[str, Record]:
@@ -114,6 +124,19 @@ class States:
                 state.stale[report] = [f"its result {lost} is missing or damaged"]
         return state
 
+    def around(self, language: str, method: str, lineage: Lineage) -> ArmState:
+        """The arm as it was when it had the artifacts of this lineage, judged by today's settings."""
+        names = [stage.name for stage in all_stages() if stage.by_method and isinstance(stage, ArtifactStage)]
+        artifacts, found = (self._builds.read(language, method) or LastBuilt()).artifacts, {}
+        for stage in all_stages():
+            builds = [artifacts.get(stage.name), *reversed(self.results.history(language, method, stage.name))]
+            for build in filter(None, builds):
+                if all(build.fingerprints.get(name) in (None, lineage.get(name)) for name in names):
+                    found[stage] = build
+                    break
+        self._judge(state := ArmState(language, method, self.overrides_of(language, method), found, {}), None)
+        return state
+
     def of(self, language: str, method: str, own: tuple[Spec, Sequence[Stage]] | None = None) -> ArmState:
         """`own` is a run's spec and stages. Another run may have built the same arm since, with other settings."""
         arm = Arm(own[0], self.inputs) if own else None
@@ -136,33 +159,46 @@ class States:
             states = [self.of(language, method) for method in self.results.methods(language)]
         if not states:
             raise UserError(f"{self.project.home} holds no results for {language}. Run `tokext run {language}` first.")
-        arms = []
-        for state in states:
-            kinds = [kind for report in reports() for kind in report.metric.other_kinds]
-            labelled = {(r.label, k): r for k in kinds for r in self.results.history(language, state.method, k)}
-            earlier = [build for build in state.superseded.values() if isinstance(build, Record)]
-            thresholds = self.thresholds(state)
-            trained = [stage.name for stage in state.optional_stages if stage.on_request and stage.group == "training"]
-            left_out = {stage.asset: why for stage, why in state.set_aside.items() if stage.on_request}
-            scored = list(labelled.values())
-            arms.append(
-                ArmResults(state.method, state.records, earlier, scored, thresholds, state.reasons, trained, left_out)
-            )
-        notices = [notice for state in states if state.arm and (notice := notice_of_default(state.arm.spec))]
+        arms, notices = list(map(self._results, states)), [notice for state in states for notice in state.notices]
         problems = [
             text for path, text in self.results.problems.items() if self.results.folder / language in path.parents
         ]
         return compare(language, arms, [r.metric for r in reports() if r.metric.in_verdict], problems + notices)
 
+    def _results(self, state: ArmState) -> ArmResults:
+        kinds = [kind for report in reports() for kind in report.metric.other_kinds]
+        labelled = {(r.label, k): r for k in kinds for r in self.results.history(state.language, state.method, k)}
+        trainings = [stage for stage in state.optional_stages if isinstance(stage, ArtifactStage) and stage.trains]
+        by_row: dict[str | None, list[str]] = {None: state.reasons_of(s for s in all_stages() if not s.is_optional)}
+        for training in trainings:
+            by_row[training.asset] = state.reasons_of([training, *(r for r in reports() if training in r.needs)])
+        for record in labelled.values():
+            by_row[record.label] = by_row.get(record.label) or _changes_of_scored(state, record)
+        return ArmResults(
+            state.method,
+            with_sampled_reference(state.records),
+            superseded=[build for build in state.superseded.values() if isinstance(build, Record)],
+            trained=list(labelled.values()),
+            thresholds=self.thresholds(state),
+            stale=state.reasons,
+            stale_by_row=by_row,
+            is_removed=state.is_removed,
+            training_stages=[stage.name for stage in trainings],
+            left_out={s.asset: why for s, why in state.set_aside.items() if s.on_request and s not in state.builds},
+            warnings=[
+                *dict.fromkeys(w for build in (*state.builds.values(), *labelled.values()) for w in build.warnings)
+            ],
+        )
+
     def _judge(self, state: ArmState, arm: Arm | None) -> None:
         unresolved = None
         try:
             if state.method not in (self.methods or methods_of(self.project)):
-                unresolved = "its recipe was removed"
+                unresolved, state.is_removed = "its recipe was removed", True
             elif state.language not in self._profiles:
-                unresolved = "its language's profile was removed"
+                unresolved, state.is_removed = "its language's profile was removed", True
             else:
-                spec = arm.spec if arm else resolved_spec(self.project, state.language, state.method, state.overrides)
+                spec = arm.spec if arm else Spec.resolve(self.project, state.language, state.method, state.overrides)
                 state.arm = arm or Arm(spec, self.inputs)
         except UserError as error:
             unresolved = f"its settings cannot be read: {error}"
@@ -177,8 +213,10 @@ class States:
                 state.stale[stage] = state.stale.get(stage, []) + reasons
         for stage in (stage for stage in all_stages() if state.arm and not stage.is_wanted(state.arm.spec.recipe)):
             why = state.stale.pop(stage, None) or next(filter(None, map(state.set_aside.get, stage.parents)), None)
-            if why and state.builds.pop(stage, None):
+            if why and stage in state.builds:
                 state.set_aside[stage] = why
+                if stage.group != "training":  # Trained weights keep their row in the comparison, marked as stale.
+                    del state.builds[stage]
 
     def _changes(self, state: ArmState, arm: Arm, stage: Stage, build: Build) -> list[str]:
         try:
@@ -190,6 +228,15 @@ class States:
         if isinstance(stage, ArtifactStage) and arm.store.has(Address(stage.name, lineage[stage.name])):
             return []  # It was built earlier, or by another arm.
         return changes_since(build, stage, lineage, arm.stored_settings(stage))
+
+
+def _changes_of_scored(state: ArmState, record: Record) -> list[str]:
+    """For a checkpoint that was given to `score`. Its own weights come from outside, so they are taken as they are."""
+    report = next(report for report in reports() if record.kind in report.metric.other_kinds)
+    if not (state.arm and (now := state.current.get(report))):
+        return []
+    lineage = now | {"checkpoint": record.fingerprints["checkpoint"]}
+    return changes_since(record, report, lineage, state.arm.stored_settings(report))
 
 
 def _by_tokenizer(found: dict[Stage, Build], own: dict[str, Lineage]) -> tuple[dict[Stage, Build], dict[Stage, Build]]:

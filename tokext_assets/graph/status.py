@@ -7,7 +7,6 @@ from tokext_assets.config.languages import profile_files
 from tokext_assets.config.loading import Tree
 from tokext_assets.config.project import Project
 from tokext_assets.cores import paused_collector
-from tokext_assets.graph.earlier_default import notice_of_default
 from tokext_assets.graph.registry import all_stages, reports
 from tokext_assets.graph.resolve import language_name, problems_of
 from tokext_assets.graph.state import ArmState, States
@@ -56,8 +55,7 @@ def project_status(project: Project, languages: list[str] | None = None) -> Stat
             overrides = states.overrides_of(language, method)
             state = states.of(language, method) if method in built else ArmState(language, method, overrides, {}, {})
             arms.append(_status(state, notes))
-            if state.arm and (notice := notice_of_default(state.arm.spec)):
-                notices.append(notice)
+            notices += state.notices
         states.results.inspect(language)
     states.results.languages()  # A stray file beside the languages' folders.
     return Status(arms, [*problems_of(project), *states.results.problems.values()], notices=notices)
@@ -68,7 +66,7 @@ def _status(arm: ArmState, notes: list[dict[str, Any]]) -> ArmStatus:
     made = {each for stage in arm.builds for each in stage.with_ancestors()} & set(all_stages())
     optional = arm.optional_stages
     stages: dict[str, State] = {
-        stage.name: "stale" if stage in arm.stale else "fresh" if stage in made else "missing"
+        stage.name: "stale" if stage in arm.stale | arm.set_aside else "fresh" if stage in made else "missing"
         for stage in all_stages()
         if stage.by_method and (arm.builds or arm.stale) and (not stage.is_optional or stage in optional)
     }

@@ -1,14 +1,12 @@
 """An export's model card, and what `tokext export` prints."""
 
-from pathlib import Path
 from typing import Any
 
 from tokext_assets.config.loading import dump_yaml
 from tokext_assets.formats.llama_cpp import LLAMA_CPP_REMEDY
-from tokext_assets.formats.models import is_local
 from tokext_assets.formats.pinning import PIN_FILE, RESAVING_ADVICE
 from tokext_assets.report.comparison import Comparison
-from tokext_assets.report.text import as_text, fenced
+from tokext_assets.report.text import fenced, figures_text
 
 
 def instructions(manifest: dict[str, Any]) -> str:
@@ -64,15 +62,16 @@ def _of_llama_cpp(manifest: dict[str, Any]) -> str:
     if gguf := manifest["gguf"]:
         return (
             f"model.gguf is in {gguf['type']}, with the pre-tokenizer {gguf['pattern']}. "
-            "llama.cpp gave the checkpoint's ids "
-            f"for all {sum(gguf['verified_texts'].values()):,} texts that were tried. Readiness is the checkpoint's."
+            f"llama.cpp gave the checkpoint's ids for all {sum(gguf['verified_texts'].values()):,} texts that were "
+            f"tried, predicts within {gguf['predictions']['divergence']:.3f} nats of it, and stops where it does. "
+            "Readiness is the checkpoint's."
         )
     if name := manifest["llama_cpp"]["name"]:
         return (
-            f"llama.cpp can read it under the name {name}. Export with --format gguf, since the stock converter may "
-            "write another name, and so give other ids without an error."
+            f"llama.cpp can read it under the name {name}. Export with --format gguf: where its own converter or "
+            "`ollama create` would give other ids, config.json makes them stop."
         )
-    return f"llama.cpp cannot read it: its converter may succeed, but the ids would be wrong. {LLAMA_CPP_REMEDY}"
+    return f"llama.cpp cannot read it, so config.json makes its converter and `ollama create` stop. {LLAMA_CPP_REMEDY}"
 
 
 def model_card(manifest: dict[str, Any], comparison: Comparison) -> str:
@@ -80,7 +79,7 @@ def model_card(manifest: dict[str, Any], comparison: Comparison) -> str:
     languages = [*dict.fromkeys(each["language"] for each in (*manifest["earlier_languages"], manifest))]
     library = "gguf" if manifest["gguf"] else "transformers"
     header = {"library_name": library, "tags": ["tokext", "tokenizer-extension", *languages]}
-    header |= {} if is_local(base) or Path(base).is_absolute() else {"base_model": base.partition("@")[0]}
+    header |= manifest["license"] | ({} if manifest["base_is_local"] else {"base_model": base.partition("@")[0]})
     licences = ", ".join(f"`{name}`" for name in manifest["licence_files"])
     parts = [
         f"---\n{dump_yaml(header)}---",
@@ -92,7 +91,7 @@ def model_card(manifest: dict[str, Any], comparison: Comparison) -> str:
         fenced(manifest["readiness_reason"]),
         "\n".join(f"- {fact}" for fact in facts(manifest)),
         "## Measured" if manifest["training"] else "## Measured before any training",
-        fenced(as_text(comparison)),
+        fenced(figures_text(comparison)),
         "## Next",
         fenced(instructions(manifest)),
         "`tokext_manifest.json` has the sizes, the new row ids, the lineage and each file's checksum.",

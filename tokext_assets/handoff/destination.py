@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tokext_assets.errors import UserError
 from tokext_assets.files import earlier_output, staged_folder, warn_of_replacing
+from tokext_assets.graph.arm import RESUME
 from tokext_assets.remote import earlier_upload, is_address, refuse_credentials, uploaded_folder
 
 
@@ -26,6 +27,13 @@ class Destination:
             raise UserError(f"{folder} is inside tokext's own home. Choose a folder outside it.")
         return cls(folder, None, home)
 
+    @property
+    def relative(self) -> "Destination":
+        """As the export's own files name it: from the working folder or, outside that, from its own parent."""
+        here = Path.cwd().resolve()
+        inside = self.folder.is_relative_to(here)
+        return replace(self, folder=self.folder.relative_to(here) if inside else Path(self.folder.name))
+
     def check(self, marker: str) -> None:
         """Refuses a folder that holds other files, before any long work."""
         earlier_upload(self.address, marker) if self.address else earlier_output(self.folder, marker)
@@ -34,7 +42,7 @@ class Destination:
     def staged(self, marker: str, set_aside: Sequence[str] = ()) -> Iterator[Path]:
         """As `staged_folder`."""
         if self.address:
-            with uploaded_folder(self.address, marker, self.home / "resume") as folder:
+            with uploaded_folder(self.address, marker, self.home / RESUME, set_aside) as folder:
                 yield folder
             return
         warn_of_replacing(self.folder, marker, lambda was: f"{was.get('language')}/{was.get('method')}", "folder")

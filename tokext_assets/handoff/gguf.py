@@ -23,7 +23,8 @@ def stored_gguf(store: ArtifactStore, state: ArmState, lineage: Lineage, quantiz
         candidates += [state.arm.step(GGUF).lineage] if state.arm else []
     for keys in (keys for keys in candidates if weights_key(keys) == weights_key(lineage)):
         folder = store.folder(address := Address(GGUF.name, keys[GGUF.name]))
-        if store.has(address) and read_json(folder / models.GGUF_REPORT)["quantize"] == quantize:
+        report = read_json(folder / models.GGUF_REPORT) if store.has(address) else {}
+        if "predictions" in report and report["quantize"] == quantize:  # Before 0.3, only its ids were verified.
             return folder
     return None
 
@@ -42,7 +43,7 @@ def texts_of(store: ArtifactStore, state: ArmState, lineage: Lineage) -> Texts:
 def readability(store: ArtifactStore, checkpoint: Path, lineage: Lineage, fertility: Record) -> dict[str, Any]:
     """As the tokenizer's summary has it. That of an earlier release does not, so there its samples are tried."""
     summary = read_optional_json(store.folder(Address(TOKENIZER.name, lineage[TOKENIZER.name])) / models.SUMMARY)
-    if not (found := summary.get("llama_cpp")):
+    if not (found := summary.get("llama_cpp")) or found["name"] == "exaone-moe":  # 0.2 took it, and it can crash.
         samples = ["".join(text for text, _ in sample["after"]) for sample in dict(fertility)["samples"]]
         found = reading_by_llama_cpp(checkpoint, fertility.settings["method"] == "expand", {"": samples}).summary()
     return {key: found[key] for key in ("readable", "name")}

@@ -2,7 +2,7 @@
 
 Loss per token cannot compare tokenizers, since a longer token is harder to predict and there are fewer of them.
 Dividing the total by the text's bytes, which no tokenizer changes, can. That holds only if every byte is paid for,
-so each window starts with one prefix token and the first token of the text is scored too.
+so each window starts as the model's texts do (`formats/text_start.py`), and the text's first token is scored too.
 """
 
 import math
@@ -13,7 +13,6 @@ from typing import Any, Literal
 
 import numpy as np
 import torch
-from tokenizers import Encoding
 
 from tokext_assets.config.evaluation import Windowing
 from tokext_assets.corpus.chat import Conversation, Reply, last_reply
@@ -22,7 +21,8 @@ from tokext_assets.errors import UserError
 from tokext_assets.formats.batching import by_length
 from tokext_assets.formats.causal_lm import CausalLM
 from tokext_assets.formats.chat import is_chat_model, rendered_if_allowed
-from tokext_assets.formats.huggingface import TokenizerFiles, prefix_id
+from tokext_assets.formats.huggingface import TokenizerFiles
+from tokext_assets.formats.plain_text import Encoded, TextEncoder
 from tokext_assets.metrics.fertility import TextDigest
 from tokext_assets.metrics.windows import Window, split_at, text_cuts, token_windows
 from tokext_assets.notices import progress
@@ -44,7 +44,9 @@ class Protocol:
     def of(
         cls, settings: Windowing, compared: bool, cutters: Sequence[TokenizerFiles], contexts: Iterable[int | None]
     ) -> "Protocol":
-        max_length = min([settings.max_length, *filter(None, contexts)])
+        # GLM starts a text with two tokens.
+        extra = max((len(files.added_before_text[1:]) for files in cutters), default=0)
+        max_length = min([settings.max_length, *(context - extra for context in contexts if context)])
         by_text = settings.windows == "text" or (settings.windows == "auto" and compared)
         stride = min(settings.stride or DEFAULT_STRIDE, max_length)
         return cls("text" if by_text else "tokens", max_length, stride, settings.batch_tokens, cutters)
@@ -87,25 +89,25 @@ def score_documents(
             f"{files.name} has {files.size:,} tokens but its model has {len(lm.head.weight):,} rows "
             "(row_count_mismatch). Give the new tokens rows with `tokext init-embeddings`."
         )
-    scores, prefix = Scores(), prefix_id(files)
+    scores, encoder = Scores(), TextEncoder(files)
     with progress("scoring", " tokens", total=0) as bar:
         for batch in batches(map(last_reply, documents)):
-            encodings = files.backend.encode_batch(batch, add_special_tokens=False)
+            encodings = _encoded(encoder, batch)
             if max_tokens > 0:
-                before = list(accumulate(map(len, encodings), initial=sum(scores.tokens)))
+                before = list(accumulate((len(each.ids) for each in encodings), initial=sum(scores.tokens)))
                 batch = batch[: sum(total < max_tokens for total in before[:-1])]
-            windows = list(_after_prompts(files, batch, _windows(batch, encodings, protocol, scores), protocol))
+            windows = list(_started(encoder, batch, _windows(batch, encodings, protocol, scores), protocol))
             bar.total += sum(len(window.ids) for _, window in windows)
             nats = np.zeros(len(batch))
             for group in by_length(windows, lambda item: len(item[1].ids), protocol.batch_tokens):
                 owners, members = zip(*group, strict=True)
-                np.add.at(nats, list(owners), window_nats(lm, prefix, members))
+                np.add.at(nats, list(owners), window_nats(lm, members))
                 bar.update(sum(len(window.ids) for window in members))
             scores.nats += nats.tolist()
             for document, encoding in zip(batch, encodings, strict=False):
                 scores.digest.add(encoded := document.encode())
                 scores.bytes.append(len(encoded))
-                scores.tokens.append(len(encoding))
+                scores.tokens.append(len(encoding.ids))
             if 0 < max_tokens <= sum(scores.tokens):
                 break
     if not sum(scores.tokens):
@@ -116,10 +118,10 @@ def score_documents(
 
 
 def _windows(
-    batch: list[str], encodings: list[Encoding], protocol: Protocol, scores: Scores
+    batch: list[str], encodings: list[Encoded], protocol: Protocol, scores: Scores
 ) -> Iterator[tuple[int, Window]]:
     cutters = protocol.cutters if protocol.windows == "text" else ()
-    by_cutter = [cutter.backend.encode_batch(batch, add_special_tokens=False) for cutter in cutters]
+    by_cutter = [_encoded(TextEncoder(cutter), batch) for cutter in cutters]
     for index, text in enumerate(batch):
         cuts = text_cuts(text, [_starts(cut[index]) for cut in by_cutter], protocol.max_length)
         for ids in split_at(encodings[index].ids, _starts(encodings[index]), cuts):
@@ -128,39 +130,49 @@ def _windows(
                 yield index, window
 
 
-def _after_prompts(
-    files: TokenizerFiles, batch: list[str], windows: Iterable[tuple[int, Window]], protocol: Protocol
+def _encoded(encoder: TextEncoder, texts: list[str]) -> list[Encoded]:
+    return encoder.with_offsets(list(map(encoder.as_text, texts)))
+
+
+def _started(
+    encoder: TextEncoder, batch: list[str], windows: Iterable[tuple[int, Window]], protocol: Protocol
 ) -> Iterator[tuple[int, Window]]:
-    """A reply's first window gets as much of the turns before it as fits. They are read, and not scored."""
-    previous = None
+    """Each with what is read before it. A reply's first one gets as much of the turns before it as fits."""
+    previous, start = None, encoder.files.start_ids
     for index, window in windows:
+        before = start
         if index != previous and isinstance(reply := batch[index], Reply):
-            (prompt,) = files.encode([_prompt(files, reply.earlier_turns)])
-            prompt = prompt[prompt[:1] == [prefix_id(files)] :]  # Every window starts with that anyway.
-            prompt = prompt[max(0, len(prompt) + len(window.ids) - protocol.max_length) :]
-            window = Window(prompt + window.ids, len(prompt))
+            prompt, is_templated = _prompt(encoder, reply.earlier_turns)
+            room = protocol.max_length - len(window.ids)
+            # A template starts a conversation in its own way, with a BOS or without.
+            fits = is_templated and len(prompt) <= room + 1
+            before = prompt if fits else start + prompt[max(0, len(prompt) - room) :]
         previous = index
-        yield index, window
+        yield index, Window(before + window.ids, len(before) + window.context)
 
 
-def _prompt(files: TokenizerFiles, turns: Conversation) -> str:
-    in_template = is_chat_model(files) and rendered_if_allowed(files, turns, True)
-    return in_template or "".join(f"{turn['content']}\n\n" for turn in turns)
+def _prompt(encoder: TextEncoder, turns: Conversation) -> tuple[list[int], bool]:
+    """With whether it is in the chat template."""
+    files = encoder.files
+    if is_chat_model(files) and (text := encoder.as_chat(turns, lambda each: rendered_if_allowed(files, each, True))):
+        return encoder.encode([text])[0], True
+    return encoder.encode_text(["".join(f"{turn['content']}\n\n" for turn in turns)])[0], False
 
 
-def _starts(encoding: Encoding) -> list[int]:
+def _starts(encoding: Encoded) -> list[int]:
     return list(accumulate((start for start, _ in encoding.offsets), max))
 
 
 @torch.inference_mode()
-def window_nats(lm: CausalLM, prefix: int, windows: Sequence[Window]) -> np.ndarray:
-    targets = torch.full((len(windows), max(len(window.ids) for window in windows)), prefix)
-    scored = torch.zeros_like(targets, dtype=torch.bool)
+def window_nats(lm: CausalLM, windows: Sequence[Window]) -> np.ndarray:
+    """Each window has at least one token of context."""
+    tokens = torch.zeros((len(windows), max(len(window.ids) for window in windows)), dtype=torch.long)
+    scored = torch.zeros_like(tokens[:, 1:], dtype=torch.bool)
     for row, (ids, context) in enumerate(windows):
-        targets[row, : len(ids)] = torch.tensor(ids)
-        scored[row, context : len(ids)] = True
-    hidden = lm.hidden(torch.nn.functional.pad(targets[:, :-1], (1, 0), value=prefix))
-    states, labels = hidden[scored.to(hidden.device)], targets[scored].to(hidden.device)
+        tokens[row, : len(ids)] = torch.tensor(ids)
+        scored[row, context - 1 : len(ids) - 1] = True
+    hidden = lm.hidden(tokens[:, :-1])
+    states, labels = hidden[scored.to(hidden.device)], tokens[:, 1:][scored].to(hidden.device)
     step = lm.positions_at_once
     losses = [
         torch.nn.functional.cross_entropy(lm.logits(part), wanted, reduction="none")

@@ -15,14 +15,14 @@ Training = Iterable[str | Corpus]
 """Cleaned documents, or whole corpora."""
 
 
-def overlapping_documents(evaluation: Iterable[str], training: Training, clean: Cleaner) -> int:
-    """Counts the evaluation documents of which at least half, by sentence, is in the training text."""
+def overlapping_documents(evaluation: Iterable[str], training: Training, clean: Cleaner) -> list[bool]:
+    """For each evaluation document, whether at least half of it, by sentence, is in the training text."""
     documents = [_sentences(clean(document)[0]) for document in evaluation]
     unseen = _unseen({key for sentences in documents for key in sentences}, training)
-    return sum(
+    return [
         2 * sum(chars for key, chars in sentences.items() if key not in unseen) >= sum(sentences.values())
         for sentences in documents
-    )
+    ]
 
 
 def unseen_sentences(evaluation: Iterable[str], training: Training, clean: Cleaner) -> list[list[str]]:

@@ -13,7 +13,7 @@ _BREAKS = (re.compile(r"(?<=[.!?।॥۔؟።။។])\s|(?<=\S)\n"), re.compile(
 class Window(NamedTuple):
     ids: list[int]
     context: int
-    """How many of the first ids an earlier window has scored."""
+    """How many of the first ids are only read."""
 
 
 def token_windows(ids: list[int], max_length: int, stride: int) -> Iterator[Window]:

@@ -40,6 +40,5 @@ def to_grow_less(record: Any) -> str:
 
 def to_keep_the_reference(record: Any) -> str:
     ways = ["set init.method=distill"] * (record.settings["init"]["method"] != "distill")
-    ways += ["give a real reference_corpus"] * any(scored.bundled for scored in record.sets)
     ways += ["prune fewer tokens"] * (record.settings["method"] in ("swap", "trim"))
-    return f"To protect the reference language, {'; or '.join([*ways, 'train with adapt.tokens=auto'])}."
+    return f"To protect the reference language, {'; or '.join([*ways, 'train with adapt.tokens=auto --force'])}."

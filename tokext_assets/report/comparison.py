@@ -40,10 +40,14 @@ class ArmResults:
     """The latest of each kind, for each label that was given to `score`."""
     thresholds: Thresholds | None
     stale: list[str]
+    stale_by_row: Mapping[str | None, list[str]] = field(default_factory=dict)
+    """By a checkpoint's label, which is None for the resized one."""
+    is_removed: bool = False
+    warnings: Sequence[str] = ()
     training_stages: Sequence[str] = ()
     """Of `adapted` and `control`, those that it has built or is to build."""
     left_out: Mapping[str, list[str]] = field(default_factory=dict)
-    """By asset, why what was trained under other settings no longer counts."""
+    """By asset, why what was built under other settings no longer counts."""
 
     @property
     def fertility(self) -> FertilityRecord | None:
@@ -82,6 +86,14 @@ class ArmResults:
         return bool(self.fertility and self.fertility.fingerprints["tokenizer"] == record.fingerprints["tokenizer"])
 
 
+def with_sampled_reference(records: dict[str, Record]) -> dict[str, Record]:
+    """Once a model is scored, the text that was sampled from its base takes the bundled sample's place throughout."""
+    if not ((counted := getattr(records.get("bpb"), "sampled_reference", None)) and "fertility" in records):
+        return records
+    sets = [counted if each.bundled else each for each in records["fertility"].sets]
+    return records | {"fertility": records["fertility"].model_copy(update={"sets": sets})}
+
+
 def _as_the_base(record: Any) -> FertilityRecord:
     sets = [s.model_copy(update={"arm": s.base, "vs_base": Change(0, None, None)}) for s in record.sets]
     return record.model_copy(update={"sets": sets})
@@ -118,6 +130,8 @@ class Judgement:
     """A sentence, which names what falls short."""
     readiness_checks: list[Check]
     abilities: AbilityRecord | None
+    changed_since: list[str]
+    """Why this checkpoint's own figures are stale. Empty if they are not."""
 
 
 @dataclass(frozen=True)
@@ -137,6 +151,9 @@ class ArmSummary(Judgement):
 
     method: str
     stale: list[str]
+    """Why any stage that its settings ask for is."""
+    removed: bool
+    """Whether its recipe is gone, so that no run would build it again."""
     scored_checkpoints: list[ScoredCheckpoint]
     resized: Judgement | None = None
     """Only beside `adapted`."""
@@ -239,15 +256,15 @@ def compare(language: str, arms: list[ArmResults], metrics: Sequence[Metric], pr
 
 
 def _recommendation(arms: list[ArmResults], summaries: list[ArmSummary]) -> verdict.Recommendation:
-    judged = list(zip(arms, summaries, strict=True))
-    if arms and not any(arm.stale or arm.bpb or summary.verdict == "fail" for arm, summary in judged):
+    judged = [(arm, summary) for arm, summary in zip(arms, summaries, strict=True) if not arm.is_removed]
+    if judged and not any(arm.stale or arm.bpb or summary.verdict == "fail" for arm, summary in judged):
         return verdict.NOT_YET
     candidates = [
         verdict.Candidate.of(arm.method, arm.fertility, arm.bpb, arm.records.get("adapted_bpb"))
         for arm, summary in judged
         if summary.verdict == "pass" and arm.fertility and arm.bpb
     ]
-    best = verdict.recommend(candidates, [arm.method for arm in arms if arm.stale])
+    best = verdict.recommend(candidates, [arm.method for arm, _ in judged if arm.stale])
     if taken := next((summary for summary in summaries if summary.method == best.method), None):
         return replace(best, reason=f"{best.reason} {readiness.next_step(taken.readiness, bool(taken.adapted))}")
     return best
@@ -295,11 +312,11 @@ def _same_weights(one: Record, other: Record) -> bool:
 
 
 def _judged(
-    name: str, records: dict[str, Record], metrics: Sequence[Metric], thresholds: Thresholds | None, stale: bool
+    name: str, records: dict[str, Record], metrics: Sequence[Metric], thresholds: Thresholds | None, changes: list[str]
 ) -> dict[str, Any]:
     """The fields of a `Judgement`."""
     checks = [check for metric in metrics for check in metric.checks(records.get(metric.name), thresholds)]
-    abilities, bpb = records.get("abilities"), records.get("bpb")
+    abilities, bpb, stale = records.get("abilities"), records.get("bpb"), bool(changes)
     if not (abilities and bpb and _same_weights(abilities, bpb)):
         abilities = None
     for_use = readiness.ability_checks(abilities, thresholds) + [
@@ -312,24 +329,27 @@ def _judged(
         "readiness_reason": readiness.sentence(name, for_use, stale),
         "readiness_checks": for_use,
         "abilities": abilities,
+        "changed_since": changes,
     }
 
 
 def _summary(arm: ArmResults, metrics: Sequence[Metric]) -> ArmSummary:
     of_scored = [metric for metric in metrics if metric.name in ("fertility", "bpb")]
-    scored = [
-        ScoredCheckpoint(**_judged(name_of(arm.method, label), own, of_scored, arm.thresholds, False), label=label)
-        for label, own in arm.scored_checkpoints().items()
-    ]
-    common = _judged(arm.method, arm.records, metrics, arm.thresholds, bool(arm.stale))
+
+    def judgement(label: str | None, records: dict[str, Record]) -> dict[str, Any]:
+        name, changes = name_of(arm.method, label), arm.stale_by_row.get(label, [])
+        return _judged(name, records, of_scored if label else metrics, arm.thresholds, changes)
+
+    scored = [ScoredCheckpoint(**judgement(label, own), label=label) for label, own in arm.scored_checkpoints().items()]
+    common = judgement(None, arm.records)
     for label, own in arm.trained_checkpoints().items():
-        judged = _judged(name_of(arm.method, label), own, of_scored, arm.thresholds, bool(arm.stale))
+        judged = judgement(label, own)
         if label == "adapted_checkpoint":
             of_use = {key: value for key, value in judged.items() if key not in ("verdict", "checks")}
             common |= {"resized": Judgement(**common)} | of_use
         training = getattr(own.get("bpb"), "training", None)
         common[label.removesuffix("_checkpoint")] = TrainedCheckpoint(**judged, label=label, training=training)
-    common |= {"method": arm.method, "stale": arm.stale, "scored_checkpoints": scored}
+    common |= {"method": arm.method, "stale": arm.stale, "removed": arm.is_removed, "scored_checkpoints": scored}
     fertility, bpb = arm.fertility, arm.bpb
     if not fertility:
         return ArmSummary(**common)
@@ -356,7 +376,7 @@ def _serving_gain(fertility: FertilityRecord, bpb: BpbRecord) -> float:
 
 def _flags(arms: list[ArmResults], tables: list[Table], metrics: Sequence[Metric]) -> list[str]:
     flags, titles = [], {metric.name: metric.title for metric in metrics}
-    budgets = {arm.method: arm.fertility.tokens_spliced for arm in arms if arm.fertility}
+    budgets = {arm.method: arm.fertility.tokens_spliced for arm in arms if arm.fertility and not arm.is_removed}
     if len(set(budgets.values())) > 1:
         listed = ", ".join(f"{method} {budget:,}" for method, budget in budgets.items())
         flags.append(f"The arms' numbers of new tokens differ ({listed}), so the comparison is not fair.")
@@ -364,8 +384,7 @@ def _flags(arms: list[ArmResults], tables: list[Table], metrics: Sequence[Metric
     if apart := sorted({name for name in names if names.count(name) > 1}):
         flags.append(f"Results on {', '.join(apart)} are in separate tables: their text, protocol or base differs.")
     for arm in arms:
-        if arm.stale:
-            flags.append(f"{arm.method} is stale; changed since: {'; '.join(arm.stale)}.")
+        flags += _of_staleness(arm)
         for asset, reasons in arm.left_out.items():
             flags.append(f"{arm.method}'s {asset} is left out; changed since it was built: {'; '.join(reasons)}.")
         for record in [*arm.records.values(), *arm.superseded, *arm.trained] if arm.fertility else ():
@@ -382,17 +401,30 @@ def _flags(arms: list[ArmResults], tables: list[Table], metrics: Sequence[Metric
         if arm.fertility and (longer := arm.fertility.longer_words) and longer["count"] > longer["of"] / 200:
             flags.append("{0} makes {count:,} of {of:,} distinct held-out words longer.".format(arm.method, **longer))
         flags += [f"{arm.method}: {each}" for each in of_decomposed(getattr(arm.fertility, "decomposed", None))]
-        if arm.fertility and (own := arm.fertility.own_tokens) and (short := own["not_one_token"]):
-            examples = "; ".join(f"{each['token']!r} is {each['reason']}" for each in short[:3])
-            flags.append(
-                f"{arm.method}: {len(short):,} of {own['terms']:,} terms are not always one token. {examples}."
-            )
         for counted in arm.fertility.sets if arm.fertility else ():
-            if counted.overlapping_docs:
-                share = f"{counted.overlapping_docs:,} of {counted.arm.docs:,} documents"
-                flags.append(
-                    f"{counted.eval_set} overlaps the training text in {share}, so the scores are too optimistic."
+            if overlapping := counted.overlapping_docs:
+                fate = (
+                    "are left out of the scores"
+                    if arm.fertility and arm.fertility.tokext_version
+                    else "flatter the scores"
                 )
+                flags.append(f"{overlapping:,} documents of {counted.eval_set} overlap the training text, and {fate}.")
             if counted.bundled:
-                flags.append("The reference text is only the small bundled English sample. Set reference_corpus.")
+                flags.append("The reference figures are of a small bundled English sample. Set reference_corpus.")
+            if getattr(counted, "sampled", False):
+                flags.append(
+                    "The reference text was sampled from the base itself: one part to train on, and another to compare "
+                    "on. To judge on text of your own, set reference_corpus."
+                )
+    for warning in (warning for arm in arms for warning in arm.warnings):
+        flags.append(f"{', '.join(arm.method for arm in arms if warning in arm.warnings)}: {warning}")
     return list(dict.fromkeys(flags))
+
+
+def _of_staleness(arm: ArmResults) -> list[str]:
+    if arm.is_removed:
+        return [f"{arm.method} is no longer part of the project: {'; '.join(arm.stale)}. Its last results are shown."]
+    rows = {name_of(arm.method, label): changes for label, changes in arm.stale_by_row.items()}
+    named = {change for changes in rows.values() for change in changes}
+    rows[f"A later stage of {arm.method}"] = [change for change in arm.stale if change not in named]
+    return [f"{name} is stale; changed since: {'; '.join(changes)}." for name, changes in rows.items() if changes]

@@ -24,6 +24,8 @@ class Criterion:
     is_usual: bool = True
     """Whether it is taken to apply while there is no record to tell by."""
     remedy: Callable[[Any], str] | None = None
+    says_nothing: Callable[[Any, float], str | None] | None = None
+    """Given the record and by how much it fails: why that is no evidence against the arm, if it is none."""
 
     def check(self, record: Record | None, thresholds: Thresholds | None) -> Check:
         limit = getattr(thresholds, self.threshold, None)
@@ -34,6 +36,12 @@ class Criterion:
             return Check(self.name, figure.value, None, None, "the thresholds cannot be read")
         wording = self.wording.format(value=figure.value, threshold=limit)
         check = judged(self.name, figure, limit, wording, at_least=self.threshold.startswith("min_"))
+        if (
+            check.passed is False
+            and self.says_nothing
+            and (why := self.says_nothing(record, abs(figure.value - limit)))
+        ):
+            return replace(check, passed=None, description=f"{wording}, but {why}")
         return replace(check, remedy=self.remedy(record)) if self.remedy and check.passed is False else check
 
 

@@ -56,8 +56,12 @@ def of_plan(arms: Sequence[Any], free: int) -> str:
 
 
 def of_garbage(found: Sequence[Any], dry_run: bool) -> str:
-    if not found:
-        return "Nothing to free."
-    rows = ([item.kind, item.path.name, size(item.bytes)] for item in found)
-    total = size(sum(item.bytes for item in found))
-    return f"{table(rows, ['kind', 'folder', 'size'])}\n\n{'Would free' if dry_run else 'Freed'} {total}."
+    def listing(items: Sequence[Any]) -> str:
+        return table(([item.kind, item.path.name, size(item.bytes)] for item in items), ["kind", "folder", "size"])
+
+    freed, kept = [item for item in found if not item.kept], [item for item in found if item.kept]
+    total = size(sum(item.bytes for item in freed))
+    text = f"{listing(freed)}\n\n{'Would free' if dry_run else 'Freed'} {total}." if freed else "Nothing to free."
+    if kept:
+        text += f"\n\nNo recipe uses these trained weights. To free one: tokext gc --trained FOLDER\n\n{listing(kept)}"
+    return text

@@ -12,13 +12,17 @@ from tokext_assets.report.step_text import Cells, budget_curve, table
 
 
 def title_of(found: Table) -> str:
+    return f"{_extent_of(found)}; base {found.base_model}"
+
+
+def _extent_of(found: Table) -> str:
     title = f"{found.eval_set}: {found.docs:,} documents"
     if scored := found.protocol:
         title += (
             f"; BPB on {scored['num_docs']:,} of them ({scored['num_bytes']:,} bytes), in {scored['windows']} "
             f"windows of {scored['max_length']:,} tokens"
         )
-    return f"{title}; base {found.base_model}"
+    return title
 
 
 def cells_of(found: Table, metrics: Sequence[Metric]) -> Cells:
@@ -39,15 +43,20 @@ def unmet(judged: Judgement, stale: bool) -> list[str]:
     ] * stale
 
 
+def state_of(arm: ArmSummary, judged: Judgement) -> str:
+    """What stands after one row's verdict."""
+    return " (removed)" if arm.removed else " (stale)" if judged.changed_since else ""
+
+
 def verdict_cells(comparison: Comparison) -> Cells:
     rows = []
     for name, arm, judged in comparison.judgements():
         is_arm = judged is (arm.resized or arm)
-        stale, is_candidate = is_arm and bool(arm.stale), not isinstance(judged, TrainedCheckpoint)
+        stale, is_candidate = bool(judged.changed_since) and not arm.removed, not isinstance(judged, TrainedCheckpoint)
         rows.append(
             [
                 name,
-                judged.verdict + " (stale)" * stale if is_candidate else "-",
+                (judged.verdict if is_candidate else "-") + state_of(arm, judged),
                 judged.readiness,
                 f"{arm.tokens_spliced:,}" if is_arm and arm.tokens_spliced is not None else "-",
                 _serving_gain(arm) if is_arm else "-",
@@ -95,6 +104,19 @@ def as_text(comparison: Comparison, style: str = "simple") -> str:
     parts += filter(None, [ability_text.as_text(ability_records(comparison))])
     parts += [f"{title}\n\n{drawn(cells)}" for title, cells in [*comparison.prunings(), *comparison.timings()]]
     return "\n\n".join([*parts, "\n".join(f"- {note}" for note in [*comparison.flags, comparison.caution])])
+
+
+def figures_text(comparison: Comparison) -> str:
+    """For a model card: figures alone, with no prompt, reply, warning or path."""
+    tables = [(_extent_of(found), cells_of(found, comparison.metrics)) for found in comparison.tables]
+    headers, rows = verdict_cells(comparison)
+    parts = [table(rows, headers), *(training.sentence(*each) for each in comparison.trainings().items())]
+    parts += [f"{title}\n\n{table(rows, headers)}" for title, (headers, rows) in [*tables, *comparison.prunings()]]
+    parts += filter(None, [ability_text.as_text(ability_records(comparison))])
+    parts += [table(rows, headers) for _, (headers, rows) in comparison.timings()]
+    if any(getattr(each, "sampled", False) for _, record in ability_records(comparison) for each in record.sets):
+        parts.append("The reference text was sampled from the base itself.")
+    return "\n\n".join([*parts, comparison.caution])
 
 
 def fenced(text: str) -> str:

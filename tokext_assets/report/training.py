@@ -52,7 +52,7 @@ def sentence(name: str, report: dict[str, Any]) -> str:
         return f"{name} was not trained itself: it has the changes that its sibling got from {report['recipe']}."
     kept, ending = f" Its best state, of {report['tokens_kept']:,} tokens, was kept.", _ENDINGS[report["ended"]]
     text = f"{name} trained with {report['recipe']} on {report['tokens_trained']:,} tokens, and {ending}."
-    return " ".join([text + kept * (report["tokens_kept"] != report["tokens_trained"]), *report["warnings"]])
+    return text + kept if report["tokens_kept"] != report["tokens_trained"] else text
 
 
 def forecast_text(name: str, forecast: Forecast) -> str:

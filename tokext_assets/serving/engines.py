@@ -9,17 +9,18 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Protocol
 
 import psutil
 import requests
 
+from tokext_assets.config.serving import KEY_VARIABLE
 from tokext_assets.errors import UserError, first_line, listed, redacted
 from tokext_assets.formats.huggingface import TokenizerFiles
 from tokext_assets.serving import programs
 
-KEY_VARIABLE = "TOKEXT_SERVER_KEY"
 SAMPLING = {"temperature": 1.0, "top_k": 200, "top_p": 1.0}
 """A greedy model loops, and a loop's characters a token are not the language's."""
 OF_LLAMA_CPP = {
@@ -30,6 +31,7 @@ OF_LLAMA_CPP = {
     "chat_parser": '{"parsers": [{"type": "epsilon"}], "rules": {}, "root": 0}',
 }
 CONNECT_SECONDS, ANSWER_SECONDS, LOADING_SECONDS = 10, 1800, 1800
+_FORCED = 1e4
 _NO_CHAT = ("--no-jinja", "--chat-template", "chatml")
 """Timing needs no template, and the server would refuse to start on one that it cannot parse."""
 
@@ -65,7 +67,7 @@ class Server:
 
     @classmethod
     def at(cls, url: str, name: str | None, setting: str) -> "Server":
-        server = cls(url, name, os.environ.get(KEY_VARIABLE))
+        server = cls(url, name, os.environ.get(KEY_VARIABLE, "").strip() or None)
         names = server._ask("v1/models", None, lambda answer: [model["id"] for model in answer["data"]])
         if name not in names and (name or len(names) != 1):
             raise UserError(f"{redacted(url)} serves {listed(names) or 'no model'}. Set serving.{setting} to one.")
@@ -95,21 +97,51 @@ class Server:
     def memory_bytes(self) -> int | None:
         return self.process.memory_info().rss if self.process else None
 
+    def next_token(self, ids: Sequence[int], likeliest: int) -> dict[int, float]:
+        """Of llama.cpp alone: the log-probabilities of the likeliest ids."""
+        request = OF_LLAMA_CPP | {"prompt": list(ids), "n_predict": 1, "n_probs": likeliest, "cache_prompt": True}
+        # It reports nothing for a token that is part of a character, so it is made to write a whole one.
+        request |= {"logit_bias": [[self._plain_id, _FORCED]], "temperature": 0}
+
+        def read(answer: dict[str, Any]) -> dict[int, float]:
+            return {each["id"]: each["logprob"] for each in answer["completion_probabilities"][0]["top_logprobs"]}
+
+        return self._ask("completion", request, read)
+
+    def stops_at(self, token_id: int) -> bool:
+        """Of llama.cpp alone."""
+        request = OF_LLAMA_CPP | {
+            "prompt": [self._plain_id],
+            "n_predict": 2,
+            "logit_bias": [[token_id, _FORCED]],
+            "temperature": 0,
+        }
+        return self._ask("completion", request, lambda answer: answer["stop_type"] == "eos")
+
+    @cached_property
+    def _plain_id(self) -> int:
+        return self.ids(["a"])[0][-1]
+
+    def _without_key(self, text: str) -> str:
+        return redacted(text.replace(self.key, "***") if self.key else text)
+
     def _ask(self, path: str, body: dict[str, Any] | None, read: Any) -> Any:
         where, timeout = redacted(url := f"{self.url}/{path}"), (CONNECT_SECONDS, ANSWER_SECONDS)
         try:
             answer = self.session.request("POST" if body else "GET", url, json=body, timeout=timeout)
         except requests.RequestException as error:
             raise UserError(
-                f"{where} does not answer: {first_line(error)}. Check that the server runs there."
+                f"{where} does not answer: {self._without_key(first_line(error))}. Check that the server runs there."
             ) from None
         if not answer.ok:
             remedies = {
-                401: f"Set {KEY_VARIABLE} to its key.",
+                **dict.fromkeys((401, 403), f"Set {KEY_VARIABLE} to its key."),
                 404: "tokext needs that path, as vLLM and llama.cpp have.",
             }
             remedy = remedies.get(answer.status_code, "See the server's log.")
-            raise UserError(f"{where} answers {answer.status_code}: {redacted(answer.text[:300])!r}. {remedy}")
+            # A server that refuses a key may quote it, whole or in part, and this message is stored.
+            said = "" if answer.status_code in (401, 403, 407) else f": {self._without_key(answer.text)[:300]!r}"
+            raise UserError(f"{where} answers {answer.status_code}{said}. {remedy}")
         try:
             return read(answer.json())
         except (ValueError, LookupError, TypeError, AttributeError) as error:
@@ -141,7 +173,14 @@ def llama_server(
     variables = {"LLAMA_API_KEY": key, "CUDA_VISIBLE_DEVICES": ",".join(f"GPU-{uuid}" for uuid in gpus)}
     with tempfile.TemporaryFile() as output:
         environment = programs.environment(variables)
-        process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, env=environment)
+        process = subprocess.Popen(
+            command,
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            env=environment,
+            preexec_fn=programs.die_with_parent,
+        )
         try:
             server = Server(f"http://127.0.0.1:{port}", None, key, psutil.Process(process.pid))
             deadline = time.monotonic() + LOADING_SECONDS
@@ -149,8 +188,8 @@ def llama_server(
                 if process.poll() is not None or time.monotonic() > deadline:
                     output.seek(0)
                     raise UserError(
-                        f"{programs.SERVER} did not start: {programs.last_lines(output.read())}. Update llama.cpp, or "
-                        "set serving.engine=transformers."
+                        f"{programs.SERVER} cannot load the model: {programs.last_lines(output.read())}. Update "
+                        "llama.cpp, or serve with Transformers or vLLM (serving.engine=transformers)."
                     )
                 time.sleep(0.05)
             yield server

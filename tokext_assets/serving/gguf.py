@@ -1,24 +1,28 @@
-"""Converts a checkpoint to a GGUF, and has the real llama.cpp show that it reads text as the checkpoint does."""
+"""Converts a checkpoint to a GGUF, and has the real llama.cpp show that it is the same model."""
 
 import json
 import sys
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 from tokext_assets.errors import UserError, VerificationError
-from tokext_assets.files import require_free_space, write_bytes, write_json
+from tokext_assets.files import read_json, require_free_space, write_bytes, write_config, write_json
 from tokext_assets.formats import models
 from tokext_assets.formats.bpe import Bpe
 from tokext_assets.formats.llama_cpp import LLAMA_CPP_REMEDY
+from tokext_assets.formats.stock_converters import without_guard
 from tokext_assets.notices import log
 from tokext_assets.serving import programs
 from tokext_assets.serving.vocabulary import vocabulary_of
 from tokext_assets.vocab.llama_cpp import awkward_texts, chats
 
 FORMAT_VERSION = 1
-_EXAMPLE_TOKENS = 4
+_EXAMPLE_TOKENS, _PROBE_CHARS = 4, 4000
+_BEFORE_TRANSFORMERS_5 = {"full_attention": "attention", "linear_attention": "mamba"}
+"""Granite's kinds of layer. The converter takes any that is not `attention` for Mamba."""
 
 
 def write_gguf(
@@ -31,9 +35,20 @@ def write_gguf(
     trust_remote_code: bool,
 ) -> dict[str, Any]:
     """Writes the model and its report into `folder`. `texts`, by kind, must all get the checkpoint's ids."""
-    kind = convert(checkpoint, bpe, pattern, quantize, model := folder / models.GGUF, trust_remote_code)
-    own = [text for each in texts.values() for text in each]
+    from tokext_assets.serving.predictions import Expectation
+
+    own, files = [text for each in texts.values() for text in each], bpe.files
     tried = {**texts, "awkward": awkward_texts(bpe), "chat": chats(bpe, own)}
+    probes = [files.backend.encode("\n".join(each)[:_PROBE_CHARS]).ids for each in texts.values()]
+    expected = cache(
+        lambda: Expectation.of(checkpoint, files, probes + files.encode(list(tried["chat"][:1])), trust_remote_code)
+    )
+
+    def before_quantising(converted: Path) -> None:
+        expected().require_of(converted, files, None)
+
+    model = folder / models.GGUF
+    kind = convert(checkpoint, bpe, pattern, quantize, model, trust_remote_code, before_quantising)
     for name, each in tried.items():
         require_same_ids(bpe, each, llama_cpp_ids(model, bpe, each), f"llama.cpp, under the name {pattern},", name)
     if (theirs := _tokenized(model, own[0])) != (ours := bpe.files.backend.encode(own[0]).ids):
@@ -48,13 +63,20 @@ def write_gguf(
         "quantize": quantize,
         "bytes": model.stat().st_size,
         "verified_texts": {name: len(each) for name, each in tried.items()},
+        "predictions": expected().require_of(model, files, None if kind in programs.CONVERTERS_OWN_TYPES else kind),
     }
     write_json(folder / models.GGUF_REPORT, report)
     return report
 
 
 def convert(
-    checkpoint: Path, bpe: Bpe, pattern: str, quantize: str | None, model: Path, trust_remote_code: bool
+    checkpoint: Path,
+    bpe: Bpe,
+    pattern: str,
+    quantize: str | None,
+    model: Path,
+    trust_remote_code: bool,
+    before_quantising: Callable[[Path], None] = lambda _: None,
 ) -> str:
     """Returns the type of its weights."""
     from tokext_assets.embeddings.layout import read_layout
@@ -70,14 +92,14 @@ def convert(
     require_free_space(model.parent, 2 * size if quantize else size, "the GGUF", "choose another disk")
     with tempfile.TemporaryDirectory(dir=model.parent) as scratch:
         write_json(vocabulary := Path(scratch, "vocabulary.json"), vocabulary_of(bpe, pattern, checkpoint))
-        converted = Path(scratch, "converted.gguf")
+        source, converted = _for_the_converter(checkpoint, Path(scratch, "model")), Path(scratch, "converted.gguf")
         log.info("converting to a GGUF (%s)", kind)
         # llama.cpp changes how it reads text for some models' names, which must not happen behind our back.
         options = ["--model-name", "tokext", "--outfile", str(converted)]
         options += ["--outtype", (kind if direct else lossless).lower()]
         script = Path(__file__).with_name("run_converter.py")
         printed = programs.run(
-            [sys.executable, "-P", script, programs.converter_folder(), vocabulary, checkpoint, *options],
+            [sys.executable, "-P", script, programs.converter_folder(), vocabulary, source, *options],
             "llama.cpp's converter failed: {}. Update llama.cpp, or serve this model with Transformers or vLLM.",
             HF_HUB_OFFLINE="1",
         )
@@ -91,9 +113,22 @@ def convert(
         if direct:
             converted.replace(model)
         else:
+            before_quantising(converted)
             failure = f"{programs.QUANTIZE} failed: {{}}. Take another type, such as Q8_0."
             programs.run([programs.program(programs.QUANTIZE), converted, model, kind], failure)
     return kind
+
+
+def _for_the_converter(checkpoint: Path, folder: Path) -> Path:
+    """Links to the checkpoint's files, with its config in the words that the converter knows."""
+    folder.mkdir()
+    for path in (path for path in checkpoint.iterdir() if path.name != "config.json"):
+        (folder / path.name).symlink_to(path.resolve())
+    config = without_guard(read_json(checkpoint / "config.json"))
+    if config.get("model_type") == "granitemoehybrid" and config.get("layer_types"):
+        config["layer_types"] = [_BEFORE_TRANSFORMERS_5.get(kind, kind) for kind in config["layer_types"]]
+    write_config(folder / "config.json", config)
+    return folder
 
 
 def llama_cpp_ids(model: Path, bpe: Bpe, texts: Sequence[str]) -> list[list[int]]:

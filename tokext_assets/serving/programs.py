@@ -3,10 +3,12 @@
 import os
 import re
 import shutil
+import signal
 import subprocess
 from collections.abc import Sequence
 from pathlib import Path
 
+from tokext_assets.cores import end_with_parent
 from tokext_assets.errors import UserError, redacted, shortened
 
 CONVERTER, FOLDER_VARIABLE = "convert_hf_to_gguf.py", "LLAMA_CPP_DIR"
@@ -38,6 +40,7 @@ def program(name: str) -> str:
 def require_for_a_gguf(quantize: str | None) -> None:
     converter_folder()
     program(TOKENIZE)
+    program(SERVER)
     if quantize and quantize not in CONVERTERS_OWN_TYPES:
         usage = subprocess.run([program(QUANTIZE), "--help"], capture_output=True, text=True, check=False)
         if quantize not in (known := _LISTED_TYPE.findall(usage.stdout)) and known:
@@ -47,11 +50,21 @@ def require_for_a_gguf(quantize: str | None) -> None:
 def run(command: Sequence[str | Path], failure: str, **variables: str) -> str:
     """Returns what it printed. `failure` is the message, with `{}` for the end of its errors."""
     done = subprocess.run(
-        command, capture_output=True, stdin=subprocess.DEVNULL, env=environment(variables), check=False
+        command,
+        capture_output=True,
+        stdin=subprocess.DEVNULL,
+        env=environment(variables),
+        check=False,
+        preexec_fn=die_with_parent,
     )
     if done.returncode:
         raise UserError(failure.replace("{}", last_lines(done.stderr) or f"status {done.returncode}"))
     return done.stdout.decode(errors="replace")
+
+
+def die_with_parent() -> None:
+    """They hold a whole model, and have nothing to save."""
+    end_with_parent(signal.SIGKILL)
 
 
 def environment(variables: dict[str, str]) -> dict[str, str]:
@@ -61,4 +74,5 @@ def environment(variables: dict[str, str]) -> dict[str, str]:
 
 def last_lines(output: bytes) -> str:
     lines = [line.strip()[:300] for line in output.decode(errors="replace").splitlines() if line.strip()]
-    return redacted(" / ".join(lines[-_LINES_QUOTED:]))
+    causes = [line for line in lines if "error loading" in line]  # Many lines of tidying up follow it.
+    return redacted(" / ".join(causes[:1] or lines[-_LINES_QUOTED:]))

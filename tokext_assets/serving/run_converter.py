@@ -48,6 +48,12 @@ def main() -> None:
         model.set_vocab = partial(write_vocabulary, model.gguf_writer, vocabulary)
         prepare(model, *arguments, **options)
 
+    def with_keys_of_the_file(model_folder: Path, *arguments: Any, **options: Any) -> dict[str, Any]:
+        """Transformers 5 drops some that the converter reads, such as Pythia's `rotary_pct`."""
+        return json.loads((model_folder / "config.json").read_bytes()) | load(model_folder, *arguments, **options)
+
+    load = converter.ModelBase.load_hparams
+    converter.ModelBase.load_hparams = staticmethod(with_keys_of_the_file)
     text_model.prepare_metadata = prepare_with_ours
     converter.main()
 

@@ -12,6 +12,7 @@ from tokext_assets.files import read_optional_json
 from tokext_assets.formats.bpe import BYTE_TOKEN, METASPACE, Bpe
 from tokext_assets.formats.llama_cpp import adds_space
 from tokext_assets.formats.load_rules import added_ends
+from tokext_assets.formats.models import text_config
 
 
 class TokenType(IntEnum):
@@ -28,7 +29,9 @@ def vocabulary_of(bpe: Bpe, pattern: str, checkpoint: Path) -> dict[str, Any]:
     before, after = added_ends(bpe.files.spec.get("post_processor"))
     ids = {role: bpe.files.special_id(f"{role}_token") for role in ("bos", "eos", "unk", "pad")}
     ids |= dict(zip(["bos"], before, strict=False))
-    named = read_optional_json(checkpoint / "generation_config.json").get("eos_token_id")
+    config = read_optional_json(checkpoint / "config.json")
+    generation = read_optional_json(checkpoint / "generation_config.json") or text_config(config) | config
+    named = generation.get("eos_token_id")
     stops = [i for i in (named if isinstance(named, list) else [named]) if isinstance(i, int) and i < len(tokens)]
     # llama.cpp stops at these three, and at some tokens that it knows by their text.
     ids |= dict(

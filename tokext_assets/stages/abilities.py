@@ -24,7 +24,7 @@ from tokext_assets.report.text import fenced
 from tokext_assets.stages.bpb import BPB
 from tokext_assets.stages.checkpoint import CHECKPOINT
 from tokext_assets.stages.corpus import CORPUS
-from tokext_assets.stages.texts import EVALUATION_SETS, ScoredText, scored_texts
+from tokext_assets.stages.texts import SCORED_SETS, ScoredText, prepare_to_score, scored_texts
 from tokext_assets.stages.tokenizer import TOKENIZER
 from tokext_assets.store.artifacts import Address
 from tokext_assets.store.fingerprints import fingerprint
@@ -55,7 +55,8 @@ class AbilityReport(Report):
 
     asset = "ability_report"
     scored: ArtifactStage = CHECKPOINT
-    needs = (CHECKPOINT, EVALUATION_SETS, OWN_TESTS)
+    version = 2
+    needs = (CHECKPOINT, SCORED_SETS, OWN_TESTS)
     after = (BPB,)  # Readiness reads the two together.
     reads = ("abilities", "bpb")
     hardware = "bpb"
@@ -68,8 +69,7 @@ class AbilityReport(Report):
 
     def own_keys(self, step: Step, needs: Lineage) -> Lineage:
         theirs = step.of(CHECKPOINT).lineage
-        terms = filter(None, [_terms(step)])
-        protocol = ABILITIES.key(self.counted_settings(step), needs.get(OWN_TESTS.name), *terms)
+        protocol = ABILITIES.key(self.counted_settings(step), needs.get(OWN_TESTS.name), _terms(step))
         return {"base": fingerprint(theirs["base_tokenizer"], theirs["base_weights"]), "ability_protocol": protocol}
 
     def check_ready_to_run(self, step: Step) -> None:
@@ -90,6 +90,7 @@ class AbilityReport(Report):
         from tokext_assets.metrics.abilities.material import with_terms
 
         settings, trust, texts = step.settings.abilities, step.trust_remote_code, scored_texts(step)
+        start = prepare_to_score(step)
         own_prompts = read_prompts(Path(settings.prompts)) if settings.prompts else []
         sections = [
             Section(text.name, _sentences(step, text), text.described(step)["unspaced"], generates=not text.own)
@@ -97,7 +98,7 @@ class AbilityReport(Report):
         ]
         if terms := _terms(step):
             sections.append(Section(TERMS, with_terms(sections[-1].documents, terms), False, generates=True))
-        exam = Exam.of(step.base_model, sections, own_prompts, settings, trust)
+        exam = Exam.of(step.base_model, start, sections, own_prompts, settings, trust)
         addresses = [_address(step, key) for key in (step.lineage["base"], weights)]
         # The device is taken before any measurement's lock: in the other order, two arms could wait for each other.
         with nullcontext(step.settings.bpb) if all(map(step.store.has, addresses)) else step.device() as hardware:
@@ -131,7 +132,7 @@ def _terms(step: Step) -> list[str]:
 
 
 def _address(step: Step, weights: str) -> Address:
-    counted = ("base", "ability_protocol", EVALUATION_SETS.name, *CORPUS.key_names())
+    counted = ("base", "ability_protocol", SCORED_SETS.name, *CORPUS.key_names())
     return step.address("abilities", weights, [step.lineage[name] for name in counted])
 
 
@@ -139,9 +140,8 @@ def _sentences(step: Step, text: ScoredText) -> list[list[str]]:
     """By document. Held-out documents may still share sentences with those that an engine trains on."""
 
     def find() -> list[list[str]]:
-        corpora = [text.corpus(step)] if text.earlier else [CORPUS.text(step, each) for each in [*step.members, None]]
         candidates = first_documents(text.documents(step), CANDIDATE_CHARS, MAX_DOCUMENT_CHARS)
-        return unseen_sentences(candidates, corpora, text.cleaner())
+        return unseen_sentences(candidates, text.training_text(step), text.cleaner())
 
     corpora = [step.lineage[name] for name in CORPUS.key_names()]
     return step.store.measured(step.address("sentences", corpora, text.fingerprint), find)

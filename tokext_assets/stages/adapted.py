@@ -5,7 +5,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from tokext_assets.config.adaptation import AdaptSettings
+from tokext_assets.config.adaptation import AUTO_EPOCHS, AdaptSettings
 from tokext_assets.config.project import Recipe
 from tokext_assets.cores import usable_memory
 from tokext_assets.corpus.conversations import read_conversations
@@ -13,18 +13,21 @@ from tokext_assets.errors import UserError, explained
 from tokext_assets.files import read_json, read_optional_json
 from tokext_assets.formats import models
 from tokext_assets.formats.chat import is_chat_model
+from tokext_assets.formats.exported import local_facts
 from tokext_assets.formats.opening import open_tokenizer
-from tokext_assets.graph.arm import Step
+from tokext_assets.graph.arm import RESUME, Step
 from tokext_assets.graph.stage import ArtifactStage, Input, Markdown
-from tokext_assets.notices import log
+from tokext_assets.notices import log, warn
 from tokext_assets.report import training
 from tokext_assets.stages.abilities import ABILITIES
 from tokext_assets.stages.checkpoint import CHECKPOINT
 from tokext_assets.stages.corpus import CORPUS
-from tokext_assets.stages.earlier import unchanging_text
+from tokext_assets.stages.of_base import text_start, text_to_keep
 from tokext_assets.stages.tokenizer import TOKENIZER
 from tokext_assets.store.artifacts import Address
+from tokext_assets.store.records import Lineage
 
+_SAMPLE_CHARS = 200_000
 _HOW_IT_RUNS = ("device", "micro_batch_tokens", "activation_checkpointing", "parallel", "processes", "nodes")
 _OF_CHECKS = ("max_reference_bpb_increase", "max_prediction_ratio", "max_recall_ratio", "min_tasks_ratio")
 
@@ -46,6 +49,23 @@ def _sibling(step: Step) -> str | None:
     return step.inputs.base_weights(name)
 
 
+def _budget(step: Step) -> int:
+    """In tokens. `auto` stays within a few passes through the corpus."""
+    settings, rows = step.settings.adapt, read_json(step.folder(CHECKPOINT) / models.INIT_REPORT)["new_rows"]
+    if settings.tokens != "auto":
+        return settings.tokens
+    files, tokens = open_tokenizer(step.folder(TOKENIZER)), 0.0
+    for corpus in (CORPUS.text(step, member) for member in step.members):
+        sample = corpus.train_sample(_SAMPLE_CHARS)
+        tokens += corpus.report["train_chars"] * sum(map(len, files.encode(sample))) / sum(map(len, sample))
+    if (budget := settings.budget(rows)) > (most := int(AUTO_EPOCHS * tokens)):
+        warn(
+            f"adapt.tokens=auto is {most:,} here, which is {AUTO_EPOCHS} passes through the corpus. "
+            f"More text would allow {budget:,}."
+        )
+    return min(budget, most)
+
+
 CHAT_ROWS, SIBLING = (
     Input("chat_rows", "your chat rows", _chat_rows),
     Input("sibling", "the sibling's export", _sibling),
@@ -53,27 +73,36 @@ CHAT_ROWS, SIBLING = (
 
 
 class AdaptedStage(ArtifactStage):
-    """The resized checkpoint, trained with its base as the teacher. A run builds it only if adapt.tokens asks for it;
-    materialised by hand, it trains for the `auto` budget."""
+    """The resized checkpoint, trained with its base as the teacher. It is built only where adapt.tokens, in this launch
+    or in tokext.yaml, asks for it, and skipped elsewhere."""
 
-    name, asset = "adapted", "adapted_checkpoint"
+    name, asset, asked_by = "adapted", "adapted_checkpoint", "adapt.tokens=auto"
     needs = (CHECKPOINT, CHAT_ROWS, SIBLING)
     after = (ABILITIES,)  # What is cheap to learn of an arm is known before hours are spent on it.
     reads = ("adapt", "thresholds")
     hardware = "adapt"
     kinds = frozenset({"pytorch"})
-    on_request = True
+    version = 2
+    on_request = trains = True
     progress = training.TABLE
 
     def is_wanted(self, recipe: Recipe) -> bool:
         return bool(recipe.adapt.tokens or recipe.adapt.carry_from)
 
     def ignored(self, settings: Recipe) -> set[str]:
-        by_content = ("chat_rows", "carry_from", "control", *["tokens"] * (settings.adapt.tokens == "auto"))
+        by_content = ("chat_rows", "carry_from", "carry_base", "control")
         unread = (key for key in vars(settings.thresholds) if key not in _OF_CHECKS or settings.adapt.carry_from)
         return {f"adapt.{key}" for key in (*_HOW_IT_RUNS, *by_content)} | {f"thresholds.{key}" for key in unread}
 
+    def own_keys(self, step: Step, needs: Lineage) -> Lineage:
+        """Settings that ask for no training do not undo one: it stands for as long as what it started from does."""
+        last, start = None if self.is_wanted(step.settings) else step.last_build(), self.needs[0].name
+        if last and last.fingerprints.get(start) == needs[start]:
+            return {each.name: last.fingerprints.get(each.name, "") for each in (*self.needs[1:], self)}
+        return super().own_keys(step, needs)
+
     def check_ready_to_run(self, step: Step) -> None:
+        self._require_wanted(step)
         _sibling(step)
         vocabulary, settings = step.of(TOKENIZER).settings, step.settings.adapt
         adds = vocabulary.extension_size or vocabulary.tokens or vocabulary.special_tokens
@@ -88,24 +117,35 @@ class AdaptedStage(ArtifactStage):
                 pass
 
     def build(self, step: Step, folder: Path) -> None:
+        self._require_wanted(step)
         if not (sibling := step.settings.adapt.carry_from):
             self.train(step, folder, None)
             return
         from tokext_assets.training.sibling import carry
 
         manifest = read_json(Path(sibling, models.MANIFEST))
-        if step.inputs.base_weights(its_base := manifest["base_model"]) != manifest["lineage"]["base_weights"]:
+        named = None if manifest.get("base_is_local") else manifest["base_model"]
+        if not (
+            its_base := step.settings.adapt.carry_base or local_facts(step.home, manifest).get("base_model", named)
+        ):
+            raise UserError(
+                f"adapt.carry_from: {sibling} was trained on a folder named {manifest['base_model']}, in another "
+                "project. Give that folder as adapt.carry_base."
+            )
+        if step.inputs.base_weights(its_base) != manifest["lineage"]["base_weights"]:
             raise UserError(f"adapt.carry_from: {its_base} has changed since {sibling} was trained on it. Restore it.")
-        carry(self._job(step, step.settings.adapt, None), Path(sibling), models.model_folder(its_base), folder)
+        carry(self._job(step, step.settings.adapt, [], None), Path(sibling), models.model_folder(its_base), folder)
 
     def train(self, step: Step, folder: Path, control_steps: int | None) -> None:
         from tokext_assets.training.adapt import adapt
 
+        start, budget = text_start(step), _budget(step)
+        reference = text_to_keep(step, int(step.settings.adapt.replay_share * budget) // AUTO_EPOCHS, tops_up=True)
         with step.device() as settings:
             log.info("%s: training the %s (%s)", step, self.asset.replace("_", " "), settings.recipe)
-            job = self._job(step, settings, control_steps)
+            job = self._job(step, settings.model_copy(update={"tokens": budget}), start, control_steps)
             corpora = [(CORPUS.text(step, member), member.weight) for member in step.members]
-            adapt(job, corpora, unchanging_text(step), folder, lambda point: self._note(step, point.model_dump()))
+            adapt(job, corpora, reference, folder, lambda point: self._note(step, point.model_dump()))
 
     def after_publishing(self, step: Step) -> None:
         shutil.rmtree(self._work(step), ignore_errors=True)
@@ -150,9 +190,13 @@ class AdaptedStage(ArtifactStage):
         }
 
     def _work(self, step: Step) -> Path:
-        return step.home / "resume" / step.lineage[self.name]
+        return step.home / RESUME / step.lineage[self.name]
 
-    def _job(self, step: Step, settings: AdaptSettings, control_steps: int | None) -> Any:
+    def _require_wanted(self, step: Step) -> None:
+        if not self.is_wanted(step.settings):
+            raise UserError(f"{step} asks for no {self.asset}. Set {self.asked_by}.")
+
+    def _job(self, step: Step, settings: AdaptSettings, start: list[str], control_steps: int | None) -> Any:
         from tokext_assets.training.job import Job
 
         return Job(
@@ -162,6 +206,7 @@ class AdaptedStage(ArtifactStage):
             tokenizer=step.folder(TOKENIZER),
             resized=step.folder(CHECKPOINT),
             work=self._work(step),
+            text_start=start,
             unspaced=step.language.is_unspaced,
             trust_remote_code=step.trust_remote_code,
             control_steps=control_steps,
@@ -177,7 +222,7 @@ class ControlStage(AdaptedStage):
     """The base with its own tokenizer, trained on the same text as the adapted checkpoint: what the text alone gives.
     A run builds it only with adapt.control."""
 
-    name, asset = "control", "control_checkpoint"
+    name, asset, asked_by = "control", "control_checkpoint", "adapt.control=true, with adapt.tokens"
 
     def __init__(self, adapted: AdaptedStage) -> None:
         self.adapted, self.needs, self.after = adapted, (adapted,), ()  # type: ignore[assignment]
@@ -186,6 +231,7 @@ class ControlStage(AdaptedStage):
         return recipe.adapt.control and self.adapted.is_wanted(recipe)
 
     def check_ready_to_run(self, step: Step) -> None:
+        self._require_wanted(step)
         if step.settings.adapt.recipe == "rows" or step.settings.adapt.carry_from:
             raise UserError("a control needs an arm that trains its backbone. Set adapt.recipe to edges, lora or full.")
 

@@ -4,9 +4,10 @@ Windows are cut where the base's tokenizer fills them, so every arm of a base is
 base only once.
 """
 
+import math
 from collections.abc import Iterator
 from contextlib import nullcontext
-from functools import cache
+from functools import cache, partial
 from itertools import islice
 from typing import Any
 
@@ -23,16 +24,17 @@ from tokext_assets.metrics.intervals import Change
 from tokext_assets.notices import log
 from tokext_assets.report import advice
 from tokext_assets.report.metric import Criterion, Metric
-from tokext_assets.stages import corrections
 from tokext_assets.stages.checkpoint import CHECKPOINT
 from tokext_assets.stages.earlier import languages_of
 from tokext_assets.stages.fertility import FERTILITY
-from tokext_assets.stages.texts import EVALUATION_SETS, ScoredText, scored_texts
+from tokext_assets.stages.texts import SCORED_SETS, ScoredText, prepare_to_score, scored_texts
+from tokext_assets.stages.tokenizer import TOKENIZER
 from tokext_assets.store.artifacts import Address
 from tokext_assets.store.fingerprints import fingerprint
 from tokext_assets.store.records import Lineage
 from tokext_assets.store.schema import CHANGE, Figure
 
+GUESSING = 0.95
 MAX_DOCUMENT_SHARE = 10
 """Under `max_bytes`, a document is cut to this part of it, so that one long one cannot be the whole sample."""
 
@@ -42,12 +44,23 @@ def _of_earlier_languages(record: Any) -> Change | None:
     return max(changes, key=lambda change: change.value) if len(changes) == len(record.earlier_languages) else None
 
 
+def _of_a_guessing_base(record: Any, excess: float) -> str | None:
+    """A model that guesses pays log(rows) for each token, so more rows raise its loss whatever they hold."""
+    if not (rows := getattr(record, "embedding_rows", None)):
+        return None
+    loss, chance = next(s.base.loss for s in record.sets if s.role == "reference"), math.log(rows["base"])
+    if loss > GUESSING * chance and excess <= math.log(rows["resized"]) / chance - 1:
+        return "the base predicts no better than chance, so that says nothing"
+    return None
+
+
 class BpbReport(Report):
     """Bits per byte, for the arm and its base, on each evaluation set."""
 
     asset = "bpb_report"
     scored: ArtifactStage = CHECKPOINT
-    needs = (CHECKPOINT, EVALUATION_SETS, corrections.OF_BPB)
+    version = 2
+    needs = (CHECKPOINT, SCORED_SETS)
     after = (FERTILITY,)  # A comparison reads the two together.
     reads = ("bpb",)
     hardware = "bpb"
@@ -62,7 +75,7 @@ class BpbReport(Report):
             Figure("loss"),
             *CHANGE,
             *(Figure(name, int) for name in ("num_docs", "num_tokens", "num_bytes", "max_length", "stride")),
-            *(Figure(name, str) for name in ("windows", "dtype", "label")),
+            *(Figure(name, str) for name in ("windows", "dtype", "label", "text_start")),
         ),
         per_document=(Figure("nats"), Figure("tokens", int), Figure("bytes", int)),
         criteria=(
@@ -72,6 +85,7 @@ class BpbReport(Report):
                 lambda record: next(s.vs_base for s in record.sets if s.role == "reference"),
                 "reference BPB {value:+.1%} (at most {threshold:+.1%})",
                 unmeasured="reference BPB not measured",
+                says_nothing=_of_a_guessing_base,
                 remedy=advice.to_keep_the_reference,
             ),
             Criterion(
@@ -102,8 +116,7 @@ class BpbReport(Report):
     def own_keys(self, step: Step, needs: Lineage) -> Lineage:
         theirs = step.of(CHECKPOINT).lineage
         base = fingerprint(theirs["base_tokenizer"], theirs["base_weights"])
-        corrected = filter(None, [needs.get(corrections.OF_BPB.name)])
-        return {"base": base, "protocol": fingerprint(self.counted_settings(step)["bpb"], *corrected)}
+        return {"base": base, "protocol": fingerprint(self.counted_settings(step)["bpb"])}
 
     def is_measured(self, step: Step) -> bool:
         return all(
@@ -114,7 +127,14 @@ class BpbReport(Report):
         report = read_json(step.folder(CHECKPOINT) / INIT_REPORT)
         kept = {key: report[key] for key in ("parameters_added", "parameters_per_token")} | {"engine": report["method"]}
         kept |= {"base_parameters": report.get("base_parameters"), "earlier_languages": self.earlier_languages(step)}
-        return kept | {"sets": self.sets(step, str(step.folder(self.scored)), step.lineage[self.scored.name])}
+        kept["embedding_rows"] = {"base": report["base_rows"], "resized": report["rows"]}
+        sets = self.sets(step, str(step.folder(self.scored)), step.lineage[self.scored.name])
+        if (reference := scored_texts(step)[-1]).sampled_chars:
+            files = partial(open_tokenizer, step.folder(TOKENIZER))
+            (kept["sampled_reference"],), _ = FERTILITY.sets(
+                step.of(FERTILITY), [reference], files, step.lineage["tokenizer"], ()
+            )
+        return kept | {"sets": sets}
 
     def earlier_languages(self, step: Step) -> list[str]:
         return [text.name for text in languages_of(step)]
@@ -125,10 +145,6 @@ class BpbReport(Report):
         # One model after the other, so that only one is in memory.
         of_base = _scores(step, step.base_model, base_key, "the base")
         of_arm = _scores(step, model, weights, f"the {self.scored.asset.replace('_', ' ')}")
-        digests = [[scores["text_fingerprint"] for scores in side] for side in (of_base, of_arm)]
-        if digests[0] != digests[1]:  # An earlier release scored one of them, and cut a long document elsewhere.
-            of_base = _scores(step, step.base_model, fingerprint(base_key, digests), "the base")
-            of_arm = _scores(step, model, fingerprint(weights, digests), "the checkpoint")
         sets = []
         for text, base, own in zip(scored_texts(step), of_base, of_arm, strict=True):
             paired, comparable_by = [side["documents"]["nats"] for side in (base, own)], own["text_fingerprint"]
@@ -142,7 +158,7 @@ def _addresses(step: Step, weights: str) -> list[Address]:
 
 
 def _scores(step: Step, model: str, weights: str, name: str) -> list[dict[str, Any]]:
-    addresses, trust = _addresses(step, weights), step.trust_remote_code
+    addresses, trust, start = _addresses(step, weights), step.trust_remote_code, prepare_to_score(step)
 
     @cache
     def scorer(settings: BpbSettings) -> Any:
@@ -152,8 +168,9 @@ def _scores(step: Step, model: str, weights: str, name: str) -> list[dict[str, A
         log.info("%s: scoring %s", step, name)
         context = context_length(read_config(model_folder(step.base_model), trust))
         protocol = Protocol.of(settings, True, [open_tokenizer(step.base_model, trust)], [context])
-        lm, files = CausalLM.load(model_folder(model), settings, trust), open_tokenizer(model, trust)
-        described = protocol.describe() | {"dtype": lm.dtype}
+        lm = CausalLM.load(model_folder(model), settings, trust)
+        files = open_tokenizer(model, trust).starting_with(start)
+        described = protocol.describe() | {"dtype": lm.dtype, "text_start": "".join(start)}
         return lambda text: score_documents(lm, files, _capped(step, text), protocol).summary() | described
 
     def measured(settings: BpbSettings, address: Address, text: ScoredText) -> dict[str, Any]:

@@ -1,31 +1,27 @@
 """The checkpoint stage."""
 
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 from tokext_assets.config.project import Recipe
-from tokext_assets.config.variants import ENGINES
 from tokext_assets.files import read_json
 from tokext_assets.formats import models
 from tokext_assets.formats.fasttext_files import vectors_file
 from tokext_assets.formats.huggingface import ModelFacts
-from tokext_assets.graph.arm import Step
+from tokext_assets.graph.arm import RESUME, Step
 from tokext_assets.graph.inputs import Reach
 from tokext_assets.graph.stage import ArtifactStage, Input, Markdown
 from tokext_assets.notices import log
 from tokext_assets.report import step_text
 from tokext_assets.report.text import fenced
-from tokext_assets.stages import corrections
 from tokext_assets.stages.corpus import CORPUS
-from tokext_assets.stages.earlier import unchanging_text
 from tokext_assets.stages.inputs import BASE_WEIGHTS
+from tokext_assets.stages.of_base import text_start, text_to_keep
+from tokext_assets.stages.texts import heldout_texts
 from tokext_assets.stages.tokenizer import TOKENIZER
 from tokext_assets.store.artifacts import Address
 from tokext_assets.store.fingerprints import fingerprint
-from tokext_assets.store.records import Lineage
-
-_BLOCKS_READ = {"calibrated": {"subword"}, "refine": {"subword", "calibrated"}, "distill": {"calibrated"}}
-"""The other engines whose settings an engine reads, beside its own."""
 
 
 def _helpers(step: Step) -> str | None:
@@ -38,9 +34,10 @@ def _helpers(step: Step) -> str | None:
         "bert_weighted": init.subword.bert_model or step.language.profile.encoder,
         "gemma_weighted": init.subword.gemma_model,
     }
-    found += filter(
-        None, (step.inputs.other_model(name) for weighting, name in names.items() if weighting in weightings)
-    )
+    helpers = [name for weighting, name in names.items() if weighting in weightings]
+    found += [step.inputs.other_model(name) or name for name in helpers]
+    if init.method == "focus" and init.focus.fasttext_url == "published":
+        found.append(step.language.profile.fasttext or "")
     return fingerprint(found) if found else None
 
 
@@ -57,37 +54,26 @@ class CheckpointStage(ArtifactStage):
     """The base with rows for the new tokens, verified: what continued pretraining starts from."""
 
     name, asset = "checkpoint", "resized_checkpoint"
-    needs = (TOKENIZER, BASE_WEIGHTS, BASE_FILES, HELPERS, corrections.OF_CHECKPOINT)
+    version = 2
+    needs = (TOKENIZER, BASE_WEIGHTS, BASE_FILES, HELPERS)
     reads = ("init",)
     hardware = "init"
     kinds = frozenset({"pytorch"})
 
     def ignored(self, settings: Recipe) -> set[str]:
-        unused = set(ENGINES) - {settings.init.method} - _BLOCKS_READ.get(settings.init.method, set())
-        return {f"init.{key}" for key in ("device", "hard_links", *unused)}
-
-    def own_keys(self, step: Step, needs: Lineage) -> Lineage:
-        """Laid out as the keys that are already stored are. Any newer input comes last, where the arm has it."""
-        newer, profile = dict(needs), step.language.profile
-        identity = [
-            newer.pop(TOKENIZER.name),
-            newer.pop(BASE_WEIGHTS.name),
-            self.counted_settings(step)["init"],
-            [profile.encoder, profile.fasttext] if step.settings.init.method in ("subword", "focus") else [],
-        ]
-        others = {name: key for name, key in newer.items() if name != BASE_FILES.name}
-        without_files = self.key(*identity, *[others] * bool(others))
-        # A checkpoint whose key lacks the base's files is still right if it holds exactly those files.
-        stored = step.store.folder(Address(self.name, without_files))
-        if step.inputs.base_files(step.base_model) == step.inputs.carried_files(stored):
-            return {self.name: without_files, BASE_FILES.name: ""}
-        return {self.name: self.key(*identity, newer)}
+        return {f"init.{key}" for key in ("device", "hard_links", *settings.init.unused_engines)}
 
     def build(self, step: Step, folder: Path) -> None:
         from tokext_assets.embeddings.context import Job
         from tokext_assets.embeddings.resize import resize_checkpoint
 
-        resume_file = step.home / "resume" / step.lineage[self.name]
+        resume_file = step.home / RESUME / step.lineage[self.name]
+        reference = cache(partial(text_to_keep, step, step.settings.init.calibrated.reference_tokens))
+        for text in heldout_texts(step) if step.hardware else ():  # Before hours go into what nothing could judge.
+            text.require_unseen_text(step)
+        start = text_start(step) if step.hardware else []
+        if step.hardware:
+            reference()  # It may need the device.
         with step.device() as settings:
             log.info("%s: making the checkpoint (%s)", step, settings.method)
             job = Job(
@@ -97,7 +83,8 @@ class CheckpointStage(ArtifactStage):
                 extended_tokenizer=step.folder(TOKENIZER),
                 arm=step.of(TOKENIZER).settings.method.replace("expand", "add"),
                 corpora=lambda: [(CORPUS.text(step, member), member.weight) for member in step.members],
-                reference=lambda: unchanging_text(step),
+                reference=reference,
+                text_start=lambda: start,
                 resume_file=resume_file,
                 trust_remote_code=step.trust_remote_code,
             )

@@ -16,7 +16,6 @@ from tokext_assets.corpus.stored import Corpus
 from tokext_assets.graph.arm import Step
 from tokext_assets.graph.stage import ArtifactStage, Input
 from tokext_assets.notices import log
-from tokext_assets.stages import corrections
 from tokext_assets.store.artifacts import Address
 from tokext_assets.store.fingerprints import fingerprint
 from tokext_assets.store.records import Lineage
@@ -41,6 +40,7 @@ class CorpusStage(ArtifactStage):
     """Cleaned training text and raw held-out text, with no document in both, for the target and reference languages."""
 
     name = asset = "corpus"
+    version = 2
     # The profile counts through each member's own key, so that a mix shares its members' corpora.
     needs = (Input("profile", "", lambda _: None, asset="language"),)
     by_method = False
@@ -51,10 +51,8 @@ class CorpusStage(ArtifactStage):
 
         def key() -> str:
             if member is None:
-                found = self.key(step.text_fingerprint(step.reference))
-            else:
-                found = self.key(step.text_fingerprint(member.corpus), member.normalizer, alphabet(member.language))
-            return corrections.of_corpus(step, Address(self.name, found))
+                return self.key(step.text_fingerprint(step.reference))
+            return self.key(step.text_fingerprint(member.corpus), member.normalizer, alphabet(member.language))
 
         return Address(self.name, step.once((self, member and member.language.name), key))
 

@@ -16,7 +16,8 @@ KIND = "earlier_corpus"
 
 def languages_of(step: Step) -> list[EarlierText]:
     return step.once(
-        languages_of, lambda: earlier_texts(step.base_model, step.language, step.corpora, step.inputs.offline)
+        languages_of,
+        lambda: earlier_texts(step.base_model, step.language, step.corpora, step.home, step.inputs.offline),
     )
 
 
@@ -25,7 +26,10 @@ def available_languages(step: Step) -> list[EarlierText]:
 
 
 def address_of(step: Step, text: EarlierText) -> Address:
-    return Address(KIND, fingerprint(KIND, step.text_fingerprint(text.corpus), text.normalizer, text.keeps_whitespace))
+    return Address(
+        KIND,
+        fingerprint(KIND, CORPUS.version, step.text_fingerprint(text.corpus), text.normalizer, text.keeps_whitespace),
+    )
 
 
 def corpus_of(step: Step, text: EarlierText) -> Corpus:

@@ -1,13 +1,12 @@
 """The fertility report."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import cache
 from typing import Any
 
 import numpy as np
 
-from tokext_assets.config.spec import EARLIER, REFERENCE
+from tokext_assets.config.spec import EARLIER, HELDOUT, REFERENCE
 from tokext_assets.corpus.documents import parallel_of, read_documents
 from tokext_assets.files import read_json
 from tokext_assets.formats.huggingface import TokenizerFiles
@@ -17,11 +16,11 @@ from tokext_assets.formats.token_ids import new_ids_of
 from tokext_assets.graph.arm import Step
 from tokext_assets.graph.stage import Report
 from tokext_assets.metrics.fertility import measure_fertility, parity
-from tokext_assets.metrics.overlap import overlapping_documents
+from tokext_assets.metrics.intervals import Change
+from tokext_assets.notices import warn
 from tokext_assets.report import advice
 from tokext_assets.report.metric import Criterion, Metric
-from tokext_assets.stages.corpus import CORPUS
-from tokext_assets.stages.texts import EVALUATION_SETS, ScoredText, scored_texts
+from tokext_assets.stages.texts import COUNTED_SETS, ScoredText, counted_texts, heldout_texts
 from tokext_assets.stages.tokenizer import TOKENIZER
 from tokext_assets.store.records import Lineage
 from tokext_assets.store.schema import CHANGE, Figure
@@ -34,9 +33,6 @@ _KEPT_OF_SUMMARY = (
     "budget_curve",
     "corpus_curve",
     "samples",
-    "warnings",
-)
-_NEWER_OF_SUMMARY = (
     "longer_words",
     "reference_changed_tokens",
     "freed",
@@ -51,11 +47,17 @@ def _saves(record: Any) -> bool:
     return bool(record.settings["extension_size"] and record.settings["method"] != "trim")
 
 
+def _least_saving(record: Any) -> Change | None:
+    changes = [each.vs_base for each in record.sets if each.role == HELDOUT]
+    return -max(changes, key=lambda change: change.value) if changes else None
+
+
 class FertilityReport(Report):
     """Tokens per word, for the arm and its base, on each evaluation set."""
 
     asset = "fertility_report"
-    needs = (TOKENIZER, EVALUATION_SETS)
+    version = 2
+    needs = (TOKENIZER, COUNTED_SETS)
     goes_with = TOKENIZER
     metric = Metric(
         name="fertility",
@@ -76,9 +78,7 @@ class FertilityReport(Report):
             Criterion(
                 "token_reduction",
                 "min_token_reduction",
-                lambda record: (
-                    -max((s.vs_base for s in record.sets if s.role == "heldout"), key=lambda change: change.value)
-                ),
+                _least_saving,
                 "{value:.1%} fewer tokens (at least {threshold:.0%})",
                 applies=_saves,
                 remedy=advice.to_save_more,
@@ -95,7 +95,7 @@ class FertilityReport(Report):
             Criterion(
                 "unused_new_tokens",
                 "max_unused_new_tokens",
-                lambda record: record.unused_share,
+                lambda record: record.unused_share if _least_saving(record) else None,
                 "{value:.0%} of new tokens unused (at most {threshold:.0%})",
                 applies=lambda record: bool(record.settings["extension_size"]),
                 remedy=advice.to_use_more,
@@ -111,28 +111,34 @@ class FertilityReport(Report):
         files = cache(lambda: open_tokenizer(step.folder(TOKENIZER)))
         # The user's own tokens are wanted, whether or not these texts use them.
         learned = new_ids_of(summary, "learned_ids")
-        sets, used = self.sets(step, files, step.lineage["tokenizer"], learned)
-        kept = {key: summary[key] for key in _KEPT_OF_SUMMARY} | {key: summary.get(key) for key in _NEWER_OF_SUMMARY}
+        texts = counted_texts(step)
+        # A tokenizer, and data for Megatron, are of use without a verdict. Whatever scores a model refuses.
+        if seen := next((text for text in heldout_texts(step) if text.is_all_seen(step)), None):
+            warn(seen.why_unscored)
+            texts = [text for text in texts if text.role != HELDOUT]
+        sets, used = self.sets(step, texts, files, step.lineage["tokenizer"], learned)
+        kept = {key: summary.get(key) for key in _KEPT_OF_SUMMARY}
         kept["ran_out"] = summary["tokens_spliced"] < summary["tokens_requested"]
         return kept | {"unused_share": 1 - len(used) / len(learned) if learned else 0, "sets": sets}
 
     def sets(
-        self, step: Step, files: Callable[[], TokenizerFiles], key: str, new_tokens: Sequence[int]
+        self,
+        step: Step,
+        texts: Sequence[ScoredText],
+        files: Callable[[], TokenizerFiles],
+        key: str,
+        new_tokens: Sequence[int],
     ) -> tuple[list[dict[str, Any]], set[int]]:
         """And the new tokens that the target language's sets use. `key` is that of `files`."""
         base_files = cache(lambda: open_tokenizer(step.base_model, step.trust_remote_code))
         sets, lineage = [], step.lineage
         used: set[int] = set()
-        for text in scored_texts(step):
+        for text in texts:
             base = _counted(step, text, lineage["base_tokenizer"], base_files, ())
             own = _counted(step, text, key, files, new_tokens)
-            if base["text_fingerprint"] != own["text_fingerprint"]:  # An earlier release drew another sample.
-                again = replace(text, fingerprint=f"{text.fingerprint} again")
-                base = _counted(step, again, lineage["base_tokenizer"], base_files, ())
-                own = _counted(step, again, key, files, new_tokens)
             used_here = own.pop("new_tokens", ())
             used.update(used_here if text.role not in (EARLIER, REFERENCE) else ())
-            described = text.described(step) | {"overlapping_docs": _overlap(step, text)}
+            described = text.described(step) | {"overlapping_docs": len(text.overlapping(step))}
             paired = [base["group_tokens"], own["group_tokens"]]
             sets.append(self.scored_set(described, base, own, paired, lineage["base"], own["text_fingerprint"]))
         return sets, used
@@ -147,24 +153,15 @@ def _counted(
         if text.own and text.own.parallel:
             english = parallel_of(text.own, step.inputs.pinned(text.own.parallel))
             figures["parity"] = parity(
-                found, measure_fertility(files(), read_documents(english), english.label), english.label
+                found,
+                measure_fertility(files(), text.without_overlap(step, read_documents(english)), english.label),
+                english.label,
             )
         if new_tokens:
             figures["new_tokens"] = np.flatnonzero(found.uses.take(new_tokens))
         return figures | {"group_tokens": found.group_tokens, "text_fingerprint": found.text_fingerprint}
 
     return step.store.measured(step.address("fertility", tokenizer, text.fingerprint), measure)
-
-
-def _overlap(step: Step, text: ScoredText) -> int:
-    """No held-out document is a training one, but it may share most of its sentences with some."""
-
-    def measure() -> int:
-        corpora = [CORPUS.text(step, each) for each in [*step.members, None]] if text.own else [text.corpus(step)]
-        return overlapping_documents(text.documents(step), corpora, text.cleaner())
-
-    corpora = [step.lineage[name] for name in CORPUS.key_names()]
-    return step.store.measured(step.address("overlap", corpora, text.fingerprint), measure)
 
 
 FERTILITY = FertilityReport()

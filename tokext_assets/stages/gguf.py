@@ -1,13 +1,14 @@
 """The GGUF stage."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from tokext_assets.config.project import Recipe
 from tokext_assets.corpus.documents import first_documents
 from tokext_assets.corpus.stored import Corpus
-from tokext_assets.errors import UserError
+from tokext_assets.errors import NotFetchedError, UserError
 from tokext_assets.files import read_json, read_optional_json
 from tokext_assets.formats import models
 from tokext_assets.formats.bpe import Bpe
@@ -15,7 +16,6 @@ from tokext_assets.formats.llama_cpp import LLAMA_CPP_REMEDY
 from tokext_assets.formats.opening import open_tokenizer
 from tokext_assets.graph.arm import Step
 from tokext_assets.graph.stage import ArtifactStage, Input
-from tokext_assets.notices import warn
 from tokext_assets.serving import programs
 from tokext_assets.stages.adapted import ADAPTED
 from tokext_assets.stages.checkpoint import CHECKPOINT
@@ -29,18 +29,29 @@ Texts = Mapping[str, Sequence[str]]
 
 
 def _trained_weights(step: Step) -> str | None:
-    """Also where the arm was trained by hand, as for an export."""
+    """Whether or not today's settings ask for training: it is passed over only when `gguf.stage` says so."""
+    if step.settings.gguf.stage:
+        return None
     training = step.of(ADAPTED)
-    key = training.lineage[ADAPTED.name]
-    return key if ADAPTED.is_wanted(training.settings) or step.store.has(Address(ADAPTED.name, key)) else None
+    key, last = training.lineage[ADAPTED.name], training.last_build()
+    if ADAPTED.is_wanted(training.settings) or step.store.has(Address(ADAPTED.name, key)):
+        return key
+    return last.fingerprints[ADAPTED.name] if last else None
 
 
 TRAINED_WEIGHTS = Input("trained_weights", "the adapted checkpoint", _trained_weights)
 
 
 def served_checkpoint(step: Step) -> Path:
-    key = step.lineage.get(TRAINED_WEIGHTS.name)
-    return step.store.folder(Address(ADAPTED.name, key)) if key else step.folder(CHECKPOINT)
+    if not (key := step.lineage.get(TRAINED_WEIGHTS.name)):
+        return step.folder(CHECKPOINT)
+    if key != step.of(ADAPTED).lineage[ADAPTED.name]:
+        raise UserError(
+            f"{step} has a trained checkpoint, but it was made from other settings or inputs than these. Set "
+            "adapt.tokens to train again, give --stage resized to take the untrained one, or take the trained one as "
+            "it was with `tokext export --stale --format gguf`."
+        )
+    return step.store.folder(Address(ADAPTED.name, key))
 
 
 def texts_to_verify(own: Sequence[Corpus], reference: Corpus) -> Texts:
@@ -72,10 +83,11 @@ def write_verified(
 
 
 class GgufStage(ArtifactStage):
-    """The adapted checkpoint, or else the resized one, as a GGUF for which the real llama.cpp gave the same ids.
+    """The adapted checkpoint, or else the resized one, as a GGUF that the real llama.cpp ran as the same model.
     A run builds it only with `--until gguf` or gguf.enabled."""
 
     name, asset, group = "gguf", "gguf_model", "serving"
+    version = 2
     needs = (CHECKPOINT, TRAINED_WEIGHTS)
     after_if_wanted = (ADAPTED,)
     reads = ("gguf",)
@@ -86,18 +98,18 @@ class GgufStage(ArtifactStage):
         return recipe.gguf.enabled
 
     def ignored(self, settings: Recipe) -> set[str]:
-        return {"gguf.enabled"}
+        return {"gguf.enabled", "gguf.stage"}
 
     def check_ready_to_run(self, step: Step) -> None:
         programs.require_for_a_gguf(step.settings.gguf.quantize)
+        with suppress(NotFetchedError):  # Then it was never trained here.
+            served_checkpoint(step)
         learning = step.of(TOKENIZER)
         if self._expands(step):
             raise UserError(f"llama.cpp cannot read the added tokens of expand, so it has no GGUF. {LLAMA_CPP_REMEDY}")
-        if reading := read_optional_json(learning.folder(TOKENIZER) / models.SUMMARY).get("llama_cpp"):
-            if not reading["readable"]:
-                raise UserError(f"a GGUF is asked for, but {reading['note']}")
-        elif not learning.settings.runtime:
-            warn("runtime is not llama.cpp, so the GGUF may be refused. `--until tokenizer` checks that quickly.")
+        reading = read_optional_json(learning.folder(TOKENIZER) / models.SUMMARY).get("llama_cpp")
+        if reading and not reading["readable"]:
+            raise UserError(f"a GGUF is asked for, but {reading['note']}")
 
     def build(self, step: Step, folder: Path) -> None:
         quantize, trust = step.settings.gguf.quantize, step.trust_remote_code

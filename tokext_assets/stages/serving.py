@@ -1,14 +1,14 @@
 """The serving report."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 from tokext_assets.config.project import Recipe
 from tokext_assets.config.serving import ServingSettings
 from tokext_assets.cores import CORES
 from tokext_assets.corpus.documents import first_documents
-from tokext_assets.errors import UserError
+from tokext_assets.errors import NotFetchedError, UserError
 from tokext_assets.files import read_json
 from tokext_assets.formats import models
 from tokext_assets.formats.bpe import Bpe
@@ -25,7 +25,7 @@ from tokext_assets.stages.abilities import ABILITIES
 from tokext_assets.stages.adapted_reports import ADAPTED_ABILITIES
 from tokext_assets.stages.checkpoint import CHECKPOINT
 from tokext_assets.stages.gguf import GGUF, TRAINED_WEIGHTS, served_checkpoint
-from tokext_assets.stages.texts import scored_texts
+from tokext_assets.stages.texts import counted_texts
 from tokext_assets.store.fingerprints import fingerprint
 from tokext_assets.store.records import Record
 
@@ -49,9 +49,11 @@ class ServingReport(Report):
         return recipe.serving.enabled
 
     def ignored(self, settings: Recipe) -> set[str]:
-        return {"serving.enabled", "gguf.enabled"}
+        return {"serving.enabled", "gguf.enabled", "gguf.stage"}
 
     def check_ready_to_run(self, step: Step) -> None:
+        with suppress(NotFetchedError):  # Then it was never trained here.
+            served_checkpoint(step)
         if (settings := step.settings.serving).engine == LLAMA_CPP and not settings.url:
             GGUF.check_ready_to_run(step.of(GGUF))
             programs.program(programs.SERVER)
@@ -72,7 +74,7 @@ class ServingReport(Report):
             (of_base, of_arm), precision = started
             pair = [timing.Contestant(of_base, base, ()), timing.Contestant(of_arm, own, new_ids)]
             _require_same_ids(step, engine, pair)
-            for text in (text for text in scored_texts(step) if not text.own):
+            for text in (text for text in counted_texts(step) if not text.own):
                 log.info("%s: timing %s on %s", step, text.name, engine)
                 documents = first_documents(text.documents(step), 16 * read * settings.texts, 16 * read)
                 passages = timing.passages_of(documents, [base, own], settings.texts, read)

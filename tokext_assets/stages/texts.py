@@ -1,6 +1,6 @@
 """The evaluation sets, which every report scores."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,12 +10,18 @@ from tokext_assets.config.spec import EARLIER, HELDOUT, REFERENCE
 from tokext_assets.corpus.cleaning import Cleaner, make_cleaner
 from tokext_assets.corpus.documents import read_documents
 from tokext_assets.corpus.stored import Corpus
+from tokext_assets.errors import UserError
 from tokext_assets.formats.earlier import EarlierText
 from tokext_assets.graph.arm import Step
 from tokext_assets.graph.stage import Input
+from tokext_assets.metrics.overlap import overlapping_documents
 from tokext_assets.stages.corpus import CORPUS
 from tokext_assets.stages.earlier import address_of, available_languages, corpus_of
+from tokext_assets.stages.of_base import DOCUMENT_CHARS, sample_address, sampled_text, text_start
+from tokext_assets.store.artifacts import Address
 from tokext_assets.store.fingerprints import fingerprint
+
+MOST_SAMPLED_CHARS = 500_000
 
 
 @dataclass(frozen=True)
@@ -28,6 +34,8 @@ class ScoredText:
     member: Member | None = None
     own: EvaluationSet | None = None
     earlier: EarlierText | None = None
+    sampled_chars: int = 0
+    """Of a reference that the base writes itself."""
 
     def corpus(self, step: Step) -> Corpus:
         """That it was held out from."""
@@ -41,12 +49,55 @@ class ScoredText:
             make_cleaner(self.earlier.normalizer, 0, self.earlier.keeps_whitespace) if self.earlier else make_cleaner()
         )
 
+    def training_text(self, step: Step) -> list[Corpus]:
+        """All that its sentences must not occur in."""
+        if self.sampled_chars:
+            return []
+        return [self.corpus(step)] if self.earlier else [CORPUS.text(step, each) for each in [*step.members, None]]
+
     def documents(self, step: Step) -> Iterator[str]:
+        """Without those that overlap the training text."""
+        return self.without_overlap(step, self._all_documents(step))
+
+    def without_overlap(self, step: Step, documents: Iterable[str]) -> Iterator[str]:
+        """`documents` are its own, or their translations."""
+        self.require_unseen_text(step)
+        overlapping = set(self.overlapping(step))
+        return (document for number, document in enumerate(documents) if number not in overlapping)
+
+    def overlapping(self, step: Step) -> list[int]:
+        """By number. No held-out document is a training one, but it may share most of its sentences with some."""
+        return [number for number, overlaps in enumerate(self._overlaps(step)) if overlaps]
+
+    def is_all_seen(self, step: Step) -> bool:
+        return bool(found := self._overlaps(step)) and all(found)
+
+    def require_unseen_text(self, step: Step) -> None:
+        if self.is_all_seen(step):
+            raise UserError(self.why_unscored)
+
+    @property
+    def why_unscored(self) -> str:
+        return (
+            f"every document of the evaluation set {self.name} is mostly in the training text, so it cannot judge "
+            "anything. Give text that the corpus does not hold, or remove the corpus's near-duplicates."
+        )
+
+    def _overlaps(self, step: Step) -> list[bool]:
+        def find() -> list[bool]:
+            training = self.training_text(step) if self.own else [self.corpus(step)]
+            return overlapping_documents(self._all_documents(step), training, self.cleaner())
+
+        return [] if self.sampled_chars else step.store.measured(Address("overlaps", self.fingerprint), find)
+
+    def _all_documents(self, step: Step) -> Iterator[str]:
+        if self.sampled_chars:
+            return iter(sampled_text(step, "heldout", self.sampled_chars))
         return read_documents(step.inputs.pinned(self.own)) if self.own else self.corpus(step).heldout()
 
     def described(self, step: Step) -> dict[str, Any]:
         """As a record has it."""
-        bundled = self.role == REFERENCE and is_bundled(step.reference)
+        bundled = self.role == REFERENCE and is_bundled(step.reference) and not self.sampled_chars
         language = self.member.language if self.member else None
         named = language or self.earlier
         name = named.name if named else "english" if bundled else REFERENCE
@@ -57,14 +108,23 @@ class ScoredText:
             "eval_language": (self.own and self.own.language) or name,
             "unspaced": self.earlier.unspaced if self.earlier else bool(language and language.is_unspaced),
             "bundled": bundled,
+            "sampled": bool(self.sampled_chars),
         }
 
 
-def scored_texts(step: Step) -> list[ScoredText]:
+def heldout_texts(step: Step) -> list[ScoredText]:
+    return [ScoredText(step.set_name(m, HELDOUT), HELDOUT, CORPUS.address(step, m).key, m) for m in step.members]
+
+
+def counted_texts(step: Step) -> list[ScoredText]:
+    """For a stage that runs no model."""
+
     def find() -> list[ScoredText]:
-        texts = [ScoredText(step.set_name(m, HELDOUT), HELDOUT, CORPUS.address(step, m).key, m) for m in step.members]
+        texts = heldout_texts(step)
         for name, (member, own) in step.evaluation_sets.items():
-            key = fingerprint(step.text_fingerprint(own), own.parallel and step.text_fingerprint(own.parallel))
+            # They decide what is left out.
+            corpora = [CORPUS.address(step, each).key for each in [*step.members, None]]
+            key = fingerprint(step.text_fingerprint(own), own.parallel and step.text_fingerprint(own.parallel), corpora)
             texts.append(ScoredText(name, "extra", key, member, own))
         texts += [
             ScoredText(f"{EARLIER}/{text.name}", EARLIER, address_of(step, text).key, earlier=text)
@@ -72,11 +132,28 @@ def scored_texts(step: Step) -> list[ScoredText]:
         ]
         return [*texts, ScoredText(REFERENCE, REFERENCE, CORPUS.address(step, None).key)]
 
-    return step.once(scored_texts, find)
+    return step.once(counted_texts, find)
 
 
-EVALUATION_SETS = Input(
-    "evaluation_sets",
-    "the evaluation text",
-    lambda step: fingerprint([(text.name, text.fingerprint) for text in scored_texts(step)]),
-)
+def scored_texts(step: Step) -> list[ScoredText]:
+    """For one that does, and reads `bpb`. No model is judged on the few paragraphs of the bundled sample."""
+    *others, reference = counted_texts(step)
+    if is_bundled(step.reference):
+        caps = step.settings.bpb.max_bytes, DOCUMENT_CHARS * step.settings.bpb.max_docs
+        chars = min(cap for cap in (*caps, MOST_SAMPLED_CHARS) if cap > 0)
+        reference = ScoredText(REFERENCE, REFERENCE, sample_address(step, "heldout", chars).key, sampled_chars=chars)
+    return [*others, reference]
+
+
+def prepare_to_score(step: Step) -> list[str]:
+    """Has the base do what it must do first, and returns the tokens that start a text."""
+    if chars := scored_texts(step)[-1].sampled_chars:
+        sampled_text(step, "heldout", chars)
+    return text_start(step)
+
+
+def _as_input(texts: Callable[[Step], list[ScoredText]], name: str) -> Input:
+    return Input(name, "the evaluation text", lambda step: fingerprint([(t.name, t.fingerprint) for t in texts(step)]))
+
+
+COUNTED_SETS, SCORED_SETS = _as_input(counted_texts, "evaluation_sets"), _as_input(scored_texts, "scored_sets")

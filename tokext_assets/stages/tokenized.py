@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from tokext_assets.config.corpus_choice import Member
+from tokext_assets.config.corpus_choice import Member, is_bundled
 from tokext_assets.config.project import Recipe
 from tokext_assets.files import read_json
 from tokext_assets.formats.models import SUMMARY, TOKENIZED_REPORT
@@ -17,11 +17,17 @@ from tokext_assets.stages.tokenizer import TOKENIZER
 from tokext_assets.store.artifacts import Address
 
 
+def train_split(step: Step, member: Member) -> str:
+    """The prefix of its files. Each language of a mix has its own, so that Megatron can weight it."""
+    return f"train-{member.language.name}" if step.language.mixed else "train"
+
+
 class TokenizedStage(ArtifactStage):
     """The corpus and the reference corpus as token ids, in Megatron's .bin and .idx files. A run builds it only with
     `--until tokenized` or tokenize.enabled."""
 
     name, asset, group = "tokenized", "tokenized_corpus", "pretraining"
+    version = 2
     needs = (TOKENIZER,)
     after = (FERTILITY,)  # What is cheap to learn of a tokenizer is known before a large corpus is read.
     reads = ("tokenize",)
@@ -41,8 +47,10 @@ class TokenizedStage(ArtifactStage):
 
         log.info("%s: tokenizing the corpus", step)
         tokenizer, name = step.folder(TOKENIZER), step.lineage[self.name]
-        new_ids, own = new_ids_of(read_json(tokenizer / SUMMARY)), list(map(text, step.members))
-        tokenize_corpus(tokenizer, new_ids, own, text(None), step.settings.tokenize, step.workers, name, folder)
+        new_ids = new_ids_of(read_json(tokenizer / SUMMARY))
+        own = {train_split(step, member): text(member) for member in step.members}
+        reference = None if is_bundled(step.reference) else text(None)
+        tokenize_corpus(tokenizer, new_ids, own, reference, step.settings.tokenize, step.workers, name, folder)
 
     def estimated_bytes(self, step: Step, address: Address | None) -> int:
         """Ids take about the room of their text, and the shards' own files stay until they are joined."""

@@ -20,9 +20,10 @@ from tokext_assets.graph.stage import ArtifactStage, Input, Markdown
 from tokext_assets.notices import collected_warnings, log, warn
 from tokext_assets.report import step_text
 from tokext_assets.report.text import fenced
-from tokext_assets.stages import corrections, earlier
+from tokext_assets.stages import earlier
 from tokext_assets.stages.corpus import CORPUS, alphabet
 from tokext_assets.stages.inputs import BASE_TOKENIZER
+from tokext_assets.stages.texts import heldout_texts
 from tokext_assets.store.artifacts import Address
 from tokext_assets.store.fingerprints import fingerprint
 from tokext_assets.vocab.summary import SUMMARY, write_summary
@@ -73,21 +74,14 @@ class TokenizerStage(ArtifactStage):
     """The base's tokenizer with new tokens learned from the corpus, verified."""
 
     name, asset = "tokenizer", "extended_tokenizer"
-    needs = (
-        *(CORPUS, LANGUAGE, BASE_TOKENIZER, BASE_SIZE, BASE_USE),
-        *(PROTECTED, OWN_TOKENS, earlier.EARLIER, corrections.OF_TOKENIZER),
-    )
+    version = 2
+    needs = (CORPUS, LANGUAGE, BASE_TOKENIZER, BASE_SIZE, BASE_USE, PROTECTED, OWN_TOKENS, earlier.EARLIER)
     reads = tuple(VocabularySettings.model_fields)
     intermediate_kinds = ("word_counts", earlier.KIND)
     kinds = frozenset({"huggingface"})
 
     def ignored(self, settings: Recipe) -> set[str]:
-        return {"protect", "tokens", "special_tokens", "min_documents", *settings.unread_keys()}
-
-    def counted_settings(self, step: Step) -> dict[str, Any]:
-        """The keys that are already stored are those of `min_documents=1`."""
-        least = step.settings.min_documents
-        return super().counted_settings(step) | ({"min_documents": least} if least > 1 else {})
+        return {"protect", "tokens", "special_tokens", *settings.unread_keys()}
 
     def check_ready_to_run(self, step: Step) -> None:
         if step.settings.method == "trim":
@@ -114,7 +108,7 @@ class TokenizerStage(ArtifactStage):
             fields = extend_tokenizer(settings, language, base, text, protection, folder)
         before, after = (fields["budget_curve"][at]["tokens"] for at in (0, -1))
         has_spaces = fields["pretokenizer"]["mode"] != "phrases" and not language.is_unspaced
-        if fields["tokens_learned"] and has_spaces and after > (1 - SAVES_LITTLE) * before:
+        if fields["tokens_learned"] and text.heldout and has_spaces and after > (1 - SAVES_LITTLE) * before:
             budget = fields["tokens_requested"]
             fields["saving_with_phrases"] = saving_with_phrases(settings, language, Bpe(base), text, budget)
         write_summary(folder, fields, step.base_model, step.folder(self), warnings)
@@ -129,7 +123,10 @@ class TokenizerStage(ArtifactStage):
             return WordCounts.load(built.folder)
 
         corpora = [CORPUS.text(step, member) for member in step.members]
-        heldout = [text for c in corpora for text in first_documents(c.heldout(), CURVE_CHARS // len(corpora), 20_000)]
+        own = [each for each in heldout_texts(step) if not each.is_all_seen(step)]
+        heldout = [
+            text for each in own for text in first_documents(each.documents(step), CURVE_CHARS // len(own), 20_000)
+        ]
         reference = first_documents(CORPUS.text(step, None).heldout(), REFERENCE_CHARS, 5000)
         sample = partial(earlier.unchanging_text(step).train_sample, SAMPLE_CHARS)
         return TrainingText(step.members, corpora, count, heldout, reference, sample)
@@ -173,8 +170,8 @@ class TokenizerStage(ArtifactStage):
 
     def _counts(self, step: Step, text: Corpus, phrases: bool) -> Address:
         joined = sorted(step.language.word_characters) if phrases else None
-        newer = ["by document"] * (step.settings.min_documents > 1) + ["whitespace"] * step.language.keeps_whitespace
-        return step.address("word_counts", text.folder.name, step.settings.max_words, joined, *newer)
+        how = step.settings.min_documents > 1, step.language.keeps_whitespace
+        return step.address("word_counts", text.folder.name, step.settings.max_words, joined, how)
 
 
 TOKENIZER = TokenizerStage()

@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 from filelock import FileLock, Timeout
 
 from tokext_assets.errors import UserError
-from tokext_assets.files import read_json, staged_folder, temporary_sibling, write_json
-from tokext_assets.notices import warn
+from tokext_assets.files import read_json, read_optional_json, staged_folder, temporary_sibling, write_json
+from tokext_assets.notices import collected_warnings, recall, warn
 from tokext_assets.store.checksums import damage_of, record_checksums
 
-_MEASUREMENT = "measurement.json"
+_MEASUREMENT, _WARNINGS = "measurement.json", ".warnings.json"
 
 
 class Address(NamedTuple):
@@ -61,7 +61,13 @@ class ArtifactStore:
                 if not (reused := folder.is_dir()):
                     self._build(folder, build)
         self._read.add(folder)
+        for message in self.warnings(address):
+            recall(message)
         return Artifact(folder, reused)
+
+    def warnings(self, address: Address) -> list[str]:
+        """Those that were given while it was built."""
+        return read_optional_json(self.folder(address) / _WARNINGS).get("warnings", [])
 
     def measured(self, address: Address, measure: Callable[[], Any]) -> Any:
         artifact = self.get(address, lambda folder: write_json(folder / _MEASUREMENT, measure()))
@@ -85,7 +91,10 @@ class ArtifactStore:
     def _build(self, folder: Path, build: Callable[[Path], object]) -> None:
         self._read.discard(folder)
         with staged_folder(folder) as staging:
-            build(staging)
+            with collected_warnings() as warnings:
+                build(staging)
+            if warnings:
+                write_json(staging / _WARNINGS, {"format_version": 1, "warnings": warnings})
             record_checksums(staging)
             self.before_publishing()
             if gone := [read for read in self._read if not read.is_dir()]:

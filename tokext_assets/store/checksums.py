@@ -5,26 +5,13 @@ from pathlib import Path
 from typing import Any
 
 from tokext_assets.errors import UserError
-from tokext_assets.files import read_optional_json, read_versioned, write_bytes, write_json
+from tokext_assets.files import checksums_of, file_names, read_optional_json, read_versioned, write_bytes, write_json
 from tokext_assets.formats.models import INIT_REPORT, SUMMARY, is_whole
-from tokext_assets.notices import progress
-from tokext_assets.store.fingerprints import sha256_of
 
 FORMAT_VERSION = 1
 CHECKSUMS = ".checksums.json"
 _DAMAGE_NOTE = ".damaged"
 _LAST_BYTES = {".json": (b"}", b"]"), ".parquet": (b"PAR1",)}
-
-
-def checksums_of(folder: Path) -> dict[str, str]:
-    files = progress("hashing", " files", items=file_names(folder))
-    return {name: sha256_of(folder / name) for name in files}
-
-
-def file_names(folder: Path) -> list[str]:
-    """Relative to the folder, without hidden ones."""
-    files = (path for path in folder.rglob("*") if path.is_file() and not path.name.startswith("."))
-    return sorted(path.relative_to(folder).as_posix() for path in files)
 
 
 def record_checksums(folder: Path) -> None:

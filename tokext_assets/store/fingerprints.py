@@ -7,23 +7,12 @@ from typing import Any
 
 import orjson
 
-from tokext_assets.files import write_bytes
+from tokext_assets.files import sha256_of, stat_signature, write_bytes
 from tokext_assets.notices import progress
 
 
 def fingerprint(*inputs: Any) -> str:
     return hashlib.sha256(orjson.dumps(inputs, default=str, option=orjson.OPT_SORT_KEYS)).hexdigest()[:20]
-
-
-def sha256_of(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-def stat_signature(path: Path) -> list[Any]:
-    """Changes when the file does. A copy can keep its modification time, but not its change time."""
-    stat = path.stat()
-    return [str(path.resolve()), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns]
 
 
 class ContentHashes:

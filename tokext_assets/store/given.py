@@ -3,8 +3,8 @@
 import shutil
 from pathlib import Path
 
+from tokext_assets.files import checksums_of
 from tokext_assets.store.artifacts import Address, ArtifactStore
-from tokext_assets.store.checksums import checksums_of
 from tokext_assets.store.fingerprints import fingerprint
 
 GIVEN = "given"

@@ -32,6 +32,10 @@ class Build(Stored):
     base_model: str
     fingerprints: Lineage
     settings: dict[str, Any]
+    tokext_version: str | None = None
+    """None before 0.3."""
+    warnings: Sequence[str] = ()
+    """Of this build, and of all that it was made from."""
 
     @property
     def time(self) -> str:
@@ -119,6 +123,8 @@ class LikelihoodRecord(Record):
 
 
 class BpbRecord(LikelihoodRecord):
+    sampled_reference: CountedSet | None = None
+    """The tokens of the text that was sampled from the base, which the fertility report does not have."""
     engine: str
     parameters_per_token: dict[str, int]
 

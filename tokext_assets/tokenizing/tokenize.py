@@ -5,9 +5,10 @@ indentation, only decides which documents are equal.
 """
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
+from functools import lru_cache, partial
+from itertools import chain, groupby
 from pathlib import Path
 from typing import Any
 
@@ -29,20 +30,32 @@ from tokext_assets.files import replacing, write_json
 from tokext_assets.formats.bpe import Bpe
 from tokext_assets.formats.chat import is_chat_model, rendered_if_allowed
 from tokext_assets.formats.huggingface import TokenizerFiles, read_folder
+from tokext_assets.formats.long_text import LONG_CHARS
 from tokext_assets.formats.models import TOKENIZED_REPORT
+from tokext_assets.formats.plain_text import Escaped, TextEncoder
 from tokext_assets.notices import collected_warnings, log, progress, warn
-from tokext_assets.tokenizing.encoders import PlainEncoder, WordEncoder, WordsDependOnContextError, encodes_words_alone
+from tokext_assets.tokenizing.encoders import (
+    Encoded,
+    PlainEncoder,
+    WordEncoder,
+    WordsDependOnContextError,
+    encodes_words_alone,
+)
 from tokext_assets.tokenizing.indexed import id_type, write_indexed
 from tokext_assets.workers import Job, Workers
 
 FORMAT_VERSION = 1
 TOKEN_COUNTS = "new_token_counts.json"
-TRAIN, HELDOUT, REFERENCE = "train", "heldout", "reference"
+HELDOUT, REFERENCE = "heldout", "reference"
 RARE_BELOW = 100
 """Occurrences. A rule of thumb: a row that is seen less often stays close to how it was initialised."""
 _BATCH_DOCS, _BATCH_CHARS = 4000, 500_000
 _COST_TO_READING = 10
 """About how much slower tokenizing is than reading, so that it takes more processes sooner."""
+
+
+_Document = tuple[str, bool]
+"""With whether it is plain. A chat template starts a conversation in its own way."""
 
 
 @dataclass(frozen=True)
@@ -66,7 +79,8 @@ class Written:
 class Writer:
     tokenizer: Path
     new_ids: np.ndarray
-    add_bos: bool
+    start: list[int]
+    """The ids before each plain document."""
     by_words: bool
     normalizer: str = "none"
 
@@ -78,50 +92,74 @@ class Writer:
         )
         paths = stem.with_suffix(".ids"), stem.with_suffix(".lengths")
         with replacing(paths[0]) as a, replacing(paths[1]) as b, a.open("wb") as of_ids, b.open("wb") as of_lengths:
-            for batch in batches(self._texts(files, documents, counts), _BATCH_DOCS, _BATCH_CHARS):
-                ids, lengths = self._marked(files, *encoder.encode(batch))
-                ids.astype(id_type(files.size)).tofile(of_ids)
-                lengths.astype("<i4").tofile(of_lengths)
-                uses += np.bincount(ids, minlength=files.size)
-                counts.update(docs=len(batch), tokens=len(ids))
+            text, end = TextEncoder(files, set(self.new_ids.tolist())), files.special_id("eos_token")
+            for batch in batches(
+                self._texts(text, documents, counts), _BATCH_DOCS, _BATCH_CHARS, lambda each: len(each[0])
+            ):
+                for is_usual, group in groupby(batch, lambda each: _is_usual(each[0])):
+                    for ids, lengths in (
+                        self._usual(encoder, list(group), end) if is_usual else self._unusual(text, group, end)
+                    ):
+                        ids.astype(id_type(files.size)).tofile(of_ids)
+                        lengths.astype("<i4").tofile(of_lengths)
+                        uses += np.bincount(ids, minlength=files.size)
+                        counts.update(docs=len(lengths), tokens=len(ids))
         yield Written(*paths, counts, uses[self.new_ids])
 
-    def _marked(self, files: TokenizerFiles, ids: np.ndarray, lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """With an end after each document and, if asked, a BOS before each that its template gave none."""
-        bos, eos = (files.special_id(role) or 0 for role in ("bos_token", "eos_token"))
-        ids, lengths = np.insert(ids, lengths.cumsum(), eos), lengths + 1
-        starts = lengths.cumsum() - lengths
-        lacks = (ids[starts] != bos) & self.add_bos
-        return np.insert(ids, starts[lacks], bos), lengths + lacks
+    def _usual(self, encoder: PlainEncoder | WordEncoder, documents: list[_Document], end: Any) -> Iterator[Encoded]:
+        """With an end after each document, and the start before each plain one."""
+        texts, are_plain = zip(*documents, strict=True)
+        ids, lengths = encoder.encode(list(texts))
+        ids, lengths = np.insert(ids, lengths.cumsum(), end), lengths + 1
+        starts = (lengths.cumsum() - lengths)[np.array(are_plain)]
+        ids = np.insert(ids, starts.repeat(len(self.start)), np.tile(self.start, len(starts)).astype(ids.dtype))
+        yield Encoded(ids, lengths + len(self.start) * np.array(are_plain))
 
-    def _texts(self, files: TokenizerFiles, documents: Iterable[str], counts: Counter[str]) -> Iterator[str]:
-        normalize, has_template = make_normalizer(self.normalizer), is_chat_model(files)
+    def _unusual(self, encoder: TextEncoder, documents: Iterable[_Document], end: Any) -> Iterator[Encoded]:
+        """Likewise, a window at a time. A document's length comes with its end."""
+        for text, is_plain in documents:
+            length = 1
+            for ids in chain([self.start] if is_plain else [], encoder.by_window(text)):
+                length += len(ids)
+                yield Encoded(np.array(ids, np.int32), np.empty(0, np.int64))
+            yield Encoded(np.array([end], np.int32), np.array([length]))
+
+    def _texts(self, encoder: TextEncoder, documents: Iterable[str], counts: Counter[str]) -> Iterator[_Document]:
+        normalize, has_template = make_normalizer(self.normalizer), is_chat_model(encoder.files)
+        render = partial(rendered_if_allowed, encoder.files)
         for document in documents:
             if isinstance(document, Chat):
-                kind = "chats_as_plain_text"
-                if text := has_template and rendered_if_allowed(files, document.turns):
-                    document, kind = text, "chats_in_template"
-                counts[kind] += 1
-            yield normalize(document)
+                turns = [turn | {"content": normalize(turn["content"])} for turn in document.turns]
+                if has_template and (text := encoder.as_chat(turns, render)):
+                    counts["chats_in_template"] += 1
+                    yield text, False
+                    continue
+                counts["chats_as_plain_text"] += 1
+            yield encoder.as_text(normalize(document)), True
+
+
+def _is_usual(text: str) -> bool:
+    return len(text) <= LONG_CHARS and not isinstance(text, Escaped)
 
 
 def tokenize_corpus(
     tokenizer: Path,
     new_ids: Sequence[int],
-    own: Sequence[Text],
-    reference: Text,
+    own: Mapping[str, Text],
+    reference: Text | None,
     settings: TokenizeSettings,
     workers: Workers,
     name: str,
     folder: Path,
 ) -> None:
-    """`name` is that of the job: a call with the same one resumes this one."""
+    """`own` are by the prefix of their files. `name` is that of the job: a call with the same one resumes this one."""
     files = (bpe := _opened(tokenizer)).files
-    require_special_tokens(files, settings)
-    by_words = encodes_words_alone(bpe, [text for each in own for text in each.corpus.train_sample(100_000)])
-    writer = Writer(tokenizer.resolve(), np.array(new_ids, np.int64), settings.add_bos, by_words)
-    with collected_warnings() as warnings, workers.job(name) as job:
-        texts = {TRAIN: own, REFERENCE: [reference]}
+    start = _start_of_documents(files, settings)
+    by_words = encodes_words_alone(bpe, [text for each in own.values() for text in each.corpus.train_sample(100_000)])
+    writer = Writer(tokenizer.resolve(), np.array(new_ids, np.int64), start, by_words)
+    texts = {**own, REFERENCE: reference} if reference else dict(own)
+    as_filed = sharding.signature_of(text.source for text in texts.values())
+    with collected_warnings() as warnings, workers.job(f"{name}-{as_filed}") as job:
         try:
             splits = _splits(job, writer, texts, settings)
         except WordsDependOnContextError:
@@ -129,28 +167,33 @@ def tokenize_corpus(
             splits = _splits(job, replace(writer, by_words=False), texts, settings)
         for split, found in splits.items():
             write_indexed(folder / split, found.parts, id_type(files.size))
-        tokens = zip(new_ids, splits[TRAIN].new_token_counts.tolist(), strict=True)
+        tokens = zip(new_ids, np.sum([splits[split].new_token_counts for split in own], axis=0).tolist(), strict=True)
         counts = [{"id": i, "token": bpe.bytes_of(i).decode(errors="backslashreplace"), "count": n} for i, n in tokens]
         write_json(folder / TOKEN_COUNTS, counts)
         report = {
             "format_version": FORMAT_VERSION,
             "vocab_size": files.size,
             "id_type": id_type(files.size).name,
+            "start_of_document_ids": start,
             "end_of_document_id": files.special_id("eos_token"),
             "splits": {
                 split: dict(found.counts) | {"dropped": dict(+found.dropped)} for split, found in splits.items()
             },
             "new_tokens": _of_new_tokens(counts),
         }
-        if plain := splits[TRAIN].counts["chats_as_plain_text"]:
+        if plain := sum(splits[split].counts["chats_as_plain_text"] for split in own):
             warn(f"{plain:,} chat rows were tokenized without roles: the chat template is missing, or refuses them.")
     write_json(folder / TOKENIZED_REPORT, report | {"warnings": warnings})
 
 
-def require_special_tokens(files: TokenizerFiles, settings: TokenizeSettings) -> None:
-    for role in ("eos_token", *["bos_token"] * settings.add_bos):
-        if files.special_id(role) is None:
+def _start_of_documents(files: TokenizerFiles, settings: TokenizeSettings) -> list[int]:
+    start = files.added_before_text if settings.add_bos is not False else []
+    for role in ("eos_token", "bos_token") if settings.add_bos and not start else ("eos_token",):
+        if (token_id := files.special_id(role)) is None:
             raise UserError(f"the base has no {role} to mark documents with. Set one in its tokenizer_config.json.")
+        if role == "bos_token":
+            start = [token_id]
+    return start
 
 
 @dataclass
@@ -167,12 +210,11 @@ class _Split:
             self.new_token_counts += written.new_token_counts
 
 
-def _splits(
-    job: Job, writer: Writer, texts: dict[str, Sequence[Text]], settings: TokenizeSettings
-) -> dict[str, _Split]:
-    splits = {name: _Split(np.zeros(len(writer.new_ids), np.int64)) for name in (TRAIN, HELDOUT, REFERENCE)}
-    for split, number, text in ((split, *each) for split, own in texts.items() for each in enumerate(own)):
-        (folder := job.folder / f"{split}-{number}").mkdir(exist_ok=True)
+def _splits(job: Job, writer: Writer, texts: dict[str, Text], settings: TokenizeSettings) -> dict[str, _Split]:
+    names = sorted([*texts, HELDOUT], key=lambda name: (name == REFERENCE, name == HELDOUT))
+    splits = {name: _Split(np.zeros(len(writer.new_ids), np.int64)) for name in names}
+    for split, text in texts.items():
+        (folder := job.folder / split).mkdir(exist_ok=True)
         own_job, work = Job(text.corpus.workers.settings, folder), replace(writer, normalizer=text.cleaning.normalizer)
         label, prefix = Path(text.source.label).name, "words" if writer.by_words else "whole"
         scanner = Scanner(own_job, sharding.even_shards(text.source, sharding.SHARD_BYTES), label, text.cleaning, [])
@@ -185,7 +227,7 @@ def _splits(
         }
         splits[split].add(own_job.map(f"tokenizing {label}", work, tasks, _COST_TO_READING * selection.chars()))
         splits[split].dropped += selection.tally.dropped
-        if split == TRAIN:
+        if split != REFERENCE:
             splits[HELDOUT].add(work(heldout, folder / HELDOUT))
     return splits
 

@@ -12,8 +12,8 @@ import torch
 from tokext_assets.corpus.stored import Corpus, Sampled
 from tokext_assets.errors import UserError
 from tokext_assets.files import read_json, staged_folder, write_json
-from tokext_assets.formats.models import ADAPT_REPORT
-from tokext_assets.notices import collected_warnings, log, warn
+from tokext_assets.formats.models import ADAPT_REPORT, KEPT_FOLDER
+from tokext_assets.notices import collected_warnings, log, recall
 from tokext_assets.training import preparation
 from tokext_assets.training.job import Job
 from tokext_assets.training.launch import launch
@@ -21,7 +21,7 @@ from tokext_assets.training.states import NOT_FINITE, Point, Progress
 from tokext_assets.training.writing import write_trained
 
 FORMAT_VERSION = 1
-_WARNINGS, _KEPT = "warnings.json", "kept"
+_WARNINGS = "warnings.json"
 
 
 def adapt(
@@ -55,20 +55,22 @@ def adapt(
     _release_models()
     on_saved(progress := Progress.read(job.work))
     if progress.ended == NOT_FINITE:
-        shutil.rmtree(job.work / _KEPT, ignore_errors=True)
-        with staged_folder(job.work / _KEPT) as kept:
+        shutil.rmtree(job.work / KEPT_FOLDER, ignore_errors=True)
+        with staged_folder(job.work / KEPT_FOLDER) as kept:
             write_trained(job, plan, kept)
         raise UserError(
             f"the loss was not finite after step {progress.step:,}, so training stopped. Its best state, of step "
-            f"{progress.best.step:,}, is the checkpoint {job.work / _KEPT}. Lower adapt.backbone_rate and "
+            f"{progress.best.step:,}, is the checkpoint {job.work / KEPT_FOLDER}. Lower adapt.backbone_rate and "
             "adapt.embedding_rate, or set adapt.dtype=float32."
         )
-    with collected_warnings() as warnings:
-        if not (progress.best.step or job.is_control):
-            warn(
-                "no check found the model better than before training, "
-                "so the untrained weights are kept. Lower adapt's learning rates."
-            )
+    if not (progress.best.step or job.is_control):
+        raise UserError(
+            f"training did not improve the model: none of its {len(progress.curve) - 1} checks found it better than "
+            "before the first step, so no trained checkpoint was stored. Lower adapt.backbone_rate and "
+            "adapt.embedding_rate, or give more text and tokens. The resized checkpoint is still there."
+        )
+    for warning in (warnings := read_json(job.work / _WARNINGS)):  # A run that resumed did not prepare.
+        recall(warning)
     last = progress.curve[-1]
     return write_report(
         folder,
@@ -80,7 +82,7 @@ def adapt(
         resumed_at_step=progress.resumed_at_step,
         curve=[point.model_dump() for point in progress.curve],
         changed_tensors=write_trained(job, plan, folder),
-        warnings=read_json(job.work / _WARNINGS) + warnings,
+        warnings=warnings,
         elapsed_sec=round(time.perf_counter() - started, 2),
     )
 

@@ -4,6 +4,7 @@ The wordings are model-written. They must stay unlike those of `metrics/abilitie
 """
 
 from collections.abc import Iterable, Iterator
+from functools import partial
 
 import numpy as np
 import torch
@@ -14,6 +15,7 @@ from tokext_assets.formats.causal_lm import CausalLM
 from tokext_assets.formats.chat import dialogue, rendered
 from tokext_assets.formats.generation import generate, stop_ids
 from tokext_assets.formats.huggingface import TokenizerFiles
+from tokext_assets.formats.plain_text import Escaped, TextEncoder
 from tokext_assets.training.lessons import Lesson
 
 PROMPTS = (
@@ -50,17 +52,19 @@ def replies_of_base(
 
 
 def lessons_of(
-    files: TokenizerFiles, conversations: Iterable[tuple[Conversation, bool]], own: bool, replay: bool = False
+    encoder: TextEncoder, conversations: Iterable[tuple[Conversation, bool]], own: bool, replay: bool = False
 ) -> Iterator[Lesson]:
     """Only the assistant's turns count. The user's `own` are taught as written, and the base's as it would write."""
+    render = partial(rendered, encoder.files, add_generation_prompt=False)
     for turns, finished in conversations:
-        encoding = files.backend.encode(text := rendered(files, turns, False), add_special_tokens=False)
+        (encoding,) = encoder.with_offsets([escaped := encoder.as_chat(turns, render) or ""])
+        text = render(turns) if isinstance(escaped, Escaped) else escaped  # The two have the same offsets.
         ends = np.array(encoding.offsets)[:, 1]
         counted, end = np.zeros(len(ends) - 1, bool), 0
         for number, turn in enumerate(turns):
             # A short reply may also be spelled somewhere in the template, so the search starts where the turn does.
             if speaks := turn["role"] == "assistant" and number > 0:
-                opening = rendered(files, turns[:number], True)
+                opening = rendered(encoder.files, turns[:number], True)
                 end = len(opening) if text.startswith(opening) else end
             if (start := text.find(content := turn["content"].strip(), end)) >= 0:
                 end = start + len(content)

@@ -41,7 +41,7 @@ def check_items(material: Material, count: int, context: int) -> list[Item]:
     items, phrases = probe_items(material, count), material.phrases(2 * count, PHRASE_WORDS, seed=3)
     for number, (a, b) in enumerate(zip(phrases[::2], phrases[1::2], strict=True) if is_chat_model(base) else ()):
         prompt, opening = REPLY_FORMS[number % len(REPLY_FORMS)]
-        item = Item(REPLY, dialogue(base, [prompt.format(a=a, b=b)]) + opening, f" {a}")
+        item = Item(REPLY, dialogue(base, [prompt.format(a=a, b=b)]) + opening, f" {a}", is_templated=True)
         items += [item] * (len(base.encode([item.text])[0]) < context)
     return items
 
@@ -70,9 +70,12 @@ class Findings:
 
     @property
     def rank(self) -> tuple[float, float]:
-        """Lower is better: how far the probes are over their limits, and then the target language in context."""
+        """Lower is better: how far the probes are over their limits, and then the target language in context.
+
+        The first is rounded, so that a hair's breadth in it does not outweigh any gain in the second.
+        """
         over = sum(max(0.0, math.log(max(ratio.value, 1e-9) / limit)) for ratio, limit in self._with_limits())
-        return (over, self.ratios[TARGET]["context"].value) if self.is_complete else (0.0, 0.0)
+        return (round(over, 3), self.ratios[TARGET]["context"].value) if self.is_complete else (0.0, 0.0)
 
     def _with_limits(self) -> list[tuple[Change, float]]:
         limits = self.thresholds

@@ -6,7 +6,6 @@ from tokext_assets.embeddings.distillation.examples import Example, Examples
 from tokext_assets.embeddings.plan import Plan
 from tokext_assets.embeddings.token_stream import TokenStream
 from tokext_assets.formats.chat import is_chat_model
-from tokext_assets.formats.huggingface import prefix_id
 from tokext_assets.training.checks import REFERENCE, TARGET
 from tokext_assets.training.job import Job
 from tokext_assets.training.lessons import Lesson
@@ -26,7 +25,7 @@ class Curriculum:
         self.chat_share = job.settings.chat_share * is_chat_model(files)
         self.examples = {
             name: Examples(
-                TokenStream(documents, prefix_id(files), prepared.length),
+                TokenStream(documents, files.start_ids, prepared.length),
                 plan,
                 prepared.length,
                 job.unspaced and name == TARGET,

@@ -25,6 +25,7 @@ class Job(BaseModel):
     work: Path
     """Holds all that a later run needs to go on after a kill."""
     unspaced: bool
+    text_start: list[str]
     trust_remote_code: bool
     control_steps: int | None = None
     """Makes it a control: the base, with no new rows, reads the text of this many of the arm's steps."""
@@ -37,4 +38,4 @@ class Job(BaseModel):
         report = read_json(self.resized / INIT_REPORT)
         base, extended = (Bpe(open_tokenizer(folder, self.trust_remote_code)) for folder in (self.base, self.resized))
         plan = make_plan(base, extended, read_remap(self.tokenizer, arm := report["arm"]), report["base_rows"], 1, arm)
-        return replace(plan, descriptions=read_descriptions(self.tokenizer))
+        return replace(plan, descriptions=read_descriptions(self.tokenizer)).starting_with(self.text_start)

@@ -1,9 +1,7 @@
 """Runs a job in this process, or in several through torchrun. Run as a module, it is one of those."""
 
-import ctypes
 import os
 import shlex
-import signal
 import subprocess
 import sys
 import uuid
@@ -11,7 +9,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from tokext_assets.cores import CORES
+from tokext_assets.cores import CORES, end_with_parent
 from tokext_assets.errors import UserError, explained
 from tokext_assets.files import write_bytes
 from tokext_assets.formats.causal_lm import gpu_indices
@@ -24,7 +22,6 @@ from tokext_assets.training.trainer import Trainer
 _JOB, _MISTAKE = "job.json", "mistake.txt"
 _LEASED, _NO_TCP_STORE = "leased", "TORCH_DISABLE_SHARE_RDZV_TCP_STORE"
 JOIN_SECONDS, _POLL_SECONDS = 3600, 1
-_PR_SET_PDEATHSIG = 1
 
 
 def launch(job: Job, on_saved: Callable[[Progress], None]) -> None:
@@ -49,7 +46,7 @@ def launch(job: Job, on_saved: Callable[[Progress], None]) -> None:
     if settings.nodes == 1:
         environment["GLOO_SOCKET_IFNAME"] = "lo"
     command = [sys.executable, "-m", "torch.distributed.run", *arguments, _LEASED]
-    with subprocess.Popen(command, env=environment | os.environ, preexec_fn=_end_with_parent) as process:
+    with subprocess.Popen(command, env=environment | os.environ, preexec_fn=end_with_parent) as process:
         try:
             while process.returncode is None:
                 with suppress(subprocess.TimeoutExpired):
@@ -63,17 +60,8 @@ def launch(job: Job, on_saved: Callable[[Progress], None]) -> None:
         raise RuntimeError(f"torchrun ended with status {process.returncode}. Running again resumes the training.")
 
 
-_prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else None
-
-
-def _end_with_parent() -> None:
-    """A killed step gives up its GPUs' locks, so what it started must not go on using them."""
-    if _prctl:
-        _prctl(_PR_SET_PDEATHSIG, signal.SIGTERM)
-
-
 def _work(meeting: Path, leased: bool) -> None:
-    _end_with_parent()
+    end_with_parent()
     job = Job.model_validate_json((meeting.parent / _JOB).read_bytes())
     try:
         with Team.joined(job.settings, meeting / "processes", leased) as team:

@@ -26,7 +26,8 @@ from tokext_assets.files import write_bytes
 from tokext_assets.formats.causal_lm import CausalLM
 from tokext_assets.formats.chat import dialogue, is_chat_model, rendered_if_allowed
 from tokext_assets.formats.generation import CannotGenerateError
-from tokext_assets.formats.huggingface import TokenizerFiles, prefix_id
+from tokext_assets.formats.huggingface import TokenizerFiles
+from tokext_assets.formats.plain_text import TextEncoder
 from tokext_assets.metrics.abilities.material import PASSAGE
 from tokext_assets.metrics.abilities.probes import Item
 from tokext_assets.metrics.abilities.tasks import Prompt
@@ -92,7 +93,7 @@ class Prepared:
 
 
 def prepare(job: Job, plan: Plan, corpora: Sequence[tuple[Corpus, float]], reference: Sampled) -> Prepared:
-    settings, files = job.settings, plan.extended.files
+    settings, files, encoder = job.settings, plan.extended.files, plan.text_encoder
     lm, budget = CausalLM.load(job.base, settings, job.trust_remote_code), settings.budget(len(plan.new_ids))
     opening = len(files.encode([dialogue(files, ["?"])])[0]) + EXCHANGE_TOKENS if is_chat_model(files) else 0
     length = min(max(settings.length, opening), lm.context_length)
@@ -101,19 +102,18 @@ def prepare(job: Job, plan: Plan, corpora: Sequence[tuple[Corpus, float]], refer
         chars = int(np.clip(CHARS_PER_TOKEN * budget * share, LEAST_CHARS, MOST_CHARS))
         texts, withheld = _split(mixed_sample(own, chars, MAX_DOCUMENT_CHARS))
         unspaced = job.unspaced and name == TARGET
-        documents[name] = [np.array(ids, np.int32) for batch in batches(texts) for ids in files.encode(batch)]
-        if (epochs := share * budget / sum(map(len, documents[name]))) > MAX_EPOCHS:
-            key = "corpus" if name == TARGET else "reference_corpus"
-            warn(f"training would go through the {name} text {epochs:,.0f} times, and memorise it. Add to {key}.")
+        documents[name] = [np.array(ids, np.int32) for batch in batches(texts) for ids in encoder.encode_text(batch)]
+        if name == TARGET and (epochs := budget / sum(map(len, documents[name]))) > MAX_EPOCHS:
+            warn(f"adapt.tokens goes through the corpus {epochs:,.0f} times, and will memorise it. Use auto.")
         material = check_material(withheld, plan.base.files, unspaced, lm.context_length, name)
         items[name] = check_items(material, settings.check_texts, lm.context_length) if material else []
         if material and name == TARGET:
             prompts = rehearsal_prompts(material, 2 * settings.check_texts)
         if name == TARGET and settings.chat_rows:
             given = read_conversations(Path(settings.chat_rows))
-            conversations[name] = _own_conversations(given, settings.chat_rows, files, length)
+            conversations[name] = _own_conversations(given, settings.chat_rows, encoder, length)
         elif name == TARGET and settings.chat_share and (chats := _chats_of(corpora, files, chars, withheld)):
-            conversations[name] = _own_conversations(chats, None, files, length)
+            conversations[name] = _own_conversations(chats, None, encoder, length)
         elif is_chat_model(files) and settings.chat_share and share:
             count = int(np.clip(budget // TOKENS_PER_REPLY, 4, MOST_REPLIES))
             try:
@@ -121,7 +121,7 @@ def prepare(job: Job, plan: Plan, corpora: Sequence[tuple[Corpus, float]], refer
             except CannotGenerateError as error:
                 warn(f"{error} So it is trained without its own replies.")
             else:
-                lessons = chat.lessons_of(files, replies, own=False, replay=name == REFERENCE)
+                lessons = chat.lessons_of(encoder, replies, own=False, replay=name == REFERENCE)
                 conversations[name] = [lesson.cut(length) for lesson in lessons if lesson.taught[:length].any()]
     rows = _whitened_rows(job, plan, Student(lm, plan), documents, length)
     return Prepared(length, documents, conversations, items, prompts, rows, log_share_apart(plan, documents[TARGET]))
@@ -156,10 +156,10 @@ def _chats_of(
 
 
 def _own_conversations(
-    rows: Iterable[Conversation], path: str | None, files: TokenizerFiles, length: int
+    rows: Iterable[Conversation], path: str | None, encoder: TextEncoder, length: int
 ) -> list[Lesson]:
     """With no `path` they are the corpus's, which is also trained on as running text. So nothing is refused then."""
-    lessons = list(chat.lessons_of(files, ((turns, True) for turns in rows), own=True))
+    lessons = list(chat.lessons_of(encoder, ((turns, True) for turns in rows), own=True))
     usable = [lesson.cut(length) for lesson in lessons if lesson.scored[:length].any()]
     found = (
         f"{sum(len(lesson.scored) > length for lesson in lessons):,} of {len(lessons):,} rows of {path or 'the corpus'}"
@@ -186,7 +186,7 @@ def _whitened_rows(
     tokens = max(min(WHITENING_TOKENS, job.settings.budget(len(inputs)) // 4), 2 * inputs.shape[1])
     for own in documents.values():
         sample = own[:: max(1, len(own) * length // (10 * tokens))]
-        stream = TokenStream(sample, prefix_id(plan.extended.files), length)
+        stream = TokenStream(sample, plan.extended.files.start_ids, length)
         positions = stream.snippets(1 + tokens // length, job.settings.seed)
         hidden.append(student.collect(stream, positions, rows.start_input).hidden)
     rows.adapt_to(torch.cat(hidden), student.lm.scale)

@@ -15,7 +15,7 @@ from tokext_assets.files import write_bytes, write_json
 from tokext_assets.formats.bpe import Bpe
 from tokext_assets.formats.huggingface import TokenizerFiles
 from tokext_assets.formats.models import tokenizer_folder
-from tokext_assets.formats.pinning import OVERRULING_MODEL_TYPES, pin_saved_pipeline
+from tokext_assets.formats.pinning import pin_saved_pipeline
 from tokext_assets.formats.token_ids import ID_REMAP, as_ranges
 from tokext_assets.notices import warn
 from tokext_assets.vocab import curve, effects
@@ -41,7 +41,7 @@ def extend_tokenizer(
     """Writes the tokenizer into `folder`, and returns the summary's fields for the caller to complete."""
     started, base, own = time.perf_counter(), Bpe(base_files), read_own_tokens(settings)
     settings.require_sizes(len(base.tokens))
-    sample, reference = text.sample() or text.reference, text.reference_sample() if settings.runtime else []
+    sample, reference = text.sample() or text.reference, text.reference_sample()
     extension = Extension(settings, language, base, sample, reference, own, protection.earlier_ids)
     learned, of_learning = _learn(extension, text, base_files)
     release_memory()
@@ -59,12 +59,12 @@ def extend_tokenizer(
         raise UserError(f"no tokenizer was written, since none of your tokens can be added to {base_files.name}.")
     changed = extension.base is not base or extension.pretokenizer != base_files.spec.get("pre_tokenizer")
     has_map = settings.method not in ("add", "expand") or len(kept) < len(base.tokens)
-    _save(extended.files, folder, base, kept if has_map else None, changed)
+    _save(extended.files, folder, base, kept if has_map else None, changed, bool(protection.earlier_ids))
     probes = [f"{token}, ({token}) {token}" for token in own.terms[:2000]] + extension.specials
     saved = verify_tokenizer(folder, extension.base, kept, new, extension.specials, sample + text.reference + probes)
     extended.files.use_backend(saved)
     reading = reading_of(extended, sample + first_documents(text.reference, SAMPLE_CHARS), settings.method == "expand")
-    if extension.fitting and reading.obstacle:
+    if settings.runtime and reading.obstacle:
         raise VerificationError(f"{base_files.name} cannot be fitted to llama.cpp: {reading.obstacle}. Unset runtime.")
 
     curve_texts, facts = text.heldout or sample, base_files.facts
@@ -207,12 +207,15 @@ def _price_of_fitting(extension: Extension) -> dict[str, Any]:
     return {"candidates": candidates, "bridges": len(extension.bridged.bridges), "stranded_tokens": len(stranded)}
 
 
-def _save(files: TokenizerFiles, folder: Path, base: Bpe, kept: dict[int, int] | None, changed: bool) -> None:
+def _save(
+    files: TokenizerFiles, folder: Path, base: Bpe, kept: dict[int, int] | None, changed: bool, earlier: bool
+) -> None:
+    """`earlier`: the base was extended before, which may have changed its pattern."""
     if files.spec["model"].get("dropout"):
         warn(f"{files.name} has BPE dropout, which the output keeps. Everything was measured without it.")
     # Transformers advises this flag for many large tokenizers, and it would overwrite our pattern.
     replace(files, config=files.config | ({"fix_mistral_regex": False} if changed else {})).save(folder)
-    if changed and files.facts.model_type in OVERRULING_MODEL_TYPES:
+    if base.files.is_overruled and (changed or earlier):
         pin_saved_pipeline(folder)
     if kept is not None:
         write_json(folder / ID_REMAP, kept)

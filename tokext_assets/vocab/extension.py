@@ -50,7 +50,11 @@ class Extension:
         self.choice = choose_mode(base, language, settings.pretokenizer, sample)
         if not settings.extension_size and settings.pretokenizer == "auto":
             self.choice = replace(self.choice, mode="keep", reason="no tokens are learned")
-        self.fitting = fit(base, language, self.choice, sample, reference) if settings.runtime else None
+        self.fitting = None
+        # Terms may need a pattern of their own, and llama.cpp matches the tokens of expand in another order.
+        tries = settings.pretokenizer == "auto" and settings.extension_size and settings.method != "expand"
+        if settings.runtime or (tries and not own.terms):
+            self.fitting = fit(base, language, self.choice, sample, reference, bool(settings.runtime))
         self.base = start = self.fitting.base if self.fitting else base
         self.new_ids: dict[int, int] | None = None
         if settings.method == "replace":
@@ -83,7 +87,7 @@ class Extension:
 
     def learn(self, counts: WordCounts, budget: int, min_frequency: int) -> list[NewToken]:
         """Holds no reference to the counts, or to the units, while it merges."""
-        cut, least = cutter(self.start, self.language, self.mode), self.settings.min_documents
+        cut, least = cutter(self.start, self.language, self.mode, digits_apart=True), self.settings.min_documents
         release_memory()
         units = count_units(counts, self.start, cut, self.language, self.markers)
         tokens: Iterator[NewToken] = learn_tokens(units, self.start, self.markers, min_frequency, least)

@@ -10,7 +10,7 @@ from tokenizers import Tokenizer
 
 from tokext_assets.config.corpus_choice import SAMPLES
 from tokext_assets.config.languages import Language
-from tokext_assets.errors import first_line
+from tokext_assets.errors import UserError, first_line
 from tokext_assets.formats.bpe import Bpe
 from tokext_assets.formats.chat import dialogue, is_chat_model
 from tokext_assets.formats.huggingface import Json
@@ -21,11 +21,14 @@ from tokext_assets.vocab.verify import AWKWARD_TEXTS
 
 COSTLY_IN_REFERENCE, COSTLY_IN_CODE = 0.01, 0.02
 """Shares of the base's tokens that change. The model must get used to each such change."""
+FREE_IN_TOKENS, FREE_IN_FLOOR = 0.005, 0.02
+"""Up to these, a pattern costs about nothing: the share of tokens that change, and what it adds to the lower bound."""
 _MORE_AWKWARD = (
     "It's 1234567, WE'LL see; camelCase HTTPServer a1b2 ٣٤٥ १२३४ 3.14",
     "a\u00a0b\u2003c\u3000d  \n \n\n  e\t\tf \u200b(g)[h]/i/\n/",
     "漢字とカナ、한글。“x”—y… ไทยน้ำ \u0301mark क्\u200dष",
 )
+_NUMBERS = "In 2024, 17 of 100 paid 1234567 or 3.14159, and 10,000 paid 25."
 _ADDED_TOKENS_TRIED, _EXAMPLE_CHARS = 40, 200
 
 
@@ -35,9 +38,14 @@ def code_sample() -> list[str]:
 
 def awkward_texts(bpe: Bpe) -> list[str]:
     """Where two programs are likeliest to part: odd spaces, marks and digits, code, and around added tokens."""
+    return [*AWKWARD_TEXTS, *_MORE_AWKWARD, *code_sample(), *_around_added_tokens(bpe)]
+
+
+def _around_added_tokens(bpe: Bpe) -> list[str]:
     added = [token["content"] for token in bpe.added.values()]
-    tried = added[: _ADDED_TOKENS_TRIED // 2] + added[-_ADDED_TOKENS_TRIED // 2 :]
-    return [*AWKWARD_TEXTS, *_MORE_AWKWARD, *code_sample(), *(f"a {token} b{token}c\n" for token in tried)]
+    return [
+        f"a {token} b{token}c\n" for token in added[: _ADDED_TOKENS_TRIED // 2] + added[-_ADDED_TOKENS_TRIED // 2 :]
+    ]
 
 
 def chats(bpe: Bpe, texts: Sequence[str]) -> list[str]:
@@ -80,7 +88,7 @@ def reading_of(bpe: Bpe, texts: Sequence[str], expands: bool = False) -> Reading
         tried = [*texts[:stop], *probes]
         ours = bpe.files.encode(tried)
         unequal = {p.name: _unequal(tried, ours, trials.encode(p, tried)) for p in likeliest}
-        closest = min(likeliest, key=lambda p: (p.crosses_spaces and bool(unequal[p.name]), len(unequal[p.name]))).name
+        closest = min(likeliest, key=lambda p: len(unequal[p.name])).name
         if not (likeliest := [pattern for pattern in likeliest if unequal.get(pattern.name) == []]):
             example = unequal[closest][0][:_EXAMPLE_CHARS]
             return Reading(closest, f"even under {closest}, its closest pattern, {example!r} gets other ids")
@@ -130,24 +138,45 @@ class Fitting:
     """The chosen one first."""
 
 
-def fit(base: Bpe, language: Language, choice: PatternChoice, sample: list[str], reference: list[str]) -> Fitting:
-    """Takes the least sum of three shares: the floor above whole words', and the changes to reference text and code."""
+def fit(
+    base: Bpe, language: Language, choice: PatternChoice, sample: list[str], reference: list[str], at_any_price: bool
+) -> Fitting | None:
+    """Takes the least sum of three shares: the floor above whole words', and the changes to reference text and code.
+
+    Unless `at_any_price`, None where that costs more than about nothing.
+    """
+    if base.byte_level and choice.mode == "phrases":
+        raise UserError(
+            "llama.cpp's only patterns that let tokens cross spaces crash it on a long line. Drop "
+            "pretokenizer=phrases, or unset runtime and serve with Transformers or vLLM."
+        )
     texts = {"reference": reference, "code": code_sample(), "chat": chats(base, reference)}
     before = {kind: base.files.encode(own) for kind, own in texts.items() if own}
     trials, words, candidates = _Trials(base), max(1, sum(len(text.split()) for text in sample)), []
-    for pattern in patterns_for(base):
-        if not base.byte_level or pattern.crosses_spaces == (choice.mode == "phrases"):
-            prices = {kind: Price.of(ids, trials.encode(pattern, texts[kind])) for kind, ids in before.items()}
+    keeps = (choice.requested if at_any_price else choice.mode) == "keep"
+    awkward, aim = awkward_texts(base), choice.floor_keep if keeps else choice.floor_words
+    # The flag decides whether some tokens can be used at all, in languages that no sample here holds.
+    harmless = [p for p in patterns_for(base) if not p.overflows and p.ignore_merges == base.ignore_merges]
+    for pattern in patterns_for(base) if at_any_price else harmless:
+        prices = {kind: Price.of(ids, trials.encode(pattern, texts[kind])) for kind, ids in before.items()}
+        if at_any_price or all(price.tokens_changed <= FREE_IN_TOKENS for price in prices.values()):
             cuts = sum(map(len, without_vocabulary(text_steps(base, pattern)).encode_batch_fast(sample)))
             floor = cuts / words if base.byte_level else count_cuts(base, language, choice.mode, sample) / words
             candidates.append(Candidate(pattern, floor, prices))
-    awkward, aim = awkward_texts(base), choice.floor_keep if choice.requested == "keep" else choice.floor_words
 
     def cost(candidate: Candidate) -> tuple[float, int]:
         changes = sum(price.tokens_changed for kind, price in candidate.prices.items() if kind != "chat")
         return round(changes + max(0, candidate.floor / aim - 1), 4), _differences(base, candidate.pattern, awkward)
 
-    (best, *_) = candidates = sorted(candidates, key=cost)
+    def is_free(candidate: Candidate) -> bool:
+        exact = [_NUMBERS, *_around_added_tokens(base)]  # Few tokens of any text, but much rests on them.
+        is_low = candidate.floor <= (1 + FREE_IN_FLOOR) * aim
+        return is_low and base.files.encode(exact) == trials.encode(candidate.pattern, exact)
+
+    ranked = sorted(candidates, key=cost)
+    if not (best := next((candidate for candidate in ranked if at_any_price or is_free(candidate)), None)):
+        return None
+    candidates = [best, *(candidate for candidate in ranked if candidate is not best)]
     name, same_ids = best.pattern.name, base.files.encode(awkward) == trials.encode(best.pattern, awkward)
     if same_ids and not _differences(base, best.pattern, [*awkward, *sample, *reference]):
         reason = f"{choice.reason}; llama.cpp has it built in, as {name}"

@@ -63,8 +63,11 @@ def saved_pretokenizer(base: Bpe, language: Language, mode: Mode) -> Json | None
     return {"type": "Sequence", "pretokenizers": _with_alternative(steps, language, mode)}
 
 
-def cutter(base: Bpe, language: Language, mode: Mode) -> Tokenizer:
-    """Cuts plain text into the units within which merges are learned; read them off an encoding's offsets."""
+def cutter(base: Bpe, language: Language, mode: Mode, digits_apart: bool = False) -> Tokenizer:
+    """Cuts plain text into the units within which merges are learned; read them off an encoding's offsets.
+
+    A model's arithmetic rests on how numbers are split. With `digits_apart`, no new token joins a digit to anything.
+    """
     steps = [
         step
         for step in _explicit_steps(base.files.spec.get("pre_tokenizer"))
@@ -75,6 +78,8 @@ def cutter(base: Bpe, language: Language, mode: Mode) -> Tokenizer:
         steps, mode = [_split({"Regex": GPT2_PATTERN})], "words" if mode == "keep" else mode
     if mode != "keep":
         steps = _with_alternative(steps, language, mode)
+    if digits_apart:
+        steps = [*steps, _split({"Regex": r"\p{Nd}"})]
     pipeline = {"type": "Sequence", "pretokenizers": [_split({"String": CUT}, "Removed"), *steps]}
     return without_vocabulary({"pre_tokenizer": pipeline})
 

@@ -17,7 +17,7 @@ def test_the_stock_files_run_given_a_model_and_data(tokext, model):
     write_lines(Path("data/eval/target_val.jsonl"), [json.dumps({"text": text}) for text in lines(HINDI)[:2]])
     data = {"corpus__hf_dataset": "null", "corpus__path": "data"}
 
-    tokext("extend", "-c", STOCK / "extend.yaml", model_id=model(), **data)
+    tokext("extend", "-c", STOCK / "extend.yaml", model_id=model(), min_documents=1, **data)
     tokext("extend", "-c", STOCK / "extend.yaml", model_id=model(), method="add", **data)
     tokext("init-embeddings", "-c", STOCK / "init-embeddings.yaml", base_model=model())
     tokext("evaluate", "-c", STOCK / "evaluate.yaml", **data)

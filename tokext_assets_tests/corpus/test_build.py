@@ -17,10 +17,10 @@ from tokext_assets.config.sources import CorpusSettings
 from tokext_assets.corpus import counting
 from tokext_assets.corpus.build import build_corpus
 from tokext_assets.corpus.chunks import Chunking
-from tokext_assets.corpus.cleaning import Cleaning, make_cleaner
+from tokext_assets.corpus.cleaning import make_cleaner
 from tokext_assets.corpus.sentences import sentences_of
 from tokext_assets.errors import UserError
-from tokext_assets_tests.conftest import ENGLISH, HINDI, VIETNAMESE, write_lines
+from tokext_assets_tests.conftest import ENGLISH, HINDI, VIETNAMESE, lines, write_lines
 
 
 @pytest.mark.parametrize(
@@ -63,11 +63,15 @@ def test_the_splits_are_disjoint_by_content_and_every_row_is_accounted_for(texts
     assert len(train) + len(heldout) + sum(report["dropped"].values()) == report["rows_read"] == len(texts)
 
 
-@pytest.mark.parametrize(("path", "warnings"), [(HINDI, 0), (ENGLISH, 1)])
-def test_a_corpus_mostly_in_another_script_warns(tmp_path, path, warnings):
-    hindi = load_language("hindi", tmp_path)
-    report = build_corpus(CorpusSettings(path=str(path)), tmp_path / "out", language=hindi).report
-    assert sum("another script" in warning for warning in report["warnings"]) == warnings
+def test_a_corpus_mostly_in_another_script_is_refused(tmp_path):
+    hindi, path = (
+        load_language("hindi", tmp_path),
+        str(write_lines(tmp_path / "a.txt", lines(ENGLISH) + lines(HINDI)[:20])),
+    )
+    with pytest.raises(UserError, match="mostly in another script.*min_script_share"):
+        build_corpus(CorpusSettings(path=path), tmp_path / "out", language=hindi)
+    report = build_corpus(CorpusSettings(path=path, min_script_share=0.1), tmp_path / "mixed", language=hindi).report
+    assert 0.1 < report["script_share"] < 0.5 and not report["warnings"]
 
 
 def count_words(texts, max_words, phrase_characters=None, keeps_whitespace=False):
@@ -132,17 +136,47 @@ def test_weights_are_shares_of_the_text():
     assert (2 * mixed["aa"], mixed["b"] + mixed["c"] + mixed["d"]) == (2000, 6000)
 
 
-def test_a_decomposed_corpus_is_warned_of_with_the_key_that_mends_it(tmp_path):
-    path = write_lines(tmp_path / "a.txt", [unicodedata.normalize("NFD", text) for text in VIETNAMESE])
-    keys = {"settings": CorpusSettings(path=str(path)), "language": load_language("vietnamese", tmp_path)}
-    assert "script_normalizer=nfc" in build_corpus(folder=tmp_path / "raw", **keys).report["warnings"][-1]
-    mended = build_corpus(folder=tmp_path / "mended", cleaning=Cleaning("nfc"), hold_out=False, **keys)
-    assert list(mended.train()) == VIETNAMESE and not mended.report["warnings"]
+@pytest.mark.parametrize(
+    ("stored", "typed"),
+    [
+        *(
+            (unicodedata.normalize("NFD", text), text)
+            for text in (VIETNAMESE[0], "한국어 문장", "がっこう", "أحمد", "কোন")
+        ),
+        ("\ufedb\ufe98\ufe8e\ufe8f \ufefb \ufdfa", "كتاب لا \ufdfa"),
+        ("of\ufb01ce \u2f08", "office 人"),
+        # These are as people type them, although NFC or NFKC would change them.
+        *((text, text) for text in ("ल\u095cका", "x² น้ำ", "ب\u0651\u064e", "ന്\u200d")),
+    ],
+)
+def test_a_corpus_is_read_in_the_form_that_people_type(tmp_path, stored, typed):
+    path = str(write_lines(tmp_path / "a.txt", [f"{stored} {number}" for number in range(4)]))
+    corpus = build_corpus(CorpusSettings(path=path), tmp_path / "out")
+    assert sorted([*corpus.train(), *corpus.heldout()]) == [f"{typed} {number}" for number in range(4)]
+    assert corpus.report["retyped_rows"] == (4 if stored != typed else 0)
+    kept = build_corpus(CorpusSettings(path=path, as_typed=False), tmp_path / "kept")
+    assert all(text.startswith(stored) for text in kept.train())
+
+
+def test_a_link_or_an_address_takes_no_unspaced_text_along():
+    clean = make_cleaner()
+    assert clean("出典https://example.org/1（朝刊）。本文")[0] == "出典 （朝刊）。本文"
+    assert clean("ติดต่อdesk@example.orgวันนี้")[0] == "ติดต่อ วันนี้"
+
+
+def test_an_empty_shard_is_named(tmp_path):
+    (folder := tmp_path / "set").mkdir()
+    write_lines(folder / "a.txt", lines(HINDI))
+    (folder / "b.txt").touch()
+    assert "b.txt" in build_corpus(CorpusSettings(path=str(folder)), tmp_path / "out").report["warnings"][0]
+    (folder / "c.txt.gz").touch()
+    with pytest.raises(UserError, match="c.txt.gz has 0 bytes"):
+        build_corpus(CorpusSettings(path=str(folder)), tmp_path / "again")
 
 
 def test_the_saving_on_decomposed_input_is_reported(tokext, base, tmp_path):
     path = write_lines(tmp_path / "a.txt", VIETNAMESE)
-    keys = {"model_id": base("smol"), "method": "add", "extension_size": 100, "corpus__path": path}
+    keys = {"model_id": base("smol"), "method": "add", "extension_size": 100, "min_documents": 1, "corpus__path": path}
     printed = tokext("extend", language="vietnamese", **keys).out
     counts = [
         sum(len(from_pretrained(folder).tokenize(unicodedata.normalize("NFD", text))) for text in VIETNAMESE)

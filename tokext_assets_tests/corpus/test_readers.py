@@ -110,10 +110,16 @@ def test_no_split_that_the_hub_knows_is_learned_from_unseen(tmp_path, training):
     (tmp_path / "set").mkdir()
     for name in (training, *others):
         (tmp_path / "set" / name).write_text(name)
+    # With no file named for training, such a name may mean something else. A glob says which files are meant.
+    ambiguous = CorpusSettings(path="set", glob=None if training == "news.txt" else "*.txt")
+    with pytest.raises(UserError, match="named like a test split") as refused:
+        list(read_documents(ambiguous))
+    assert all(name in str(refused.value) for name in others)
+    if training == "news.txt":
+        assert len(list(read_documents(CorpusSettings(path="set", glob="*.txt")))) == 1 + len(others)
+        return
     with collected_warnings() as warnings:
-        found = list(read_documents(CorpusSettings(path="set")))
-    # With no file named for training, such a name may mean something else.
-    assert found == (sorted([training, *others]) if training == "news.txt" else [training])
+        assert list(read_documents(CorpusSettings(path="set"))) == [training]
     assert len(warnings) == 1 and all(name in warnings[0] for name in others)
 
 

@@ -1,6 +1,7 @@
 """Against a real S3 server on loopback."""
 
 import json
+import shutil
 import socket
 import subprocess
 import sys
@@ -18,7 +19,7 @@ from tokext_assets.corpus.build import build_corpus
 from tokext_assets.corpus.documents import read_documents
 from tokext_assets.errors import UserError
 from tokext_assets.notices import collected_warnings
-from tokext_assets_tests.conftest import HINDI, build, lines, load, megatron_flags
+from tokext_assets_tests.conftest import ENGLISH, HINDI, build, lines, load, megatron_flags
 from tokext_assets_tests.defs.servers import free_port, running, wait_for
 
 SECRET = "not-a-real-secret-key"
@@ -78,7 +79,7 @@ def test_a_credential_in_an_address_is_refused_and_not_repeated(project, refusal
 def test_a_project_reads_from_a_bucket_and_exports_to_it(s3, project, tokext, refusal, grid):
     s3.pipe({"bucket/hindi/a.jsonl": JSON_LINES, "bucket/taken/theirs.txt": b"x"})
     corpora = {"hindi": {"path": "s3://bucket/hindi"}}
-    build("add", until="bpb", corpora=corpora)
+    build("add", until="bpb", corpora=corpora, reference_corpus={"path": shutil.copy(ENGLISH, ".")})
     assert grid()["add"][0] == "fresh"
     assert "did not write" in refusal("export", "hindi", "--method", "add", "s3://bucket/taken")
     tokext("export", "hindi", "--method", "add", "s3://bucket/model")
@@ -101,6 +102,21 @@ def test_a_project_reads_from_a_bucket_and_exports_to_it(s3, project, tokext, re
     assert "is stale" in refusal("tokenize", "hindi", "--method", "add", "data")
 
 
+def test_an_export_in_a_bucket_is_replaced_as_a_local_one_is(s3, project, tokext, refusal):
+    build("add", until="bpb")
+    export = ["export", "hindi", "--method", "add", "s3://bucket/model"]
+    tokext(*export)
+    s3.pipe("bucket/model/adapter_config.json", b"{}")
+    assert "adapter_config.json would be loaded" in tokext(*export).err
+    s3.invalidate_cache()
+    (moved,) = s3.glob("bucket/model/**/adapter_config.json")
+    assert "/set-aside-" in moved
+    trained = s3.cat("bucket/model/model.safetensors")[:-4] + b"mine"
+    s3.pipe("bucket/model/model.safetensors", trained)
+    assert "model.safetensors in s3://bucket/model was changed" in refusal(*export)
+    assert s3.cat("bucket/model/model.safetensors") == trained
+
+
 @pytest.mark.filterwarnings("ignore::UserWarning")
 def test_megatron_reads_a_bucket_with_the_printed_flags(s3, project):
     opened = pytest.importorskip("megatron.core.datasets.gpt_dataset").GPTDataset.build_low_level_dataset
@@ -109,6 +125,6 @@ def test_megatron_reads_a_bucket_with_the_printed_flags(s3, project):
     for target in ("s3://bucket/data", "local"):
         flags = megatron_flags(tokext_assets.tokenize("hindi", target, "add"))
         vars(flags).update(sequences_per_dataset=None, fast_cache_load=False, token_dtype_code=None)
-        documents = opened(flags.train_data_path[1], flags)
+        documents = opened(flags.train_data_path[0], flags)
         found.append([documents[i].tolist() for i in range(len(documents))])
     assert found[0] == found[1] != []

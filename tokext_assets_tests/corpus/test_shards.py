@@ -1,7 +1,6 @@
 """However a source is split, stored and shared out, the corpus is the same; and a sample is of all of it."""
 
 import json
-import tarfile
 import tempfile
 from collections import Counter
 from pathlib import Path
@@ -26,7 +25,6 @@ from tokext_assets_tests.conftest import (
     CORPORA,
     HINDI,
     build,
-    edit,
     lines,
     load,
     needs_corpora,
@@ -156,7 +154,7 @@ def test_a_large_corpus_is_read_in_place_even_after_it_moved(project, monkeypatc
 def test_a_source_that_shrank_is_noticed(tmp_path):
     path = write_lines(tmp_path / "a.txt", lines(HINDI))
     corpus = build_corpus(CorpusSettings(path=str(path), keep_copy=False), tmp_path / "out")
-    assert overlapping_documents(lines(HINDI), [corpus], make_cleaner()) == corpus.report["train_docs"]
+    assert sum(overlapping_documents(lines(HINDI), [corpus], make_cleaner())) == corpus.report["train_docs"]
     write_lines(path, lines(HINDI)[:9])
     with pytest.raises(UserError, match="changed while it was being read"):
         list(corpus.train())
@@ -178,17 +176,3 @@ def test_a_finished_shard_is_not_read_again(tmp_path, monkeypatch):
         build_corpus(source, tmp_path / "out", workers=workers)
     assert build_corpus(source, tmp_path / "out", workers=workers).report["rows_read"] == len(lines(HINDI))
     assert sorted(opened) == sorted([0, 1, 2, 3, opened[2]]) and not list(Path("work").glob("[!.]*"))
-
-
-def test_an_earlier_release_keeps_its_corpus_unless_it_took_only_the_first_documents(tokext, grid, tmp_path):
-    with tarfile.open(Path(__file__).parents[1] / "stored/0.2.0.tar.xz") as packed:
-        packed.extractall(tmp_path, filter="data")
-    build("add", until="tokenizer", extension_size=20)  # It reads the stored corpus.
-    before = stored("corpus")
-    assert len(before) == 2 and grid()["replace"][0] == "fresh"
-    for folder in before:
-        edit(folder / "corpus_report.json", reached_samples=True)
-        (folder / ".checksums.json").unlink(missing_ok=True)
-    assert grid()["replace"][0] == "stale"
-    corrected = build("add", "replace", until="tokenizer", extension_size=20).lineage["corpus"]
-    assert corrected not in {folder.name for folder in before}

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from tokext_assets.store.results import Results
-from tokext_assets_tests.conftest import VIETNAMESE, append, write_lines
+from tokext_assets_tests.conftest import VIETNAMESE, append, stored, write_lines
 from tokext_assets_tests.defs.servers import (
     TOKEXT,
     finished_backfill,
@@ -90,3 +90,19 @@ def test_a_killed_run_gives_up_its_place_in_the_queue_and_shows_as_failed(projec
             wait_for(lambda: any(Path(".tokext/artifacts/checkpoint").glob(".*")))
         wait_for(lambda: {run["status"] for run in runs(url)} == {"SUCCESS", "FAILURE"})
         wait_for(lambda: "its process or pod died" in tokext("status").out)
+
+
+def test_backfills_of_a_language_and_of_the_training_assets_end_and_train_nothing(project):
+    job = {"repositoryLocationName": "tokext", "repositoryName": "__repository__"}
+    of_language = {"selector": {"partitionSetName": "build_language_partition_set", "repositorySelector": job}}
+    assets = [f"{kind}_{name}" for kind in ("adapted", "control") for name in ("checkpoint", "bpb_report")]
+    of_training = {"assetSelection": [{"path": [asset]} for asset in assets], "partitionNames": ["hindi|add"]}
+    with served() as url:
+        wait_for(lambda: "hindi" in partition_keys(url, "language"))
+        launched = graphql(url, LAUNCH, params=of_language | {"partitionNames": ["hindi"]})["launchPartitionBackfill"]
+        assert finished_backfill(url, launched["backfillId"]) == "COMPLETED_SUCCESS"
+        wait_for((project / ".tokext/reports/hindi.html").is_file)
+        launched = graphql(url, LAUNCH, params=of_training)["launchPartitionBackfill"]
+        assert finished_backfill(url, launched["backfillId"]).startswith("COMPLETED")
+        assert "FAILURE" not in {run["status"] for run in runs(url)}
+    assert Results(project / ".tokext").arms() == [("hindi", "add")] and not stored("adapted") + stored("control")

@@ -112,9 +112,8 @@ def test_two_runs_of_one_arm_at_once_each_report_their_own_budget():
 
 def test_sigterm_stops_the_arms_that_run_in_other_processes(tmp_path):
     append(tmp_path / "tokext.yaml", "  wide: {max_concurrent_runs: 2}\n")
-    with running(
-        [*TOKEXT, "run", "hindi", "--profile", "wide", "init.method=refine", "init.refine.tokens=10000000"]
-    ) as process:
+    run = [*TOKEXT, "run", "hindi", "--method", "add", "--method", "replace", "--profile", "wide"]
+    with running([*run, "init.method=refine", "init.refine.tokens=10000000"]) as process:
         wait_for(lambda: any(HOME.glob("artifacts/checkpoint/.*")))
         children = psutil.Process(process.pid).children()
         process.terminate()

@@ -96,7 +96,7 @@ def test_only_the_named_split_and_the_shard_with_the_table_are_downloaded(model,
         "corpus.hf_split=hin",
         "corpus.streaming=false",
     ]
-    helper = ["subword.input_averaging=gemma_weighted", "subword.gemma_model=owner/helper"]
+    helper = ["method=subword", "subword.input_averaging=gemma_weighted", "subword.gemma_model=owner/helper"]
     with hub.served() as url:
         hub.busy = 1
         for step in (

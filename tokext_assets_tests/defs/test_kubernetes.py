@@ -116,8 +116,8 @@ def test_a_submitted_backfill_runs_a_pod_a_step_with_gpus_only_where_needed(kube
         assert finished_backfill(url, printed.strip().rpartition("/")[2]) == "COMPLETED_SUCCESS"
         first = {job["metadata"]["name"] for job in jobs}
         again = [job for job in kubectl.items("jobs") if job["metadata"]["name"] not in first]
-        instance = ("run", "hindi", "--profile", "cluster", "--dry-run")
-        assert "expand" in tokext(*instance).out and "expand" not in tokext(*instance, runtime="llama.cpp").out
+        listed = tokext("run", "hindi", "--profile", "cluster", "--dry-run").out
+        assert "large" in listed and "expand" not in listed
         dump = ["pg_dump", "-h", "127.0.0.1", "-p", str(database["port"]), "-U", "dagster"]
         stored = subprocess.check_output(dump, env=os.environ | {"PGPASSWORD": password}, text=True)
 

@@ -116,7 +116,7 @@ def test_arms_run_side_by_side_and_status_tells_fresh_stale_failed_and_missing_a
     build("expand", until="tokenizer", corpus={"min_frequency": 0})
     assert grid()["expand"] == ("fresh", "tokenizer")
     outcome = tokext("run", "hindi", "--until", "corpus", status=2)
-    assert "recipe typo" in outcome.err and "overrides" not in tokext("status").out  # The others still ran.
+    assert "recipe typo" in outcome.err and "hindi/add overrides" not in tokext("status").out  # The others still ran.
 
 
 @pytest.mark.parametrize(

@@ -69,7 +69,7 @@ def test_the_base_sensor_asks_once_for_exactly_what_a_change_made_stale(project,
     assert watcher.requested(3) == [] and "incomplete" in watcher.reason
     for written in (1000, 100_000, 200_000):  # Preallocated, and filling.
         weights.write_bytes(new[: written + 5000].ljust(len(new), b"\0"))
-        assert watcher.requested(1) == [] and "next tick" in watcher.reason
+        assert watcher.requested(3) == [] and "being copied" in watcher.reason
     weights.write_bytes(new)
     assert watcher.requested(5) == [("hindi|add", [*CHECKPOINT, *REPORTS]), ("hindi|expand", CHECKPOINT)]
     weights.touch()

@@ -44,7 +44,7 @@ def resize(tokext, extended):
 
     def run(base_model, name="smol", how="add", **keys):
         arm = "replace" if how == "replace" else "add"
-        given = {"extended_tokenizer": extended(name, how), "arm": arm, "output_dir": "out"} | keys
+        given = {"extended_tokenizer": extended(name, how), "arm": arm, "output_dir": "out", "method": "subword"} | keys
         tokext("init-embeddings", base_model=base_model, **given)
         return load(Path(given["output_dir"], "init_report.json"))
 

@@ -46,9 +46,8 @@ def test_it_is_right_or_clearly_refused(model_type, base, extended):
         expected = None
     for method in ("add", "replace"):
         try:
-            tokext_assets.init_embeddings(
-                base_model=folder, extended_tokenizer=extended("llama3", method), arm=method, output_dir=method
-            )
+            keys = {"extended_tokenizer": extended("llama3", method), "arm": method, "output_dir": method}
+            tokext_assets.init_embeddings(base_model=folder, method="subword", **keys)
         except tokext_assets.UserError as error:
             print(f"outcome: {model_type} {method} refused: {error}")
             assert "hoose another base" in str(error) and not Path(method).exists()

@@ -207,7 +207,9 @@ def test_an_unsupported_or_damaged_base_is_refused(model, extended, refusal, tmp
 
 def test_a_tokenizer_that_does_not_fit_is_refused(base, model, extended, refusal, tmp_path):
     def message(tokenizer, **keys):
-        return refusal("init-embeddings", **{"base_model": model(), "extended_tokenizer": tokenizer} | keys)
+        return refusal(
+            "init-embeddings", **{"base_model": model(), "extended_tokenizer": tokenizer, "method": "subword"} | keys
+        )
 
     assert "replace_tokenizer_rejected" in message(extended("smol", "replace"))
     assert "id_remap.json, which is missing" in message(extended("smol"), arm="replace")
@@ -239,13 +241,22 @@ def test_a_stopped_job_leaves_no_unfinished_checkpoint(model, extended, tokext, 
 
     with monkeypatch.context() as patch:
         patch.setattr("tokext_assets.embeddings.resize.write_configs", stopped)
-        tokext("init-embeddings", base_model=model(), extended_tokenizer=extended("smol"), output_dir="out", status=143)
+        tokext(
+            "init-embeddings",
+            base_model=model(),
+            extended_tokenizer=extended("smol"),
+            method="subword",
+            output_dir="out",
+            status=143,
+        )
     assert not list(Path().glob(".out*"))
     for clean_up in (lambda: resize(model()), lambda: tokext("gc")):
         shutil.copytree("as-a-kill-leaves-it", ".out.0123456789ab.partial")
         clean_up()
         assert not list(Path().glob(".out*"))
-    again = tokext("init-embeddings", base_model=model(), extended_tokenizer=extended("smol"), output_dir="out")
+    again = tokext(
+        "init-embeddings", base_model=model(), extended_tokenizer=extended("smol"), method="subword", output_dir="out"
+    )
     assert "replaces the earlier output in out (200 rows by subword)" in again.err
 
 

@@ -127,11 +127,11 @@ def test_a_real_model_can_copy_what_distill_added_and_not_what_calibrated_did(re
     train = write_lines(Path("train.txt"), texts[8:])
     tokext("extend", model_id=pythia, method="add", extension_size=150, corpus__path=train, output_dir="own")
     section = Section("hindi", list(map(sentences_of, texts[:8])), unspaced=False, generates=False)
-    exam = Exam.of("./pythia", [section], [], AbilitySettings(texts=6), False)
+    exam = Exam.of("./pythia", ["Ċ"], [section], [], AbilitySettings(texts=6), False)
     of_base, copy = exam.taken_by("./pythia", Windowing(), None), {}
     for engine in ("calibrated", "distill"):
         keys = {"method": engine, "corpus__path": train, "distill__tokens": 8000, "extended_tokenizer": "own/add"}
-        resize(pythia, **SHORT | keys)
+        assert resize(pythia, **SHORT | keys)["text_start"] == ["Ċ"]
         found = exam.marked(of_base, exam.taken_by("./out", Windowing(), of_base), frozenset())
         copy[engine] = found["sets"]["hindi"]["ratios"]["copy"].value
     assert copy["distill"] < 0.5 * copy["calibrated"], copy

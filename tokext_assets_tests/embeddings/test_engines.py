@@ -154,14 +154,15 @@ def test_focus_downloads_vectors_once(model, resize, tmp_path, monkeypatch):
 
 def test_an_engine_that_lacks_what_it_needs_is_refused(model, extended, refusal, monkeypatch):
     def message(**keys):
-        return refusal("init-embeddings", base_model=model(), extended_tokenizer=extended("smol"), **keys)
+        return refusal("init-embeddings", base_model=model(), **{"extended_tokenizer": extended("smol")} | keys)
 
+    without_summary = shutil.copytree(extended("smol"), "bare", ignore=shutil.ignore_patterns("summary.json"))
     assert "needs target tokens" in message(method="baseline", language="amharic")
     assert "candidate_pool=all" in message(method="focus", language="amharic")
     assert "focus.fasttext_model" in message(method="focus")
-    assert "corpus.path" in message(method="calibrated")
+    assert "corpus.path" in message(method="calibrated", extended_tokenizer=without_summary)
     assert "encoder ./absent failed" in message(
-        subword__input_averaging="bert_weighted", subword__bert_model="./absent"
+        method="subword", subword__input_averaging="bert_weighted", subword__bert_model="./absent"
     )
     assert "sees no such GPU" in message(method="calibrated", corpus__path=HINDI, device="cuda:99")
     monkeypatch.setitem(sys.modules, "fasttext", None)

@@ -54,7 +54,7 @@ def test_what_a_user_saved_into_an_output_is_not_loaded_with_the_next(model, res
     ]
 
 
-def test_after_replace_ids_move_at_any_depth_and_a_doubtful_one_is_reported(model, resize, tmp_path):
+def test_after_replace_ids_move_at_any_depth_and_a_doubtful_one_is_refused(model, resize, refusal, extended, tmp_path):
     folder = shutil.copytree(model("llama3"), tmp_path / "base")
     special = vocab_size(folder) - 200
     nested = {"image_token_id": special, "parts": [{"start_id": special + 1}], "num_image_tokens": special}
@@ -68,7 +68,13 @@ def test_after_replace_ids_move_at_any_depth_and_a_doubtful_one_is_reported(mode
     )
     (folder / "processor_config.json").write_text(json.dumps({"video_token_index": special + 3}))
     (folder / "chat_generation_config.json").write_text(json.dumps({"eos_token_id": [special + 4]}))
-    (warning,) = resize(folder, "llama3", "replace")["warnings"]
+    (folder / "modeling_own.py").write_text(f"size = {special}\nIMAGE_TOKEN = {special}\n")
+    keys = {"extended_tokenizer": extended("llama3", "replace"), "arm": "replace", "method": "subword"}
+    assert "ids: audio_offset" in (message := refusal("init-embeddings", base_model=folder, **keys))
+    assert "modeling_own.py, line 2. Use method=add" in message
+    edit(folder / "config.json", audio_offset=None)
+    (folder / "modeling_own.py").write_text(f"size = {special}\n")
+    resize(folder, "llama3", "replace")
     config, old, new = load("out/config.json"), open_tokenizer(folder), open_tokenizer("out")
     found = [
         config["vision_config"]["image_token_id"],
@@ -80,12 +86,7 @@ def test_after_replace_ids_move_at_any_depth_and_a_doubtful_one_is_reported(mode
         *load("out/chat_generation_config.json")["eos_token_id"],
     ]
     assert found[0] != special and list(map(new.token, found)) == [old.token(special + i) for i in range(5)]
-    assert (config["codec_config"], config["audio_offset"], config["vision_config"]["num_image_tokens"]) == (
-        codec,
-        special,
-        special,
-    )
-    assert "codec_config.pad_token_id" in warning and "audio_offset" in warning and "num_image_tokens" not in warning
+    assert (config["codec_config"], config["vision_config"]["num_image_tokens"]) == (codec, special)
 
 
 def test_an_id_that_only_the_config_class_supplies_moves_too(base, resize, tmp_path):
@@ -122,12 +123,13 @@ def test_the_bases_other_files_and_settings_are_carried_or_named(folder, resize)
     assert [AutoModelForCausalLM.from_pretrained(each).generation_config.top_k for each in (folder, "out")] == [7, 7]
 
 
-def test_a_count_that_cuts_the_logits_grows_and_an_unknown_one_is_named(folder, resize):
+def test_a_count_that_cuts_the_logits_grows_and_an_unknown_one_is_refused(folder, resize, refusal, extended):
     size = load(folder / "config.json")["vocab_size"] - 1
     edit(folder / "config.json", unpadded_vocab_size=size, draft_vocab_size=size)
-    report, config = resize(folder), load("out/config.json")
-    assert (config["unpadded_vocab_size"], config["draft_vocab_size"]) == (report["vocab_size"], size)
-    assert "draft_vocab_size was left" in " ".join(report["warnings"])
+    keys = {"base_model": folder, "extended_tokenizer": extended("smol"), "method": "subword"}
+    assert "draft_vocab_size may keep" in refusal("init-embeddings", **keys)
+    edit(folder / "config.json", draft_vocab_size=None)
+    assert resize(folder)["vocab_size"] == load("out/config.json")["unpadded_vocab_size"]
 
 
 def test_a_token_that_is_added_later_can_be_generated(model, resize):

@@ -28,7 +28,7 @@ def checkpoint(base, method="add", output="out", **keys):
     )
     arm = "replace" if method == "replace" else "add"
     report = tokext_assets.init_embeddings(
-        base_model=base, extended_tokenizer=summary["output"], arm=arm, output_dir=output, **keys
+        base_model=base, extended_tokenizer=summary["output"], method="subword", arm=arm, output_dir=output, **keys
     )
     return " ".join(summary["warnings"] + report["warnings"]), report
 
@@ -153,7 +153,7 @@ def test_a_base_with_a_prefix_space_or_dropout_is_extended(model, change, method
 @pytest.mark.parametrize(("saved_with", "loaded_with"), [(False, False), (True, False), (True, True)])
 def test_a_qwen_checkpoint_survives_being_saved_again(model, extended, saved_with, loaded_with):
     tokext_assets.init_embeddings(
-        base_model=model("qwen", "qwen2"), extended_tokenizer=extended("qwen"), output_dir="out"
+        base_model=model("qwen", "qwen2"), extended_tokenizer=extended("qwen"), method="subword", output_dir="out"
     )
     AutoTokenizer.from_pretrained("out", trust_remote_code=saved_with).save_pretrained("again")
     shutil.copy("out/config.json", "again")

@@ -83,6 +83,7 @@ def test_the_null_tokenizer_agrees(megatron):
 
 
 def test_a_checkpoint_loads_with_the_metadata_that_it_carries(megatron, tokext, model, extended):
-    tokext("init-embeddings", base_model=model(), extended_tokenizer=extended("smol"), output_dir="checkpoint")
+    keys = {"extended_tokenizer": extended("smol"), "method": "subword", "output_dir": "checkpoint"}
+    tokext("init-embeddings", base_model=model(), **keys)
     theirs = megatron.from_pretrained(str(Path("checkpoint").resolve()), include_special_tokens=False)
     assert list(map(theirs.tokenize, TEXTS)) == list(map(ours.from_pretrained(extended("smol")).tokenize, TEXTS))

@@ -1,3 +1,4 @@
+import base64
 import json
 import shutil
 from pathlib import Path
@@ -146,3 +147,10 @@ def test_refusals(name, content, arguments, expected):
 
 def test_a_unigram_model_is_refused_as_a_base_by_name(refusal):
     assert "Unigram" in refusal("extend", model_id=trained("u", vocab_size=500), method="add", corpus__path=HINDI)
+
+
+def test_a_file_of_ranks_that_is_not_a_known_one_needs_its_pattern():
+    Path("own.tiktoken").write_text("".join(f"{base64.b64encode(bytes([i])).decode()} {i}\n" for i in range(256)))
+    with pytest.raises(UserError, match="Set the option pattern"):
+        from_pretrained("own.tiktoken")
+    assert from_pretrained("own.tiktoken", pattern="v1").tokenize("a") == [1097]

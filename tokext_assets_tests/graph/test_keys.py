@@ -1,58 +1,24 @@
 """A key changes with everything that a stage reads, and with nothing else."""
 
 import shutil
-import tarfile
-from dataclasses import asdict
 from pathlib import Path
 
 import pytest
-from pydantic import create_model
 
-from tokext_assets.config import project as project_module
-from tokext_assets.config.embeddings import Calibrated, EngineSettings, Refine
-from tokext_assets.config.keyed import keyed
+from tokext_assets.config.embeddings import Subword
+from tokext_assets.config.evaluation import BpbSettings
+from tokext_assets.config.loading import leaves, parse_overrides
 from tokext_assets.config.project import Project, Recipe
-from tokext_assets.formats.huggingface import ModelFacts
-from tokext_assets.formats.models import tokenizer_files
 from tokext_assets.graph import inputs
 from tokext_assets.graph.arm import Arm
 from tokext_assets.graph.inputs import Inputs
+from tokext_assets.graph.registry import all_stages
 from tokext_assets.graph.resolve import given_spec
 from tokext_assets.stages.bpb import BPB
 from tokext_assets.stages.checkpoint import CHECKPOINT
 from tokext_assets.stages.fertility import FERTILITY
 from tokext_assets.stages.tokenizer import TOKENIZER
-from tokext_assets.store.fingerprints import fingerprint
-from tokext_assets_tests.conftest import HINDI, append, build
-
-STORED = Path(__file__).parents[1] / "stored/0.2.0.tar.xz"
-RELEASED = {
-    # What the first release computed for these overrides, on its stored home.
-    "4252ccd3d19f6bd97815": {"init": "calibrated", "extension_size": 77, "corpus_fractions": [0.5]},
-    "1263589ba719a2f9fcca": {"init": {"method": "refine", "untie": True, "dtype": "float32"}, "remove_script": "thai"},
-    "e1d817cc24a5f8b35648": {"init": "focus", "bpb": {"stride": 9, "device": "cpu"}},
-    "94a6d4ee81ddc3a7f6ee": {
-        "init": "baseline",
-        "script_normalizer": "nfkc",
-        "corpus": {"samples": 30, "min_frequency": 2},
-    },
-    "4a0beb9ac84544525b18": {
-        "evaluation_sets": {"news": {"path": "hindi.txt", "num_docs": 3, "parallel": {"path": "english.txt"}}}
-    },
-    "c4be7fc4568bb6173657": {
-        "language": "indic",
-        "min_documents": 1,  # That home has no such arm, and a new one would get today's default.
-        "corpus": {"path": None},
-        "corpora": {
-            "hindi": {"path": "hindi.txt"},
-            "bengali": {"path": "hindi.txt"},
-            "marathi": {"path": "hindi.txt"},
-            "tamil": {"path": "hindi.txt"},
-            "telugu": {"path": "hindi.txt"},
-            "malayalam": {"path": "hindi.txt"},
-        },
-    },
-}
+from tokext_assets_tests.conftest import ENGLISH, HINDI, append, build
 
 
 def step(stage, language="hindi", **overrides):
@@ -60,29 +26,31 @@ def step(stage, language="hindi", **overrides):
     return Arm(given_spec(project, language, "add", overrides), Inputs(project.home)).step(stage)
 
 
-@pytest.mark.parametrize("key", RELEASED)
-def test_keys_are_those_of_the_first_release(key):
-    with tarfile.open(STORED) as packed:
-        packed.extractall(filter="data")
-    assert fingerprint(step(BPB, **RELEASED[key]).lineage) == key
+@pytest.mark.parametrize(
+    ("stage", "block", "key", "value"),
+    [
+        (TOKENIZER, Recipe, "min_documents", 2),
+        (CHECKPOINT, Subword, "temperature", 0.2),
+        (BPB, BpbSettings, "max_bytes", 9),
+    ],
+)
+def test_a_default_is_in_the_key_by_its_value(project, stage, block, key, value):
+    """So a release that corrects it reuses nothing that was made with the old one."""
+    name = {Recipe: "", Subword: "init.subword.", BpbSettings: "bpb."}[block] + key
+    before, as_set = step(stage).lineage, step(stage, **parse_overrides([f"{name}={value}"])).lineage
+    at_default = step(stage, **parse_overrides([f"{name}={block.model_fields[key].default}"])).lineage
+    assert before == at_default != as_set
+    tree = step(stage).stage.counted_settings(step(stage))
+    assert dict(leaves(tree))[name] == block.model_fields[key].default
 
 
-def test_a_new_setting_counts_only_off_its_default(project, monkeypatch):
-    before = step(BPB, init="refine").lineage
-    refine = create_model("Refine", __base__=Refine, warmup=(int, 5))
-    block = create_model("Block", __base__=Calibrated)
-    init = create_model("Init", __base__=EngineSettings, refine=(refine, refine()), extra=(block, block()))
-    newer = create_model("Newer", __base__=Recipe, init=(init, ...), favour=(list[str], []))
-    monkeypatch.setattr(project_module, "Recipe", newer)
-    monkeypatch.setattr(TOKENIZER, "reads", (*TOKENIZER.reads, "favour"))
-
-    assert step(BPB, init="refine").lineage == before
-    assert step(BPB, init={"method": "refine", "refine": {"warmup": 5}, "extra": {}}, favour=[]).lineage == before
-    for changed in ({"refine": {"warmup": 6}}, {"extra": {"tokens": 7}}):
-        after = step(BPB, init={"method": "refine"} | changed).lineage
-        assert after["tokenizer"] == before["tokenizer"] and after["checkpoint"] != before["checkpoint"]
-    assert step(BPB, init="refine", favour=["a"]).lineage["tokenizer"] != before["tokenizer"]
-    assert "warmup" not in keyed(refine())
+def test_every_setting_that_a_stage_can_see_is_in_its_key_or_named_as_ignored(project):
+    for stage in (stage for stage in all_stages() if stage.reads):
+        seen = step(stage, adapt={"tokens": 10})
+        whole = {key: value for key, value in Recipe.tree(seen._spec.recipe).items() if key in stage.reads}
+        counted, ignored = dict(leaves(stage.counted_settings(seen))), stage.ignored(seen.settings)
+        for key, _ in leaves(whole):
+            assert key in counted or any(f"{key}.".startswith(f"{name}.") for name in ignored), (stage.name, key)
 
 
 def test_a_stage_sees_only_the_settings_that_it_declares(project):
@@ -93,6 +61,7 @@ def test_a_stage_sees_only_the_settings_that_it_declares(project):
 
 @pytest.mark.parametrize("stage", [TOKENIZER, FERTILITY, CHECKPOINT, BPB], ids=lambda stage: stage.name)
 def test_a_new_code_version_redoes_its_stage(project, grid, sql, monkeypatch, stage):
+    append("tokext.yaml", f"reference_corpus: {{path: {ENGLISH.parent / 'demo/english.txt'}}}\n")
     build("add")
     monkeypatch.setattr(stage, "version", stage.version + 1)
     assert grid()["add"] == ("stale", "bpb", "tokext's own code")
@@ -146,9 +115,9 @@ def test_the_dtype_counts_as_it_is_resolved(project, grid, sql, monkeypatch):
     build("add")
     with monkeypatch.context() as on_a_gpu:
         on_a_gpu.setattr(inputs, "gpu_dtype", lambda: "bfloat16")
-        assert grid()["add"] == ("stale", "bpb", "bpb.dtype (None -> bfloat16)")
+        assert grid()["add"] == ("stale", "bpb", "bpb.dtype (float32 -> bfloat16)")
         assert step(BPB).lineage == step(BPB, bpb={"dtype": "bfloat16"}).lineage
-        assert step(BPB, resources={"gpus": 0}).settings.bpb.dtype is None
+        assert step(BPB, resources={"gpus": 0}).settings.bpb.dtype == "float32"
         assert [step(CHECKPOINT, init=name).settings.init.dtype for name in ("subword", "refine")] == [None, "bfloat16"]
         build("add")
     assert sql("select distinct dtype from bpb where is_latest") == [{"dtype": "bfloat16"}]
@@ -177,17 +146,3 @@ def test_a_missing_text_names_the_file_and_key_that_hold_its_path(project, refus
     Path("languages/bhili.yaml").write_text(f"name: bhili\nscript: devanagari\n{own}")
     append(file, text)
     assert expected in refusal("run", "bhili", "--method", "add", **overrides)
-
-
-def test_a_correction_changes_only_the_keys_of_what_it_changes():
-    with tarfile.open(STORED) as packed:
-        packed.extractall(filter="data")
-    assert "tokenizer_corrections" in step(BPB, extension_size="auto").lineage
-    assert {"checkpoint_corrections", "bpb_corrections"} <= step(
-        BPB, init={"method": "refine", "dtype": "float16"}, bpb={"dtype": "bfloat16"}
-    ).lineage.keys()
-    assert not [name for name in step(BPB, init="refine").lineage if "corrections" in name]
-    Path("base/added_tokens.json").write_text('{"<extra>": 300}')
-    inputs, folder = Inputs(Path(".tokext")), Path("base")
-    as_released = fingerprint(inputs.named(tokenizer_files(folder)), asdict(ModelFacts.read(folder)))
-    assert inputs.base_tokenizer("./base") != as_released

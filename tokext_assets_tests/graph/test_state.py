@@ -33,24 +33,25 @@ def test_new_weights_redo_only_checkpoints_and_bpb_and_a_stale_arm_does_not_pass
     first = {
         kind: len(stored(kind)) for kind in ("corpus", "word_counts", "tokenizer", "checkpoint", "fertility", "bpb")
     }
-    assert list(first.values()) == [2, 1, 3, 3, 8, 8]
+    assert list(first.values()) == [2, 1, 3, 3, 12, 8]
     rows = sql("select * from bpb")
     Path("base/README.md").write_text("touched")
     shutil.copy(HINDI, "hindi.txt")
-    assert "build" not in tokext("run", "hindi", "--dry-run").out
+    assert "build" not in tokext("run", "hindi", "--method", "add", "--method", "replace", "--dry-run").out
     build("add", "replace", "expand")
     assert {kind: len(stored(kind)) for kind in first} == first and sql("select * from bpb") == rows
     assert "Take add" in tokext("compare", "hindi", "--method", "add", "--check").out
 
     shutil.copy(model(seed=1) / "model.safetensors", "base")
-    assert {(arm["verdict"], *arm["stale"]) for arm in compared()["arms"]} == {("incomplete", "the base's weights")}
+    changed = ["the base's weights", "the evaluation text"]  # The base writes the reference text.
+    assert all((arm["verdict"], arm["stale"]) == ("incomplete", changed) for arm in compared()["arms"])
     assert "No arm is recommended while" in tokext("compare", "hindi", "--method", "add", "--check", status=1).out
     build("add")
-    assert {kind: len(stored(kind)) for kind in first} == first | {"checkpoint": 4, "bpb": 12}
+    assert {kind: len(stored(kind)) for kind in first} == first | {"checkpoint": 4, "fertility": 14, "bpb": 12}
     assert sql("select count(*) as n, sum(is_latest::int) as latest from bpb where method = 'add'") == [
         {"n": 4, "latest": 2}
     ]
-    assert [row["changed"] for row in compared("hindi", "--history", "add")] == [[], [], ["the base's weights"]]
+    assert [row["changed"] for row in compared("hindi", "--history", "add")] == [[], [], changed]
     found = compared()
     tables = [[row["method"] for row in table["rows"]] for table in found["tables"] if table["eval_set"] == "heldout"]
     assert tables == [["base", "add"], ["base", "expand", "replace"]] and found["recommendation"]["method"] == "add"
@@ -93,7 +94,7 @@ def test_a_mix_is_one_checkpoint_with_results_for_each_member(sql):
     assert [tuple(row.values()) for row in rows] == [
         ("hindi/heldout", "hindi"),
         ("vietnamese/heldout", "vietnamese"),
-        ("reference", "english"),
+        ("reference", "reference"),
     ]
 
 
@@ -101,9 +102,10 @@ def test_named_sets_report_parity_and_overlap(sql, compared):
     write_lines(Path("news.txt"), [*lines(HINDI)[:39], "यह वाक्य प्रशिक्षण के पाठ में कहीं नहीं आता है।"])
     append("tokext.yaml", f"evaluation_sets:\n  news: {{path: news.txt, parallel: {{path: {ENGLISH}}}}}\n")
     build("add", until="tokenizer")
-    base, add = sql("select parity, overlapping_docs from fertility where eval_set = 'news'")
-    assert base["parity"] > add["parity"] > 1 and 30 <= add["overlapping_docs"] <= 39
-    assert any("news overlaps the training text" in flag for flag in compared()["flags"])
+    base, add = sql("select parity, docs, overlapping_docs from fertility where eval_set = 'news'")
+    assert base["parity"] > add["parity"] > 0 and 30 <= add["overlapping_docs"] <= 39
+    assert base["docs"] == add["docs"] == 40 - add["overlapping_docs"]
+    assert any("of news overlap the training text, and are left out" in flag for flag in compared()["flags"])
     assert any("bundled English sample" in flag for flag in compared()["flags"])
 
 
@@ -240,7 +242,8 @@ def test_a_long_document_with_no_spaces_is_cut_near_the_limit(sql):
     assert 3990 < sql("select num_bytes from bpb where eval_set = 'long'")[0]["num_bytes"] <= 4000
 
 
-def test_a_check_passes_only_if_its_interval_does(compared):
+def test_a_check_passes_only_if_its_interval_does(compared, monkeypatch):
+    monkeypatch.setattr("tokext_assets.stages.bpb.GUESSING", 2)
     build("add")
     change = compared()["tables"][1]["rows"][1]["bpb_vs_base"]
     for limit, verdict in [

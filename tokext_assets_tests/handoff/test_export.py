@@ -57,7 +57,7 @@ def test_only_a_current_checkpoint_is_exported_unasked(tokext, refusal):
     assert "has no checkpoint" in refusal(*export)
     build("replace", until="checkpoint")
     outcome = tokext(*export)
-    assert "BPB not measured" in outcome.err and "no licence file" in outcome.err and "renumbered" in outcome.out
+    assert "BPB not measured" in outcome.err and "names no licence" in outcome.err and "renumbered" in outcome.out
     build("replace")
     append(Path("tokext.yaml"), "pretokenizer: keep\n")
     assert "pretokenizer (auto -> keep)" in refusal(*export)

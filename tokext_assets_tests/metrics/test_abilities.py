@@ -32,7 +32,14 @@ SMALL = AbilitySettings(texts=3, prompts_per_task=1, reply_tokens=2)
 
 
 def exam_of(base):
-    return Exam.of(str(base), [Section("text", list(map(sentences_of, lines(HINDI))), False, True)], [], SMALL, False)
+    return Exam.of(
+        str(base),
+        ["<|endoftext|>"],
+        [Section("text", list(map(sentences_of, lines(HINDI))), False, True)],
+        [],
+        SMALL,
+        False,
+    )
 
 
 def log_probabilities(folder, text):
@@ -45,7 +52,7 @@ def log_probabilities(folder, text):
 @pytest.fixture
 def arm(model, extended, tokext):
     base = model(initializer_range=0.3)
-    tokext("init-embeddings", base_model=base, extended_tokenizer=extended("smol"), output_dir="arm")
+    tokext("init-embeddings", base_model=base, extended_tokenizer=extended("smol"), method="subword", output_dir="arm")
     return base, Path("arm")
 
 
@@ -71,7 +78,8 @@ def test_each_probe_is_the_bits_of_its_answer_after_its_cue(arm):
 def test_agreement_is_the_probability_that_two_models_share(model, monkeypatch):
     monkeypatch.setattr("tokext_assets.metrics.abilities.reading.LIKELIEST", 10**6)
     base, other = (model(initializer_range=0.3, seed=seed) for seed in (0, 1))
-    exam = Exam(open_tokenizer(base), {"text": [Item("context", "It is", " the end of the day")]}, {}, [], SMALL, False)
+    files = open_tokenizer(base).starting_with(["<|endoftext|>"])
+    exam = Exam(files, {"text": [Item("context", "It is", " the end of the day")]}, {}, [], SMALL, False)
     of_base = exam.taken_by(str(base), Windowing(), None)
     (ids, theirs), (_, own) = (log_probabilities(folder, "It is the end of the day") for folder in (base, other))
     cue = len(log_probabilities(base, "It is")[0])

@@ -15,7 +15,6 @@ from tokext_assets.config.embeddings import Hardware
 from tokext_assets.config.evaluation import Windowing
 from tokext_assets.corpus.chat import as_chat
 from tokext_assets.formats.causal_lm import CausalLM
-from tokext_assets.formats.huggingface import prefix_id
 from tokext_assets.formats.opening import open_tokenizer
 from tokext_assets.metrics.bpb import Protocol, score_documents
 from tokext_assets.metrics.windows import split_at, text_cuts
@@ -29,7 +28,7 @@ DOCUMENTS = [lines(HINDI)[0], lines(ENGLISH)[0], "a", "น้ำ" * 9, " two\n\n
 
 @pytest.mark.parametrize("name", ["smol", "llama2"])
 def test_a_uniform_model_pays_for_each_token_once_under_any_windows(model, extended, name):
-    lm, files = CausalLM.load(model(name), Hardware(), False), open_tokenizer(model(name))
+    lm, files = CausalLM.load(model(name), Hardware(), False), open_tokenizer(model(name)).starting_with(["Ċ"])
     lm.head.weight.zero_()
     cutters = [files, open_tokenizer(extended(name))]
     tokens, size = sum(map(len, files.encode(DOCUMENTS))), sum(len(text.encode()) for text in DOCUMENTS)
@@ -54,7 +53,7 @@ def test_a_uniform_model_pays_for_each_token_once_under_any_windows(model, exten
 @pytest.mark.parametrize(("max_length", "stride"), [(2048, 512), (16, 10)])
 def test_scores_are_the_models_own_after_one_prefix_token(model, name, model_type, keys, max_length, stride):
     folder = model(name, model_type, **keys)
-    files, plain = open_tokenizer(folder), AutoModelForCausalLM.from_pretrained(folder)
+    files, plain = open_tokenizer(folder).starting_with(["Ċ"]), AutoModelForCausalLM.from_pretrained(folder)
     protocol = Protocol.of(Windowing(max_length=max_length, stride=stride), False, [], [])
     found = score_documents(CausalLM.load(folder, Hardware(), False), files, DOCUMENTS[1:], protocol)
     for ids, nats in zip(files.encode(DOCUMENTS[1:]), found.nats, strict=True):
@@ -62,7 +61,7 @@ def test_scores_are_the_models_own_after_one_prefix_token(model, name, model_typ
         for position, token in enumerate(ids):
             start = max(0, math.ceil((position + 1 - max_length) / stride)) * stride
             with torch.no_grad():
-                logits = plain(torch.tensor([[prefix_id(files), *ids[start:position]]]), logits_to_keep=1).logits
+                logits = plain(torch.tensor([[files.start_ids[0], *ids[start:position]]]), logits_to_keep=1).logits
             expected -= float(logits[0, -1].log_softmax(-1)[token])
         assert nats == pytest.approx(expected, rel=1e-5)
 
@@ -72,12 +71,15 @@ def test_a_chat_is_scored_on_its_last_reply_through_the_template(model):
         "{% for m in messages %}<{{ m.role }}>{{ m.content }}{% endfor %}{{ '<assistant>' * add_generation_prompt }}"
     )
     files, lm = open_tokenizer(model()), CausalLM.load(model(), Hardware(), False)
-    files = replace(files, config=files.config | {"chat_template": template})
+    files = replace(files, config=files.config | {"chat_template": template}).starting_with(["Ċ"])
     chat = as_chat([{"role": "user", "content": "Where?"}, {"role": "assistant", "content": "At home."}])
     found = score_documents(lm, files, [chat], Protocol.of(Windowing(), True, [files], []))
     prompt, reply = files.encode(["<user>Where?<assistant>", "At home."])
     with torch.no_grad():
-        ids, labels = [prefix_id(files), *prompt, *reply], [-100] * (1 + len(prompt)) + reply
+        ids, labels = (
+            [*prompt, *reply],
+            [-100] * len(prompt) + reply,
+        )  # As it is served: with nothing before the template.
         loss = AutoModelForCausalLM.from_pretrained(model())(torch.tensor([ids]), labels=torch.tensor([labels])).loss
     assert found.bytes == [8] and found.nats == [pytest.approx(float(loss) * len(reply), rel=1e-5)]
 
@@ -155,7 +157,7 @@ def test_a_model_with_missing_weights_or_rows_is_not_scored(refusal, model, exte
 
 def test_bfloat16_is_within_2_percent_of_float32_on_pythia():
     folder = write_small_pythia(Path("pythia"), documents := [*lines(ENGLISH)[:6], *VIETNAMESE])
-    protocol, files = Protocol.of(Windowing(), False, [], []), open_tokenizer(folder)
+    protocol, files = Protocol.of(Windowing(), False, [], []), open_tokenizer(folder).starting_with(["Ċ"])
     single, half = (
         sum(score_documents(CausalLM.load(folder, Hardware(dtype=dtype), False), files, documents, protocol).nats)
         for dtype in ("float32", "bfloat16")

@@ -74,7 +74,7 @@ def test_the_interval_is_paired_and_covers_the_truth_about_95_times_in_100():
 def test_overlap_finds_a_sentence_inside_a_training_paragraph():
     training = lines(ENGLISH)[:5]
     evaluation = [training[0].replace(" ", "  "), training[1].split(". ")[1], lines(ENGLISH)[9], "Yes."]
-    assert overlapping_documents(evaluation, [*training, "Yes. It is."], make_cleaner()) == 2
+    assert overlapping_documents(evaluation, [*training, "Yes. It is."], make_cleaner()) == [True, True, False, False]
 
 
 @pytest.mark.parametrize(("name", "keys"), [("smol", {"pretokenizer": "phrases"}), ("llama2", {})])

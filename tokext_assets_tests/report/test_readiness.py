@@ -2,7 +2,6 @@
 
 import json
 import shutil
-import tarfile
 from pathlib import Path
 
 import pytest
@@ -10,7 +9,6 @@ import torch
 
 import tokext_assets
 from tokext_assets.config.project import Project, Thresholds
-from tokext_assets.graph.resolve import partition_spec
 from tokext_assets.metrics.abilities.findings import Benchmark, Count
 from tokext_assets.metrics.intervals import Change
 from tokext_assets.report.readiness import ability_checks, readiness_of, sentence
@@ -137,26 +135,6 @@ def test_too_little_held_out_text_is_never_ready(compared):
     build("add", corpus={"path": "hindi.txt", "heldout_docs": 1}, thresholds={"max_recall_ratio": 99})
     arm = compared()["arms"][0]
     assert arm["readiness"] != "ready" and any("give it more text" in c["description"] for c in arm["readiness_checks"])
-
-
-def test_an_arm_built_with_the_earlier_default_keeps_its_engine_and_says_so(tokext, tmp_path):
-    with tarfile.open(STORED / "0.2.0-default-engine.tar.xz") as packed:
-        packed.extractall(tmp_path, filter="data")
-    status = tokext_assets.status("hindi")
-    assert status["arms"][0]["state"] == "fresh" and "hindi/add keeps calibrated" in status["notices"][0]
-    assert "The default engine is now distill" in tokext("status").out
-    checkpoints = list(Path(".tokext/artifacts/checkpoint").iterdir())
-    assert "The default engine is now distill" in tokext("run", "hindi", "--method", "add").out
-    assert list(Path(".tokext/artifacts/checkpoint").iterdir()) == checkpoints
-    assert "too short for the tasks" in str(tokext_assets.compare("hindi")["arms"][0]["readiness_checks"])
-    engines = [partition_spec(Project.here(), "hindi", method).recipe.init.method for method in ("add", "expand")]
-    assert engines == ["calibrated", "distill"]
-
-    Path("tokext.yaml").write_text(Path("tokext.yaml").read_text().replace("init: {", "init: {method: distill, "))
-    status = tokext_assets.status("hindi")
-    assert status["arms"][0]["state"] == "stale" and "engine" not in status["notices"][0]
-    specs = [partition_spec(Project.here(), "hindi", method) for method in ("add", "expand")]
-    assert [spec.recipe.min_documents for spec in specs] == [1, 3] and "keeps min_documents=1" in status["notices"][0]
 
 
 @pytest.mark.slow

@@ -8,11 +8,11 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import tokext_assets
 from tokext_assets.errors import UserError, VerificationError
+from tokext_assets.files import sha256_of
 from tokext_assets.formats.bpe import Bpe
 from tokext_assets.formats.opening import open_tokenizer
 from tokext_assets.serving import gguf
 from tokext_assets.serving.engines import OF_LLAMA_CPP, llama_server
-from tokext_assets.store.fingerprints import sha256_of
 from tokext_assets_tests.conftest import HINDI, build, lines, load, stored
 from tokext_assets_tests.serving.conftest import needs_llama_cpp
 from tokext_assets_tests.training.conftest import SHORT, rebase  # noqa: F401

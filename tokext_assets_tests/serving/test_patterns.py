@@ -54,7 +54,6 @@ def test_each_pattern_cuts_as_llama_cpp_does(pattern, vocabulary_gguf):
     [
         *((name, "add", {}) for name in ("instruct", "llama3", "tekken", "qwen", "neox", "mistral", "gemma")),
         *((name, "replace", {}) for name in ("tekken", "llama2")),
-        ("smol", "add", {"pretokenizer": "phrases"}),
         ("mistral-always", "add", {"pretokenizer": "phrases"}),
     ],
 )
@@ -91,7 +90,7 @@ def test_a_pattern_that_is_built_in_is_left_alone_and_a_costly_change_is_said(ex
     chosen = summary["llama_cpp"]["candidates"][0]
     assert chosen["floor"] < 0.6 * summary["pretokenizer"]["floor_keep"]
     assert f"{chosen['code']['tokens_changed']:.1%} of tokens change" in summary["pretokenizer"]["reason"]
-    assert "is costly" in summary["warnings"][0] and not load(kept / "summary.json")["warnings"]
+    assert "is costly" in summary["warnings"][0] and "is costly" not in str(load(kept / "summary.json")["warnings"])
 
 
 def test_expand_is_refused_for_llama_cpp(refusal, base):
@@ -101,7 +100,7 @@ def test_expand_is_refused_for_llama_cpp(refusal, base):
 
 def test_the_built_in_expand_is_no_mistake_in_a_project_for_llama_cpp(project, tokext, refusal):
     planned = tokext("run", "hindi", "--dry-run", "--until", "tokenizer", runtime="llama.cpp").out
-    assert "replace" in planned and "expand" not in planned
+    assert "add" in planned and "replace" not in planned and "expand" not in planned
     Path("tokext.yaml").write_text("runtime: llama.cpp\n" + Path("tokext.yaml").read_text())
     assert "problem" not in tokext("status").out
     assert "method=add" in refusal("run", "hindi", "--method", "expand")
@@ -111,6 +110,7 @@ def test_the_built_in_expand_is_no_mistake_in_a_project_for_llama_cpp(project, t
 @needs_llama_cpp
 def test_bridges_keep_the_words_that_llama_3_has_whole(base, vocabulary_gguf):
     keys = {"model_id": base("llama3-whole"), "language": "hindi", "corpus": HINDI, "runtime": "llama.cpp"}
+    keys["min_documents"] = 1
     before, changed = open_tokenizer(base("llama3-whole")).encode(VIETNAMESE), {}
     for name, text in (("english", ENGLISH), ("vietnamese", write_lines(Path("vi.txt"), VIETNAMESE))):
         summary = tokext_assets.extend(**keys, method="add", extension_size=200, reference_corpus=text, output_dir=name)

@@ -10,7 +10,7 @@ from tokext_assets.errors import UserError
 from tokext_assets.formats.bpe import Bpe
 from tokext_assets.formats.opening import open_tokenizer
 from tokext_assets.serving import timing
-from tokext_assets.serving.engines import Written
+from tokext_assets.serving.engines import Server, Written
 from tokext_assets_tests.conftest import ENGLISH, HINDI, build, lines, stored
 from tokext_assets_tests.serving.conftest import needs_llama_cpp
 
@@ -141,3 +141,18 @@ def test_a_server_is_timed_only_if_it_has_the_arms_ids(vllm, monkeypatch, tokext
     assert len(set(salts)) == len(salts) > 0
     found = timed("lapses")
     assert found["arms"][0]["serving_gain"] is None and "wrote much less in the language" in str(found["flags"])
+
+
+@pytest.mark.parametrize("status", [401, 500])
+def test_a_key_that_a_server_echoes_is_in_no_message(monkeypatch, status):
+    class Echo(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_response(status)
+            self.end_headers()
+            self.wfile.write(f"{'.' * 280} {self.headers['Authorization']} is wrong".encode())
+
+    monkeypatch.setenv("TOKEXT_SERVER_KEY", "sk-0123456789abcdefghijklmnop")
+    with HTTPServer(("127.0.0.1", 0), Echo) as server, pytest.raises(UserError, match=str(status)) as refused:
+        threading.Thread(target=server.handle_request).start()
+        Server.at(f"http://127.0.0.1:{server.server_port}", None, "served_name")
+    assert "sk-01" not in str(refused.value)

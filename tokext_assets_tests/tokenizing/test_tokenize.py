@@ -1,6 +1,7 @@
 """The files are read by the real megatron-core, and their ids compared with the exported tokenizer's."""
 
 import json
+import shutil
 from collections import Counter
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from tokext_assets.tokenizing import indexed, tokenize
 from tokext_assets_tests.conftest import (
     ENGLISH,
     HINDI,
+    VIETNAMESE,
     append,
     build,
     chats,
@@ -19,6 +21,7 @@ from tokext_assets_tests.conftest import (
     lines,
     load,
     megatron_flags,
+    shuffled,
     stored,
     write_lines,
 )
@@ -47,7 +50,7 @@ def test_megatron_reads_every_distinct_document_as_the_export_tokenizes_it(proje
     monkeypatch.setattr(shards, "SHARD_BYTES", 4000)
     texts = [*lines(HINDI), "  देखिए  https://example.org\tयहाँ "]
     write_lines(Path("hindi.txt"), texts + texts[:7])
-    build("add", until="bpb", corpora={"hindi": {"samples": 30}})
+    build("add", until="bpb", corpora={"hindi": {"samples": 30}}, reference_corpus={"path": shutil.copy(ENGLISH, ".")})
     tokext("export", "hindi", "--method", "add", "model")
     done = tokext("tokenize", "hindi", "--method", "add", "my data")
     theirs, report = AutoTokenizer.from_pretrained("model"), load("my data/tokenized_report.json")
@@ -67,7 +70,7 @@ def test_megatron_reads_every_distinct_document_as_the_export_tokenizes_it(proje
         i: uses[i] for i in load("model/tokext_manifest.json")["new_row_ids"]
     }
     assert f"{sum(c['count'] < 100 for c in counts)} of {len(counts)} new tokens occur fewer" in done.err
-    assert report["next_steps"]["megatron_lm"] in done.out.splitlines()
+    assert report["next_steps"]["megatron_lm"] in done.out.replace(f"{Path.cwd()}/", "").splitlines()
     prefixes, weights = get_blend_from_list((flags := megatron_flags(report)).train_data_path)
     assert list(map(read, prefixes + flags.valid_data_path)) == [train, read("my data/reference"), heldout]
     assert weights == [0.75, 0.25]
@@ -109,3 +112,35 @@ def test_it_never_learns_another_tokenizer(project, refusal):
     assert "did not write" in refusal(*command[:-1], "base")
     append("hindi.txt", "एक और वाक्य यहाँ है।\n")
     assert "is stale; changed since: the corpus" in refusal(*command)
+
+
+def test_documents_start_as_the_tokenizer_starts_them_and_hold_no_control_token(project, model, read, monkeypatch):
+    monkeypatch.setattr("tokext_assets.tokenizing.tokenize.LONG_CHARS", 5000)
+    texts = [*lines(HINDI), "दाम <s>100</s> 80 है", " ".join(lines(HINDI)[::-1]).replace("।", ",")]
+    write_lines(Path("hindi.txt"), texts)
+    build("add", until="tokenized", base_model=str(model("llama2")))
+    (folder,), ours = stored("tokenized"), tokext_assets.from_pretrained(stored("tokenizer")[0])
+    documents = read(folder / "train") + read(folder / "heldout")
+    assert all(
+        (ids[0], ids[-1]) == (ours.bos_id, ours.eod) and {ours.bos_id, ours.eod}.isdisjoint(ids[1:-1])
+        for ids in documents
+    )
+    assert sorted(ours.detokenize(ids[1:-1]) for ids in documents) == sorted(texts)
+    assert ours.tokenize(texts[-1]) in [ids[1:-1] for ids in documents]
+
+
+def test_each_language_of_a_mix_has_its_file_and_its_weight(project, read):
+    Path("languages").mkdir()
+    Path("languages/pair.yaml").write_text("name: pair\nmix: {hindi: 3, vietnamese: 1}")
+    corpora = {"vietnamese": {"path": str(write_lines(Path("vi.txt"), shuffled(VIETNAMESE, 20)))}}
+    build("add", language="pair", until="tokenizer", corpora=corpora)
+    blend = megatron_flags(tokext_assets.tokenize("pair", "data", "add")).train_data_path
+    assert [Path(part).name for part in blend] == ["0.75", "train-hindi", "0.25", "train-vietnamese"]
+    assert len(read(blend[3])) == 19  # With no reference corpus, the bundled sample is no part of it.
+
+
+def test_a_small_reference_corpus_gets_a_weight_that_repeats_it_four_times_at_most(project):
+    build("add", until="tokenizer", reference_corpus={"path": str(write_lines(Path("en.txt"), lines(ENGLISH)[:3]))})
+    report = tokext_assets.tokenize("hindi", "data", "add")
+    weights, tokens = report["weights"], {name: own["tokens"] for name, own in report["splits"].items()}
+    assert weights["reference"] / weights["train"] * tokens["train"] == pytest.approx(4 * tokens["reference"])

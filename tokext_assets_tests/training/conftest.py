@@ -6,6 +6,7 @@ import torch
 
 from tokext_assets.stages.adapted import ADAPTED
 from tokext_assets.stages.corpus import CORPUS
+from tokext_assets.stages.of_base import text_start
 from tokext_assets.training import trainer as loop
 from tokext_assets.training.adapt import adapt
 from tokext_assets_tests.conftest import build
@@ -49,7 +50,7 @@ def train(project):
 
     def run(folder="out", method="add", control_steps=None, arm=None, **keys):
         step = build(method, until="checkpoint", adapt=SHORT | keys, **arm or {}).of(ADAPTED)
-        job = ADAPTED._job(step, step.settings.adapt, control_steps)
+        job = ADAPTED._job(step, step.settings.adapt, text_start(step), control_steps)
         job = job.model_copy(update={"work": Path(f"work-{folder}").resolve()})
         Path(folder).mkdir(exist_ok=True)
         return job, adapt(job, [(CORPUS.text(step, step.members[0]), 1)], CORPUS.text(step, None), Path(folder))

@@ -170,13 +170,13 @@ def test_it_does_not_stop_while_it_fails_what_the_base_gets_right(train, monkeyp
     assert (report["ended"], report["curve"][1]["tasks"]["value"]) == (ended, kept)
 
 
-def test_it_stops_once_ready_and_never_ends_worse_than_it_started(train):
+def test_it_stops_once_ready_and_fails_if_it_never_improved(train):
     _, report = train("ready", stop_when_ready=True, checks=5, arm=LAX)
     assert (report["ended"], report["tokens_trained"]) == ("ready", 320)
 
-    job, report = train(stop_when_ready=True, recipe="full", backbone_rate=3.0)
-    assert (report["ended"], report["tokens_kept"]) == ("budget", 0) and "no check found" in str(report["warnings"])
-    same_weights(job.resized, "out")
+    with pytest.raises(UserError, match="training did not improve the model.*backbone_rate"):
+        train(stop_when_ready=True, recipe="full", backbone_rate=3.0)
+    assert not list(Path("out").iterdir())
 
 
 @slow

@@ -61,10 +61,10 @@ def test_one_command_trains_scores_and_shows_the_arm_and_its_control(project, to
     assert tokext("gc").out == "Nothing to free.\n" and len(stored("abilities")) == 5  # The base was tested once.
 
 
-def test_materialised_by_hand_it_trains_for_the_auto_budget_and_counts(project, compared, monkeypatch):
+def test_the_job_train_arm_trains_for_the_auto_budget_and_counts(project, compared, monkeypatch):
     monkeypatch.setattr("tokext_assets.config.adaptation.LEAST_TOKENS", 0)
     monkeypatch.setattr("tokext_assets.config.adaptation.TOKENS_PER_ROW", 4)
-    build("add", until="tokenizer", adapt=SHORT | {"tokens": 0})
+    build("add", until="tokenizer", adapt={key: value for key, value in SHORT.items() if key != "tokens"})
     with open_instance(Project.here()) as instance:
         sync_keys(instance, Project.here())
         job = defs.resolve_job_def("train_arm")
@@ -84,14 +84,12 @@ def test_only_what_changes_the_result_makes_it_stale(trained, grid):
         assert grid()["add"] == state
 
 
-def test_a_training_that_is_no_longer_asked_for_is_set_aside_and_not_lost(project, tokext, compared, grid):
-    build("add", adapt=SHORT)
+def test_a_training_stands_when_a_later_run_does_not_ask_for_it(project, tokext, compared, grid):
+    trained = build("add", adapt=SHORT).lineage["adapted"]
     build("add")
-    assert grid()["add"] == ("fresh", "bpb") and compared()["arms"][0]["adapted"] is None
-    assert "adapted_checkpoint is left out; changed since it was built: adapt.tokens (1536 -> 0)" in str(
-        compared()["flags"]
-    )
-    assert "this checkpoint is untrained" in tokext("export", "hindi", "--method", "add", "out").err
+    assert grid()["add"] == ("fresh", "bpb") and compared()["arms"][0]["adapted"]["changed_since"] == []
+    assert tokext_assets.export("hindi", "out", "add")["lineage"]["adapted"] == trained
+    assert tokext_assets.export("hindi", "out", "add", stage="resized")["stage"] == "resized"
     assert tokext("gc").out == "Nothing to free.\n"
 
 

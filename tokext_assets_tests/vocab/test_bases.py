@@ -76,7 +76,10 @@ def test_an_extension_keeps_its_promises(base, extended, name, method):
 
     spec, base_spec = load(after / "tokenizer.json"), load(before / "tokenizer.json")
     assert spec["model"].get("ignore_merges") == base_spec["model"].get("ignore_merges")
-    assert spec["normalizer"] == base_spec["normalizer"] or ("mistral-always" in name and method == "expand")
+    if "qwen" in name and method != "expand":  # It took llama.cpp's pattern, and llama.cpp normalises nothing.
+        assert spec["normalizer"] is None and summary["llama_cpp"]["name"] == "qwen35"
+    else:
+        assert spec["normalizer"] == base_spec["normalizer"] or ("mistral-always" in name and method == "expand")
     if method == "expand":
         assert len(spec["added_tokens"]) == len(base_spec["added_tokens"]) + 200
     else:

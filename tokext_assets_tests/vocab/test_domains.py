@@ -57,7 +57,7 @@ def test_a_profiles_thresholds_beat_the_top_of_the_file_but_not_a_recipe_or_an_o
     assert least("code", "add", thresholds={"min_token_reduction": 0.6}) == 0.6
 
 
-def test_a_recipe_learns_no_token_of_one_document_and_the_step_still_does(project, base):
+def test_no_token_of_one_document_is_learned_but_under_nemotrons_settings(project, base, tokext):
     junk = " ".join(["खखझझञञ"] * 300)
     write_lines(project / "hindi.txt", [junk, *lines(HINDI)])
     step = build("add", until="tokenizer", extension_size=5000, corpus={"heldout_docs": 1})
@@ -66,9 +66,11 @@ def test_a_recipe_learns_no_token_of_one_document_and_the_step_still_does(projec
     assert any("no more pairs to merge in 3 or more documents" in warning for warning in summary["warnings"])
     documents = [f" {line}".encode() for line in lines(project / "hindi.txt")]
     assert all(sum(data in text for text in documents) >= 3 for data in after.token_bytes[-len(texts) :])
-    _, by_step = new_texts(
-        tokext_assets.extend(model_id=base("smol"), corpus="hindi.txt", method="add", language="hindi")
-    )
+    keys = {"model_id": base("smol"), "method": "add", "corpus__path": "hindi.txt", "corpus__hf_dataset": "null"}
+    tokext("extend", **keys)
+    assert " खखझझञञ" not in new_texts(load("output/tokenizer_extension/add/summary.json"))[1]
+    tokext("extend", "-c", "default", **keys)
+    _, by_step = new_texts(load("output/tokenizer_extension/add/summary.json"))
     assert " खखझझञञ" in by_step and len(by_step) > 2 * len(texts)
 
 

@@ -18,7 +18,7 @@ from tokext_assets_tests.conftest import ENGLISH, HINDI, VIETNAMESE, edit, lines
 @pytest.fixture
 def usual(base):
     keys = {"model_id": base("smol"), "method": "add", "language": "hindi", "corpus__path": HINDI}
-    return keys | {"extension_size": 200, "output_dir": "out"}
+    return keys | {"extension_size": 200, "min_documents": 1, "output_dir": "out"}
 
 
 @pytest.fixture
@@ -191,7 +191,8 @@ def test_what_only_warns(summary_of, keys, expected):
         ({"corpus__path": "null", "language": "null"}, "corpus_source_unset"),
         ({"corpus__hf_dataset": "a/b"}, "both path"),
         ({"corpus__path": "none/*.parquet"}, "no file matches"),
-        ({"corpus__path": ENGLISH}, "0 tokens were added"),
+        ({"corpus__path": ENGLISH}, "another script"),
+        ({"corpus__path": ENGLISH, "corpus__min_script_share": 0}, "0 tokens were added"),
         ({"corpus__min_frequency": 99_999}, "0 tokens were added"),
         ({"model_id": "null"}, "no base model"),
         ({"model_id": "./absent"}, "does not exist"),
@@ -260,3 +261,12 @@ def test_inspect_finds_the_floor_and_the_patterns_part_in_it(tokext, base, exten
     exhausted = extended("smol", pretokenizer="keep", extension_size=900)
     assert count_tokens(exhausted) / len(HINDI.read_text().split()) == pytest.approx(cut["floor"], abs=1e-3)
     assert "would choose words" in tokext("inspect", base("smol"), HINDI).out
+
+
+@pytest.mark.parametrize("method", ["add", "expand"])
+@pytest.mark.parametrize("name", ["smol", "gpt2", "llama3", "mistral"])
+def test_no_new_token_joins_a_digit_to_anything(summary_of, base, name, method):
+    years = [f"{line} २०१८ में १२०१८" for line in lines(HINDI)]
+    summary = summary_of(model_id=base(name), method=method, corpus__path=write_lines(Path("years.txt"), years))
+    texts = [text.strip("\ufffd") for text in new_texts(summary["output"], 200)]
+    assert [text for text in texts if len(text) > 1 and any(map(str.isdigit, text))] == []

@@ -99,9 +99,9 @@ def test_swap_takes_padding_ids_first_then_reserved_ones_if_allowed(base, tmp_pa
     Path("base/config.json").write_text(f'{{"vocab_size": {size + 30}, "pad_token_id": {size - 1}}}')
     edit("base/tokenizer_config.json", chat_template="{{ '<|reserved_special_token_252|>' }}")
     keys = {"method": "swap", "language": "hindi", "extension_size": 300}
-    freed = tokext_assets.extend(model_id="base", corpus=str(HINDI), **keys)["freed"]
+    freed = tokext_assets.extend(model_id="base", corpus=str(HINDI), min_documents=1, **keys)["freed"]
     assert [freed[key] for key in ("padding_ids_taken", "reserved_ids_taken", "pruned")] == [30, 0, 270]
-    summary = tokext_assets.extend(model_id="base", corpus=str(HINDI), use_reserved=True, **keys)
+    summary = tokext_assets.extend(model_id="base", corpus=str(HINDI), min_documents=1, use_reserved=True, **keys)
     assert [summary["freed"][key] for key in ("padding_ids_taken", "reserved_ids_taken", "pruned")] == [30, 252, 18]
     assert (
         AutoTokenizer.from_pretrained(summary["output"]).convert_ids_to_tokens([size - 2, size - 1])

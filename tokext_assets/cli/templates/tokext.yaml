@@ -10,7 +10,7 @@ base_model: HuggingFaceTB/SmolLM2-135M
 #   hindi:
 #     path: data/hindi/*.parquet
 
-# Text of the language that the model must not forget. The default is a small bundled English sample.
+# Text of the language that the model must not forget. Unset: text that the base writes itself.
 # reference_corpus:
 #   path: data/english.jsonl
 
@@ -27,7 +27,7 @@ abilities:
 # Trains the model until it is as good as its base. This takes hours on a large model.
 # adapt: {tokens: auto, recipe: lora}
 
-# To serve with llama.cpp, say so before any training: it decides the tokenizer. `serving` times each arm.
+# Fits the tokenizer to llama.cpp even where that changes some of the base's tokens. `serving` times each arm.
 # runtime: llama.cpp
 # serving: {enabled: true}
 
@@ -48,7 +48,7 @@ thresholds:
 # For the steps that run the model. With no GPU, a small one runs on the CPU; `gpus: 0` insists on that for any.
 # resources: {gpus: 1, memory_gb: 32}
 
-# add, replace and expand are built in, and so are swap and trim, which --method must name.
+# A run builds add, and the recipes here. replace, expand, swap and trim are built in too, and --method must name them.
 # Each recipe is one `method` partition.
 recipes:
 #  add-15k-refine:

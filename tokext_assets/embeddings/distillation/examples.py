@@ -57,7 +57,7 @@ class Examples:
         positions = self._window(int(self.length * rng.uniform(0.35, 0.6)), rng)
         first, scored = self.stream.ids[positions], self._predictable(positions)
         if swaps:
-            swapped = (rng.random(len(first)) < SWAPPED_SHARE) | (first == self.stream.prefix)
+            swapped = (rng.random(len(first)) < SWAPPED_SHARE) | ~self.stream.is_text[positions]
             first[swapped] = self._new_ids.take(self.turn + rng.permutation(swapped.sum()), mode="wrap")
             self.turn += int(swapped.sum())
             scored[:] = False
@@ -94,7 +94,7 @@ class Examples:
             taught |= (ends > start) & (np.pad(ends[:-1], (1, 0)) <= end)  # With the token that ends the reply.
             for at, snippet in ((start + reply.find(snippet), snippet) for snippet in snippets_of_reply):
                 scored |= (ends > at) & (ends <= at + len(snippet))
-        ids = np.pad(ids, (0, missing := self.length + 1 - len(ids)), constant_values=self.stream.prefix)
+        ids = np.pad(ids, (0, missing := self.length + 1 - len(ids)), constant_values=self.stream.start[-1])
         labels = np.repeat(ids[1:, None], 1 + DRAWN_LABELS, axis=1)
         return Example(ids, labels, np.pad(scored, (0, missing)), np.pad(taught, (0, missing)))
 
@@ -110,25 +110,31 @@ class Examples:
 
     def _predictable(self, positions: np.ndarray) -> np.ndarray:
         """All but a first token from the middle of a document."""
-        return (np.arange(len(positions)) > 0) | (self.stream.ids[positions - 1] == self.stream.prefix)
+        return (np.arange(len(positions)) > 0) | ~self.stream.is_text[positions - 1]
 
     def _example(
         self, ids: np.ndarray, scored: np.ndarray, positions: np.ndarray, taught: bool, rng: np.random.Generator
     ) -> Example:
         """Labels from elsewhere in the corpus say nothing of this text, so none stands for a token that it repeats."""
-        drawn, prefix = self.stream.labels(np.maximum(positions, 0), rng)[:, LABELS[0] :], self.stream.prefix
-        labels = np.concatenate([ids[:, None], drawn], axis=1)
+        stream, (first, *others) = self.stream, self.stream.start
+        scored = scored & (stream.is_text[positions] | (positions == _NOT_TEXT))
+        if others:
+            columns = zip(
+                (ids, scored, positions), (others, [False] * len(others), [_NOT_TEXT] * len(others)), strict=True
+            )
+            ids, scored, positions = (np.concatenate([lead, column])[: len(column)] for column, lead in columns)
+        labels = np.concatenate([ids[:, None], stream.labels(np.maximum(positions, 0), rng)[:, LABELS[0] :]], axis=1)
         repeats = ((labels[:, :, None] == ids) & np.tri(len(ids), k=-1, dtype=bool)[:, None]).any(2)
-        only_true = repeats | repeats[:, :1] | (labels == prefix) | (positions == _NOT_TEXT)[:, None]
+        only_true = repeats | repeats[:, :1] | np.isin(labels, stream.start) | (positions == _NOT_TEXT)[:, None]
         labels = np.where(only_true, ids[:, None], labels)
-        return Example(np.concatenate([[prefix], ids]), labels, scored & (ids != prefix), np.full(len(ids), taught))
+        return Example(np.concatenate([[first], ids]), labels, scored, np.full(len(ids), taught))
 
     def _snippets(self, rng: np.random.Generator) -> dict[str, str]:
         snippets, token_bytes = {}, self.plan.extended.token_bytes
         for name, (fewest, most) in SNIPPET_WORDS.items():
             ids = self.stream.ids[self._window(8 * most, rng)]
-            text = b"".join(b" " if i == self.stream.prefix else token_bytes[i] for i in ids).decode(errors="ignore")
-            words = words_of(" ".join(text.split()), self.unspaced)
+            text = b"".join(b" " if i in self.stream.start else token_bytes[i] for i in ids).decode(errors="ignore")
+            words = words_of(" ".join(self.plan.text_encoder.without_control(text).split()), self.unspaced)
             words, taken = words[1:] or words, rng.integers(fewest, most + 1)  # The first may be half a word.
             snippet = "".join(words[:taken]).strip()
             snippets[name] = snippet.title() if name in ("name", "other") and rng.random() < 0.5 else snippet

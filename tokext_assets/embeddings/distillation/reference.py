@@ -13,7 +13,6 @@ from tokext_assets.embeddings.student import KEPT, States, Student
 from tokext_assets.formats.batching import by_length
 from tokext_assets.formats.chat import dialogue, is_chat_model
 from tokext_assets.formats.generation import CannotGenerateError, generate, stop_ids
-from tokext_assets.formats.huggingface import prefix_id
 from tokext_assets.notices import progress, warn
 
 TEXT_TOKENS = 48
@@ -41,7 +40,7 @@ def reference_states(context: Context, student: Student, input_rows: Tensor, tok
     files, plan = context.plan.extended.files, context.plan
     texts = context.job.reference().train_sample(6 * tokens, 6 * TEXT_TOKENS)
     chat, limit = is_chat_model(plan.base.files), student.lm.context_length
-    documents = [[prefix_id(files), *ids[:TEXT_TOKENS]] for ids in files.encode(texts)]
+    documents = [files.start_ids + ids[:TEXT_TOKENS] for ids in plan.text_encoder.encode_text(texts)]
     documents = documents[: max(1, tokens // TEXT_TOKENS // (2 if chat else 1))]
     try:
         documents += _written_by_the_base(context, student, texts, tokens - sum(map(len, documents)), chat)
@@ -70,7 +69,7 @@ def _written_by_the_base(
         start, replies = rng.integers(len(words)), chat and len(prompts) % 4 > 0
         opening = "".join(words[start : start + (12 if replies else 2)]).strip()[:80]
         ids = files.encode([dialogue(files, [opening]) if replies else opening[:1].upper() + opening[1:]])[0]
-        prompts.append((ids if replies else [prefix_id(files), *ids])[: lm.context_length - length])
+        prompts.append((ids if replies else files.start_ids + ids)[: lm.context_length - length])
         tokens -= len(prompts[-1]) + length
     with torch.random.fork_rng():
         torch.manual_seed(context.job.settings.seed)

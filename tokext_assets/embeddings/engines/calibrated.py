@@ -19,7 +19,6 @@ from tokext_assets.embeddings.student import States, Student
 from tokext_assets.embeddings.token_stream import TokenStream, mixed_sample
 from tokext_assets.embeddings.trainable import TrainableRows
 from tokext_assets.formats.causal_lm import CausalLM
-from tokext_assets.formats.huggingface import prefix_id
 
 SNIPPET_TOKENS = 96
 EPOCHS = 8
@@ -40,13 +39,15 @@ class Calibration:
         self.context, job = context, context.job
         self.settings = job.settings
         files = context.plan.extended.files
-        budget = tokens or max(self.settings.calibrated.tokens, self.settings.refine.tokens)
+        budget = max(tokens or 0, self.settings.calibrated.tokens)
         target = mixed_sample(job.corpora(), max(CORPUS_CHARS, CHARS_PER_TOKEN * budget))
         reference = job.reference().train_sample(16 * self.settings.calibrated.reference_tokens, 600)
         lm = CausalLM.load(context.folder, self.settings, job.trust_remote_code)
         self.student = Student(lm, context.plan)
         self.target, self.reference = (
-            TokenStream(files.encode(text), prefix_id(files), min(SNIPPET_TOKENS, lm.context_length))
+            TokenStream(
+                context.plan.text_encoder.encode_text(text), files.start_ids, min(SNIPPET_TOKENS, lm.context_length)
+            )
             for text in (target, reference)
         )
 

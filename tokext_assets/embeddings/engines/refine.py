@@ -24,7 +24,7 @@ CURVE_CHARS = 4000
 
 
 def initialise(context: Context) -> NewRows:
-    calibration = Calibration(context)
+    calibration = Calibration(context, context.job.settings.refine.tokens)
     trainer = _Trainer(calibration)
     trainer.run()
     trainer.measure()
@@ -84,11 +84,12 @@ class _Trainer(ResumableTraining):
     def measure(self) -> None:
         student, rows = self.calibration.student, self.calibration.rows
         output_rows, nats = rows.output_rows(), 0.0
-        limit, prefix = student.lm.context_length, self.calibration.target.prefix
-        documents = self.calibration.context.plan.extended.files.encode(self.heldout)
+        opening = self.calibration.target.start
+        limit = student.lm.context_length - len(opening) + 1
+        documents = self.calibration.context.plan.text_encoder.encode_text(self.heldout)
         for ids in (whole[start : start + limit] for whole in documents for start in range(0, len(whole), limit)):
-            hidden = student.hidden(torch.tensor([[prefix, *ids[:-1]]]), rows.input_rows(output_rows))
-            states = student.states(np.arange(len(ids)), hidden[0])
+            hidden = student.hidden(torch.tensor([opening + ids[:-1]]), rows.input_rows(output_rows))
+            states = student.states(np.arange(len(ids)), hidden[0, len(opening) - 1 :])
             nats += len(ids) * float(student.loss(states, output_rows, np.array(ids)[:, None]))
         bpb = nats / math.log(2) / sum(len(text.encode()) for text in self.heldout)
         self.curve.append({"tokens": self.step * self.step_tokens, "bpb": round(bpb, 4)})

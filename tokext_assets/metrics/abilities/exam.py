@@ -52,12 +52,13 @@ class Exam:
     def of(
         cls,
         base_model: str,
+        text_start: Sequence[str],
         sections: Sequence[Section],
         own_prompts: Sequence[tuple[str, list[str]]],
         settings: AbilitySettings,
         trust_remote_code: bool,
     ) -> "Exam":
-        base = open_tokenizer(base_model, trust_remote_code)
+        base = open_tokenizer(base_model, trust_remote_code).starting_with(text_start)
         context = context_length(read_config(model_folder(base_model), trust_remote_code)) or sys.maxsize
         # A sentence's worth is left over, since a passage may take more tokens than its sentences do apart.
         sentence_tokens = min(settings.sentence_tokens, context // (PASSAGE + 1))
@@ -80,7 +81,8 @@ class Exam:
     def taken_by(self, model: str, hardware: Windowing, of_base: Answers | None) -> Answers:
         """`of_base` is None for the base itself."""
         folder, trust = model_folder(model), self.trust_remote_code
-        lm, files = CausalLM.load(folder, hardware, trust), open_tokenizer(model, trust)
+        lm = CausalLM.load(folder, hardware, trust)
+        files = open_tokenizer(model, trust).starting_with(self.base.text_start)
         base = (self.base, _joined(self.items, of_base["readings"])) if of_base else None
         readings = read_items(lm, files, _joined(self.items, self.items), hardware.batch_tokens, base)
         answers: Answers = {"readings": _split(self.items, readings), "replies": {}, "failure": None, "dtype": lm.dtype}
@@ -90,7 +92,9 @@ class Exam:
         except CannotGenerateError as error:
             answers["failure"] = str(error)
         tasks = self.settings.lm_eval_tasks
-        return answers | {"benchmarks": harness.run_tasks(lm, folder, self.settings, trust) if tasks else []}
+        return answers | {
+            "benchmarks": harness.run_tasks(lm, folder, files.start_ids[-1], self.settings, trust) if tasks else []
+        }
 
     def marked(self, base: Answers, arm: Answers, markers: Characters) -> dict[str, Any]:
         """The fields of a record, with `sets` by name."""

@@ -8,7 +8,8 @@ from tokext_assets.formats.bpe import Bpe
 from tokext_assets.formats.causal_lm import CausalLM
 from tokext_assets.formats.chat import dialogue, is_chat_model
 from tokext_assets.formats.generation import CannotGenerateError, generate, stop_ids
-from tokext_assets.formats.huggingface import TokenizerFiles, prefix_id
+from tokext_assets.formats.huggingface import TokenizerFiles
+from tokext_assets.formats.plain_text import TextEncoder
 from tokext_assets.metrics.abilities.tasks import OWN, Prompt
 
 Reply = dict[str, Any]
@@ -21,7 +22,7 @@ def reply_to(lm: CausalLM, files: TokenizerFiles, prompts: Sequence[Prompt], rep
     if chat:
         inputs = files.encode([dialogue(files, [text]) for text in worded])
     else:  # Such a model has answered when its line ends.
-        inputs = [[prefix_id(files), *ids] for ids in files.encode(worded)]
+        inputs = [files.start_ids + ids for ids in TextEncoder(files).encode_text(worded)]
         stops |= {i for i, data in enumerate(bpe.token_bytes) if b"\n" in data}
     limits = []
     for prompt, ids in zip(prompts, inputs, strict=True):

@@ -34,7 +34,9 @@ def task_manager(settings: AbilitySettings) -> Any:
     return manager
 
 
-def run_tasks(lm: "CausalLM", folder: Path, settings: AbilitySettings, trust_remote_code: bool) -> list[Scores]:
+def run_tasks(
+    lm: "CausalLM", folder: Path, start_id: int, settings: AbilitySettings, trust_remote_code: bool
+) -> list[Scores]:
     manager = task_manager(settings)
     from lm_eval import simple_evaluate
     from lm_eval.models.huggingface import HFLM
@@ -44,7 +46,7 @@ def run_tasks(lm: "CausalLM", folder: Path, settings: AbilitySettings, trust_rem
     try:
         with lm.float32_head(), redirect_stdout(sys.stderr):
             found = simple_evaluate(
-                HFLM(lm.model, tokenizer=tokenizer),
+                HFLM(lm.model, tokenizer=tokenizer, prefix_token_id=start_id),
                 tasks=settings.lm_eval_tasks,
                 limit=settings.lm_eval_limit,
                 task_manager=manager,

@@ -23,6 +23,8 @@ class Item:
     cue: str
     """Read, and not scored."""
     answer: str
+    is_templated: bool = False
+    """Whether the cue is a conversation in its chat template, which starts it in its own way."""
 
     @property
     def text(self) -> str:

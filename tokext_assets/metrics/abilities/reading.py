@@ -13,7 +13,8 @@ from tokext_assets.errors import NotFiniteError, UserError
 from tokext_assets.formats.batching import by_length
 from tokext_assets.formats.bpe import Bpe
 from tokext_assets.formats.causal_lm import CausalLM
-from tokext_assets.formats.huggingface import TokenizerFiles, prefix_id
+from tokext_assets.formats.huggingface import TokenizerFiles
+from tokext_assets.formats.plain_text import TextEncoder
 from tokext_assets.metrics.abilities.probes import Item, Reading
 from tokext_assets.metrics.windows import Window
 from tokext_assets.notices import progress
@@ -31,27 +32,29 @@ def read_items(
     base: tuple[TokenizerFiles, Sequence[Reading]] | None,
 ) -> list[Reading]:
     """`base` is None for the base itself, whose readings then hold what it `expects` in the context items."""
-    encodings = files.backend.encode_batch([item.text for item in items], add_special_tokens=False)
+    encoder = TextEncoder(files)
+    encodings = encoder.with_offsets([item.text if item.is_templated else encoder.as_text(item.text) for item in items])
     first_pieces = base and _first_pieces(Bpe(base[0]), Bpe(files), len(lm.head.weight)).to(lm.head.weight.device)
-    windows, readings, prefix = [], [], prefix_id(files)
+    windows, readings = [], []
     for index, (item, encoding) in enumerate(zip(items, encodings, strict=True)):
-        if len(encoding) > lm.context_length:
+        start = [] if item.is_templated else files.start_ids
+        if len(start) + len(encoding.ids) - 1 > lm.context_length:
             raise UserError(f"a probe is too long for {files.name}. Lower abilities.sentence_tokens.")
         cue = sum(end <= len(item.cue) for _, end in encoding.offsets)
         readings.append({"spans": encoding.offsets[cue:], "nats": [], "expects": {}, "agreement": []})
-        windows.append((index, Window(encoding.ids, cue)))
+        windows.append((index, Window(start + encoding.ids, len(start) + cue)))
     groups = list(by_length(windows, lambda item: len(item[1].ids), batch_tokens))
     for group in progress("probing", " batches", items=groups):
         longest = len(group[0][1].ids)
-        hidden = lm.hidden(torch.tensor([[prefix, *w.ids[:-1]] + [prefix] * (longest - len(w.ids)) for _, w in group]))
+        hidden = lm.hidden(torch.tensor([w.ids[:-1] + [0] * (longest - len(w.ids)) for _, w in group]))
         for (index, (ids, cue)), states in zip(group, hidden, strict=True):
-            log_probabilities, reading = lm.logits(states[cue : len(ids)]).log_softmax(1), readings[index]
+            log_probabilities, reading = lm.logits(states[cue - 1 : len(ids) - 1]).log_softmax(1), readings[index]
             if not log_probabilities.isfinite().any(1).all():
                 raise NotFiniteError(f"{files.name} gives a loss that is not finite in {lm.dtype}. Try dtype=float32.")
             reading["nats"] = (-log_probabilities[range(len(ids) - cue), ids[cue:]]).tolist()
             if items[index].probe != "context":
                 continue
-            places = _places(encodings[index].offsets, cue)
+            places = _places(encodings[index].offsets, cue - len(files.start_ids))
             if base is None:
                 values, likeliest = log_probabilities.topk(min(LIKELIEST, log_probabilities.shape[1]))
                 reading["expects"] = {at: (likeliest[i].tolist(), values[i].exp().tolist()) for at, i in places.items()}

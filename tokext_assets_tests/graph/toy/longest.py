@@ -3,7 +3,7 @@
 from tokext_assets.formats.opening import open_tokenizer
 from tokext_assets.graph.stage import ArtifactStage, Report
 from tokext_assets.report.metric import Metric
-from tokext_assets.stages.texts import EVALUATION_SETS, scored_texts
+from tokext_assets.stages.texts import COUNTED_SETS, counted_texts
 from tokext_assets.stages.tokenizer import TOKENIZER
 from tokext_assets.store.schema import CHANGE, Figure
 
@@ -26,7 +26,7 @@ class Longest(Report):
     """The longest token that each text uses."""
 
     asset = "longest_report"
-    needs = (TOKENIZER, EVALUATION_SETS)
+    needs = (TOKENIZER, COUNTED_SETS)
     goes_with = TOKENIZER
     metric = Metric(
         name="longest",
@@ -37,7 +37,7 @@ class Longest(Report):
 
     def measure(self, step):
         tokenizers, sets = [open_tokenizer(place) for place in (step.base_model, step.folder(TOKENIZER))], []
-        for text in scored_texts(step):
+        for text in counted_texts(step):
             documents = list(text.documents(step))
             paired = [
                 [max(len(files.token(i)) for i in ids) for ids in files.encode(documents)] for files in tokenizers

@@ -1,0 +1,1 @@
+from tokext_assets_tests.training.conftest import trainers as trainers
