@@ -47,7 +47,7 @@ def test_a_scheduler_that_is_not_there_is_named(project, monkeypatch):
 
 def test_a_cluster_that_loses_a_worker_builds_what_one_process_does(project, monkeypatch):
     monkeypatch.setattr(shards, "SHARD_BYTES", 2000)
-    kinds = {"tokenizer": "tokenizer.json", "tokenized": "train.bin", "overlap": "measurement.json"}
+    kinds = {"tokenizer": "tokenizer.json", "tokenized": "train.bin", "overlaps": "measurement.json"}
 
     def built(**dask):
         build("add", until="tokenized", dask=dask)
