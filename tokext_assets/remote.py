@@ -132,11 +132,8 @@ def uploaded_folder(address: str, marker: str, scratch: Path, set_aside: Sequenc
 @lru_cache(maxsize=4096)
 def _sha256(file: RemoteFile) -> str:
     """By its version too, so that it is downloaded once."""
-    digest = hashlib.sha256()
     with file.open("rb") as opened:
-        while block := opened.read(_BLOCK_BYTES):
-            digest.update(block)
-    return digest.hexdigest()
+        return hashlib.file_digest(opened, "sha256").hexdigest()
 
 
 def _described(address: str, info: Mapping[str, Any]) -> RemoteFile:

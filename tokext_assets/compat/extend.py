@@ -65,7 +65,8 @@ def extend(settings: ExtendSettings, project: Path = Path(), opened: Mapping[str
 
         how_read = [(member.normalizer, member.language.profile.tree()) for member in members], settings.batch_size
         sources = [member.corpus for member in members]
-        key, as_filed = fingerprint(version_of(sources), how_read), signature_of(sources)
+        as_filed = signature_of(sources)
+        key = fingerprint(version_of(sources, as_filed), how_read)
         with staged_folder(output, SUMMARY, TOKENIZER_FILES) as folder:
             with resumable_folder(output, key) as scratch:
                 workers = Workers(settings.dask, scratch)

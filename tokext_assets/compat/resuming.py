@@ -10,20 +10,19 @@ from filelock import Timeout
 
 from tokext_assets.config.sources import Source
 from tokext_assets.corpus.hub import current_commit, local_folder
-from tokext_assets.corpus.shards import signature_of
 from tokext_assets.errors import UserError
 from tokext_assets.store.fingerprints import fingerprint
 from tokext_assets.workers import lock_of
 
 
-def version_of(sources: Sequence[Source]) -> str:
-    """Changes when their text may have, and reads none of it."""
+def version_of(sources: Sequence[Source], signature: str) -> str:
+    """Changes when their text may have, and reads none of it. `signature` is that of their files."""
     commits = []
     for source in sources:
         with suppress(UserError):  # Reading it says why.
             if "/" in (source.hf_dataset or "") and not local_folder(source):
                 commits.append(current_commit(source))
-    return fingerprint([source.tree() for source in sources], signature_of(sources), commits)
+    return fingerprint([source.tree() for source in sources], signature, commits)
 
 
 @contextmanager

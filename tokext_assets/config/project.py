@@ -144,10 +144,11 @@ class Project:
 
         `partitions` are a deployed instance's methods, where each variant that was ever run stands beside the recipes.
         """
-        listed = {str(name).lower() for name in self._file.get("recipes") or ()} if self.recipes else set()
+        recipes = self.recipes  # First, since it refuses a block of the wrong shape.
+        listed = {str(name).lower() for name in self._file.get("recipes") or ()}
         return [
             name
-            for name in (self.recipes if partitions is None else partitions)
+            for name in (recipes if partitions is None else partitions)
             if name == "add"
             or name in listed
             or not (name in BUILT_IN_RECIPES or _is_on_request(name, partitions or ()))

@@ -91,7 +91,7 @@ def _with_adapter(model: Any, adapter: Path) -> Any:
 def _merging(adapter: Path) -> Iterator[None]:
     try:
         yield
-    except (AttributeError, NotImplementedError, RuntimeError, TypeError, ValueError) as error:
+    except (AttributeError, RuntimeError, TypeError, ValueError) as error:
         raise UserError(
             f"peft cannot merge {adapter} into its base ({first_line(error)}). Check base_model_name_or_path in its "
             f"{models.ADAPTER_CONFIG}."

@@ -77,13 +77,14 @@ class TextEncoder:
 
     def with_offsets(self, texts: list[str]) -> list[Encoded]:
         """Likewise."""
+        usual = ["" if isinstance(text, Escaped) else text for text in texts]
         found = []
-        for text, encoding in zip(texts, self.files.backend.encode_batch(texts, add_special_tokens=False), strict=True):
+        for text, encoding in zip(texts, self.files.backend.encode_batch(usual, add_special_tokens=False), strict=True):
             if isinstance(text, Escaped):
                 encoding = self._escaping[0].backend.encode(text, add_special_tokens=False)
-            found.append(
-                Encoded(self._real(encoding.ids) if isinstance(text, Escaped) else encoding.ids, encoding.offsets)
-            )
+                found.append(Encoded(self._real(encoding.ids), encoding.offsets))
+            else:
+                found.append(Encoded(encoding.ids, encoding.offsets))
         return found
 
     def _holds_control(self, text: str) -> bool:

@@ -24,13 +24,12 @@ def changes_since(build: Build, stage: Stage, lineage: Lineage, settings: Tree) 
             label for name, label in labels.items() if label and build.fingerprints.get(name) != lineage.get(name)
         )
     ]
-    if not build.tokext_version:  # Its keys were made another way, so they cannot tell which input differs.
-        inputs = ["tokext was upgraded"]
     read_by_any, read = (
         {k for each in stages for k in each.reads} for stages in (all_stages(), stage.with_ancestors())
     )
     was, now, changed = dict(leaves(build.settings)), dict(leaves(settings)), []
-    if not build.tokext_version:  # It left a dtype unset where that meant float32.
+    if not build.tokext_version:  # Its keys cannot tell which input differs, and its dtype was unset for float32.
+        inputs = ["tokext was upgraded"]
         was = {key: value for key, value in was.items() if value or not key.endswith(".dtype")}
     for key in (key for key in now if key in was and was[key] != now[key]):
         # A key that no stage reads, such as a corpus's path, counts only through the input that it names.

@@ -78,7 +78,7 @@ def publish_results(arm: Arm) -> None:
 def _artifact(arm: Arm, stage: Stage, run_id: str) -> Outcome:
     assert isinstance(stage, ArtifactStage)
     step = arm.step(stage)
-    if stage.trains and is_pending(arm, stage):
+    if stage.trains and not arm.spec.recipe.force and is_pending(arm, stage):
         _require_verdict(arm)
     artifacts = [arm.store.get(address, build) for address, build in stage.parts(step).items()]
     if not all(artifact.reused for artifact in artifacts):
@@ -92,7 +92,7 @@ def _require_verdict(arm: Arm) -> None:
     recipe, judging = arm.spec.recipe, [report for report in reports() if report.metric.in_verdict]
     records = with_sampled_reference({r.name: record for r in judging if (record := _current_record(arm, r))})
     checks = [check for r in judging for check in r.metric.checks(records.get(r.name), recipe.thresholds)]
-    if (failed := [check for check in checks if check.passed is False]) and not recipe.force:
+    if failed := [check for check in checks if check.passed is False]:
         raise UserError(
             f"{arm} failed its verdict, so it was not trained: {'; '.join(check.description for check in failed)}. "
             "Mend that, or train it all the same with --force (in the UI, the override force: true)."

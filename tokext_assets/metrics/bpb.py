@@ -90,13 +90,14 @@ def score_documents(
             "(row_count_mismatch). Give the new tokens rows with `tokext init-embeddings`."
         )
     scores, encoder = Scores(), TextEncoder(files)
+    cutters = list(map(TextEncoder, protocol.cutters)) if protocol.windows == "text" else []
     with progress("scoring", " tokens", total=0) as bar:
         for batch in batches(map(last_reply, documents)):
             encodings = _encoded(encoder, batch)
             if max_tokens > 0:
                 before = list(accumulate((len(each.ids) for each in encodings), initial=sum(scores.tokens)))
                 batch = batch[: sum(total < max_tokens for total in before[:-1])]
-            windows = list(_started(encoder, batch, _windows(batch, encodings, protocol, scores), protocol))
+            windows = list(_started(encoder, batch, _windows(batch, encodings, cutters, protocol, scores), protocol))
             bar.total += sum(len(window.ids) for _, window in windows)
             nats = np.zeros(len(batch))
             for group in by_length(windows, lambda item: len(item[1].ids), protocol.batch_tokens):
@@ -118,10 +119,9 @@ def score_documents(
 
 
 def _windows(
-    batch: list[str], encodings: list[Encoded], protocol: Protocol, scores: Scores
+    batch: list[str], encodings: list[Encoded], cutters: list[TextEncoder], protocol: Protocol, scores: Scores
 ) -> Iterator[tuple[int, Window]]:
-    cutters = protocol.cutters if protocol.windows == "text" else ()
-    by_cutter = [_encoded(TextEncoder(cutter), batch) for cutter in cutters]
+    by_cutter = [_encoded(cutter, batch) for cutter in cutters]
     for index, text in enumerate(batch):
         cuts = text_cuts(text, [_starts(cut[index]) for cut in by_cutter], protocol.max_length)
         for ids in split_at(encodings[index].ids, _starts(encodings[index]), cuts):

@@ -51,9 +51,10 @@ def _sibling(step: Step) -> str | None:
 
 def _budget(step: Step) -> int:
     """In tokens. `auto` stays within a few passes through the corpus."""
-    settings, rows = step.settings.adapt, read_json(step.folder(CHECKPOINT) / models.INIT_REPORT)["new_rows"]
+    settings = step.settings.adapt
     if settings.tokens != "auto":
         return settings.tokens
+    rows = read_json(step.folder(CHECKPOINT) / models.INIT_REPORT)["new_rows"]
     files, tokens = open_tokenizer(step.folder(TOKENIZER)), 0.0
     for corpus in (CORPUS.text(step, member) for member in step.members):
         sample = corpus.train_sample(_SAMPLE_CHARS)

@@ -69,10 +69,11 @@ class CheckpointStage(ArtifactStage):
 
         resume_file = step.home / RESUME / step.lineage[self.name]
         reference = cache(partial(text_to_keep, step, step.settings.init.calibrated.reference_tokens))
-        for text in heldout_texts(step) if step.hardware else ():  # Before hours go into what nothing could judge.
-            text.require_unseen_text(step)
-        start = text_start(step) if step.hardware else []
+        start: list[str] = []
         if step.hardware:
+            for text in heldout_texts(step):  # Before hours go into what nothing could judge.
+                text.require_unseen_text(step)
+            start = text_start(step)
             reference()  # It may need the device.
         with step.device() as settings:
             log.info("%s: making the checkpoint (%s)", step, settings.method)

@@ -154,7 +154,7 @@ def tokenize_corpus(
 ) -> None:
     """`own` are by the prefix of their files. `name` is that of the job: a call with the same one resumes this one."""
     files = (bpe := _opened(tokenizer)).files
-    start = _start_of_documents(files, settings)
+    end, start = _required_id(files, "eos_token"), _start_of_documents(files, settings)
     by_words = encodes_words_alone(bpe, [text for each in own.values() for text in each.corpus.train_sample(100_000)])
     writer = Writer(tokenizer.resolve(), np.array(new_ids, np.int64), start, by_words)
     texts = {**own, REFERENCE: reference} if reference else dict(own)
@@ -175,7 +175,7 @@ def tokenize_corpus(
             "vocab_size": files.size,
             "id_type": id_type(files.size).name,
             "start_of_document_ids": start,
-            "end_of_document_id": files.special_id("eos_token"),
+            "end_of_document_id": end,
             "splits": {
                 split: dict(found.counts) | {"dropped": dict(+found.dropped)} for split, found in splits.items()
             },
@@ -187,13 +187,15 @@ def tokenize_corpus(
 
 
 def _start_of_documents(files: TokenizerFiles, settings: TokenizeSettings) -> list[int]:
-    start = files.added_before_text if settings.add_bos is not False else []
-    for role in ("eos_token", "bos_token") if settings.add_bos and not start else ("eos_token",):
-        if (token_id := files.special_id(role)) is None:
-            raise UserError(f"the base has no {role} to mark documents with. Set one in its tokenizer_config.json.")
-        if role == "bos_token":
-            start = [token_id]
-    return start
+    if settings.add_bos:
+        return files.added_before_text or [_required_id(files, "bos_token")]
+    return files.added_before_text if settings.add_bos is None else []
+
+
+def _required_id(files: TokenizerFiles, role: str) -> int:
+    if (token_id := files.special_id(role)) is None:
+        raise UserError(f"the base has no {role} to mark documents with. Set one in its tokenizer_config.json.")
+    return token_id
 
 
 @dataclass
