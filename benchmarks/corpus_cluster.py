@@ -11,7 +11,7 @@ from pathlib import Path
 
 from benchmarks.corpus_files import compressed_corpus, write_project
 from benchmarks.harness import base_folder, parser, show
-from tokext_assets.files import sha256_of
+from tokext_assets.utils.files import sha256_of
 from tokext_assets_tests.dask_cluster import dask_cluster
 
 

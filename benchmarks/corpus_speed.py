@@ -49,7 +49,7 @@ print(time.perf_counter() - started)
 
 
 def main() -> None:
-    from tokext_assets.formats.opening import open_tokenizer
+    from tokext_assets.tokenizer.opening import open_tokenizer
 
     options = parser(__doc__)
     options.add_argument("--megabytes", type=int, default=400, help="of text, once unpacked")

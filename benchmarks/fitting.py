@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from benchmarks.harness import show
-from tokext_assets.embeddings.fitting import BATCH, REFERENCE_BATCH
-from tokext_assets.embeddings.trainable import TrainableRows
+from tokext_assets.training.embeddings import TrainableRows
+from tokext_assets.training.initialisers.fitting import BATCH, REFERENCE_BATCH
 
 ROWS, WIDTH, ROUNDS = 30_000, 2048, 2
 

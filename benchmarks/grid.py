@@ -8,15 +8,15 @@ import os
 import shutil
 
 from benchmarks.harness import base_folder, measured, parser, show
-from tokext_assets.config.loading import dump_yaml
+from tokext_assets.commands.status import project_status
 from tokext_assets.config.project import Project
-from tokext_assets.graph.arm import Arm
-from tokext_assets.graph.inputs import Inputs
-from tokext_assets.graph.registry import all_stages
-from tokext_assets.graph.resolve import given_spec
-from tokext_assets.graph.status import project_status
-from tokext_assets.store.builds import Builds
-from tokext_assets.store.results import Results
+from tokext_assets.pipeline.arm import Arm
+from tokext_assets.pipeline.inputs import Inputs
+from tokext_assets.pipeline.registry import all_stages
+from tokext_assets.pipeline.resolve import given_spec
+from tokext_assets.pipeline.store.builds import Builds
+from tokext_assets.pipeline.store.results import Results
+from tokext_assets.utils.yaml_files import dump_yaml
 from tokext_assets_tests.bases import write_model
 
 LANGUAGES, RECIPES = 100, 10

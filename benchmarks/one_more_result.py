@@ -10,15 +10,15 @@ import shutil
 import numpy as np
 
 from benchmarks.harness import base_folder, measured, parser, show
-from tokext_assets.graph.registry import warehouse_of
-from tokext_assets.store.results import Results
+from tokext_assets.pipeline.registry import warehouse_of
+from tokext_assets.pipeline.store.results import Results
 from tokext_assets_tests.bases import write_model
 
 COUNTS, DOCUMENTS = (10, 1000, 10_000), 1000
 ONE_MORE = """
 import sys, pathlib, uuid
-from tokext_assets.graph.registry import warehouse_of
-from tokext_assets.store.results import Results
+from tokext_assets.pipeline.registry import warehouse_of
+from tokext_assets.pipeline.store.results import Results
 results = Results(home := pathlib.Path(sys.argv[1]))
 record = results.latest("hindi", "copy-0", "bpb")
 results.add(record.model_dump() | {"fingerprints": {"checkpoint": uuid.uuid4().hex}})

@@ -2,7 +2,7 @@
 
 import tokext_assets
 from benchmarks.harness import base_folder, parser, read_texts, show
-from tokext_assets.formats.opening import open_tokenizer
+from tokext_assets.tokenizer.opening import open_tokenizer
 
 CASES = [
     *((base, "hindi") for base in ("smol", "llama3", "tekken", "qwen", "mistral", "gpt2")),

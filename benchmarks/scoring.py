@@ -16,11 +16,11 @@ from transformers import PreTrainedTokenizerFast
 from benchmarks.harness import base_folder, parser, read_texts, show, tokext
 from tokext_assets.config.evaluation import Windowing
 from tokext_assets.corpus.documents import batches
-from tokext_assets.formats.causal_lm import CausalLM
-from tokext_assets.formats.models import model_folder
-from tokext_assets.formats.opening import open_tokenizer
-from tokext_assets.metrics.bpb import Protocol, score_documents
-from tokext_assets.metrics.fertility import measure_fertility
+from tokext_assets.evaluation.metrics.bpb import Protocol, score_documents
+from tokext_assets.evaluation.metrics.fertility import measure_fertility
+from tokext_assets.model.causal_lm import CausalLM
+from tokext_assets.tokenizer.opening import open_tokenizer
+from tokext_assets.utils.model_files import model_folder
 from tokext_assets_tests.bases import PYTHIA, SMOL
 
 

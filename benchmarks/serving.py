@@ -2,9 +2,11 @@
 
 import tokext_assets
 from benchmarks.harness import parser
-from tokext_assets.config.loading import merged, parse_overrides
+from tokext_assets.config.overrides import parse_overrides
+from tokext_assets.config.recipe import Recipe
 from tokext_assets.report.serving import cells_of, title_of
-from tokext_assets.report.step_text import table
+from tokext_assets.report.tables import table
+from tokext_assets.utils.trees import merged
 from tokext_assets_tests.bases import ON_THE_HUB
 
 
@@ -27,7 +29,9 @@ def main() -> None:
         "gguf": {"quantize": "Q8_0"},
         "serving": {"engine": "llama.cpp", "texts": 24, "prompt_tokens": 256, "threads": 1},
     }
-    built = tokext_assets.run("hindi", "add", until=arguments.until, **merged(keys, parse_overrides(arguments.set)))
+    built = tokext_assets.run(
+        "hindi", "add", until=arguments.until, **merged(keys, parse_overrides(arguments.set, Recipe))
+    )
     if timed := built["comparisons"]["hindi"]["arms"][0]["serving"]:
         headers, rows = cells_of(timed)
         print(title_of("add", timed), table(rows, headers, "github"), sep="\n\n")

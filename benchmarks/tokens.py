@@ -1,7 +1,7 @@
 """Fertility on NTREX after adding 30,000 tokens, and the share of English sentences whose ids change."""
 
 from benchmarks.harness import base_folder, parser, read_texts, show, tokext
-from tokext_assets.formats.opening import open_tokenizer
+from tokext_assets.tokenizer.opening import open_tokenizer
 
 ROWS = [
     ("tekken", "hindi"),

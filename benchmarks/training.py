@@ -9,9 +9,11 @@ from pathlib import Path
 from typing import Any
 
 import tokext_assets
-from benchmarks.engines import Case, Examiner
 from benchmarks.harness import measured, parser, read_texts, show
-from tokext_assets.config.loading import merged, parse_overrides
+from benchmarks.initialisers import Case, Examiner
+from tokext_assets.config.overrides import parse_overrides
+from tokext_assets.config.recipe import Recipe
+from tokext_assets.utils.trees import merged
 from tokext_assets_tests.bases import PYTHIA
 
 CASES: dict[str, tuple[Case, dict[str, Any]]] = {
@@ -56,7 +58,7 @@ def main() -> None:
         "reference_corpus": corpora / "english/train.jsonl.gz",
     }
     keys |= {"bpb": {"max_bytes": 4000}, "abilities": {"texts": 2, "prompts_per_task": 1}}
-    keys = merged(keys, parse_overrides(arguments.set))
+    keys = merged(keys, parse_overrides(arguments.set, Recipe))
     examiner, rows = Examiner(case, corpora, work, 40), []
 
     def built(method: str, until: str, **changes: Any) -> Path:

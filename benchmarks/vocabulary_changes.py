@@ -9,9 +9,9 @@ import pytest
 
 import tokext_assets
 from benchmarks.harness import base_folder, parser, read_texts, show
-from tokext_assets.formats.huggingface import TokenizerFiles
-from tokext_assets.formats.opening import open_tokenizer
-from tokext_assets.formats.token_ids import from_ranges
+from tokext_assets.tokenizer.files import TokenizerFiles
+from tokext_assets.tokenizer.opening import open_tokenizer
+from tokext_assets.tokenizer.token_ids import from_ranges
 
 STANDARD_LIBRARY = f"{sysconfig.get_path('stdlib')}/*.py"
 CODE = [path.read_text() for path in sorted(Path(pytest.__file__).parents[1].glob("_pytest/*.py"))]

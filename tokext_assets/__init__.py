@@ -1,29 +1,28 @@
 """Extend an LLM's tokenizer for a language, train the model to use it, and measure the result."""
 
-import importlib
 from typing import TYPE_CHECKING, Any
+
+from tokext_assets.utils.version import __version__ as __version__
 
 if TYPE_CHECKING:  # For editors, which do not run `__getattr__`.
     from tokext_assets.api import (
-        Tokenizer,
-        UserError,
-        VerificationError,
         compare,
         eval_init,
         evaluate,
         export,
         extend,
-        from_pretrained,
         init_embeddings,
         query,
         run,
         score,
         status,
         tokenize,
-        write_metadata,
     )
+    from tokext_assets.tokenizer.metadata import write_metadata
+    from tokext_assets.tokenizer.opening import from_pretrained
+    from tokext_assets.tokenizer.tokenizer import Tokenizer
+    from tokext_assets.utils.errors import UserError, VerificationError
 
-__version__ = "0.3.0"
 __all__ = [
     "Tokenizer",
     "UserError",
@@ -48,7 +47,9 @@ def __getattr__(name: str) -> Any:
     """Every module of the package runs this file first, so it imports the API only when that is asked for."""
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"{__name__}.api"), name)
+    import tokext_assets.api as api
+
+    return getattr(api, name)
 
 
 def __dir__() -> list[str]:

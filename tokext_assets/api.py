@@ -12,16 +12,17 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
-from tokext_assets.config.embeddings import EngineName, InitSettings
-from tokext_assets.config.evaluation import EvalInitSettings, EvaluateSettings
-from tokext_assets.config.extend import BudgetRule, ExtendSettings, Pretokenizer
-from tokext_assets.config.loading import S, Settings, validate
-from tokext_assets.config.project import Project, Recipe
-from tokext_assets.errors import UserError as UserError
-from tokext_assets.errors import VerificationError as VerificationError
-from tokext_assets.formats.metadata import write_metadata as write_metadata
-from tokext_assets.formats.opening import from_pretrained as from_pretrained
-from tokext_assets.formats.tokenizer import Tokenizer as Tokenizer
+from tokext_assets.config.initialisers import EngineName
+from tokext_assets.config.project import Project
+from tokext_assets.config.recipe import Recipe
+from tokext_assets.config.settings import S, Settings, validate
+from tokext_assets.config.steps import EvalInitSettings, EvaluateSettings, ExtendSettings, InitSettings
+from tokext_assets.config.vocabulary import BudgetRule, Pretokenizer
+from tokext_assets.tokenizer.metadata import write_metadata as write_metadata
+from tokext_assets.tokenizer.opening import from_pretrained as from_pretrained
+from tokext_assets.tokenizer.tokenizer import Tokenizer as Tokenizer
+from tokext_assets.utils.errors import UserError as UserError
+from tokext_assets.utils.errors import VerificationError as VerificationError
 
 Text = str | Path | Iterable[str] | Iterable[Mapping[str, Any]] | Mapping[str, Any]
 """A path, a list of documents, a `Dataset`, or a dict of a source's keys, whose `path` may be any of those."""
@@ -71,8 +72,8 @@ def run(
     If an arm fails, the others are still built, and then its error is raised.
     """
     from tokext_assets.commands import run as command
-    from tokext_assets.commands.objects import Converter
-    from tokext_assets.store.given import keep_given
+    from tokext_assets.commands.python_objects import Converter
+    from tokext_assets.pipeline.store.given import keep_given
 
     found, texts = _project(project), {"corpus": corpus, "reference_corpus": reference_corpus}
     named = {"base_model": base_model, "extension_size": extension_size, "pretokenizer": pretokenizer, "init": init}
@@ -91,25 +92,25 @@ def run(
 
 def status(language: str | Sequence[str] | None = None, *, project: Folder | None = None) -> dict[str, Any]:
     """What `tokext status --json` prints."""
-    from tokext_assets.graph.status import project_status
+    from tokext_assets.commands.status import project_status
 
     return asdict(project_status(_project(project), _listed(language)))
 
 
 def compare(language: str, project: Folder | None = None) -> dict[str, Any]:
     """What `tokext compare LANGUAGE --json` prints."""
-    from tokext_assets.commands import results
+    from tokext_assets.commands.compare import compare
 
-    return results.compare(_project(project), language).as_dict()
+    return compare(_project(project), language).as_dict()
 
 
 def score(
     language: str, checkpoint: Folder, method: str, *, label: str | None = None, project: Folder | None = None
 ) -> dict[str, Any]:
     """`tokext score`: scores a checkpoint that was trained from the arm `method`, and returns the comparison."""
-    from tokext_assets.commands import results
+    from tokext_assets.commands.score import score
 
-    return results.score(_project(project), language, method, str(checkpoint), label).as_dict()
+    return score(_project(project), language, method, str(checkpoint), label).as_dict()
 
 
 def export(
@@ -126,7 +127,7 @@ def export(
     force: bool = False,
 ) -> dict[str, Any]:
     """`tokext export`: writes the checkpoint of the arm `method` into `folder`, and returns its manifest."""
-    from tokext_assets.handoff.export import export
+    from tokext_assets.commands.export.checkpoint import export
 
     return export(_project(project), language, method, folder, tensor_parallel, stale, stage, format, quantize, force)
 
@@ -145,7 +146,7 @@ def tokenize(
 
 def query(sql: str, project: Folder | None = None) -> list[dict[str, Any]]:
     """The rows of a read-only query on the warehouse."""
-    from tokext_assets.graph.registry import warehouse_of
+    from tokext_assets.pipeline.registry import warehouse_of
 
     return warehouse_of(_project(project).home).query(sql).to_pylist()
 
@@ -153,7 +154,7 @@ def query(sql: str, project: Folder | None = None) -> list[dict[str, Any]]:
 @_with_keys_of(ExtendSettings)
 def extend(**keys: Any) -> dict[str, Any]:
     """Learns new tokens, writes `<output_dir>/<method>/`, and returns its summary."""
-    from tokext_assets.compat.extend import extend
+    from tokext_assets.commands.extend import extend
 
     opened = _take_tokenizers(keys, "model_id")
     with _settings(ExtendSettings, keys) as settings:
@@ -163,7 +164,7 @@ def extend(**keys: Any) -> dict[str, Any]:
 @_with_keys_of(InitSettings)
 def init_embeddings(**keys: Any) -> dict[str, Any]:
     """Gives the new tokens their rows, writes the checkpoint into `output_dir`, and returns its report."""
-    from tokext_assets.compat.init_embeddings import init_embeddings
+    from tokext_assets.commands.init_embeddings import init_embeddings
 
     with _settings(InitSettings, keys) as settings:
         return init_embeddings(settings)
@@ -172,7 +173,7 @@ def init_embeddings(**keys: Any) -> dict[str, Any]:
 @_with_keys_of(EvaluateSettings)
 def evaluate(**keys: Any) -> dict[str, Any]:
     """Returns a tokenizer's fertility report."""
-    from tokext_assets.compat.evaluate import evaluate
+    from tokext_assets.commands.evaluate import evaluate
 
     opened = _take_tokenizers(keys, "tokenizer", "base_tokenizer")
     with _settings(EvaluateSettings, keys) as settings:
@@ -182,7 +183,7 @@ def evaluate(**keys: Any) -> dict[str, Any]:
 @_with_keys_of(EvalInitSettings)
 def eval_init(**keys: Any) -> dict[str, Any]:
     """Returns the bits-per-byte report of one or more checkpoints."""
-    from tokext_assets.compat.eval_init import eval_init
+    from tokext_assets.commands.eval_init import eval_init
 
     with _settings(EvalInitSettings, keys) as settings:
         return eval_init(settings)
@@ -198,7 +199,7 @@ def _listed(names: str | Sequence[str] | None) -> list[str]:
 
 def _take_tokenizers(keys: dict[str, Any], *names: str) -> dict[str, Tokenizer]:
     """Opens those that are objects, and leaves their names in `keys`."""
-    from tokext_assets.commands.objects import name_of, opened_tokenizer
+    from tokext_assets.commands.python_objects import name_of, opened_tokenizer
 
     opened = {name: found for name in names if (found := opened_tokenizer(name, keys.get(name)))}
     keys |= {name: name_of(keys[name]) for name in opened}
@@ -207,7 +208,7 @@ def _take_tokenizers(keys: dict[str, Any], *names: str) -> dict[str, Tokenizer]:
 
 @contextmanager
 def _settings(model: type[S], keys: dict[str, Any]) -> Iterator[S]:
-    from tokext_assets.commands.objects import Converter
+    from tokext_assets.commands.python_objects import Converter
 
     with tempfile.TemporaryDirectory() as scratch:
         yield validate(model, Converter(Path(scratch)).settings(keys))

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, processors
 
-from tokext_assets.formats.bpe import BYTE_ALPHABET
-from tokext_assets.formats.models import TOKENIZER_FILES, files_in, model_folder, tokenizer_folder
+from tokext_assets.tokenizer.bpe import BYTE_ALPHABET
+from tokext_assets.utils.model_files import TOKENIZER_FILES, files_in, model_folder, tokenizer_folder
 from tokext_assets_tests.shrinking import kept_tokens, shrink
 
 SMOL = "HuggingFaceTB/SmolLM2-135M"
@@ -159,7 +159,7 @@ def write_model(folder, tokenizer, model_type="llama", dtype="float32", shard="1
     import torch
     import transformers
 
-    from tokext_assets.formats.opening import open_tokenizer
+    from tokext_assets.tokenizer.opening import open_tokenizer
 
     files = open_tokenizer(tokenizer)
     special_ids = {f"{role}_id": files.special_id(role) for role in ("bos_token", "eos_token")}

@@ -16,20 +16,20 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from tokext_assets.cli.main import main
-from tokext_assets.compat.extend import extend
+from tokext_assets.commands.extend import extend
 from tokext_assets.config.corpus_choice import BUNDLED_ENGLISH, SAMPLES
-from tokext_assets.config.extend import ExtendSettings
-from tokext_assets.config.loading import validate
 from tokext_assets.config.project import Project
-from tokext_assets.cores import collect_less_often
-from tokext_assets.formats.opening import open_tokenizer
-from tokext_assets.graph.arm import Arm
-from tokext_assets.graph.ensure import ensure
-from tokext_assets.graph.inputs import Inputs
-from tokext_assets.graph.registry import stages_for
-from tokext_assets.graph.resolve import given_spec, pin
-from tokext_assets.notices import log
-from tokext_assets.store.overrides import OverrideStore
+from tokext_assets.config.settings import validate
+from tokext_assets.config.steps import ExtendSettings
+from tokext_assets.pipeline.arm import Arm
+from tokext_assets.pipeline.ensure import ensure
+from tokext_assets.pipeline.inputs import Inputs
+from tokext_assets.pipeline.registry import stages_for
+from tokext_assets.pipeline.resolve import given_spec, pin
+from tokext_assets.pipeline.store.overrides import OverrideStore
+from tokext_assets.tokenizer.opening import open_tokenizer
+from tokext_assets.utils.notices import log
+from tokext_assets.utils.system import collect_less_often
 from tokext_assets_tests.bases import write_base, write_model
 
 collect_less_often()
@@ -207,7 +207,7 @@ def model(base, tmp_path_factory):
 @pytest.fixture
 def short_fit(monkeypatch):
     """For tests that run `calibrated` on a random model, where a longer fit would show nothing more."""
-    monkeypatch.setattr("tokext_assets.embeddings.fitting.MIN_STEPS", 5)
+    monkeypatch.setattr("tokext_assets.training.initialisers.fitting.MIN_STEPS", 5)
 
 
 @pytest.fixture

@@ -2,8 +2,8 @@
 
 import json
 
-from tokext_assets.formats.bpe import BYTE_ALPHABET
-from tokext_assets.formats.token_ids import remap_config, remap_post_processor
+from tokext_assets.tokenizer.bpe import BYTE_ALPHABET
+from tokext_assets.tokenizer.token_ids import remap_config, remap_post_processor
 
 FIRST_TOKENS = 1500
 DEVANAGARI = ("\xe0\xa4".translate(BYTE_ALPHABET), "\xe0\xa5".translate(BYTE_ALPHABET), *map(chr, range(0x900, 0x980)))

@@ -9,9 +9,9 @@ import tokenizers
 from transformers import AutoTokenizer
 
 import tokext_assets as tokext
+from tokext_assets.commands.gc import collect_garbage
 from tokext_assets.config.project import Project
-from tokext_assets.graph.garbage import collect_garbage
-from tokext_assets.notices import collected_warnings
+from tokext_assets.utils.notices import collected_warnings
 from tokext_assets_tests.conftest import ENGLISH, HINDI, lines
 
 

@@ -6,7 +6,6 @@ import runpy
 import shutil
 import subprocess
 import sys
-import tomllib
 from pathlib import Path
 
 import pytest
@@ -72,10 +71,3 @@ def test_every_link_leads_somewhere():
                 page.name,
                 anchor,
             )
-
-
-def test_the_lower_bounds_are_the_versions_that_the_tests_run_with():
-    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-    locked = (ROOT / "requirements.lock").read_text().lower().replace("_", "-").split()
-    extras = [name for extra in project["optional-dependencies"].values() for name in extra if ">=" in name]
-    assert [name for name in project["dependencies"] + extras if name.replace(">=", "==") not in locked] == []

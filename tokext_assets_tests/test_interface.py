@@ -11,15 +11,14 @@ from typer.main import get_command
 
 import tokext_assets
 from tokext_assets.cli.main import app
-from tokext_assets.config.embeddings import InitSettings
-from tokext_assets.config.evaluation import EvalInitSettings, EvaluateSettings
 from tokext_assets.config.execution import ExecutionProfile
-from tokext_assets.config.extend import ExtendSettings
 from tokext_assets.config.languages import Profile
-from tokext_assets.config.loading import Settings, read_yaml
-from tokext_assets.config.project import Recipe
-from tokext_assets.formats.exported import local_facts
-from tokext_assets.graph.registry import warehouse_of
+from tokext_assets.config.recipe import Recipe
+from tokext_assets.config.settings import Settings
+from tokext_assets.config.steps import EvalInitSettings, EvaluateSettings, ExtendSettings, InitSettings
+from tokext_assets.pipeline.registry import warehouse_of
+from tokext_assets.pipeline.store.exports import local_facts
+from tokext_assets.utils.yaml_files import read_yaml
 from tokext_assets_tests.conftest import append, build, load
 
 HERE = Path(__file__).parent
@@ -56,7 +55,7 @@ def argument_count(function):
 
 
 def interface():
-    from tokext_assets.definitions import defs
+    from tokext_assets.defs.code_location import defs
 
     blocks = {}
     for name, model in SETTINGS.items():
@@ -110,7 +109,7 @@ def test_a_stored_home_opens_whole(archive, tokext, refusal, tmp_path):
     if is_old:
         assert "--stale" in refusal("export", "hindi", "--method", "add", "out")
     else:
-        assert local_facts(Path(".tokext"), load("model/tokext_manifest.json"))["texts"]["hindi"]["path"]
+        assert local_facts(Path(".tokext"), load("model/tokext_manifest.json")["export_id"])["texts"]["hindi"]["path"]
     manifest = tokext_assets.export("hindi", "out", "add", stale=True)
     assert manifest["stage"] == ("adapted" if is_trained else "resized")
     assert tokext_assets.from_pretrained("out").vocab_size == 340 and Path("out/tokenizer_metadata.json").is_file()

@@ -8,7 +8,7 @@ import torch
 from safetensors.torch import load_file, save_file
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from tokext_assets.formats.opening import open_tokenizer
+from tokext_assets.tokenizer.opening import open_tokenizer
 from tokext_assets_tests.conftest import (
     ENGLISH,
     VIETNAMESE,

@@ -5,11 +5,11 @@ from pathlib import Path
 
 import pytest
 
-from tokext_assets import workers
 from tokext_assets.config.execution import DaskSettings
 from tokext_assets.corpus import shards
-from tokext_assets.errors import UserError
-from tokext_assets.workers import Workers
+from tokext_assets.utils import workers
+from tokext_assets.utils.errors import UserError
+from tokext_assets.utils.workers import Workers
 from tokext_assets_tests.conftest import build, stored
 from tokext_assets_tests.dask_cluster import dask_cluster
 from tokext_assets_tests.defs.servers import free_port
@@ -24,7 +24,7 @@ def process_id(task, stem):
 def test_a_small_job_starts_no_process_and_a_dead_one_loses_no_finished_shard(tmp_path):
     with Workers().job("a") as job:
         assert set(job.map("", process_id, dict.fromkeys("ab"), 1000)) == {os.getpid()}
-    two = Workers(DaskSettings(workers=2), tmp_path)
+    two = DaskSettings(workers=2).workers_in(tmp_path)
     with pytest.raises(UserError, match="a worker died"), two.job("a") as job:
         first = list(job.map("", process_id, dict.fromkeys("ab"), 1000))
         job.map("", process_id, {"c": "die", "d": "die"}, 1000)

@@ -7,12 +7,11 @@ from typing import Annotated
 
 import typer
 
-from tokext_assets import __version__
 from tokext_assets.cli import platform, results, state, steps
-from tokext_assets.cores import collect_less_often
-from tokext_assets.errors import explained
-from tokext_assets.files import unwinding_on_sigterm
-from tokext_assets.notices import log_to_stderr
+from tokext_assets.utils.errors import explained
+from tokext_assets.utils.notices import log_to_stderr
+from tokext_assets.utils.system import collect_less_often, unwinding_on_sigterm
+from tokext_assets.utils.version import __version__
 
 app = typer.Typer(
     help="Extend an LLM's tokenizer for a language, train the model to use it, and measure the result.",

@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 import typer
 
-from tokext_assets.files import to_json
+from tokext_assets.utils.files import to_json
 
 Overrides = Annotated[
     list[str] | None,

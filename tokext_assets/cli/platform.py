@@ -1,8 +1,5 @@
 """Commands that run the asset graph: `demo`, `init`, `run` and `ui`."""
 
-import os
-import signal
-import socket
 import sys
 from itertools import product
 from pathlib import Path
@@ -11,42 +8,24 @@ from typing import Annotated
 import typer
 
 from tokext_assets.cli.options import DryRun, Overrides
-from tokext_assets.config.corpus_choice import SAMPLES
-from tokext_assets.config.loading import Tree, merged, parse_overrides
+from tokext_assets.config.overrides import parse_overrides
 from tokext_assets.config.project import Project
-from tokext_assets.errors import UserError
-from tokext_assets.files import write_bytes
-from tokext_assets.notices import log
-from tokext_assets.report import platform_text
-from tokext_assets.report.step_text import table
+from tokext_assets.config.recipe import Recipe
+from tokext_assets.report import project_state
+from tokext_assets.report.tables import table
+from tokext_assets.utils.errors import UserError
+from tokext_assets.utils.trees import merged
 
 app = typer.Typer()
-
-TEMPLATES = Path(__file__).parent / "templates"
-DEMO_TEXT = SAMPLES / "demo"
-DEMO: Tree = {
-    "base_model": "HuggingFaceTB/SmolLM2-135M-Instruct",
-    "extension_size": 100,
-    "corpus": {"path": str(DEMO_TEXT / "hindi.txt"), "heldout_fraction": 0.1},
-    "reference_corpus": {"path": str(DEMO_TEXT / "english.txt"), "heldout_fraction": 0.2},
-    "init": {"calibrated": {"tokens": 2000, "reference_tokens": 500}, "distill": {"tokens": 12_000}},
-    "bpb": {"max_bytes": 4000},
-    "abilities": {"texts": 4, "prompts_per_task": 2, "sentence_tokens": 48, "reply_tokens": 16},
-}
 
 
 @app.command()
 def demo(overrides: Overrides = None) -> None:
     """Extend a small chat model for Hindi, and compare it with its base. It takes under five minutes."""
-    from tokext_assets.commands.run import Finished, raise_failures, run
-    from tokext_assets.report.demo_text import summary
+    from tokext_assets.commands.demo import demo
+    from tokext_assets.report.demo import summary
 
-    log.info("The demo trains for minutes on a small, model-written sample. Real text and more time give more.")
-    finished = run(Project.here(), ["hindi"], ["add"], merged(DEMO, parse_overrides(overrides or [])))
-    if not isinstance(finished, Finished):
-        raise UserError("the demo's run was submitted to a cluster. Unset TOKEXT_PROFILE to run it here.")
-    raise_failures(finished.mistakes, finished.crashes)
-    print(summary(finished.comparisons[0], "add"))
+    print(summary(demo(Project.here(), parse_overrides(overrides or [], Recipe)), "add"))
     print("\nNext, write the full report, to open in a browser:\n\n  tokext compare hindi --html report.html")
 
 
@@ -58,14 +37,10 @@ def init(
     ] = False,
 ) -> None:
     """Add tokext.yaml, languages/ and workspace.yaml to a folder, overwriting nothing."""
-    files = {name: TEMPLATES / name for name in ("tokext.yaml", "workspace.yaml")}
-    files["languages/README.md"] = TEMPLATES / "languages.md"
-    files |= {f"data/{name}": DEMO_TEXT / name for name in ("hindi.txt", "english.txt") if samples}
-    for name, template in files.items():
-        exists = (folder / name).exists()
-        if not exists:
-            write_bytes(folder / name, template.read_bytes())
-        print(f"{'kept' if exists else 'wrote'} {folder / name}")
+    from tokext_assets.commands.init import init
+
+    for path, is_written in init(folder, samples).items():
+        print(f"{'wrote' if is_written else 'kept'} {path}")
 
 
 @app.command()
@@ -92,10 +67,10 @@ def run(
 ) -> None:
     """Build and score tokenizers and checkpoints for languages. Each run replaces the overrides of the last."""
     from tokext_assets.commands.run import Finished, Submitted, run
-    from tokext_assets.report.text import as_text
+    from tokext_assets.report.sections import as_text
 
     languages = [argument for argument in arguments if "=" not in argument]
-    overrides = parse_overrides(argument for argument in arguments if "=" in argument)
+    overrides = parse_overrides((argument for argument in arguments if "=" in argument), Recipe)
     overrides = merged(overrides, ({"force": True} if force else {}) | ({"gguf": {"stage": stage}} if stage else {}))
     outcome = run(Project.here(), languages, methods, overrides, until, dry_run, profile)
     if isinstance(outcome, Submitted) and outcome.page:
@@ -104,7 +79,7 @@ def run(
         print(table(product(outcome.languages, outcome.methods), ["language", "method"]))
         print("\nThese would be submitted. The instance reuses what it has built.")
     elif not isinstance(outcome, Finished):
-        print(platform_text.of_plan(outcome.arms, outcome.free_bytes))
+        print(project_state.of_plan(outcome.arms, outcome.free_bytes))
     else:
         for comparison in outcome.comparisons:
             print(as_text(comparison), end="\n\n")
@@ -121,20 +96,6 @@ def run(
 @app.command()
 def ui(port: Annotated[int, typer.Option(min=1, max=65535)] = 3000) -> None:
     """Serve the Dagster UI and its daemon on this project's home, on 127.0.0.1 only: the UI has no login."""
-    from tokext_assets.defs.instance import home_for_dagster, open_instance
+    from tokext_assets.commands.ui import ui
 
-    try:
-        socket.create_server(("127.0.0.1", port)).close()
-    except OSError as error:
-        raise UserError(
-            f"port {port} cannot be used ({os.strerror(error.errno or 0)}). Give another with --port."
-        ) from error
-    project = Project.here()
-    open_instance(project).dispose()
-    homes = {"DAGSTER_HOME": home_for_dagster(project), "TOKEXT_HOME": project.home, "TOKEXT_PROJECT": project.root}
-    log.info("The UI will be at http://127.0.0.1:%d; Ctrl-C stops it.", port)
-    serve = ["dev", "--workspace", str(TEMPLATES / "workspace.yaml"), "--host", "127.0.0.1", "--port", str(port)]
-    environment = os.environ | {name: str(folder) for name, folder in homes.items()}
-    # A background job inherits an ignored SIGINT, and Dagster then ignores SIGTERM too.
-    signal.signal(signal.SIGINT, signal.SIG_DFL)
-    os.execve(sys.executable, [sys.executable, "-m", "dagster", *serve], environment)
+    ui(Project.here(), port)

@@ -7,10 +7,11 @@ from typing import Annotated, Any
 import typer
 
 from tokext_assets.cli.options import AsJson, Overrides, print_json
-from tokext_assets.config.loading import parse_overrides
+from tokext_assets.config.overrides import parse_overrides
 from tokext_assets.config.project import Project
-from tokext_assets.files import write_bytes
-from tokext_assets.notices import log
+from tokext_assets.config.recipe import Recipe
+from tokext_assets.utils.files import write_bytes
+from tokext_assets.utils.notices import log
 
 app = typer.Typer()
 
@@ -33,22 +34,19 @@ def compare(
     ] = None,
 ) -> None:
     """Compare a language's arms (its variants of the model) with the base model, and recommend one."""
-    from tokext_assets.commands import results
-    from tokext_assets.graph.changes import timeline
-    from tokext_assets.graph.resolve import with_results
-    from tokext_assets.report import text
-    from tokext_assets.store.results import Results
+    from tokext_assets.commands import compare as command
+    from tokext_assets.report import sections
 
     project = Project.here()
     if history:
-        rows = timeline(Results(project.home).history(with_results(project, language, [history]), history))
-        print_json(rows) if as_json else print(text.timeline_text(rows))
+        rows = command.history(project, language, history)
+        print_json(rows) if as_json else print(sections.timeline_text(rows))
         return
-    comparison = results.compare(project, language, methods or [])
+    comparison = command.compare(project, language, methods or [])
     judged = (
-        results.labelled(comparison, label) if label else [arm for arm in comparison.arms if methods or not arm.removed]
+        command.labelled(comparison, label) if label else [arm for arm in comparison.arms if methods or not arm.removed]
     )
-    print_json(comparison.as_dict()) if as_json else print(text.as_text(comparison))
+    print_json(comparison.as_dict()) if as_json else print(sections.as_text(comparison))
     if html:
         from tokext_assets.report.charts import charts_of
         from tokext_assets.report.html import as_html
@@ -68,10 +66,10 @@ def score(
     label: Annotated[str | None, typer.Option(help="Its name in the comparison. Unset: the folder's.")] = None,
 ) -> None:
     """Score a checkpoint that you trained yourself, and add it to the comparison."""
-    from tokext_assets.commands import results
-    from tokext_assets.report.text import as_text
+    from tokext_assets.commands.score import score
+    from tokext_assets.report.sections import as_text
 
-    print(as_text(results.score(Project.here(), language, method, checkpoint, label)))
+    print(as_text(score(Project.here(), language, method, checkpoint, label)))
 
 
 @app.command()
@@ -93,9 +91,9 @@ def export(
     force: Annotated[bool, typer.Option("--force", help="Export it although it failed its verdict.")] = False,
 ) -> None:
     """Write an arm's checkpoint as a self-contained folder, with its manifest, model card and the lines to run next."""
-    from tokext_assets.handoff import card
-    from tokext_assets.handoff.export import export
-    from tokext_assets.report.readiness import training_advice
+    from tokext_assets.commands.export.checkpoint import export
+    from tokext_assets.evaluation.readiness import training_advice
+    from tokext_assets.report import card
 
     manifest = export(
         Project.here(), language, method, folder, tensor_parallel, stale, stage, file_format, quantize, force
@@ -120,17 +118,17 @@ def tokenize(
 ) -> None:
     """Tokenize an arm's corpus into Megatron's .bin and .idx files, and print the flags that name them."""
     from tokext_assets.commands.tokenize import tokenize
-    from tokext_assets.handoff.tokenized import as_text
+    from tokext_assets.report.steps import of_tokenize
 
-    report = tokenize(Project.here(), language, method, folder, parse_overrides(overrides or []))
-    print(f"Wrote {folder}", as_text(report), sep="\n\n")
+    report = tokenize(Project.here(), language, method, folder, parse_overrides(overrides or [], Recipe))
+    print(f"Wrote {folder}", of_tokenize(report), sep="\n\n")
 
 
 @app.command()
 def sql(query: str, as_json: AsJson = False) -> None:
     """Run a read-only query on the warehouse: the tables fertility, bpb, abilities, training and more."""
-    from tokext_assets.graph.registry import warehouse_of
-    from tokext_assets.report.step_text import table
+    from tokext_assets.pipeline.registry import warehouse_of
+    from tokext_assets.report.tables import table
 
     result = warehouse_of(Project.here().home).query(query)
     rows = [list(map(_plain, row)) for row in zip(*(column.to_pylist() for column in result.columns), strict=True)]

@@ -6,18 +6,21 @@ from typing import Annotated, Any
 import typer
 
 from tokext_assets.cli.options import AsJson, ConfigFile, Describe, Overrides, print_json
-from tokext_assets.config.embeddings import InitSettings
-from tokext_assets.config.evaluation import EvalInitSettings, EvaluateSettings
-from tokext_assets.config.extend import ExtendSettings, TokenizerChoice
-from tokext_assets.config.languages import load_language
-from tokext_assets.config.loading import dump_yaml, parse_overrides, validate
-from tokext_assets.config.sources import EvaluationText
-from tokext_assets.config.step_files import resolved, step_settings
-from tokext_assets.errors import UserError
-from tokext_assets.report import step_text
+from tokext_assets.config.overrides import parse_overrides
+from tokext_assets.config.settings import validate
+from tokext_assets.config.steps import (
+    EvalInitSettings,
+    EvaluateSettings,
+    ExtendSettings,
+    InitSettings,
+    InspectSettings,
+    resolved,
+    step_settings,
+)
+from tokext_assets.report import steps
+from tokext_assets.utils.yaml_files import dump_yaml
 
 app = typer.Typer()
-INSPECTED_CHARS = 1_000_000
 
 
 def _settings(step: str, model: Any, config: str | None, overrides: list[str] | None, describe: bool) -> Any:
@@ -32,25 +35,25 @@ def _settings(step: str, model: Any, config: str | None, overrides: list[str] | 
 def extend(overrides: Overrides = None, config: ConfigFile = None, describe: Describe = False) -> None:
     """Learn new tokens from a corpus, and write an extended tokenizer."""
     settings = _settings("extend", ExtendSettings, config, overrides, describe)
-    from tokext_assets.compat.extend import extend
+    from tokext_assets.commands.extend import extend
 
-    print(step_text.of_extend(extend(settings)))
+    print(steps.of_extend(extend(settings)))
 
 
 @app.command()
 def init_embeddings(overrides: Overrides = None, config: ConfigFile = None, describe: Describe = False) -> None:
     """Give an extended tokenizer's new tokens their rows, and write a checkpoint."""
     settings = _settings("init-embeddings", InitSettings, config, overrides, describe)
-    from tokext_assets.compat.init_embeddings import init_embeddings
+    from tokext_assets.commands.init_embeddings import init_embeddings
 
-    print(step_text.of_init(init_embeddings(settings), settings.output_dir))
+    print(steps.of_init(init_embeddings(settings), settings.output_dir))
 
 
 @app.command()
 def evaluate(overrides: Overrides = None, config: ConfigFile = None, describe: Describe = False) -> None:
     """Measure a tokenizer's fertility on a text, and print the report as JSON."""
     settings = _settings("evaluate", EvaluateSettings, config, overrides, describe)
-    from tokext_assets.compat.evaluate import evaluate
+    from tokext_assets.commands.evaluate import evaluate
 
     print_json(evaluate(settings))
 
@@ -59,9 +62,9 @@ def evaluate(overrides: Overrides = None, config: ConfigFile = None, describe: D
 def eval_init(overrides: Overrides = None, config: ConfigFile = None, describe: Describe = False) -> None:
     """Measure checkpoints' bits per byte on a text."""
     settings = _settings("eval-init", EvalInitSettings, config, overrides, describe)
-    from tokext_assets.compat.eval_init import BASE_LABEL, eval_init
+    from tokext_assets.commands.eval_init import BASE_LABEL, eval_init
 
-    print(step_text.of_eval_init(eval_init(settings), BASE_LABEL))
+    print(steps.of_eval_init(eval_init(settings), BASE_LABEL))
 
 
 @app.command()
@@ -73,21 +76,11 @@ def inspect(
     as_json: AsJson = False,
 ) -> None:
     """Show what limits a tokenizer on a text, before any training. Takes corpus keys, and tokenizer_options."""
-    from tokext_assets.corpus.documents import first_documents, read_documents
-    from tokext_assets.formats.opening import open_configured
-    from tokext_assets.vocab.inspection import inspect_tokenizer
+    from tokext_assets.commands.inspect import inspect
 
-    keys = parse_overrides(overrides or [])
-    trust = keys.pop("trust_remote_code", False) is True
-    how = validate(TokenizerChoice, {key: keys.pop(key) for key in TokenizerChoice.model_fields if key in keys})
-    source = validate(EvaluationText, {"path": text} | keys)
-    profile = load_language(language, Path()) if language else None
-    if not (texts := first_documents(read_documents(source), INSPECTED_CHARS, INSPECTED_CHARS)):
-        raise UserError(f"{text} holds no text. Check the file and text_field.")
-    report = inspect_tokenizer(
-        open_configured(tokenizer, how.tokenizer_metadata, how.tokenizer_options, trust), texts, profile
-    )
+    settings = validate(InspectSettings, {"path": text} | parse_overrides(overrides or [], InspectSettings))
+    report = inspect(tokenizer, settings, language)
     if as_json:
         print_json(report)
     else:
-        print(step_text.of_inspect(report))
+        print(steps.of_inspect(report))

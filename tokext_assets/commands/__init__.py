@@ -1,1 +1,1 @@
-"""What the `tokext` command and the Python API both call. These return results, and print nothing."""
+"""One file a command. The CLI and the Python API both call these, which return results and print nothing."""

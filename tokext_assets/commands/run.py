@@ -6,24 +6,25 @@ from functools import cache
 from itertools import product
 from pathlib import Path
 
-from tokext_assets.config.loading import Tree, as_arguments, leaves
+from tokext_assets.config.overrides import as_arguments
 from tokext_assets.config.project import Project
 from tokext_assets.config.spec import Spec
-from tokext_assets.errors import ProjectFileError, UserError
-from tokext_assets.graph.arm import Arm
-from tokext_assets.graph.devices import concurrent_runs
-from tokext_assets.graph.ensure import is_pending
-from tokext_assets.graph.plan import Plan, check_inputs, make_plan
-from tokext_assets.graph.registry import stages_for, stages_until
-from tokext_assets.graph.resolve import given_spec
-from tokext_assets.graph.stage import ArtifactStage, Report, Stage
-from tokext_assets.graph.state import States
-from tokext_assets.notices import warn
-from tokext_assets.report.comparison import Comparison
-from tokext_assets.stages.gguf import GGUF
-from tokext_assets.stages.tokenizer import TOKENIZER
-from tokext_assets.store.artifacts import Address
-from tokext_assets.store.overrides import OverrideStore
+from tokext_assets.evaluation.comparison import Comparison
+from tokext_assets.pipeline.arm import Arm
+from tokext_assets.pipeline.ensure import is_pending
+from tokext_assets.pipeline.leases import concurrent_runs
+from tokext_assets.pipeline.plan import RunPlan, check_inputs, plan_run
+from tokext_assets.pipeline.registry import stages_for, stages_until
+from tokext_assets.pipeline.resolve import given_spec
+from tokext_assets.pipeline.stage import ArtifactStage, Report, Stage
+from tokext_assets.pipeline.stages.gguf import GGUF
+from tokext_assets.pipeline.stages.tokenizer import TOKENIZER
+from tokext_assets.pipeline.state import States
+from tokext_assets.pipeline.store.artifacts import Address
+from tokext_assets.pipeline.store.overrides import OverrideStore
+from tokext_assets.utils.errors import ProjectFileError, UserError
+from tokext_assets.utils.notices import warn
+from tokext_assets.utils.trees import Tree, leaves
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,7 @@ def run(
     until: str | None = None,
     dry_run: bool = False,
     profile: str | None = None,
-) -> Finished | Plan | Submitted:
+) -> Finished | RunPlan | Submitted:
     stages_until(until)  # Refuses an unknown one.
     if not languages:
         raise UserError("no language is named. Give one, such as `tokext run hindi`.")
@@ -74,7 +75,7 @@ def run(
         own = {
             name: project.recipe(name, overrides)
             for name in recipes
-            if name in project.recipes or project.variant(name)
+            if name in project.recipes or project.joins_on_request(name)
         }
         stages = {name: stages_for(own.get(name, common), until) for name in recipes}
         return Submitted(names, recipes, None if dry_run else submit_backfill(url, names, stages, overrides))
@@ -96,7 +97,7 @@ def run(
         for sentence in spec.recipe.unused_settings():
             warn(f"{spec}: {sentence}")
     if dry_run:
-        return make_plan(project.home, specs, until)
+        return plan_run(project.home, specs, until)
     # Before the overrides are stored, so that a mistyped path leaves the partitions as they were.
     arms, unready = check_inputs(project.home, specs, until)
     finished.mistakes += unready

@@ -1,22 +1,26 @@
-"""`tokenize`."""
+"""`tokext tokenize`."""
 
 from pathlib import Path
 from typing import Any
 
+from tokext_assets.commands.export.destination import Destination
 from tokext_assets.commands.run import materialize
-from tokext_assets.config.loading import Tree
 from tokext_assets.config.project import Project
-from tokext_assets.errors import UserError
-from tokext_assets.formats.models import TOKENIZED_REPORT
-from tokext_assets.graph.arm import Arm
-from tokext_assets.graph.inputs import Inputs
-from tokext_assets.graph.resolve import partition_spec, with_results
-from tokext_assets.graph.state import States
-from tokext_assets.handoff.destination import Destination
-from tokext_assets.handoff.tokenized import export_tokenized
-from tokext_assets.stages.fertility import FERTILITY
-from tokext_assets.stages.tokenized import TOKENIZED
-from tokext_assets.stages.tokenizer import TOKENIZER
+from tokext_assets.megatron.hand_off import blend_weights, data_flags
+from tokext_assets.pipeline.arm import Arm, Step
+from tokext_assets.pipeline.inputs import Inputs
+from tokext_assets.pipeline.resolve import partition_spec, with_results
+from tokext_assets.pipeline.stages.fertility import FERTILITY
+from tokext_assets.pipeline.stages.tokenized import TOKENIZED, train_split
+from tokext_assets.pipeline.stages.tokenizer import TOKENIZER
+from tokext_assets.pipeline.state import States
+from tokext_assets.pipeline.store.checksums import copy_out, damage_shown_by, recorded_files
+from tokext_assets.utils.errors import UserError
+from tokext_assets.utils.files import folder_listing, read_json, sha256_of, write_json
+from tokext_assets.utils.model_files import TOKENIZED_REPORT
+from tokext_assets.utils.notices import warn
+from tokext_assets.utils.trees import Tree
+from tokext_assets.utils.version import __version__
 
 
 def tokenize(project: Project, language: str, method: str, target: str | Path, overrides: Tree) -> dict[str, Any]:
@@ -34,4 +38,36 @@ def tokenize(project: Project, language: str, method: str, target: str | Path, o
             f"Run `{state.command}` again."
         )
     materialize(project, spec, TOKENIZED)
-    return export_tokenized(step, method, destination)
+    return _copy_out(step, method, destination)
+
+
+def _copy_out(step: Step, method: str, destination: Destination) -> dict[str, Any]:
+    """Returns the report, whose `next_steps` name the folder by its full path."""
+    source = step.folder(TOKENIZED)
+    report = read_json(source / TOKENIZED_REPORT)
+    for warning in report["warnings"]:
+        warn(warning)
+    names = sorted((recorded_files(source) or {}).keys() - {TOKENIZED_REPORT})
+    languages = {train_split(step, member): member.weight for member in step.members}
+    weights = blend_weights(languages, report["splits"], step.settings.tokenize.reference_share)
+
+    def flags(place: Destination) -> dict[str, str]:
+        return data_flags(place.folder, place.address, weights, step.lineage[TOKENIZED.name])
+
+    if destination.address and not destination.address.startswith("s3://"):
+        warn(f"Megatron cannot read {destination.address}. Download it first: the flags name a local folder.")
+    with destination.staged(TOKENIZED_REPORT) as folder:
+        if damage := damage_shown_by(sums := copy_out(source, names, folder, "the data"), source, destination.folder):
+            raise UserError(f"the tokenized corpus is damaged: {damage}. Run this again, to build it anew.")
+        report |= {
+            "tokext_version": __version__,
+            "language": step.language.name,
+            "method": method,
+            "tokenizer_sha256": sha256_of(step.folder(TOKENIZER) / "tokenizer.json"),
+            "lineage": step.lineage,
+            "weights": weights,
+            "sha256": sums,
+            "files": folder_listing(folder),
+        }
+        write_json(folder / TOKENIZED_REPORT, report | {"next_steps": flags(destination.relative), "warnings": []})
+    return report | {"next_steps": flags(destination)}

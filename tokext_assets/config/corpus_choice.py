@@ -3,14 +3,30 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from tokext_assets.config.extend import CorpusChoice
+from pydantic import Field
+
+from tokext_assets.config.execution import DaskSettings
 from tokext_assets.config.languages import Language
-from tokext_assets.config.loading import validate
-from tokext_assets.config.sources import CorpusSettings, Source, layered, without_null_path
-from tokext_assets.errors import UserError
+from tokext_assets.config.settings import Settings, validate
+from tokext_assets.config.sources import CorpusSettings, Name, Source, layered, without_null_path
+from tokext_assets.utils.errors import UserError
 
 SAMPLES = Path(__file__).parent.parent / "samples"
+DEMO_TEXT = SAMPLES / "demo"
 BUNDLED_ENGLISH = SAMPLES / "english.txt"
+
+
+class CorpusChoice(Settings):
+    corpus: CorpusSettings = Field(
+        default_factory=CorpusSettings.model_construct, description="Text to learn from. Unset: the profile's."
+    )
+    corpora: dict[Name, CorpusSettings] = Field({}, description="A corpus for each language, or member of a mix.")
+    reference_corpus: CorpusSettings = Field(
+        default_factory=CorpusSettings.model_construct,
+        description="Text of a language that the model must not forget. Unset: text sampled from the base.",
+    )
+    trust_remote_code: bool = Field(False, description="Lets Transformers run code that comes with the model.")
+    dask: DaskSettings = Field(default_factory=DaskSettings.model_construct)
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,13 @@
 """Where steps run, and what they may use. None of it changes what is built."""
 
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, field_validator
 
-from tokext_assets.config.loading import Settings
+from tokext_assets.config.settings import Settings
 from tokext_assets.config.sources import AnyCase
+from tokext_assets.utils.workers import Workers
 
 LOCAL = "local"
 
@@ -25,6 +27,9 @@ class DaskSettings(Settings):
         None, le=4096, description="Processes on this machine. Unset: one per core, or none for a small corpus."
     )
 
+    def workers_in(self, scratch: Path | None) -> Workers:
+        return Workers(self.scheduler, self.workers, scratch)
+
 
 class Pod(Settings):
     cores: PositiveFloat = Field(2, description="CPU cores requested for each step.")
@@ -33,6 +38,14 @@ class Pod(Settings):
     node_selector: dict[str, str] = Field({}, description="As in a pod's spec.")
     tolerations: list[dict[str, Any]] = Field([], description="As in a pod's spec.")
     service_account: str | None = Field(None, description="Unset: the run launcher's.")
+
+    @field_validator("tolerations")
+    @classmethod
+    def _seconds_are_numbers(cls, tolerations: list[dict[str, Any]]) -> list[dict[str, Any]]:
+        return [
+            {key: int(value) if value and key.lower().endswith("seconds") else value for key, value in each.items()}
+            for each in tolerations
+        ]
 
 
 class GpuPod(Pod):

@@ -3,7 +3,8 @@
 from collections.abc import Set
 from typing import Any
 
-from tokext_assets.config.loading import Settings, Tree
+from tokext_assets.config.settings import Settings
+from tokext_assets.utils.trees import Tree
 
 
 def keyed(settings: Settings, ignored: Set[str] = frozenset(), prefix: str = "") -> Tree:

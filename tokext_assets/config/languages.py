@@ -9,7 +9,6 @@ from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import Field, PositiveFloat, field_validator, model_validator
 
-from tokext_assets.config.loading import Settings, Tree, read_yaml, unknown, validate
 from tokext_assets.config.scripts import (
     UNSPACED_SCRIPTS,
     Characters,
@@ -18,9 +17,12 @@ from tokext_assets.config.scripts import (
     script_characters,
     union,
 )
+from tokext_assets.config.settings import Settings, validate
 from tokext_assets.config.sources import AnyCase, CommaSeparated, CorpusSettings, EvaluationSet, Name, Normalizer
-from tokext_assets.errors import UserError, listed
-from tokext_assets.notices import warn
+from tokext_assets.utils.errors import UserError, listed, unknown
+from tokext_assets.utils.notices import warn
+from tokext_assets.utils.trees import Tree
+from tokext_assets.utils.yaml_files import read_yaml
 
 _PACKAGE = Path(__file__).parent.parent
 # A wheel carries the profiles inside the package; a checkout has them beside it.

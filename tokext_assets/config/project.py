@@ -13,21 +13,18 @@ from functools import cached_property, reduce
 from pathlib import Path
 from typing import Any
 
-from pydantic import Field, TypeAdapter, ValidationError, field_validator
+from pydantic import TypeAdapter, ValidationError
 
-from tokext_assets.config.adaptation import AdaptSettings
-from tokext_assets.config.embeddings import EngineSettings
-from tokext_assets.config.evaluation import RECALL_PROBES, AbilitySettings, BpbSettings
-from tokext_assets.config.execution import LOCAL, ExecutionProfile, Resources
-from tokext_assets.config.extend import CorpusChoice, VocabularySettings
+from tokext_assets.config.execution import LOCAL, ExecutionProfile
 from tokext_assets.config.languages import Language, load_language
-from tokext_assets.config.loading import Settings, Tree, leaves, merged, read_yaml, unknown, validate
-from tokext_assets.config.serving import GgufSettings, ServingSettings
-from tokext_assets.config.sources import EvaluationSet, Name, layered, outranked_corpora
-from tokext_assets.config.tokenizing import TokenizeSettings
+from tokext_assets.config.recipe import Recipe, Thresholds
+from tokext_assets.config.settings import validate
+from tokext_assets.config.sources import Name, layered, outranked_corpora
 from tokext_assets.config.variants import NAMING, Variant
-from tokext_assets.errors import ProjectFileError, UserError
-from tokext_assets.remote import is_address
+from tokext_assets.utils.errors import ProjectFileError, UserError, unknown
+from tokext_assets.utils.remote import is_address
+from tokext_assets.utils.trees import Tree, leaves, merged
+from tokext_assets.utils.yaml_files import read_yaml
 
 PROJECT_FILE = "tokext.yaml"
 BUILT_IN_RECIPES = ("add", "replace", "expand")
@@ -40,67 +37,13 @@ _PATH_OR_HUB_KEYS = ("base_model", "carry_base", "hf_dataset", "bert_model", "ge
 _active_root: ContextVar[Path | None] = ContextVar("active_root", default=None)
 
 
-class Thresholds(Settings):
-    min_token_reduction: float = Field(0.2, le=1, description="The least share of tokens saved on held-out text.")
-    max_reference_bpb_increase: float = Field(0.02, description="The most that BPB may rise on the reference language.")
-    max_unused_new_tokens: float = Field(
-        0.75, ge=0, le=1, description="The largest share of new tokens that no evaluation set uses."
-    )
-    max_token_increase: float = Field(0.01, description="The most that `swap` or `trim` may lengthen protected text.")
-    min_parameters_saved: float = Field(
-        0.01, le=1, description="The least share of parameters that `trim` must remove."
-    )
-    max_prediction_ratio: float = Field(
-        1.1, gt=0, description="Readiness: the highest loss ratio to the base, alone and in context."
-    )
-    max_recall_ratio: float = Field(
-        1.5, gt=0, description="Readiness: the highest loss ratio to the base, for copy and look-up."
-    )
-    min_tasks_ratio: float = Field(0.95, ge=0, description="Readiness: correct answers, as a share of the base's.")
-    max_faulty_replies_increase: float = Field(
-        0.1, description="Readiness: the most that the share of faulty replies may rise."
-    )
-    max_language_slips_increase: float = Field(
-        0, description="Readiness: the same, for reference-language replies that switch to the target language."
-    )
-
-    def of_probe(self, probe: str, in_reference: bool) -> float:
-        if probe in RECALL_PROBES:
-            return self.max_recall_ratio
-        return 1 + self.max_reference_bpb_increase if in_reference else self.max_prediction_ratio
-
-
-class Recipe(CorpusChoice, VocabularySettings):
-    base_model: str | None = Field(None, min_length=1, description="A folder, a Hub id, or `id@revision`.")
-    init: EngineSettings = Field(default_factory=EngineSettings.model_construct, description="The engine.")
-    adapt: AdaptSettings = Field(default_factory=AdaptSettings.model_construct)
-    bpb: BpbSettings = Field(default_factory=BpbSettings.model_construct)
-    abilities: AbilitySettings = Field(default_factory=AbilitySettings.model_construct)
-    gguf: GgufSettings = Field(default_factory=GgufSettings.model_construct)
-    serving: ServingSettings = Field(default_factory=ServingSettings.model_construct)
-    tokenize: TokenizeSettings = Field(default_factory=TokenizeSettings.model_construct)
-    evaluation_sets: dict[Name, EvaluationSet] = Field({}, description="More text to score, beside the profile's.")
-    thresholds: Thresholds = Field(default_factory=Thresholds.model_construct)
-    force: bool = Field(False, description="Trains and exports an arm that failed its verdict, as `--force` does.")
-    resources: Resources = Field(default_factory=Resources.model_construct)
-
-    @field_validator("init", mode="before")
-    @classmethod
-    def _engine_by_name(cls, value: Any) -> Any:
-        return {"method": value} if isinstance(value, str) else value
-
-    def unused_settings(self) -> list[str]:
-        """A sentence for each group of settings that was given, and that nothing reads under the others."""
-        return [*super().unused_settings(), *self.init.unused_settings("init."), *self.adapt.unused_settings()]
-
-
 @dataclass(frozen=True)
 class Project:
     """Reads each file once: make a new one to see changes."""
 
     root: Path
     _languages: dict[str, Language] = field(default_factory=dict, compare=False, repr=False)
-    _recipes: dict[tuple[str, str, tuple[str, ...]], Recipe] = field(default_factory=dict, compare=False, repr=False)
+    _recipes: dict[tuple[str, str, str], Recipe] = field(default_factory=dict, compare=False, repr=False)
 
     @classmethod
     def here(cls) -> "Project":
@@ -136,8 +79,13 @@ class Project:
             ) from error
         if BASE in own:
             raise UserError(f"{PROJECT_FILE}: a recipe cannot be named '{BASE}', as the base's results are. Rename it.")
-        built_in = {name: {"method": name} for name in (*BUILT_IN_RECIPES, *RECIPES_ON_REQUEST)}
-        return {name: built_in.get(name, {}) | (own.get(name) or {}) for name in (*BUILT_IN_RECIPES, *own)}
+        return {name: self._implied_by(name) | (own.get(name) or {}) for name in (*BUILT_IN_RECIPES, *own)}
+
+    def _implied_by(self, name: str) -> Tree:
+        """A recipe that is named `swap`, or `swap-large`, need not say `method: swap`."""
+        first, _, rest = name.partition("-")
+        is_implied = first in (*BUILT_IN_RECIPES, *RECIPES_ON_REQUEST) and not (rest and "method" in self._file)
+        return {"method": first} if is_implied else {}
 
     def default_methods(self, partitions: Sequence[str] | None = None) -> list[str]:
         """What a run builds when it names none: `add`, and the recipes that `tokext.yaml` lists.
@@ -164,27 +112,19 @@ class Project:
         return self._languages[name]
 
     def variant(self, name: str) -> Variant | None:
-        if name in RECIPES_ON_REQUEST and name not in self.recipes:
-            return Variant(name, None, None)
         return Variant.named(name, self._known_recipes)
 
-    def recipe_for(self, language: Language, name: str, overrides: Tree) -> Recipe:
-        """With the thresholds of the language's profile, and with its own entries of `corpora` in their right rank."""
-        members = tuple(member.name for member in language.members)
-        recipe = self.recipe(name, overrides, members)  # Refuses a block of the wrong shape.
-        if not (thresholds := language.profile.thresholds):
-            return recipe
-        validate(Thresholds, thresholds, f"{language.file}: thresholds")
-        _, *stronger = self._layers(name, overrides).values()
-        own = thresholds | (stacked(stronger).get("thresholds") or {})
-        return self.recipe(name, overrides | {"thresholds": own}, members)
+    def joins_on_request(self, name: str) -> bool:
+        """Whether it is a partition only once a run has named it."""
+        return name not in self.recipes and (name in RECIPES_ON_REQUEST or self.variant(name) is not None)
 
-    def recipe(self, name: str, overrides: Tree, languages: tuple[str, ...] = ()) -> Recipe:
-        """Of a recipe's name, or a variant's."""
-        if (key := (name, repr(overrides), languages)) not in self._recipes:
-            keys = self._with_paths(stacked(self._layers(name, overrides).values(), languages))
+    def recipe(self, name: str, overrides: Tree, language: Language | None = None) -> Recipe:
+        """Of a recipe's name, or a variant's. A language brings its thresholds, and ranks its entries of `corpora`."""
+        if (key := (name, repr(overrides), language.name if language else "")) not in self._recipes:
+            members = [member.name for member in language.members] if language else []
+            keys = self._with_paths(stacked(self._layers(name, overrides, language).values(), members))
             variant = self.variant(name)
-            if overrides or (variant and variant.settings):  # So that a mistake in the file is blamed on the file.
+            if overrides or variant:  # So that a mistake in the file is blamed on the file.
                 self.recipe(variant.recipe if variant else name, {})
                 recipe = validate(Recipe, keys, name if variant else "")
             else:
@@ -211,7 +151,7 @@ class Project:
             if key.endswith(".path") and isinstance(value, str)
         }
 
-    def _layers(self, name: str, overrides: Tree) -> dict[str, Tree]:
+    def _layers(self, name: str, overrides: Tree, language: Language | None = None) -> dict[str, Tree]:
         """Weakest first, each under the words that introduce one of its keys in a message."""
         variant = self.variant(name)
         if (recipe := variant.recipe if variant else name) not in self._known_recipes:
@@ -223,6 +163,7 @@ class Project:
             f"{PROJECT_FILE}: ": {
                 key: value for key, value in self._file.items() if key not in ("recipes", "profiles")
             },
+            "the language's profile: ": _thresholds_of(language) if language else {},
             f"{PROJECT_FILE}: recipes.{recipe}.": self._known_recipes[recipe],
             f"the name {name}: ": variant.settings if variant else {},
             "the override ": overrides,
@@ -266,6 +207,11 @@ class Project:
             if key in _PATH_KEYS or value.startswith(".") or path.exists():
                 return os.path.normpath(path)
         return value
+
+
+def _thresholds_of(language: Language) -> Tree:
+    given = validate(Thresholds, language.profile.thresholds, f"{language.file}: thresholds").given()
+    return {"thresholds": given} if given else {}
 
 
 def _is_on_request(name: str, methods: Sequence[str]) -> bool:

@@ -9,7 +9,7 @@ from itertools import groupby
 
 import regex
 
-from tokext_assets.config.loading import unknown
+from tokext_assets.utils.errors import unknown
 
 Characters = frozenset[str]
 

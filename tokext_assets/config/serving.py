@@ -4,13 +4,13 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, PositiveInt, StringConstraints, ValidationInfo, field_validator, model_validator
 
-from tokext_assets.config.embeddings import Hardware
-from tokext_assets.config.loading import Settings
+from tokext_assets.config.hardware import Hardware
+from tokext_assets.config.settings import Settings
 from tokext_assets.config.sources import AnyCase
-from tokext_assets.errors import UserError
+from tokext_assets.utils.errors import UserError
 
 KEY_VARIABLE = "TOKEXT_SERVER_KEY"
-Address = Annotated[str, StringConstraints(pattern=r"^https?://[^\s/?#]+[^\s?#]*$")]
+Url = Annotated[str, StringConstraints(pattern=r"^https?://[^\s/?#]+[^\s?#]*$")]
 
 
 class GgufSettings(Settings):
@@ -35,11 +35,9 @@ class ServingSettings(Hardware):
     written_tokens: int = Field(64, ge=4, le=8192, description="Tokens that each model writes after a passage's start.")
     threads: PositiveInt | None = Field(None, description="Threads for llama.cpp. Unset: one per core.")
     label: str | None = Field(None, description="Free text, such as the machine's name. Change it to time again.")
-    url: Address | None = Field(
-        None, description="An OpenAI-compatible server that serves the arm. It is timed instead."
-    )
+    url: Url | None = Field(None, description="An OpenAI-compatible server that serves the arm. It is timed instead.")
     served_name: str | None = Field(None, description="The arm's name there. Unset: the only one that it lists.")
-    base_url: Address | None = Field(None, description="The server that has the base. Unset: the same one.")
+    base_url: Url | None = Field(None, description="The server that has the base. Unset: the same one.")
     base_served_name: str | None = Field(None, description="The base's name there. Unset: the only one that it lists.")
 
     @field_validator("url", "base_url", mode="before")

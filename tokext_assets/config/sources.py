@@ -5,9 +5,10 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, model_validator
 
-from tokext_assets.config.loading import Settings, Tree
-from tokext_assets.errors import UserError
-from tokext_assets.remote import refuse_credentials
+from tokext_assets.config.settings import Settings
+from tokext_assets.utils.errors import UserError
+from tokext_assets.utils.remote import refuse_credentials
+from tokext_assets.utils.trees import Tree
 
 
 def lower_case(value: Any) -> Any:

@@ -6,10 +6,12 @@ from functools import cached_property
 
 from tokext_assets.config.corpus_choice import Member, members_of, reference_of
 from tokext_assets.config.languages import Language, Profile
-from tokext_assets.config.loading import Tree, validate
-from tokext_assets.config.project import PROJECT_FILE, Project, Recipe
+from tokext_assets.config.project import PROJECT_FILE, Project
+from tokext_assets.config.recipe import Recipe
+from tokext_assets.config.settings import validate
 from tokext_assets.config.sources import CorpusSettings, EvaluationSet
-from tokext_assets.errors import UserError, redacted
+from tokext_assets.utils.errors import UserError, redacted
+from tokext_assets.utils.trees import Tree
 
 HELDOUT, EARLIER, REFERENCE = "heldout", "earlier", "reference"
 
@@ -29,7 +31,7 @@ class Spec:
 
     @classmethod
     def resolve(cls, project: Project, language: str, method: str, overrides: Tree, inherited: bool = False) -> "Spec":
-        recipe = project.recipe_for(found := project.language(language), method, overrides)
+        recipe = project.recipe(method, overrides, found := project.language(language))
         origins = project.origins(found, method, overrides)
         return cls(found, method, recipe, overrides, inherited, origins, project.executor)
 

@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from tokext_assets.config.loading import Settings
+from tokext_assets.config.settings import Settings
 
 
 class TokenizeSettings(Settings):

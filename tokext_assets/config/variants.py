@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import get_args
 
-from tokext_assets.config.embeddings import EngineName
-from tokext_assets.config.loading import Tree
+from tokext_assets.config.initialisers import EngineName
+from tokext_assets.utils.trees import Tree
 
 ENGINES = get_args(EngineName)
 NAMING = "a recipe's name followed by a budget, an engine or both, such as add-300 or add-15k-refine"

@@ -1,5 +1,6 @@
 """The corpus stage: a source in, a folder of distinct training and held-out documents out."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from functools import partial
@@ -21,10 +22,10 @@ from tokext_assets.corpus.sampling import draw_sample, notice_of
 from tokext_assets.corpus.scanning import Scan, Scanner
 from tokext_assets.corpus.selection import Selection
 from tokext_assets.corpus.stored import CHOSEN, FORMAT_VERSION, HELDOUT, REPORT, Corpus, part_name
-from tokext_assets.errors import UserError
-from tokext_assets.files import link_or_copy, write_json
-from tokext_assets.notices import collected_warnings, log, warn
-from tokext_assets.workers import Workers
+from tokext_assets.utils.errors import UserError
+from tokext_assets.utils.files import link_or_copy, write_json
+from tokext_assets.utils.notices import collected_warnings, log, warn
+from tokext_assets.utils.workers import Workers
 
 COPIED_BYTES = 200_000_000
 """A source with more text than this is read in place, unless only a small share of it is kept."""
@@ -60,8 +61,8 @@ def build_corpus(
     folder.mkdir(parents=True, exist_ok=True)
     with collected_warnings() as warnings, workers.job(f"{name}-{sharding.signature_of([settings])}") as job:
         shards = sharding.even_shards(settings, sharding.SHARD_BYTES)
-        size, asked = sum(shard.size for shard in shards), settings.keep_copy
-        copies = not settings.path or (size <= (copied_bytes or COPIED_BYTES) if asked is None else asked)
+        size = sum(shard.size for shard in shards)
+        copies = keeps_copy(settings, size, limit=copied_bytes)
         columns = [TEXT, MESSAGES, *[RAW] * hold_out]
         scanner = Scanner(job, shards, Path(settings.label).name, cleaning, columns * copies, batch_size)
         sample = draw_sample(scanner, settings, enough_chars)
@@ -74,7 +75,7 @@ def build_corpus(
         if notice := notice_of(settings, sample.report, kept):
             log.info("%s", notice) if enough_chars else warn(notice)
         chars = selection.chars()
-        copies = copies or (asked is None and chars <= SMALL_SHARE * size)
+        copies = keeps_copy(settings, size, chars, copied_bytes)
         stored = selection.kept if copies else _stored_sample(selection, chars)
         report = {
             "format_version": FORMAT_VERSION,
@@ -171,3 +172,12 @@ def _split(
         path if task.stored.any() else None,
         list(zip(scan.hashes()[task.heldout].tolist(), raw, lengths, strict=True)),
     )
+
+
+def keeps_copy(settings: CorpusSettings, size: int, kept_size: float = math.inf, limit: int | None = None) -> bool:
+    """`size` is that of the source's text, and `kept_size` that of the documents that are kept of it."""
+    if not settings.path:
+        return True
+    if settings.keep_copy is not None:
+        return settings.keep_copy
+    return size <= (limit or COPIED_BYTES) or kept_size <= SMALL_SHARE * size

@@ -6,9 +6,9 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 
-from tokext_assets.compiled import inlined, kernel
 from tokext_assets.config.scripts import Characters
 from tokext_assets.corpus.word_table import buffers_of, strings_of
+from tokext_assets.utils.jit import inlined, kernel
 
 MAX_CHUNK_CHARS = 256
 """Unspaced scripts give chunks as long as a paragraph, and segmenting one is quadratic."""

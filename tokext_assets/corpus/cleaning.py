@@ -9,7 +9,8 @@ from functools import partial
 import xxhash
 
 from tokext_assets.config.corpus_choice import Member
-from tokext_assets.errors import optional_module
+from tokext_assets.config.sources import CorpusSettings
+from tokext_assets.utils.errors import needs_extra
 
 # ASCII only: in a script without spaces, nothing else ends a link or an address.
 _URL = re.compile(r"\b(?:https?://|www\.)[\w!#$%&()*+,./:;=?@~-]+", re.IGNORECASE | re.ASCII)
@@ -32,6 +33,10 @@ class Cleaning:
     def of(cls, member: Member) -> "Cleaning":
         return cls(member.normalizer, member.corpus.max_doc_chars, member.language.keeps_whitespace)
 
+    @classmethod
+    def of_reference(cls, source: CorpusSettings) -> "Cleaning":
+        return cls(max_chars=source.max_doc_chars)
+
     def cleaner(self) -> Cleaner:
         return make_cleaner(self.normalizer, self.max_chars, self.keep_whitespace)
 
@@ -41,9 +46,9 @@ def make_normalizer(normalizer: str) -> Callable[[str], str]:
         return lambda text: text
     if normalizer != "devanagari":
         return partial(unicodedata.normalize, "NFC" if normalizer == "nfc" else "NFKC")
-    needed_for = "script_normalizer=devanagari"
-    module = optional_module("indicnlp.normalize.indic_normalize", "indic-nlp-library", needed_for)
-    devanagari = module.DevanagariNormalizer()
+    with needs_extra("indic", "indic-nlp-library", "script_normalizer=devanagari"):
+        from indicnlp.normalize.indic_normalize import DevanagariNormalizer
+    devanagari = DevanagariNormalizer()
     return lambda text: devanagari.normalize(unicodedata.normalize("NFKC", text))
 
 

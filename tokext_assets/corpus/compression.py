@@ -1,38 +1,25 @@
 """Opens a file, local or remote, and unpacks it if the end of its name says that it is compressed."""
 
-import bz2
 import lzma
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from isal import igzip, isal_zlib
+from xopen import xopen
 
-from tokext_assets.remote import RemoteFile
+from tokext_assets.utils.errors import is_instance
+from tokext_assets.utils.remote import RemoteFile
 
 File = Path | RemoteFile
-
-
-def _open_zstd(file: Any) -> Any:
-    import pyarrow
-
-    return pyarrow.input_stream(file, "zstd")
-
-
-OPENERS: dict[str, Callable[[Any], Any]] = {
-    ".gz": igzip.open,
-    ".zst": _open_zstd,
-    ".zstd": _open_zstd,
-    ".xz": lzma.open,
-    ".bz2": bz2.open,
-}
-DAMAGED: tuple[Any, ...] = (EOFError, OSError, isal_zlib.error, lzma.LZMAError)
-"""What those raise for a file that is cut short or corrupt."""
+_FORMATS: dict[str, Any] = {".gz": "gz", ".zst": "zst", ".zstd": "zst", ".xz": "xz", ".bz2": "bz2"}
+_DECODER_ERRORS = (("isal.igzip_lib", "error"), ("backports.zstd", "ZstdError"), ("compression.zstd", "ZstdError"))
+"""Which of these xopen uses depends on the platform."""
 
 
 def is_compressed(file: File) -> bool:
-    return Path(file.name).suffix.lower() in OPENERS
+    return Path(file.name).suffix.lower() in _FORMATS
 
 
 def size_of(file: File) -> int:
@@ -41,5 +28,17 @@ def size_of(file: File) -> int:
 
 @contextmanager
 def open_bytes(file: File) -> Iterator[Any]:
-    with file.open("rb") as packed, OPENERS.get(Path(file.name).suffix.lower(), nullcontext)(packed) as unpacked:
-        yield unpacked
+    """Reading one that is cut short or corrupt raises OSError."""
+    with file.open("rb") as raw:
+        if not is_compressed(file):
+            yield raw
+            return
+        try:
+            with xopen(raw, "rb", threads=0, format=_FORMATS[Path(file.name).suffix.lower()]) as unpacked:
+                yield unpacked
+        except Exception as error:
+            if isinstance(error, EOFError | lzma.LZMAError | zlib.error) or any(
+                is_instance(error, *classes) for classes in _DECODER_ERRORS
+            ):
+                raise OSError(str(error)) from error
+            raise

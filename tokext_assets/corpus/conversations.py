@@ -5,8 +5,8 @@ from pathlib import Path
 
 from tokext_assets.corpus.chat import UNREAD_PARTS, Conversation, as_chat
 from tokext_assets.corpus.prompts import column_of
-from tokext_assets.errors import UserError
-from tokext_assets.notices import warn
+from tokext_assets.utils.errors import UserError
+from tokext_assets.utils.notices import warn
 
 MAX_CONVERSATIONS = 5_000_000
 _KEY = "adapt.chat_rows"

@@ -13,13 +13,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from tokext_assets.cores import in_parallel
 from tokext_assets.corpus.chunks import Chunking
 from tokext_assets.corpus.parts import TEXT, Part
 from tokext_assets.corpus.stored import Corpus
 from tokext_assets.corpus.word_table import WordTable
-from tokext_assets.files import read_json, write_json
-from tokext_assets.notices import progress
+from tokext_assets.utils.files import read_json, write_json
+from tokext_assets.utils.notices import progress
+from tokext_assets.utils.system import in_parallel
 
 FORMAT_VERSION = 1
 REPORT = "counts_report.json"

@@ -5,7 +5,7 @@ from collections import Counter
 from tokext_assets.config.languages import Language
 from tokext_assets.config.scripts import characters_matching
 from tokext_assets.config.sources import CorpusSettings
-from tokext_assets.errors import UserError
+from tokext_assets.utils.errors import UserError
 
 
 def script_share(texts: list[str], language: Language, corpus: CorpusSettings) -> float:

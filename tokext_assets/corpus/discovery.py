@@ -1,4 +1,4 @@
-"""Which files a source names, and their formats."""
+"""Which files a source names."""
 
 import glob
 import os
@@ -6,26 +6,12 @@ import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from tokext_assets.config.sources import CorpusSettings, FileFormat, Source
-from tokext_assets.corpus.compression import File, is_compressed, size_of
-from tokext_assets.errors import UserError, listed
-from tokext_assets.notices import warn
-from tokext_assets.remote import is_address, list_remote
-
-FORMATS: dict[str, FileFormat] = {
-    ".parquet": "parquet",
-    ".arrow": "arrow",
-    ".jsonl": "jsonl",
-    ".ndjson": "jsonl",
-    ".json": "json",
-    ".csv": "csv",
-    ".tsv": "csv",
-    ".txt": "text",
-    ".text": "text",
-}
-_SOURCE_CODE = "py pyi js jsx ts tsx c h cc cpp hpp cs java kt scala go rs rb php swift lua jl r sh sql css"
-_DOCUMENTS: dict[str, FileFormat] = {f".{extension}": "document" for extension in _SOURCE_CODE.split()}
-
+from tokext_assets.config.sources import CorpusSettings, Source
+from tokext_assets.corpus.compression import File, size_of
+from tokext_assets.corpus.formats import format_by_name
+from tokext_assets.utils.errors import UserError, listed
+from tokext_assets.utils.notices import warn
+from tokext_assets.utils.remote import is_address, list_remote
 
 _SAVED_METADATA = ("state.json", "dataset_info.json", "dataset_dict.json")
 """What `save_to_disk` always writes, so it is worth no warning."""
@@ -38,22 +24,6 @@ _TRAINING_SPLIT, _OTHER_SPLIT = (
     for names in ("train|training", "test|testing|eval|evaluation|validation|valid|val|dev")
 )
 """The words and separators by which the Hugging Face Hub tells a data set's splits."""
-
-
-def format_by_name(file: File) -> FileFormat | None:
-    name = Path(file.name)
-    suffix = (Path(name.stem) if is_compressed(file) else name).suffix.lower()
-    return FORMATS.get(suffix) or _DOCUMENTS.get(suffix)
-
-
-def format_of(path: File, source: Source) -> FileFormat:
-    if found := source.format or format_by_name(path):
-        return found
-    raise UserError(
-        f"cannot tell the format of {path} from its name. tokext reads {', '.join(FORMATS)} and source code, "
-        "compressed or not: "
-        "convert or rename the file, or set `format`."
-    )
 
 
 def find_files(source: Source) -> list[File]:
@@ -158,3 +128,10 @@ def _visible_files(folder: Path) -> Iterator[Path]:
         folders[:] = sorted(name for place, name in real.items() if place not in seen)
         seen.update(real)
         yield from (Path(parent, name) for name in files if not name.startswith("."))
+
+
+def is_available(source: Source) -> bool:
+    try:
+        return bool(source.hf_dataset or is_address(source.path) or (source.path and find_files(source)))
+    except UserError:
+        return False

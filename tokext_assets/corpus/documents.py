@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from tokext_assets.config.sources import EvaluationText, Source
 from tokext_assets.corpus.shards import files_as_shards
 from tokext_assets.corpus.tally import Tally
-from tokext_assets.errors import UserError
+from tokext_assets.utils.errors import UserError
 
 T = TypeVar("T")
 

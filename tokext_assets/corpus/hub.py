@@ -1,16 +1,15 @@
 """Hub data sets, and local folders laid out like one."""
 
 import re
-import time
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from tokext_assets.config.sources import Source
-from tokext_assets.corpus.readers import column_of_records, required_column
-from tokext_assets.errors import RETRY_SECONDS, UserError, first_line, is_transient
-from tokext_assets.notices import log
+from tokext_assets.corpus.columns import column_of_records, required_column
+from tokext_assets.utils.errors import UserError, first_line
+from tokext_assets.utils.retry import is_transient, retried, short_delays
 
 CACHED_SHARDS = 16
 """A cached data set is one table; it is sampled at this many evenly spaced places."""
@@ -24,22 +23,17 @@ def open_shards(source: Source) -> list[Any]:
         "data_files": source.hf_data_files,
         "revision": source.hf_revision,
     }
-    for delay in (*RETRY_SECONDS[:2], None):
-        try:
-            dataset = _load(datasets, source, options)
-            break
-        except Exception as error:  # datasets raises a dozen unrelated types for a data set that does not load.
-            if not is_transient(error):
-                raise UserError(
-                    f"the data set {source.label} did not load: {first_line(error)} {_what_exists(source, options)}"
-                    "Check hf_dataset, hf_name and hf_split, or set `path` to local files."
-                ) from error
-            if delay is None:
-                raise UserError(
-                    f"the Hub cannot be reached for {source.label} ({first_line(error)}). Try later."
-                ) from error
-            log.info("the Hub is busy (%s). Trying again in %d s.", first_line(error), delay)
-            time.sleep(delay)
+    try:
+        dataset = retried(lambda: _load(datasets, source, options), short_delays())
+    except Exception as error:  # datasets raises a dozen unrelated types for a data set that does not load.
+        if is_transient(error):
+            raise UserError(
+                f"the Hub cannot be reached for {source.label} ({first_line(error)}). Try later."
+            ) from error
+        raise UserError(
+            f"the data set {source.label} did not load: {first_line(error)} {_what_exists(source, options)}"
+            "Check hf_dataset, hf_name and hf_split, or set `path` to local files."
+        ) from error
     if dataset.column_names:
         dataset = dataset.select_columns([required_column(dataset.column_names, source.text_field, source.label)])
     if not source.streaming:

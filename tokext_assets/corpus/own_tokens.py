@@ -4,11 +4,10 @@ from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
-from tokext_assets.config.extend import VocabularySettings
-from tokext_assets.corpus.discovery import format_by_name
-from tokext_assets.corpus.readers import read_values
+from tokext_assets.config.vocabulary import VocabularySettings
+from tokext_assets.corpus.formats import format_by_name, read_values
 from tokext_assets.corpus.tally import Tally
-from tokext_assets.errors import UserError, shortened
+from tokext_assets.utils.errors import UserError, shortened
 
 MAX_TOKENS, MAX_CHARS, MAX_DESCRIPTION_CHARS = 100_000, 200, 2000
 

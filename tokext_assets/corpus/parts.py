@@ -14,8 +14,8 @@ from tokext_assets.corpus.cleaning import Cleaning
 from tokext_assets.corpus.documents import batches
 from tokext_assets.corpus.shards import Shard
 from tokext_assets.corpus.tally import Tally
-from tokext_assets.errors import UserError
-from tokext_assets.files import replacing
+from tokext_assets.utils.errors import UserError
+from tokext_assets.utils.files import replacing
 
 TEXT, MESSAGES, RAW = "text", "messages", "raw"
 """The columns: cleaned text; a chat's turns as JSON; and the text before cleaning, where that differs."""

@@ -6,10 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from tokext_assets.config.sources import Source
-from tokext_assets.corpus.discovery import format_of
-from tokext_assets.corpus.readers import read_values
+from tokext_assets.corpus.formats import format_of, read_values
 from tokext_assets.corpus.tally import Tally
-from tokext_assets.errors import UserError
+from tokext_assets.utils.errors import UserError
 
 MAX_PROMPTS = 10_000
 _SHAPE = "Give a JSON Lines, JSON, CSV or Parquet file whose rows each have `prompt` and `expected`."

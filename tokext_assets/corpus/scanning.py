@@ -16,9 +16,9 @@ from tokext_assets.corpus.documents import batches
 from tokext_assets.corpus.parts import table_of, write_tables
 from tokext_assets.corpus.shards import Shard
 from tokext_assets.corpus.tally import Tally
-from tokext_assets.files import replacing
-from tokext_assets.notices import progress
-from tokext_assets.workers import Job
+from tokext_assets.utils.files import replacing
+from tokext_assets.utils.notices import progress
+from tokext_assets.utils.workers import ShardJob
 
 EMPTY = -1
 """In place of the hash of a document that cleaning leaves nothing of."""
@@ -66,7 +66,7 @@ class Scan:
 
 @dataclass(frozen=True)
 class Scanner:
-    job: Job
+    job: ShardJob
     shards: Sequence[Shard]
     label: str
     cleaning: Cleaning

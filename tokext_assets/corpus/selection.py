@@ -10,7 +10,7 @@ import xxhash
 
 from tokext_assets.corpus.scanning import EMPTY, Scan
 from tokext_assets.corpus.tally import Tally
-from tokext_assets.workers import Job
+from tokext_assets.utils.workers import ShardJob
 
 HASHES_IN_A_TASK = 2_000_000
 _HASH_BITS, _BIN_BITS = 63, 12
@@ -19,7 +19,7 @@ _HASH_BITS, _BIN_BITS = 63, 12
 class Selection:
     """Starts as the first of each set of equal documents. It takes one byte for each document that was read."""
 
-    def __init__(self, job: Job, scans: Sequence[Scan]) -> None:
+    def __init__(self, job: ShardJob, scans: Sequence[Scan]) -> None:
         self.scans, self.tally = scans, Tally.total(scan.tally for scan in scans)
         self.kept = np.concatenate([scan.hashes() != EMPTY for scan in scans])
         self._starts = np.cumsum([0, *(scan.docs for scan in scans)])

@@ -12,13 +12,13 @@ from tokext_assets.config.sources import CorpusSettings, FileFormat, Source
 from tokext_assets.corpus import hub
 from tokext_assets.corpus.chat import as_chat
 from tokext_assets.corpus.compression import File, is_compressed, size_of
-from tokext_assets.corpus.discovery import find_files, format_of
-from tokext_assets.corpus.readers import MAX_RECORD_CHARS, SPLITTABLE, WHOLE, Span, read_values, too_long
+from tokext_assets.corpus.discovery import find_files
+from tokext_assets.corpus.formats import MAX_RECORD_CHARS, SPLITTABLE, WHOLE, Span, format_of, read_values, too_long
 from tokext_assets.corpus.tally import Tally
 from tokext_assets.corpus.typed import typed_form
-from tokext_assets.errors import UserError, listed
-from tokext_assets.files import stat_signature
-from tokext_assets.notices import warn
+from tokext_assets.utils.errors import UserError, listed
+from tokext_assets.utils.files import files_under, stat_signature
+from tokext_assets.utils.notices import warn
 
 SHARD_BYTES = 64_000_000
 _UNPACKING = 4
@@ -104,19 +104,19 @@ def _whole_files(source: Source) -> list[Piece]:
     return [Piece(file, format_of(file, source)) for file in files]
 
 
-def signature_of(sources: Iterable[Source]) -> str:
+def signature_of(sources: Iterable[Source], folders: Iterable[Path] = ()) -> str:
     """Changes when their files are written to, even with the same content in the end. It reads none of them.
 
     It is part of the name of any job that reads them, since a shard that was read during a copy lacks documents.
     """
-    found: list[Any] = []
+    found: list[Any] = [list(map(stat_signature, files_under(folder))) for folder in folders]
     for source in sources:
         files: Sequence[File] = ()
         with suppress(UserError):  # Reading it says why.
             if source.path:
                 files = find_files(source)
             elif folder := hub.local_folder(source):
-                files = sorted(path for path in folder.rglob("*") if path.is_file())
+                files = files_under(folder)
         found.append([stat_signature(file) if isinstance(file, Path) else file for file in files])
     return xxhash.xxh3_64_hexdigest(repr(found).encode())
 

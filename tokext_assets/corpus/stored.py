@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Protocol, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -17,8 +17,8 @@ from tokext_assets.corpus.cleaning import Cleaning
 from tokext_assets.corpus.documents import first_documents, read_documents
 from tokext_assets.corpus.parts import MESSAGES, TEXT, Part, SourcePart, StoredPart
 from tokext_assets.corpus.shards import even_shards, signature_of
-from tokext_assets.files import read_versioned
-from tokext_assets.workers import Work, Workers
+from tokext_assets.utils.files import read_versioned
+from tokext_assets.utils.workers import Work, Workers
 
 R = TypeVar("R")
 
@@ -26,10 +26,6 @@ FORMAT_VERSION = 2
 """Version 1 is always a copy, in one part, with no chats."""
 REPORT, HELDOUT, CHOSEN = "corpus_report.json", "heldout.parquet", "chosen.npz"
 _SAMPLED_GROUPS, _CHARS_PER_GROUP = 24, 4000
-
-
-class Sampled(Protocol):
-    def train_sample(self, max_chars: int, max_doc_chars: int = 2000) -> list[str]: ...
 
 
 def part_name(number: int) -> str:

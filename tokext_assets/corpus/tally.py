@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from tokext_assets.corpus.chat import UNREAD_PARTS
-from tokext_assets.errors import UserError
-from tokext_assets.notices import warn
+from tokext_assets.utils.errors import UserError
+from tokext_assets.utils.notices import warn
 
 UNPARSABLE_SHARE = 0.01
 UNPARSABLE_ALWAYS_ALLOWED = 3

@@ -6,7 +6,7 @@ Arrow's own `dictionary_encode` keeps no table between batches, so each merge wo
 import numpy as np
 import pyarrow as pa
 
-from tokext_assets.compiled import inlined, kernel
+from tokext_assets.utils.jit import inlined, kernel
 
 _FREE = 0
 _LOW = 0xFFFFFFFF

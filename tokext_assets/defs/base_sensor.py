@@ -14,10 +14,10 @@ from tokext_assets.config.project import Project
 from tokext_assets.defs.partitions import arm_key, is_partition
 from tokext_assets.defs.stage_assets import build_arm
 from tokext_assets.defs.steps import step
-from tokext_assets.errors import UserError
-from tokext_assets.graph.base_watch import WatchedBase, arms_by_base
-from tokext_assets.graph.state import States
-from tokext_assets.store.fingerprints import fingerprint
+from tokext_assets.pipeline.base_watch import WatchedBase, arms_by_base
+from tokext_assets.pipeline.state import States
+from tokext_assets.utils.errors import UserError
+from tokext_assets.utils.fingerprints import fingerprint
 
 FINGERPRINT_AGAIN_SECONDS = 1800
 """If the run that fingerprints a base fails or is killed, it is asked for again this often."""

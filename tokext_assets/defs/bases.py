@@ -5,11 +5,11 @@ from collections.abc import Callable
 import dagster as dg
 
 from tokext_assets.config.project import Project
-from tokext_assets.errors import UserError
-from tokext_assets.graph.inputs import Inputs, Reach
-from tokext_assets.graph.resolve import methods_of
-from tokext_assets.store.fingerprints import fingerprint
-from tokext_assets.store.overrides import OverrideStore
+from tokext_assets.pipeline.inputs import Inputs, Reach
+from tokext_assets.pipeline.resolve import methods_of
+from tokext_assets.pipeline.store.overrides import OverrideStore
+from tokext_assets.utils.errors import UserError
+from tokext_assets.utils.fingerprints import fingerprint
 
 
 def named_bases(project: Project) -> list[str]:

@@ -6,19 +6,18 @@ from typing import Any
 import dagster as dg
 
 from tokext_assets.config.languages import Language
-from tokext_assets.config.loading import dump_yaml
-from tokext_assets.config.project import Thresholds
+from tokext_assets.config.recipe import Thresholds
 from tokext_assets.config.spec import Spec
 from tokext_assets.defs.partitions import arm_key
-from tokext_assets.errors import redacted
-from tokext_assets.graph.ensure import Outcome
-from tokext_assets.graph.stage import ArtifactStage, Input, Markdown, Report, Stage
-from tokext_assets.graph.state import ArmState
-from tokext_assets.report.metric import Metric
-from tokext_assets.report.step_text import table
-from tokext_assets.report.text import fenced
-from tokext_assets.store.fingerprints import fingerprint
-from tokext_assets.store.records import Build, Record
+from tokext_assets.evaluation.metric import Metric
+from tokext_assets.evaluation.results import Build, Record
+from tokext_assets.pipeline.ensure import Outcome
+from tokext_assets.pipeline.stage import ArtifactStage, Input, Markdown, Report, Stage
+from tokext_assets.pipeline.state import ArmState
+from tokext_assets.report.tables import fenced, table
+from tokext_assets.utils.errors import redacted
+from tokext_assets.utils.fingerprints import fingerprint
+from tokext_assets.utils.yaml_files import dump_yaml
 
 UP_TO_DATE = "up_to_date"
 _DATA_VERSION = "dagster/data_version"
@@ -52,7 +51,7 @@ def checks_of(
 
 
 def metadata_of(outcome: Outcome) -> dict[str, Any]:
-    step, stage = outcome.step, outcome.step.stage
+    step, stage = outcome.step, outcome.stage
     shown: dict[str, Any] = {}
     if isinstance(stage, ArtifactStage):
         shown = stage.describe(step) | {"path": step.store.folder(next(iter(stage.parts(step))))}
@@ -86,7 +85,7 @@ def data_version_of(record: dg.EventLogRecord | None) -> str | None:
 
 def materialize_elsewhere(context: dg.OpExecutionContext, spec: Spec, outcome: Outcome) -> None:
     """Records a stage that this step built or found, and that has no step of its own in the run."""
-    stage, name, instance = outcome.step.stage, spec.language.name, context.instance
+    stage, name, instance = outcome.stage, spec.language.name, context.instance
     selected = {key.path[0] for key in context.job_def.asset_layer.executable_asset_keys}
     if stage.asset in selected:
         return

@@ -9,13 +9,15 @@ import dagster as dg
 from dagster._core.instance.ref import InstanceRef
 from filelock import FileLock
 
-from tokext_assets.config.loading import dump_yaml, merged, read_yaml
 from tokext_assets.config.project import Project
 from tokext_assets.defs.partitions import sync_keys
-from tokext_assets.errors import UserError
-from tokext_assets.files import staged_folder, write_bytes
-from tokext_assets.graph.devices import concurrent_runs
-from tokext_assets.notices import warn
+from tokext_assets.pipeline.leases import concurrent_runs
+from tokext_assets.utils.errors import UserError
+from tokext_assets.utils.files import write_bytes
+from tokext_assets.utils.notices import warn
+from tokext_assets.utils.outputs import staged_folder
+from tokext_assets.utils.trees import merged
+from tokext_assets.utils.yaml_files import dump_yaml, read_yaml
 
 _SETTINGS = {"telemetry": {"enabled": False}, "nux": {"enabled": False}}
 # Capturing a step's output would swallow the progress bars of a run in this process.
@@ -55,14 +57,15 @@ def open_instance(project: Project) -> dg.DagsterInstance:
 
 
 def _open(folder: Path) -> dg.DagsterInstance:
-    settings = read_yaml(folder / "dagster.yaml") | {"compute_logs": _UNCAPTURED}  # Read here; see `home_for_dagster`.
+    # Read here; see `home_for_dagster`.
+    settings = read_yaml(folder / "dagster.yaml", as_text=False) | {"compute_logs": _UNCAPTURED}
     return dg.DagsterInstance.from_ref(InstanceRef.from_dir(str(folder), overrides=settings))
 
 
 def _configure(project: Project, folder: Path) -> None:
     """The queue's limit follows the profile. Whatever else the user put in the file stays."""
     path = folder / "dagster.yaml"
-    current = read_yaml(path) if path.is_file() else _SETTINGS
+    current = read_yaml(path, as_text=False) if path.is_file() else _SETTINGS
     limit = 2  # Unasked, never fewer, so that a short run need not wait behind a long one.
     with suppress(UserError):  # A broken file is reported with the partitions.
         limit = project.profile().max_concurrent_runs or max(limit, concurrent_runs(project))

@@ -13,13 +13,13 @@ from dagster._core.execution.retries import RetryMode
 from dagster_k8s import k8s_job_executor
 
 from tokext_assets.config.execution import ExecutionProfile, Pod
-from tokext_assets.config.loading import Tree, merged
 from tokext_assets.config.project import Project
 from tokext_assets.config.spec import Spec
 from tokext_assets.defs.run_settings import BUILD_RECIPES, TRY_ARM, spec_of
-from tokext_assets.errors import UserError
-from tokext_assets.graph.plan import needs_device
-from tokext_assets.graph.registry import all_stages, stages_for
+from tokext_assets.pipeline.plan import needs_device
+from tokext_assets.pipeline.registry import all_stages, stages_for
+from tokext_assets.utils.errors import UserError
+from tokext_assets.utils.trees import Tree, merged
 
 
 def step_pods(profile: ExecutionProfile, spec: Spec | None, steps: Sequence[str]) -> dict[str, Tree]:

@@ -5,18 +5,18 @@ from typing import Any
 
 import dagster as dg
 
-from tokext_assets.config.loading import Tree
 from tokext_assets.config.project import Project
 from tokext_assets.defs.events import language_result, log_check
 from tokext_assets.defs.partitions import by_language, project_problems
 from tokext_assets.defs.steps import NO_CONFIG, step
 from tokext_assets.defs.submission import OVERRIDES_TAG
-from tokext_assets.errors import UserError, redacted
-from tokext_assets.graph.arm import Arm
-from tokext_assets.graph.inputs import Inputs
-from tokext_assets.graph.registry import all_stages
-from tokext_assets.graph.resolve import first_sound, given_spec
-from tokext_assets.store.overrides import OverrideStore
+from tokext_assets.pipeline.arm import Arm
+from tokext_assets.pipeline.inputs import Inputs
+from tokext_assets.pipeline.registry import all_stages
+from tokext_assets.pipeline.resolve import first_sound, given_spec
+from tokext_assets.pipeline.store.overrides import OverrideStore
+from tokext_assets.utils.errors import UserError, redacted
+from tokext_assets.utils.trees import Tree
 
 FILES_ARE_VALID = "project_files_are_valid"
 

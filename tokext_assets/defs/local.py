@@ -13,20 +13,21 @@ from functools import cache, partial
 from pathlib import Path
 
 import dagster as dg
+from dagster._core.execution.plan.objects import ErrorSource
 
-from tokext_assets.config.loading import Tree
 from tokext_assets.config.project import Project
 from tokext_assets.config.spec import Spec
-from tokext_assets.cores import collect_less_often, end_with_parent
-from tokext_assets.definitions import defs
+from tokext_assets.defs.code_location import defs
 from tokext_assets.defs.instance import open_instance
 from tokext_assets.defs.partitions import arm_key, sync_keys
 from tokext_assets.defs.run_settings import config_for
 from tokext_assets.defs.steps import HOST_TAG
-from tokext_assets.files import read_json, read_optional_json, unwinding_on_sigterm, write_json
-from tokext_assets.graph.registry import stages_for, stages_until
-from tokext_assets.notices import log_to_stderr
-from tokext_assets.store.results import Results
+from tokext_assets.pipeline.registry import stages_for, stages_until
+from tokext_assets.pipeline.store.results import Results
+from tokext_assets.utils.files import read_json, read_optional_json, write_json
+from tokext_assets.utils.notices import log_to_stderr
+from tokext_assets.utils.system import collect_less_often, end_with_parent, unwinding_on_sigterm
+from tokext_assets.utils.trees import Tree
 
 _QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
 _INTERRUPTED, _STOP_SECONDS = 130, 15
@@ -112,7 +113,7 @@ class LocalRuns:
         for event in result.get_step_failure_events():
             failure = event.step_failure_data
             # Dagster turns Ctrl-C into one step's failure, after which the next arm would start.
-            if failure.error and failure.error.cls_name in ("KeyboardInterrupt", "DagsterExecutionInterruptedError"):
+            if failure.error_source == ErrorSource.INTERRUPT:
                 raise KeyboardInterrupt
             if failure.user_failure_data:
                 self.mistakes.append(failure.user_failure_data.description or "")

@@ -8,9 +8,9 @@ from filelock import FileLock
 
 from tokext_assets.config.languages import profile_files
 from tokext_assets.config.project import Project
-from tokext_assets.errors import UserError
-from tokext_assets.graph.resolve import methods_of, problems_of
-from tokext_assets.store.variants import Variants
+from tokext_assets.pipeline.resolve import methods_of, problems_of
+from tokext_assets.pipeline.store.variants import Variants
+from tokext_assets.utils.errors import UserError
 
 by_language = dg.DynamicPartitionsDefinition(name="language")
 by_method = dg.DynamicPartitionsDefinition(name="method")
@@ -55,11 +55,11 @@ def project_problems(instance: dg.DagsterInstance, project: Project) -> list[str
 def _follow_the_user(instance: dg.DagsterInstance, project: Project) -> None:
     """A variant joins the project when its partition is added in the UI, and leaves when that is deleted."""
     known, synced = set(instance.get_dynamic_partitions("method")), _synced(instance, "method")
-    for key in filter(project.variant, known - synced):
+    for key in filter(project.joins_on_request, known - synced):
         with suppress(UserError):
             project.recipe(key, {})
             Variants(project.home).add(key)
-    for key in filter(project.variant, synced - known):
+    for key in filter(project.joins_on_request, synced - known):
         Variants(project.home).remove(key)
 
 

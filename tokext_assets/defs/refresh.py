@@ -8,9 +8,9 @@ from tokext_assets.config.project import PROJECT_FILE, Project
 from tokext_assets.defs.events import data_version_of, latest_materialization
 from tokext_assets.defs.reports import compare_language, comparison_signature, publish_warehouse, report_page
 from tokext_assets.defs.run_settings import language_of
-from tokext_assets.graph.registry import warehouse_of
-from tokext_assets.store.fingerprints import fingerprint
-from tokext_assets.store.results import Results
+from tokext_assets.pipeline.registry import warehouse_of
+from tokext_assets.pipeline.store.results import Results
+from tokext_assets.utils.fingerprints import fingerprint
 
 _UNFINISHED = [dg.DagsterRunStatus[name] for name in ("QUEUED", "STARTING", "STARTED", "CANCELING")]
 

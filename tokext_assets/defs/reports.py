@@ -9,12 +9,12 @@ from tokext_assets.config.project import Project
 from tokext_assets.defs import events
 from tokext_assets.defs.partitions import by_language, is_partition
 from tokext_assets.defs.steps import NO_CONFIG, step
-from tokext_assets.files import to_json, write_bytes
-from tokext_assets.graph.inputs import Reach
-from tokext_assets.graph.registry import reports, warehouse_of
-from tokext_assets.graph.state import ArmState, States
-from tokext_assets.report.text import as_text, state_of
-from tokext_assets.store.fingerprints import fingerprint
+from tokext_assets.pipeline.inputs import Reach
+from tokext_assets.pipeline.registry import reports, warehouse_of
+from tokext_assets.pipeline.state import ArmState, States
+from tokext_assets.report.sections import as_text, state_of
+from tokext_assets.utils.files import to_json, write_bytes
+from tokext_assets.utils.fingerprints import fingerprint
 
 _REPORTS = [report.asset for report in reports()]
 

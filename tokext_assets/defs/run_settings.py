@@ -7,15 +7,16 @@ import dagster as dg
 from dagster._core.events import EngineEventData
 from filelock import FileLock
 
-from tokext_assets.config.loading import Tree, dump_yaml
 from tokext_assets.config.project import Project, stacked
 from tokext_assets.config.spec import Spec, without_credentials
 from tokext_assets.config.variants import ENGINES, Variant
 from tokext_assets.defs.submission import OVERRIDES_TAG
-from tokext_assets.errors import UserError
-from tokext_assets.graph.resolve import first_sound, given_spec, partition_spec, pin, pinned_spec
-from tokext_assets.report.text import fenced
-from tokext_assets.store.overrides import OverrideStore
+from tokext_assets.pipeline.resolve import first_sound, given_spec, partition_spec, pin, pinned_spec
+from tokext_assets.pipeline.store.overrides import OverrideStore
+from tokext_assets.report.tables import fenced
+from tokext_assets.utils.errors import UserError
+from tokext_assets.utils.trees import Tree
+from tokext_assets.utils.yaml_files import dump_yaml
 
 SETTINGS, TRY_AN_ARM, TRY_ARM, TRAIN_ARM = "settings", "try_an_arm", "try_arm", "train_arm"
 BUILD_LANGUAGE, BUILD_RECIPES = "build_language", "build_recipes"

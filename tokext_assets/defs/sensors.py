@@ -11,9 +11,9 @@ from tokext_assets.config.project import Project
 from tokext_assets.defs.languages import check_project
 from tokext_assets.defs.partitions import project_problems, sync_keys
 from tokext_assets.defs.steps import HOST_TAG
-from tokext_assets.errors import redacted
-from tokext_assets.store.failures import Failures
-from tokext_assets.store.fingerprints import fingerprint
+from tokext_assets.pipeline.store.failures import Failures
+from tokext_assets.utils.errors import redacted
+from tokext_assets.utils.fingerprints import fingerprint
 
 RUNNING = dg.DefaultSensorStatus.RUNNING
 STARTING_SECONDS = 600

@@ -24,12 +24,12 @@ from tokext_assets.defs.run_settings import (
     spec_of,
 )
 from tokext_assets.defs.steps import NO_CONFIG, step
-from tokext_assets.graph.arm import Arm
-from tokext_assets.graph.ensure import Outcome, ensure, is_declined, publish_results
-from tokext_assets.graph.inputs import Inputs
-from tokext_assets.graph.registry import all_stages, stages_for
-from tokext_assets.graph.resolve import partition_spec
-from tokext_assets.graph.stage import Stage
+from tokext_assets.pipeline.arm import Arm
+from tokext_assets.pipeline.ensure import Outcome, ensure, is_declined, publish_results
+from tokext_assets.pipeline.inputs import Inputs
+from tokext_assets.pipeline.registry import all_stages, stages_for
+from tokext_assets.pipeline.resolve import partition_spec
+from tokext_assets.pipeline.stage import Stage
 
 
 def _build(context: dg.OpExecutionContext, spec: Spec, stages: Sequence[Stage]) -> Outcome:

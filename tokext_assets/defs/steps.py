@@ -9,9 +9,10 @@ from typing import Any
 import dagster as dg
 
 from tokext_assets.config.project import Project
-from tokext_assets.errors import RETRY_SECONDS, explained, first_line, is_transient, redacted
-from tokext_assets.notices import log
-from tokext_assets.store.failures import Failures
+from tokext_assets.pipeline.store.failures import Failures
+from tokext_assets.utils.errors import explained, first_line, redacted
+from tokext_assets.utils.notices import log
+from tokext_assets.utils.retry import RETRY_SECONDS, is_transient
 
 NO_CONFIG: Any = dg.Shape({})
 """An op with no schema would accept any config, and ignore it."""

@@ -6,9 +6,9 @@ from typing import Any
 
 import requests
 
-from tokext_assets.config.loading import Tree, unknown
-from tokext_assets.errors import UserError, first_line, redacted
-from tokext_assets.graph.stage import Stage
+from tokext_assets.pipeline.stage import Stage
+from tokext_assets.utils.errors import UserError, first_line, redacted, unknown
+from tokext_assets.utils.trees import Tree
 
 OVERRIDES_TAG = "tokext/overrides"
 """Carries the methods and overrides to each of the backfill's runs: the instance's home is not on this machine."""

@@ -1,6 +1,1 @@
-"""The comparison, its verdict and its charts."""
-
-CAUTION = (
-    "Scores before any training can misrank close candidates, and fewer tokens do not by themselves make a better "
-    "model."
-)
+"""A comparison and the commands' results, rendered as text, HTML, charts and a model card. It decides nothing."""

@@ -11,9 +11,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, LogLocator, NullFormatter, PercentFormatter
 
-from tokext_assets.metrics.intervals import Change
-from tokext_assets.report.comparison import Comparison
-from tokext_assets.report.training import CHECKED_PROBES, LOSSES, figures_of
+from tokext_assets.evaluation.comparison import Comparison
+from tokext_assets.evaluation.statistics import Change
+from tokext_assets.report.training import CHECKED_PROBES, LOSS_TITLES, figures_of
 
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#555555")
 _MARKERS = "os^Dv<>"
@@ -63,7 +63,7 @@ def training_charts(reports: Mapping[str, dict[str, Any]]) -> dict[str, str]:
     probes = {f"{name}_ratio": title for name, title in CHECKED_PROBES.items()}
     kinds = {
         "probes": (probes | {"reference_context_ratio": "reference"}, "loss ratio to the base"),
-        "losses": ({f"{name}_loss": title for name, title in LOSSES.items()}, "nats per token"),
+        "losses": ({f"{name}_loss": title for name, title in LOSS_TITLES.items()}, "nats per token"),
     }
     charts = {}
     for (name, report), (kind, (titles, unit)) in product(reports.items(), kinds.items()):

@@ -2,10 +2,10 @@
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from tokext_assets import __version__
-from tokext_assets.report import ability_text, text, training
+from tokext_assets.evaluation.comparison import Comparison
+from tokext_assets.report import abilities, sections, training
 from tokext_assets.report.charts import training_charts
-from tokext_assets.report.comparison import Comparison
+from tokext_assets.utils.version import __version__
 
 _LINEAGE = ("base_model", "engine", "run_id", "created_at", "corpus", "base", "tokenizer", "checkpoint")
 
@@ -22,11 +22,15 @@ def as_html(comparison: Comparison, charts: dict[str, str]) -> str:
     lineage = [[key.replace("_", " "), *(arm.lineage.get(key, "-") for arm in comparison.arms)] for key in _LINEAGE]
     return environment.get_template("report.html.jinja").render(
         comparison=comparison,
-        verdicts=text.verdict_cells(comparison),
-        tables=[(text.title_of(table), text.cells_of(table, comparison.metrics)) for table in comparison.tables],
-        abilities=ability_text.tables_of(records := text.ability_records(comparison)),
-        replies=[(name, ability_text.examples_of(record, 4)) for name, record in records],
-        mark_of=ability_text.mark_of,
+        verdicts=sections.verdict_cells(comparison),
+        tables=[
+            (sections.title_of(table), sections.cells_of(table, comparison.metrics)) for table in comparison.tables
+        ],
+        abilities=abilities.tables_of(records := sections.ability_records(comparison)),
+        replies=[(name, abilities.examples_of(record, 4)) for name, record in records],
+        mark_of=abilities.mark_of,
+        timings=sections.timings(comparison),
+        prunings=sections.prunings(comparison),
         charts=charts,
         trainings=[training.sentence(name, report) for name, report in comparison.trainings().items()],
         curves=training_charts(comparison.trainings()),

@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from typing import Any
 
-from tokext_assets.metrics.abilities.findings import PROBES
-from tokext_assets.store.schema import Figure, Series
+from tokext_assets.evaluation.abilities.findings import PROBES
+from tokext_assets.evaluation.tables import Figure, Series
 
-LOSSES = {"next_token": "next token", "distillation": "distillation", "replay": "replay"}
+LOSS_TITLES = {"next_token": "next token", "distillation": "distillation", "replay": "replay"}
 CHECKED_PROBES = PROBES | {"reply": "reply"}
 TABLE = Series(
     name="training",
@@ -14,7 +14,7 @@ TABLE = Series(
         Figure("stage", str),
         *(Figure(name, int) for name in ("step", "tokens")),
         Figure("seconds"),
-        *(Figure(f"{name}_loss") for name in LOSSES),
+        *(Figure(f"{name}_loss") for name in LOSS_TITLES),
         *(Figure(f"{side}{probe}_ratio") for side in ("", "reference_") for probe in CHECKED_PROBES),
         Figure("tasks_ratio"),
         Figure("ready", bool),

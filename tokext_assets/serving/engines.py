@@ -17,9 +17,9 @@ import psutil
 import requests
 
 from tokext_assets.config.serving import KEY_VARIABLE
-from tokext_assets.errors import UserError, first_line, listed, redacted
-from tokext_assets.formats.huggingface import TokenizerFiles
 from tokext_assets.serving import programs
+from tokext_assets.tokenizer.files import TokenizerFiles
+from tokext_assets.utils.errors import UserError, first_line, listed, redacted
 
 SAMPLING = {"temperature": 1.0, "top_k": 200, "top_p": 1.0}
 """A greedy model loops, and a loop's characters a token are not the language's."""

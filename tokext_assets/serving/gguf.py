@@ -8,47 +8,52 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from tokext_assets.errors import UserError, VerificationError
-from tokext_assets.files import read_json, require_free_space, write_bytes, write_config, write_json
-from tokext_assets.formats import models
-from tokext_assets.formats.bpe import Bpe
-from tokext_assets.formats.llama_cpp import LLAMA_CPP_REMEDY
-from tokext_assets.formats.stock_converters import without_guard
-from tokext_assets.notices import log
+from tokext_assets.model.opening import Checkpoint
 from tokext_assets.serving import programs
 from tokext_assets.serving.vocabulary import vocabulary_of
-from tokext_assets.vocab.llama_cpp import awkward_texts, chats
+from tokext_assets.tokenizer.awkward_texts import awkward_texts, chats
+from tokext_assets.tokenizer.bpe import Bpe
+from tokext_assets.tokenizer.llama_cpp.converter_guard import without_guard
+from tokext_assets.tokenizer.llama_cpp.patterns import LLAMA_CPP_REMEDY
+from tokext_assets.tokenizer.llama_cpp.readability import readability_of
+from tokext_assets.utils import model_files
+from tokext_assets.utils.errors import UserError, VerificationError
+from tokext_assets.utils.files import (
+    read_json,
+    require_free_space,
+    write_bytes,
+    write_config,
+    write_json,
+)
+from tokext_assets.utils.notices import log
 
 FORMAT_VERSION = 1
 _EXAMPLE_TOKENS, _PROBE_CHARS = 4, 4000
 _BEFORE_TRANSFORMERS_5 = {"full_attention": "attention", "linear_attention": "mamba"}
 """Granite's kinds of layer. The converter takes any that is not `attention` for Mamba."""
+Texts = Mapping[str, Sequence[str]]
 
 
 def write_gguf(
-    checkpoint: Path,
-    bpe: Bpe,
-    pattern: str,
-    quantize: str | None,
-    texts: Mapping[str, Sequence[str]],
-    folder: Path,
-    trust_remote_code: bool,
+    checkpoint: Checkpoint, expands: bool, quantize: str | None, texts: Texts, folder: Path
 ) -> dict[str, Any]:
     """Writes the model and its report into `folder`. `texts`, by kind, must all get the checkpoint's ids."""
     from tokext_assets.serving.predictions import Expectation
 
-    own, files = [text for each in texts.values() for text in each], bpe.files
+    programs.require_for_a_gguf(quantize)
+    own, bpe, files = [text for each in texts.values() for text in each], checkpoint.bpe, checkpoint.tokenizer
+    if (readability := readability_of(bpe, own, expands)).obstacle:
+        raise UserError(f"no GGUF was written, since {readability.note}")
+    pattern = readability.name
     tried = {**texts, "awkward": awkward_texts(bpe), "chat": chats(bpe, own)}
     probes = [files.backend.encode("\n".join(each)[:_PROBE_CHARS]).ids for each in texts.values()]
-    expected = cache(
-        lambda: Expectation.of(checkpoint, files, probes + files.encode(list(tried["chat"][:1])), trust_remote_code)
-    )
+    expected = cache(lambda: Expectation.of(checkpoint, probes + files.encode(list(tried["chat"][:1]))))
 
     def before_quantising(converted: Path) -> None:
         expected().require_of(converted, files, None)
 
-    model = folder / models.GGUF
-    kind = convert(checkpoint, bpe, pattern, quantize, model, trust_remote_code, before_quantising)
+    model = folder / model_files.GGUF
+    kind = convert(checkpoint, pattern, quantize, model, before_quantising)
     for name, each in tried.items():
         require_same_ids(bpe, each, llama_cpp_ids(model, bpe, each), f"llama.cpp, under the name {pattern},", name)
     if (theirs := _tokenized(model, own[0])) != (ours := bpe.files.backend.encode(own[0]).ids):
@@ -65,34 +70,33 @@ def write_gguf(
         "verified_texts": {name: len(each) for name, each in tried.items()},
         "predictions": expected().require_of(model, files, None if kind in programs.CONVERTERS_OWN_TYPES else kind),
     }
-    write_json(folder / models.GGUF_REPORT, report)
+    write_json(folder / model_files.GGUF_REPORT, report)
     return report
 
 
 def convert(
-    checkpoint: Path,
-    bpe: Bpe,
+    checkpoint: Checkpoint,
     pattern: str,
     quantize: str | None,
     model: Path,
-    trust_remote_code: bool,
     before_quantising: Callable[[Path], None] = lambda _: None,
 ) -> str:
     """Returns the type of its weights."""
-    from tokext_assets.embeddings.layout import read_layout
 
     programs.require_for_a_gguf(quantize)
-    layout = read_layout(checkpoint, trust_remote_code)
+    layout = checkpoint.layout
     lossless = layout.input.dtype if layout.input.dtype in programs.CONVERTERS_OWN_TYPES else "F32"
     kind = quantize or lossless
     direct, size = (
         kind in programs.CONVERTERS_OWN_TYPES,
-        sum(shard.stat().st_size for shard in models.weight_shards(checkpoint)),
+        sum(shard.stat().st_size for shard in layout.shards),
     )
     require_free_space(model.parent, 2 * size if quantize else size, "the GGUF", "choose another disk")
     with tempfile.TemporaryDirectory(dir=model.parent) as scratch:
-        write_json(vocabulary := Path(scratch, "vocabulary.json"), vocabulary_of(bpe, pattern, checkpoint))
-        source, converted = _for_the_converter(checkpoint, Path(scratch, "model")), Path(scratch, "converted.gguf")
+        write_json(
+            vocabulary := Path(scratch, "vocabulary.json"), vocabulary_of(checkpoint.bpe, pattern, layout.folder)
+        )
+        source, converted = _for_the_converter(layout.folder, Path(scratch, "model")), Path(scratch, "converted.gguf")
         log.info("converting to a GGUF (%s)", kind)
         # llama.cpp changes how it reads text for some models' names, which must not happen behind our back.
         options = ["--model-name", "tokext", "--outfile", str(converted)]

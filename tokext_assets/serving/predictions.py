@@ -9,14 +9,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from tokext_assets.config.embeddings import Hardware
-from tokext_assets.cores import CORES, usable_memory
-from tokext_assets.errors import VerificationError
-from tokext_assets.formats import models
-from tokext_assets.formats.causal_lm import CausalLM
-from tokext_assets.formats.generation import stop_ids
-from tokext_assets.formats.huggingface import TokenizerFiles
+from tokext_assets.config.hardware import Hardware
+from tokext_assets.model.generation import stop_ids
+from tokext_assets.model.opening import Checkpoint
 from tokext_assets.serving.engines import llama_server
+from tokext_assets.tokenizer.files import TokenizerFiles
+from tokext_assets.utils.errors import VerificationError
+from tokext_assets.utils.system import CORES, usable_memory
 
 TOKENS, PLACES, LIKELIEST = 192, 8, 40
 """Of each text: how much is read, at how many places the two are compared, and on how many tokens."""
@@ -38,10 +37,13 @@ class Expectation:
 
     @classmethod
     @torch.no_grad()
-    def of(cls, checkpoint: Path, files: TokenizerFiles, texts: Sequence[list[int]], trust: bool) -> "Expectation":
+    def of(cls, checkpoint: Checkpoint, texts: Sequence[list[int]]) -> "Expectation":
         """On the CPU, so that a conversion takes no GPU."""
-        fits = 4 * sum(shard.stat().st_size for shard in models.weight_shards(checkpoint)) < usable_memory()
-        lm = CausalLM.load(checkpoint, Hardware(device="cpu", dtype="float32" if fits else "bfloat16"), trust)
+        fits = 4 * sum(shard.stat().st_size for shard in checkpoint.layout.shards) < usable_memory()
+        lm, files = (
+            checkpoint.load(Hardware(device="cpu", dtype="float32" if fits else "bfloat16")),
+            checkpoint.tokenizer,
+        )
         prompts, rows = [], []
         for ids in (ids[: min(TOKENS, lm.context_length - 2)] for ids in texts if ids):
             ends = sorted({math.ceil(len(ids) * place / PLACES) for place in range(1, PLACES + 1)})

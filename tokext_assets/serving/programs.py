@@ -8,8 +8,8 @@ import subprocess
 from collections.abc import Sequence
 from pathlib import Path
 
-from tokext_assets.cores import end_with_parent
-from tokext_assets.errors import UserError, redacted, shortened
+from tokext_assets.utils.errors import UserError, redacted, shortened
+from tokext_assets.utils.system import end_with_parent
 
 CONVERTER, FOLDER_VARIABLE = "convert_hf_to_gguf.py", "LLAMA_CPP_DIR"
 TOKENIZE, QUANTIZE, SERVER = "llama-tokenize", "llama-quantize", "llama-server"

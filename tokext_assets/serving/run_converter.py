@@ -4,7 +4,6 @@ Arguments: llama.cpp's folder, a file of what `vocabulary_of` returns, and the c
 Its last line of output names the tensors that it wrote.
 """
 
-import importlib
 import json
 import sys
 from functools import partial
@@ -39,9 +38,13 @@ def write_vocabulary(writer: Any, vocabulary: dict[str, Any]) -> None:
 def main() -> None:
     folder, vocabulary_file, *sys.argv[1:] = sys.argv[1:]
     sys.path.insert(0, folder)
-    converter = importlib.import_module("convert_hf_to_gguf")
+    import convert_hf_to_gguf as converter
+
     # Older checkouts have it all in one file.
-    text_model = getattr(converter, "TextModel", None) or importlib.import_module("conversion.base").TextModel
+    if not (text_model := getattr(converter, "TextModel", None)):
+        from conversion import base
+
+        text_model = base.TextModel
     vocabulary, prepare = json.loads(Path(vocabulary_file).read_bytes()), text_model.prepare_metadata
 
     def prepare_with_ours(model: Any, *arguments: Any, **options: Any) -> None:

@@ -9,11 +9,12 @@ import numpy as np
 
 from tokext_assets.config.scripts import Characters
 from tokext_assets.config.serving import ServingSettings
-from tokext_assets.errors import UserError
-from tokext_assets.formats.bpe import Bpe
-from tokext_assets.metrics.intervals import Change, paired_change, paired_rate_change
-from tokext_assets.notices import progress
+from tokext_assets.evaluation.statistics import Change, paired_change, paired_rate_change
 from tokext_assets.serving.engines import Engine, Written
+from tokext_assets.tokenizer.bpe import Bpe
+from tokext_assets.utils.errors import UserError
+from tokext_assets.utils.notices import progress
+from tokext_assets.utils.text import up_to_a_space
 
 SPARE_TOKENS = 8
 """For those that a model is given before any text."""
@@ -135,4 +136,4 @@ def _turn(contestant: Contestant, passage: str, tokens: int, seed: int) -> Turn:
 
 
 def _whole_words(text: str, end: int) -> str:
-    return text[: space if (space := text.rfind(" ", 0, end + 1)) > end // 2 else end]
+    return up_to_a_space(text[: end + 1], end // 2)[:end]

@@ -8,11 +8,11 @@ from enum import IntEnum
 from pathlib import Path
 from typing import Any
 
-from tokext_assets.files import read_optional_json
-from tokext_assets.formats.bpe import BYTE_TOKEN, METASPACE, Bpe
-from tokext_assets.formats.llama_cpp import adds_space
-from tokext_assets.formats.load_rules import added_ends
-from tokext_assets.formats.models import text_config
+from tokext_assets.tokenizer.bpe import BYTE_TOKEN, METASPACE, Bpe
+from tokext_assets.tokenizer.llama_cpp.patterns import adds_space
+from tokext_assets.tokenizer.load_rules import added_ends
+from tokext_assets.utils.files import read_optional_json
+from tokext_assets.utils.model_files import text_config
 
 
 class TokenType(IntEnum):

@@ -9,30 +9,32 @@ from typing import Any
 
 import torch
 
-from tokext_assets.corpus.stored import Corpus, Sampled
-from tokext_assets.errors import UserError
-from tokext_assets.files import read_json, staged_folder, write_json
-from tokext_assets.formats.models import ADAPT_REPORT, KEPT_FOLDER
-from tokext_assets.notices import collected_warnings, log, recall
+from tokext_assets.corpus.samples import Sampled
+from tokext_assets.corpus.stored import Corpus
 from tokext_assets.training import preparation
-from tokext_assets.training.job import Job
+from tokext_assets.training.job import TrainingJob
 from tokext_assets.training.launch import launch
 from tokext_assets.training.states import NOT_FINITE, Point, Progress
 from tokext_assets.training.writing import write_trained
+from tokext_assets.utils.errors import UserError
+from tokext_assets.utils.files import read_json, write_json
+from tokext_assets.utils.model_files import ADAPT_REPORT, KEPT_FOLDER
+from tokext_assets.utils.notices import collected_warnings, log, recall
+from tokext_assets.utils.outputs import staged_folder
 
 FORMAT_VERSION = 1
 _WARNINGS = "warnings.json"
 
 
 def adapt(
-    job: Job,
+    job: TrainingJob,
     corpora: Sequence[tuple[Corpus, float]],
     reference: Sampled,
     folder: Path,
     on_point: Callable[[Point], None] = lambda _: None,
 ) -> dict[str, Any]:
     """`on_point` is given each check once, and again after a kill."""
-    started, plan, seen = time.perf_counter(), job.plan(), set[int | str]()
+    started, plan, seen = time.perf_counter(), job.plan, set[int | str]()
 
     def on_saved(progress: Progress) -> None:
         for point in (point for point in progress.curve if point.step not in seen):

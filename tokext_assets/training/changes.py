@@ -9,10 +9,10 @@ from pathlib import Path
 from safetensors.torch import save_file
 from torch import Tensor
 
-from tokext_assets.formats.adapters import save_adapter
-from tokext_assets.formats.models import ADAPTER_FOLDER
-from tokext_assets.training.learner import Learner
-from tokext_assets.training.parallel import whole
+from tokext_assets.model.adapters import save_adapter
+from tokext_assets.training.model import Learner
+from tokext_assets.training.process_group import whole
+from tokext_assets.utils.model_files import ADAPTER_FOLDER
 
 CHANGES = "changes.safetensors"
 NEW_ROWS, OLD_ROWS, BACKBONE = "new/", "old/", "backbone/"

@@ -11,12 +11,12 @@ import torch
 
 from tokext_assets.corpus.chat import Conversation
 from tokext_assets.corpus.sentences import words_of
-from tokext_assets.formats.causal_lm import CausalLM
-from tokext_assets.formats.chat import dialogue, rendered
-from tokext_assets.formats.generation import generate, stop_ids
-from tokext_assets.formats.huggingface import TokenizerFiles
-from tokext_assets.formats.plain_text import Escaped, TextEncoder
-from tokext_assets.training.lessons import Lesson
+from tokext_assets.model.causal_lm import CausalLM
+from tokext_assets.model.generation import generate, stop_ids
+from tokext_assets.tokenizer.chat_template import dialogue, rendered
+from tokext_assets.tokenizer.files import TokenizerFiles
+from tokext_assets.tokenizer.plain_text import Escaped, TextEncoder
+from tokext_assets.training.examples import Lesson
 
 PROMPTS = (
     "{text}",

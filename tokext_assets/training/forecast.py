@@ -6,26 +6,24 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from tokext_assets.config.adaptation import AdaptSettings
-from tokext_assets.embeddings.plan import Plan
-from tokext_assets.embeddings.trainable import TrainableRows
-from tokext_assets.formats.bpe import Bpe
-from tokext_assets.formats.causal_lm import (
+from tokext_assets.checkpoint.plan import ResizePlan
+from tokext_assets.config.training import AdaptSettings
+from tokext_assets.model.causal_lm import (
     ACTIVATIONS_PER_LAYER,
     CPU_LOGITS_AT_ONCE,
     CPU_TOKENS_AT_ONCE,
     GPU_LOGITS_AT_ONCE,
     CausalLM,
-    auto_class,
-    read_config,
 )
-from tokext_assets.formats.opening import open_tokenizer
-from tokext_assets.training.learner import Learner
-from tokext_assets.training.lessons import Lesson
+from tokext_assets.model.loading import auto_class, read_config
+from tokext_assets.model.opening import Checkpoint
+from tokext_assets.training.backbone import Backbone, layers_of
+from tokext_assets.training.embeddings import TrainableRows
+from tokext_assets.training.examples import Lesson
+from tokext_assets.training.loop import lessons_per_step
+from tokext_assets.training.model import Learner
 from tokext_assets.training.optimizer import Optimizer
-from tokext_assets.training.parallel import Team
-from tokext_assets.training.recipes import Backbone, layers_of
-from tokext_assets.training.trainer import lessons_per_step
+from tokext_assets.training.process_group import Team
 
 OPTIMIZER_BYTES = 12
 """For each trained value: its gradient, and Adam's two moments."""
@@ -54,11 +52,11 @@ def memory_bytes(
     return int(weights + rows + 4 * (tokens * vectors * head.shape[1] + logits))
 
 
-def seconds_per_token(folder: Path, settings: AdaptSettings, new_rows: int, trust_remote_code: bool) -> float:
+def seconds_per_token(checkpoint: Checkpoint, settings: AdaptSettings, new_rows: int) -> float:
     """Of one process, on random text in which half the tokens are new. The base's last tokens stand in for those."""
-    lm, base = CausalLM.load(folder, settings, trust_remote_code), Bpe(open_tokenizer(folder, trust_remote_code))
+    lm, base = checkpoint.load(settings), checkpoint.bpe
     size, length = min(len(base.tokens), len(lm.head.weight)), min(settings.length, lm.context_length)
-    plan = Plan(base, base, {i: i for i in range(size - min(new_rows, size // 2))}, size, "add")
+    plan = ResizePlan(base, base, {i: i for i in range(size - min(new_rows, size // 2))}, size, "add")
     vars(plan)["pieces"] = [[min(i, size - 1)] * PIECES for i in plan.new_ids]
     width = lm.head.weight.shape[1] + (lm.head.bias is not None)
     inputs = 0.02 * torch.randn(len(plan.new_ids), lm.model.get_input_embeddings().weight.shape[1])

@@ -1,32 +1,29 @@
 """One training run, as every process that takes part in it reads it from a file."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import TypeAdapter
 
-from tokext_assets.config.adaptation import AdaptSettings
-from tokext_assets.config.project import Thresholds
-from tokext_assets.embeddings.plan import Plan, make_plan, read_descriptions, read_remap
-from tokext_assets.files import read_json
-from tokext_assets.formats.bpe import Bpe
-from tokext_assets.formats.models import INIT_REPORT
-from tokext_assets.formats.opening import open_tokenizer
+from tokext_assets.checkpoint.plan import ResizePlan, make_plan
+from tokext_assets.config.recipe import Thresholds
+from tokext_assets.config.training import AdaptSettings
+from tokext_assets.model.opening import Checkpoint
+from tokext_assets.tokenizer.extended import ExtendedTokenizer
 
 
-class Job(BaseModel):
-    model_config = ConfigDict(frozen=True)
-
+@dataclass(frozen=True)
+class TrainingJob:
     settings: AdaptSettings
     thresholds: Thresholds
-    base: Path
-    tokenizer: Path
-    resized: Path
+    base: Checkpoint
+    tokenizer: ExtendedTokenizer
+    resized: Checkpoint
     work: Path
     """Holds all that a later run needs to go on after a kill."""
     unspaced: bool
     text_start: list[str]
-    trust_remote_code: bool
     control_steps: int | None = None
     """Makes it a control: the base, with no new rows, reads the text of this many of the arm's steps."""
 
@@ -34,8 +31,19 @@ class Job(BaseModel):
     def is_control(self) -> bool:
         return self.control_steps is not None
 
-    def plan(self) -> Plan:
-        report = read_json(self.resized / INIT_REPORT)
-        base, extended = (Bpe(open_tokenizer(folder, self.trust_remote_code)) for folder in (self.base, self.resized))
-        plan = make_plan(base, extended, read_remap(self.tokenizer, arm := report["arm"]), report["base_rows"], 1, arm)
-        return replace(plan, descriptions=read_descriptions(self.tokenizer)).starting_with(self.text_start)
+    @cached_property
+    def plan(self) -> ResizePlan:
+        vocab_method, base_rows = (self.resized.init_report[key] for key in ("arm", "base_rows"))
+        plan = make_plan(
+            self.base.bpe, self.resized.bpe, self.tokenizer.remap(vocab_method), base_rows, 1, vocab_method
+        )
+        return replace(plan, descriptions=self.tokenizer.descriptions).starting_with(self.text_start)
+
+    def as_json(self) -> bytes:
+        """With the base as a folder, since a Hub id may name another commit by the time that it is read."""
+        pinned = replace(self, base=replace(self.base, name=str(self.base.folder)))
+        return TypeAdapter(TrainingJob).dump_json(pinned)
+
+    @staticmethod
+    def from_json(data: bytes) -> "TrainingJob":
+        return TypeAdapter(TrainingJob).validate_json(data)

@@ -11,13 +11,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tokext_assets.embeddings.plan import Plan
+from tokext_assets.checkpoint.plan import ResizePlan
 
 _PRIOR = 1.0
 """Each pair is taken to have stood apart once more, so that nothing is ruled out."""
 
 
-def log_share_apart(plan: Plan, documents: Sequence[np.ndarray]) -> Tensor:
+def log_share_apart(plan: ResizePlan, documents: Sequence[np.ndarray]) -> Tensor:
     """Sparse, by our token and the base's piece after it: of the times that the two meet in the documents, the
     share in which no merge joins them."""
     extended, size = plan.extended, len(plan.extended.tokens)

@@ -9,22 +9,22 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from tokext_assets.cores import CORES, end_with_parent
-from tokext_assets.errors import UserError, explained
-from tokext_assets.files import write_bytes
-from tokext_assets.formats.causal_lm import gpu_indices
-from tokext_assets.notices import log
-from tokext_assets.training.job import Job
-from tokext_assets.training.parallel import Team
+from tokext_assets.model.devices import gpu_indices
+from tokext_assets.training.job import TrainingJob
+from tokext_assets.training.loop import Trainer
+from tokext_assets.training.process_group import Team
 from tokext_assets.training.states import Progress
-from tokext_assets.training.trainer import Trainer
+from tokext_assets.utils.errors import UserError, explained
+from tokext_assets.utils.files import write_bytes
+from tokext_assets.utils.notices import log
+from tokext_assets.utils.system import CORES, end_with_parent
 
 _JOB, _MISTAKE = "job.json", "mistake.txt"
 _LEASED, _NO_TCP_STORE = "leased", "TORCH_DISABLE_SHARE_RDZV_TCP_STORE"
 JOIN_SECONDS, _POLL_SECONDS = 3600, 1
 
 
-def launch(job: Job, on_saved: Callable[[Progress], None]) -> None:
+def launch(job: TrainingJob, on_saved: Callable[[Progress], None]) -> None:
     settings, gpus = job.settings, gpu_indices(job.settings.device or "cpu")
     processes = settings.processes or len(gpus) or 1
     if 0 < len(gpus) < processes:
@@ -32,7 +32,7 @@ def launch(job: Job, on_saved: Callable[[Progress], None]) -> None:
     if processes * settings.nodes == 1:
         Trainer(job, Team(f"cuda:{gpus[0]}" if gpus else settings.device or "cpu"), on_saved).run()
         return
-    write_bytes(job.work / _JOB, job.model_dump_json().encode())
+    write_bytes(job.work / _JOB, job.as_json())
     (job.work / _MISTAKE).unlink(missing_ok=True)
     # The processes meet in files, so that no port is open to anyone who can reach the machine.
     (meeting := job.work / f"meeting-{uuid.uuid4().hex[:12]}").mkdir()
@@ -62,7 +62,7 @@ def launch(job: Job, on_saved: Callable[[Progress], None]) -> None:
 
 def _work(meeting: Path, leased: bool) -> None:
     end_with_parent()
-    job = Job.model_validate_json((meeting.parent / _JOB).read_bytes())
+    job = TrainingJob.from_json((meeting.parent / _JOB).read_bytes())
     try:
         with Team.joined(job.settings, meeting / "processes", leased) as team:
             Trainer(job, team).run()

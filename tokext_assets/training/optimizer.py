@@ -5,10 +5,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from tokext_assets.config.adaptation import BACKBONE_RATES
-from tokext_assets.embeddings.fitting import schedule
-from tokext_assets.training.learner import Learner
-from tokext_assets.training.parallel import whole
+from tokext_assets.config.training import BACKBONE_RATES
+from tokext_assets.training.initialisers.fitting import schedule
+from tokext_assets.training.model import Learner
+from tokext_assets.training.process_group import whole
 
 ROW_RATES = {"turn": 1.0, "shift": 3.0, "input_step": 10.0}
 """As multiples of `embedding_rate`."""

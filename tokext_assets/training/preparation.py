@@ -10,35 +10,34 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from tokext_assets.checkpoint.plan import ResizePlan
 from tokext_assets.corpus.chat import Conversation
 from tokext_assets.corpus.cleaning import make_cleaner
 from tokext_assets.corpus.conversations import is_teachable, read_conversations
 from tokext_assets.corpus.documents import batches, first_documents
+from tokext_assets.corpus.samples import Sampled, mixed_sample
 from tokext_assets.corpus.sentences import sentences_of
-from tokext_assets.corpus.stored import Corpus, Sampled
-from tokext_assets.embeddings.layout import read_layout
-from tokext_assets.embeddings.plan import Plan
-from tokext_assets.embeddings.student import Student
-from tokext_assets.embeddings.token_stream import TokenStream, mixed_sample
-from tokext_assets.embeddings.trainable import TrainableRows
-from tokext_assets.errors import UserError
-from tokext_assets.files import write_bytes
-from tokext_assets.formats.causal_lm import CausalLM
-from tokext_assets.formats.chat import dialogue, is_chat_model, rendered_if_allowed
-from tokext_assets.formats.generation import CannotGenerateError
-from tokext_assets.formats.huggingface import TokenizerFiles
-from tokext_assets.formats.plain_text import TextEncoder
-from tokext_assets.metrics.abilities.material import PASSAGE
-from tokext_assets.metrics.abilities.probes import Item
-from tokext_assets.metrics.abilities.tasks import Prompt
-from tokext_assets.metrics.overlap import unseen_sentences
-from tokext_assets.notices import warn
+from tokext_assets.corpus.stored import Corpus
+from tokext_assets.evaluation.abilities.data import PASSAGE
+from tokext_assets.evaluation.abilities.probes import Item
+from tokext_assets.evaluation.abilities.tasks import Prompt
+from tokext_assets.evaluation.metrics.overlap import unseen_sentences
+from tokext_assets.model.generation import CannotGenerateError
+from tokext_assets.tokenizer.chat_template import dialogue, is_chat_model, rendered_if_allowed
+from tokext_assets.tokenizer.files import TokenizerFiles
+from tokext_assets.tokenizer.plain_text import TextEncoder
 from tokext_assets.training import chat
-from tokext_assets.training.checks import REFERENCE, TARGET, check_items, check_material
-from tokext_assets.training.job import Job
+from tokext_assets.training.embeddings import TrainableRows
+from tokext_assets.training.examples import Lesson
+from tokext_assets.training.generation_eval import rehearsal_prompts
+from tokext_assets.training.job import TrainingJob
 from tokext_assets.training.joins import log_share_apart
-from tokext_assets.training.lessons import Lesson
-from tokext_assets.training.rehearsal import rehearsal_prompts
+from tokext_assets.training.student import Student
+from tokext_assets.training.token_stream import TokenStream
+from tokext_assets.training.validation import REFERENCE, TARGET, check_items, check_material
+from tokext_assets.utils.errors import UserError
+from tokext_assets.utils.files import write_bytes
+from tokext_assets.utils.notices import warn
 
 FILE = "prepared.pt"
 CHARS_PER_TOKEN, LEAST_CHARS, MOST_CHARS = 12, 6_000_000, 300_000_000
@@ -92,9 +91,11 @@ class Prepared:
         return cls(parts["length"], documents, conversations, items, prompts, rows, parts["log_share_apart"])
 
 
-def prepare(job: Job, plan: Plan, corpora: Sequence[tuple[Corpus, float]], reference: Sampled) -> Prepared:
+def prepare(
+    job: TrainingJob, plan: ResizePlan, corpora: Sequence[tuple[Corpus, float]], reference: Sampled
+) -> Prepared:
     settings, files, encoder = job.settings, plan.extended.files, plan.text_encoder
-    lm, budget = CausalLM.load(job.base, settings, job.trust_remote_code), settings.budget(len(plan.new_ids))
+    lm, budget = job.base.load(settings), settings.budget(len(plan.new_ids))
     opening = len(files.encode([dialogue(files, ["?"])])[0]) + EXCHANGE_TOKENS if is_chat_model(files) else 0
     length = min(max(settings.length, opening), lm.context_length)
     documents, conversations, items, prompts = {}, {}, {}, []
@@ -174,9 +175,9 @@ def _own_conversations(
 
 
 def _whitened_rows(
-    job: Job, plan: Plan, student: Student, documents: dict[str, list[np.ndarray]], length: int
+    job: TrainingJob, plan: ResizePlan, student: Student, documents: dict[str, list[np.ndarray]], length: int
 ) -> TrainableRows:
-    layout = read_layout(job.resized, job.trust_remote_code)
+    layout = job.resized.layout
     inputs = layout.input.read()[plan.new_ids].float()
     outputs = layout.output.read()[plan.new_ids].float() if layout.output else inputs
     tied = layout.tied and torch.equal(inputs, outputs)

@@ -5,30 +5,28 @@ from pathlib import Path
 
 from torch import Tensor
 
-from tokext_assets.embeddings.layout import read_layout, stored_tensors
-from tokext_assets.embeddings.plan import Plan
-from tokext_assets.errors import UserError
-from tokext_assets.files import read_json
-from tokext_assets.formats.bpe import Bpe
-from tokext_assets.formats.models import ADAPT_REPORT
-from tokext_assets.formats.opening import open_tokenizer
+from tokext_assets.checkpoint.plan import ResizePlan
+from tokext_assets.model.layout import stored_tensors
+from tokext_assets.model.opening import Checkpoint
+from tokext_assets.tokenizer.bpe import Bpe
 from tokext_assets.training.adapt import write_report
-from tokext_assets.training.job import Job
+from tokext_assets.training.job import TrainingJob
 from tokext_assets.training.writing import write_over
+from tokext_assets.utils.errors import UserError
 
 
-def carry(job: Job, trained: Path, its_base: Path, folder: Path) -> None:
+def carry(job: TrainingJob, trained: Checkpoint, its_base: Checkpoint, folder: Path) -> None:
     """The new rows are taken as they are. Every other weight gains what training added to the sibling's."""
-    plan, report = job.plan(), read_json(trained / ADAPT_REPORT)
-    _require_same_tokens(plan, Bpe(open_tokenizer(trained, job.trust_remote_code)), trained)
-    own, after, before = map(stored_tensors, (job.resized, trained, its_base))
+    plan, report = job.plan, trained.adapt_report
+    _require_same_tokens(plan, trained.bpe, trained.name)
+    own, after, before = job.resized.layout.tensors, stored_tensors(trained.folder), stored_tensors(its_base.folder)
     shapes = [{name: tensor.shape for name, tensor in stored.items()} for stored in (own, after)]
     if differing := sorted(dict(shapes[0].items() ^ shapes[1].items())):
         raise UserError(
-            f"adapt.carry_from: {trained} and this arm's checkpoint differ in {differing[0]}. They must be of one "
+            f"adapt.carry_from: {trained.name} and this arm's checkpoint differ in {differing[0]}. They must be of one "
             "architecture and size, and have the same init.untie and init.pad_to_multiple_of."
         )
-    layout = read_layout(job.resized, job.trust_remote_code)
+    layout = job.resized.layout
     tables = {tensor.name for tensor in layout.tables}
 
     def carried(name: str) -> Tensor:
@@ -46,7 +44,7 @@ def carry(job: Job, trained: Path, its_base: Path, folder: Path) -> None:
     write_report(folder, recipe=report["recipe"], ended="carried", changed_tensors=names, **untrained)
 
 
-def _require_same_tokens(plan: Plan, theirs: Bpe, trained: Path) -> None:
+def _require_same_tokens(plan: ResizePlan, theirs: Bpe, trained: str) -> None:
     """Special tokens may differ: a chat model often gives names to reserved ones."""
     own = plan.extended
     for i in (i for i in range(len(own.tokens)) if i not in own.added):

@@ -7,8 +7,8 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 
-from tokext_assets.files import read_versioned, write_json
-from tokext_assets.metrics.intervals import Change
+from tokext_assets.evaluation.statistics import Change
+from tokext_assets.utils.files import read_versioned, write_json
 
 FORMAT_VERSION = 1
 _FILE = "progress.json"

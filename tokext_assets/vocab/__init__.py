@@ -1,1 +1,1 @@
-"""Learn merges; add, replace or expand; verify."""
+"""Choosing, learning and editing tokens."""

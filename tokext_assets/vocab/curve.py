@@ -7,7 +7,7 @@ from itertools import chain
 import numpy as np
 from tokenizers import Tokenizer
 
-from tokext_assets.config.extend import AUTO_MAX
+from tokext_assets.config.vocabulary import AUTO_MAX
 from tokext_assets.vocab.learn import NewToken
 
 AUTO_STEP = 1000

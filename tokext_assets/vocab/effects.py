@@ -4,7 +4,7 @@ import unicodedata
 from itertools import accumulate, pairwise
 from typing import Any
 
-from tokext_assets.formats.bpe import Bpe
+from tokext_assets.tokenizer.bpe import Bpe
 
 LONGER_WORDS_AMONG = 30_000
 NFD_MATTERS = 0.01

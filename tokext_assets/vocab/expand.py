@@ -8,10 +8,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from tokext_assets.config.scripts import Characters
-from tokext_assets.errors import UserError
-from tokext_assets.formats.bpe import METASPACE, Bpe, steps_of
-from tokext_assets.formats.huggingface import Json, TokenizerFiles
-from tokext_assets.formats.load_rules import ADDED_TOKEN_FLAGS
+from tokext_assets.tokenizer.bpe import METASPACE, Bpe, steps_of
+from tokext_assets.tokenizer.files import TokenizerFiles
+from tokext_assets.tokenizer.load_rules import ADDED_TOKEN_FLAGS, Json
+from tokext_assets.utils.errors import UserError
 from tokext_assets.vocab.learn import NewToken
 
 

@@ -5,51 +5,60 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from tokext_assets.config.extend import AUTO_MAX, VocabularySettings
 from tokext_assets.config.languages import Language
-from tokext_assets.cores import paused_collector, release_memory
+from tokext_assets.config.vocabulary import AUTO_MAX, VocabularySettings
 from tokext_assets.corpus.documents import first_documents
-from tokext_assets.corpus.own_tokens import OwnTokens, read_own_tokens
-from tokext_assets.errors import UserError, VerificationError
-from tokext_assets.files import write_bytes, write_json
-from tokext_assets.formats.bpe import Bpe
-from tokext_assets.formats.huggingface import TokenizerFiles
-from tokext_assets.formats.models import tokenizer_folder
-from tokext_assets.formats.pinning import pin_saved_pipeline
-from tokext_assets.formats.token_ids import ID_REMAP, as_ranges
-from tokext_assets.notices import warn
+from tokext_assets.corpus.own_tokens import OwnTokens
+from tokext_assets.tokenizer.bpe import Bpe
+from tokext_assets.tokenizer.files import TokenizerFiles
+from tokext_assets.tokenizer.llama_cpp.readability import readability_of
+from tokext_assets.tokenizer.pinning import pin_saved_pipeline
+from tokext_assets.tokenizer.token_ids import ID_REMAP, as_ranges
+from tokext_assets.utils.errors import UserError, VerificationError
+from tokext_assets.utils.files import write_bytes, write_json
+from tokext_assets.utils.model_files import tokenizer_folder
+from tokext_assets.utils.notices import warn
+from tokext_assets.utils.system import paused_collector, release_memory
 from tokext_assets.vocab import curve, effects
 from tokext_assets.vocab.extension import Extension
 from tokext_assets.vocab.learn import NewToken
-from tokext_assets.vocab.llama_cpp import reading_of
+from tokext_assets.vocab.outlook import saving_with_phrases
 from tokext_assets.vocab.placement import Placement, Protection
 from tokext_assets.vocab.samples import excerpt, legible_pieces
+from tokext_assets.vocab.starting_point import StartingPoint
 from tokext_assets.vocab.summary import describe_settings
-from tokext_assets.vocab.training_text import PROTECTED_CHARS, PROTECTED_DOCUMENT_CHARS, SAMPLE_CHARS, TrainingText
+from tokext_assets.vocab.training_text import SAMPLE_CHARS, TrainingText
 from tokext_assets.vocab.verify import verify_tokenizer
+
+SAVES_LITTLE = 0.3
+"""Under this, what `phrases` would save is measured too, for the report to advise on."""
+
+
+def extend_tokenizer(
+    settings: VocabularySettings, language: Language, start: StartingPoint, text: TrainingText, folder: Path
+) -> dict[str, Any]:
+    """Writes the tokenizer into `folder`, and returns the summary's fields for the caller to complete."""
+    fields = _written(settings, language, start, text, folder)
+    before, after = (fields["budget_curve"][at]["tokens"] for at in (0, -1))
+    has_spaces = fields["pretokenizer"]["mode"] != "phrases" and not language.is_unspaced
+    if fields["tokens_learned"] and text.heldout and has_spaces and after > (1 - SAVES_LITTLE) * before:
+        budget = fields["tokens_requested"]
+        fields["saving_with_phrases"] = saving_with_phrases(settings, language, start.base, text, budget)
+    return fields
 
 
 @paused_collector()
-def extend_tokenizer(
-    settings: VocabularySettings,
-    language: Language,
-    base_files: TokenizerFiles,
-    text: TrainingText,
-    protection: Protection,
-    folder: Path,
+def _written(
+    settings: VocabularySettings, language: Language, start: StartingPoint, text: TrainingText, folder: Path
 ) -> dict[str, Any]:
-    """Writes the tokenizer into `folder`, and returns the summary's fields for the caller to complete."""
-    started, base, own = time.perf_counter(), Bpe(base_files), read_own_tokens(settings)
-    settings.require_sizes(len(base.tokens))
-    sample, reference = text.sample() or text.reference, text.reference_sample()
-    extension = Extension(settings, language, base, sample, reference, own, protection.earlier_ids)
+    started, base, base_files, own = time.perf_counter(), start.base, start.base.files, start.own
+    sample, reference = text.sample() or text.reference, text.unchanging.train_sample(SAMPLE_CHARS)
+    extension = Extension(settings, language, base, sample, reference, own, start.prior_ids)
     learned, of_learning = _learn(extension, text, base_files)
     release_memory()
     trained = time.perf_counter()
 
-    if settings.prunes:
-        samples = [corpus.train_sample(PROTECTED_CHARS, PROTECTED_DOCUMENT_CHARS) for corpus in text.corpora]
-        protection = replace(protection, texts=[*samples, *protection.texts])
+    protection = Protection(text.protected() if settings.prunes else (), start.prior_ids, start.use)
     placement = Placement(Bpe(extension.build(learned)), extension.first_new, settings, protection)
     appended, extended = placement.appended, placement.placed
     before = extension.new_ids or {i: i for i in range(len(base.tokens))}
@@ -59,11 +68,13 @@ def extend_tokenizer(
         raise UserError(f"no tokenizer was written, since none of your tokens can be added to {base_files.name}.")
     changed = extension.base is not base or extension.pretokenizer != base_files.spec.get("pre_tokenizer")
     has_map = settings.method not in ("add", "expand") or len(kept) < len(base.tokens)
-    _save(extended.files, folder, base, kept if has_map else None, changed, bool(protection.earlier_ids))
+    _save(extended.files, folder, base, kept if has_map else None, changed, bool(start.prior_ids))
     probes = [f"{token}, ({token}) {token}" for token in own.terms[:2000]] + extension.specials
     saved = verify_tokenizer(folder, extension.base, kept, new, extension.specials, sample + text.reference + probes)
     extended.files.use_backend(saved)
-    reading = reading_of(extended, sample + first_documents(text.reference, SAMPLE_CHARS), settings.method == "expand")
+    reading = readability_of(
+        extended, sample + first_documents(text.reference, SAMPLE_CHARS), settings.method == "expand"
+    )
     if settings.runtime and reading.obstacle:
         raise VerificationError(f"{base_files.name} cannot be fitted to llama.cpp: {reading.obstacle}. Unset runtime.")
 
@@ -161,7 +172,7 @@ def _at_share(extension: Extension, text: TrainingText, share: float, budget: in
 def _row_cost(settings: VocabularySettings, files: TokenizerFiles) -> float:
     if settings.row_cost is not None or settings.prunes:
         return settings.row_cost or 0
-    from tokext_assets.formats.causal_lm import share_of_a_row
+    from tokext_assets.model.loading import share_of_a_row
 
     try:
         return 1000 * share_of_a_row(tokenizer_folder(files.name))

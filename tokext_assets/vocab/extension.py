@@ -8,26 +8,26 @@ from typing import Any
 
 from tokenizers import Tokenizer
 
-from tokext_assets.config.extend import VocabularySettings
 from tokext_assets.config.languages import Language
-from tokext_assets.cores import release_memory
+from tokext_assets.config.vocabulary import VocabularySettings
 from tokext_assets.corpus.chunks import Chunking
 from tokext_assets.corpus.counting import Counting, WordCounts
 from tokext_assets.corpus.own_tokens import OwnTokens
-from tokext_assets.formats.bpe import Bpe
-from tokext_assets.formats.huggingface import TokenizerFiles
-from tokext_assets.notices import progress, warn
+from tokext_assets.tokenizer.bpe import Bpe
+from tokext_assets.tokenizer.files import TokenizerFiles
+from tokext_assets.utils.notices import progress, warn
+from tokext_assets.utils.system import release_memory
 from tokext_assets.vocab import curve
-from tokext_assets.vocab.bridges import with_bridges
 from tokext_assets.vocab.expand import Expansion
+from tokext_assets.vocab.intermediate_tokens import with_bridges
 from tokext_assets.vocab.learn import NewToken, learn_tokens
-from tokext_assets.vocab.llama_cpp import fit
-from tokext_assets.vocab.markers import required_markers
 from tokext_assets.vocab.patterns import Mode, choose_mode, cutter, saved_pretokenizer
+from tokext_assets.vocab.pretokens import count_units
+from tokext_assets.vocab.runtime_pattern import fit
 from tokext_assets.vocab.specials import with_specials
 from tokext_assets.vocab.splice import append_tokens, prune
+from tokext_assets.vocab.target_script import required_markers
 from tokext_assets.vocab.terms import Terms
-from tokext_assets.vocab.units import count_units
 
 BRIDGES_SHARE = 0.25
 """Of the budget, at most."""

@@ -7,9 +7,9 @@ import regex
 
 from tokext_assets.config.languages import Language, Profile
 from tokext_assets.config.scripts import SCRIPT_RANGES, script_characters
-from tokext_assets.errors import UserError
-from tokext_assets.formats.bpe import Bpe, model_kind
-from tokext_assets.formats.tokenizer import Tokenizer
+from tokext_assets.tokenizer.bpe import Bpe, model_kind
+from tokext_assets.tokenizer.tokenizer import Tokenizer
+from tokext_assets.utils.errors import UserError
 from tokext_assets.vocab.curve import density
 from tokext_assets.vocab.patterns import choose_mode
 from tokext_assets.vocab.samples import excerpt, legible_pieces

@@ -2,7 +2,7 @@
 
 from itertools import pairwise
 
-from tokext_assets.formats.bpe import Bpe
+from tokext_assets.tokenizer.bpe import Bpe
 
 
 class Joiner:

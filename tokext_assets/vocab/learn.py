@@ -9,14 +9,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tokext_assets.config.extend import MAX_BUDGET
 from tokext_assets.config.scripts import Characters
-from tokext_assets.cores import release_memory
+from tokext_assets.config.vocabulary import MAX_BUDGET
 from tokext_assets.corpus.counting import WordCounts
-from tokext_assets.formats.bpe import BYTE_TOKEN, Bpe
-from tokext_assets.vocab.markers import holds_part_of
+from tokext_assets.tokenizer.bpe import BYTE_TOKEN, Bpe
+from tokext_assets.utils.system import release_memory
 from tokext_assets.vocab.pair_index import PairIndex
 from tokext_assets.vocab.segment import BARRIER, Segmented, segment
+from tokext_assets.vocab.target_script import holds_part_of
 
 _MOST_MERGES = 16 * MAX_BUDGET
 """`expand` tries more than it takes."""

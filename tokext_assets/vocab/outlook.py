@@ -1,10 +1,10 @@
 """What other settings would save, for an arm that saves little."""
 
-from tokext_assets.config.extend import VocabularySettings
 from tokext_assets.config.languages import Language
+from tokext_assets.config.vocabulary import VocabularySettings
 from tokext_assets.corpus.own_tokens import OwnTokens
-from tokext_assets.errors import UserError
-from tokext_assets.formats.bpe import Bpe
+from tokext_assets.tokenizer.bpe import Bpe
+from tokext_assets.utils.errors import UserError
 from tokext_assets.vocab.curve import token_uses
 from tokext_assets.vocab.extension import Extension
 from tokext_assets.vocab.training_text import TrainingText

@@ -8,12 +8,10 @@ symbol, even for a base that spells the language in bytes.
 A merged token keeps its id in its first cell. Its second and last cells hold its width, negated.
 """
 
-from typing import Any
-
 import numpy as np
 
-from tokext_assets.compiled import inlined, kernel
-from tokext_assets.vocab.segment import BARRIER, Segmented
+from tokext_assets.utils.jit import inlined, kernel
+from tokext_assets.vocab.segment import BARRIER, Segmented, pair_hash, pair_key
 
 MOST_PAIRS, MOST_PLACES = 200_000, 8_000_000
 """That an index starts with, unless the most frequent pairs alone have more."""
@@ -80,19 +78,9 @@ class PairIndex:
 
 
 @inlined
-def _parts(left: int, right: int) -> Any:
-    return np.int64(left) << 32 | right
-
-
-@inlined
-def _hash(parts: int, size: int) -> int:
-    return (parts * 0x2545F4914F6CDD1D >> 32) & (size - 1)
-
-
-@inlined
 def _slot(slots: np.ndarray, pairs: np.ndarray, parts: int) -> int:
     """Where the pair is, or else the free slot that would take it."""
-    at = _hash(parts, len(slots))
+    at = pair_hash(parts, len(slots))
     while slots[at] != NONE and pairs[slots[at], PARTS] != parts:
         at = (at + 1) & (len(slots) - 1)
     return at
@@ -135,7 +123,7 @@ def _pack(symbols: np.ndarray, starts: np.ndarray) -> int:
 
 @inlined
 def _row(table: np.ndarray, parts: int) -> int:
-    at = _hash(parts, len(table))
+    at = pair_hash(parts, len(table))
     while table[at, 2] and table[at, 0] != parts:
         at = (at + 1) & (len(table) - 1)
     return at
@@ -148,7 +136,7 @@ def _count_into(
     """Stops at the unit that the table has no room for. Returns that, and the rows in use."""
     while unit < len(weights) and 3 * (size + starts[unit + 1] - starts[unit]) <= 2 * len(table):
         for place in range(starts[unit], starts[unit + 1] - 2):
-            parts = _parts(symbols[place], symbols[place + 1])
+            parts = pair_key(symbols[place], symbols[place + 1])
             if parts >= 0:
                 at = _row(table, parts)
                 size += not table[at, 2]
@@ -239,7 +227,7 @@ def _fill(
     for pair in range(sizes[PAIRS]):
         slots[_slot(slots, pairs, pairs[pair, PARTS])] = pair
     for place in range(len(symbols) - 1):
-        parts = _parts(symbols[place], symbols[place + 1])
+        parts = pair_key(symbols[place], symbols[place + 1])
         if parts >= 0:
             _append(pairs, places, slots[_slot(slots, pairs, parts)], place)
     _push_from(pairs, heap, sizes, 0, sizes[PAIRS])
@@ -316,7 +304,7 @@ def _merge(
             own[joined], joined = place, joined + 1
     for entry in met[:size]:
         side, other = entry & 1, entry >> 1
-        was = _parts(parts & 0xFFFFFFFF, other) if side else _parts(other, parts >> 32)
+        was = pair_key(parts & 0xFFFFFFFF, other) if side else pair_key(other, parts >> 32)
         lost = slots[_slot(slots, pairs, was)]
         if lost != NONE:
             pairs[lost, COUNT] -= beside[side, other, 0]
@@ -334,7 +322,7 @@ def _merge(
         if count > sizes[FLOOR] and (new == len(pairs) or sizes[PLACES] + length > len(places)):
             fits = False
         elif count > sizes[FLOOR]:
-            pairs[new, PARTS] = _parts(token, other) if side else _parts(other, token)
+            pairs[new, PARTS] = pair_key(token, other) if side else pair_key(other, token)
             pairs[new, COUNT], pairs[new, FIRST], pairs[new, LENGTH] = count, sizes[PLACES], 0
             slots[_slot(slots, pairs, pairs[new, PARTS])] = beside[side, other, 2] = new
             sizes[PAIRS], sizes[PLACES] = new + 1, sizes[PLACES] + length

@@ -7,17 +7,16 @@ become one token: a floor under fertility that no budget lowers.
 from dataclasses import dataclass
 from typing import Any, Literal
 
-import orjson
 from tokenizers import Tokenizer
 
-from tokext_assets.config.extend import FLOOR_TOLERANCE, Pretokenizer
 from tokext_assets.config.languages import Language
 from tokext_assets.config.scripts import character_class
+from tokext_assets.config.vocabulary import FLOOR_TOLERANCE, Pretokenizer
 from tokext_assets.corpus.counting import CUT
-from tokext_assets.errors import UserError
-from tokext_assets.formats.bpe import Bpe, steps_of
-from tokext_assets.formats.huggingface import Json
-from tokext_assets.formats.llama_cpp import GPT2_PATTERN
+from tokext_assets.tokenizer.bpe import Bpe, steps_of, without_vocabulary
+from tokext_assets.tokenizer.llama_cpp.patterns import GPT2_PATTERN
+from tokext_assets.tokenizer.load_rules import Json
+from tokext_assets.utils.errors import UserError
 
 Mode = Literal["keep", "words", "phrases"]
 
@@ -97,12 +96,6 @@ def with_first_alternative(pretokenizer: Json | None, alternative: str, has_digi
         if has_digits and step["type"] == "Digits":
             steps[at] = _split({"Regex": r"\p{N}" if step["individual_digits"] else r"\p{N}+"})
     return {"type": "Sequence", "pretokenizers": _led_by(alternative, steps)}
-
-
-def without_vocabulary(steps: Json) -> Tokenizer:
-    """It only cuts text. `steps` are a `normalizer`, a `pre_tokenizer` or both."""
-    model = {"type": "WordLevel", "vocab": {"": 0}, "unk_token": ""}
-    return Tokenizer.from_buffer(orjson.dumps({"version": "1.0", "model": model} | steps))
 
 
 def _split(pattern: Json, behavior: str = "Isolated") -> Json:

@@ -7,12 +7,12 @@ from typing import Any
 
 from tokenizers import Tokenizer
 
-from tokext_assets.config.extend import VocabularySettings
-from tokext_assets.errors import UserError
-from tokext_assets.formats.bpe import Bpe
-from tokext_assets.formats.model_use import ModelUse
-from tokext_assets.formats.reserved import reserved_ids
-from tokext_assets.notices import warn
+from tokext_assets.config.vocabulary import VocabularySettings
+from tokext_assets.model.vocabulary_use import ModelUse
+from tokext_assets.tokenizer.bpe import Bpe
+from tokext_assets.tokenizer.reserved import reserved_ids
+from tokext_assets.utils.errors import UserError
+from tokext_assets.utils.notices import warn
 from tokext_assets.vocab.pruning import ASCII, FRAGMENTS, GUESSES, SIGNS, Pruner
 from tokext_assets.vocab.splice import renumbered
 
@@ -22,7 +22,7 @@ NOTABLE_GROWTH, NOTABLE_TOKENS = 0.1, 50
 @dataclass(frozen=True)
 class Protection:
     texts: Sequence[list[str]] = ()
-    """Beside the training text. Each counts alike, whatever its length."""
+    """Each counts alike, whatever its length."""
     earlier_ids: Collection[int] = ()
     """What tokext added to the base before."""
     use: ModelUse = field(default_factory=ModelUse)

@@ -20,7 +20,7 @@ import numpy as np
 from tokenizers import Tokenizer
 
 from tokext_assets.corpus.documents import batches
-from tokext_assets.formats.bpe import BYTE_TOKEN, METASPACE, Bpe
+from tokext_assets.tokenizer.bpe import BYTE_TOKEN, METASPACE, Bpe
 from tokext_assets.vocab.curve import token_uses
 from tokext_assets.vocab.segment import building_merges
 

@@ -5,6 +5,8 @@ from itertools import pairwise
 import regex
 from tokenizers import Tokenizer
 
+from tokext_assets.utils.text import up_to_a_space
+
 SAMPLE_CHARS = 120
 Piece = tuple[str, int]
 """Some text, and the number of tokens that spell it."""
@@ -12,8 +14,7 @@ Piece = tuple[str, int]
 
 def excerpt(text: str) -> str:
     text = " ".join(text.split())
-    space = text.rfind(" ", 0, SAMPLE_CHARS)
-    return text[: space if len(text) > SAMPLE_CHARS and space > SAMPLE_CHARS // 2 else SAMPLE_CHARS]
+    return up_to_a_space(text[:SAMPLE_CHARS], SAMPLE_CHARS // 2) if len(text) > SAMPLE_CHARS else text
 
 
 def legible_pieces(tokenizer: Tokenizer, text: str) -> list[Piece]:

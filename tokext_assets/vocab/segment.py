@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import pyarrow.compute as pc
 
-from tokext_assets.compiled import inlined, kernel
 from tokext_assets.config.scripts import Characters
-from tokext_assets.cores import CORES, in_parallel
 from tokext_assets.corpus.counting import WordCounts
 from tokext_assets.corpus.word_table import buffers_of
-from tokext_assets.formats.bpe import BYTE_ALPHABET, METASPACE, Bpe
+from tokext_assets.tokenizer.bpe import BYTE_ALPHABET, METASPACE, Bpe
+from tokext_assets.utils.jit import inlined, kernel
+from tokext_assets.utils.system import CORES, in_parallel
 
 BARRIER = -1
 """In place of a symbol that no merge may use."""
@@ -100,7 +100,7 @@ def _merge_table(base: Bpe) -> tuple[np.ndarray, np.ndarray]:
 @inlined
 def _slot(table: np.ndarray, parts: int) -> int:
     """Where the parts are, or else the free slot that would take them."""
-    at = (parts * 0x2545F4914F6CDD1D >> 32) & (len(table) - 1)
+    at = pair_hash(parts, len(table))
     while table[at, 0] != parts and table[at, 1] != _UNRANKED:
         at = (at + 1) & (len(table) - 1)
     return at
@@ -121,8 +121,8 @@ def _hashed(parts: np.ndarray) -> np.ndarray:
 @inlined
 def _rank(left: int, right: int, table: np.ndarray, recent: np.ndarray) -> int:
     """A barrier makes the key negative, which no merge's is. One language meets few pairs, so `recent` has most."""
-    parts: Any = np.int64(left) << 32 | right
-    at = np.uint64((parts * 0x2545F4914F6CDD1D >> 40) & (_RECENT - 1))
+    parts = pair_key(left, right)
+    at = np.uint64(pair_hash(parts, _RECENT))
     if recent[at, 0] != parts:
         recent[at, 0], recent[at, 1] = parts, table[_slot(table, parts), 1]
     return int(recent[at, 1])
@@ -173,3 +173,13 @@ def _apply_merges(
         remaining[packed], packed = BARRIER, packed + 1
         lengths[unit] = packed - first
     return remaining[:packed]
+
+
+@inlined
+def pair_key(left: int, right: int) -> Any:
+    return np.int64(left) << 32 | right
+
+
+@inlined
+def pair_hash(parts: int, size: int) -> int:
+    return (parts * 0x2545F4914F6CDD1D >> 32) & (size - 1)

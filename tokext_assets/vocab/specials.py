@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
-from tokext_assets.errors import UserError
-from tokext_assets.formats.bpe import METASPACE, Bpe
-from tokext_assets.formats.load_rules import ADDED_TOKEN_FLAGS, with_special_tokens
+from tokext_assets.tokenizer.bpe import METASPACE, Bpe
+from tokext_assets.tokenizer.load_rules import ADDED_TOKEN_FLAGS, with_special_tokens
+from tokext_assets.utils.errors import UserError
 
 
 def with_specials(base: Bpe, tokens: list[str]) -> tuple[Bpe, list[str]]:

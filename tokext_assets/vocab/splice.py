@@ -4,11 +4,11 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from tokext_assets.config.scripts import Characters
-from tokext_assets.errors import UserError
-from tokext_assets.formats.bpe import Bpe
-from tokext_assets.formats.huggingface import Json, TokenizerFiles
-from tokext_assets.formats.load_rules import with_special_tokens
-from tokext_assets.formats.token_ids import remap_config, remap_post_processor
+from tokext_assets.tokenizer.bpe import Bpe
+from tokext_assets.tokenizer.files import TokenizerFiles
+from tokext_assets.tokenizer.load_rules import Json, with_special_tokens
+from tokext_assets.tokenizer.token_ids import remap_config, remap_post_processor
+from tokext_assets.utils.errors import UserError
 from tokext_assets.vocab.learn import NewToken
 from tokext_assets.vocab.pruning import Pruner
 

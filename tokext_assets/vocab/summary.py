@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from tokext_assets.config.corpus_choice import Member
-from tokext_assets.config.extend import VocabularySettings
 from tokext_assets.config.languages import Language
-from tokext_assets.files import folder_listing, write_json
-from tokext_assets.formats.models import SUMMARY
+from tokext_assets.config.vocabulary import VocabularySettings
+from tokext_assets.utils.files import folder_listing, write_json
+from tokext_assets.utils.model_files import SUMMARY
 
 FORMAT_VERSION = 1
 

@@ -10,11 +10,11 @@ from typing import Any
 
 from tokenizers import Tokenizer
 
-from tokext_assets.formats.bpe import METASPACE, Bpe
-from tokext_assets.formats.huggingface import Json
+from tokext_assets.tokenizer.bpe import METASPACE, Bpe
+from tokext_assets.tokenizer.load_rules import Json
 from tokext_assets.vocab.joining import Joiner
 from tokext_assets.vocab.patterns import splitter, with_first_alternative
-from tokext_assets.vocab.units import unicode_normalizer
+from tokext_assets.vocab.pretokens import unicode_normalizer
 
 PLACES = {
     "after a space": ("a ", " b"),

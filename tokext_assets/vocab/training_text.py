@@ -1,13 +1,17 @@
 """All the text that the tokenizer stage reads, and its counts."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 
 from tokext_assets.config.corpus_choice import Member
+from tokext_assets.config.sources import Source
+from tokext_assets.config.vocabulary import VocabularySettings
 from tokext_assets.corpus.counting import Counting, WordCounts, count_words, weighted
+from tokext_assets.corpus.documents import first_documents, spread_sample
+from tokext_assets.corpus.samples import Blend, Documents, Sampled
 from tokext_assets.corpus.stored import Corpus
 
 SAMPLE_CHARS = 100_000
@@ -27,15 +31,21 @@ class TrainingText:
     heldout: list[str]
     """For the curves. Where empty, a sample of the training text stands in."""
     reference: list[str]
-    reference_sample: Callable[[], list[str]]
-    """Text that may decide something, as held-out text may not."""
+    unchanging: Blend
+    """The reference language and the base's earlier ones. It may decide something, as held-out text may not."""
+    protect: Sequence[Sampled]
+    """What else `swap` and `trim` must not lengthen."""
 
     @property
     def min_frequency(self) -> int:
         return max(member.corpus.min_frequency for member in self.members)
 
-    def sample(self, max_chars: int = SAMPLE_CHARS) -> list[str]:
-        return [line for corpus in self.corpora for line in corpus.train_sample(max_chars // len(self.corpora))]
+    def sample(self) -> list[str]:
+        return [line for corpus in self.corpora for line in corpus.train_sample(SAMPLE_CHARS // len(self.corpora))]
+
+    def protected(self) -> list[list[str]]:
+        texts = [*self.corpora, *self.unchanging.corpora, *self.protect]
+        return [text.train_sample(PROTECTED_CHARS, PROTECTED_DOCUMENT_CHARS) for text in texts]
 
     def counts(self, counting: Counting) -> WordCounts:
         return self._weighted([self.count(corpus, counting) for corpus in self.corpora], counting)
@@ -53,6 +63,20 @@ class TrainingText:
 
     def _weighted(self, parts: list[WordCounts], counting: Counting) -> WordCounts:
         return weighted(parts, [member.weight for member in self.members], counting.max_words)
+
+
+def curve_sample(sets: Sequence[Iterable[str]]) -> list[str]:
+    return [text for documents in sets for text in first_documents(documents, CURVE_CHARS // len(sets), 20_000)]
+
+
+def reference_sample(documents: Iterable[str]) -> list[str]:
+    return first_documents(documents, REFERENCE_CHARS, 5000)
+
+
+def samples_of(sources: Iterable[Source], settings: VocabularySettings) -> list[Documents]:
+    """Of text that is no corpus, as much as the stage will use."""
+    sizes = (PROTECTED_CHARS, PROTECTED_DOCUMENT_CHARS) if settings.prunes else (SAMPLE_CHARS, 2000)
+    return [Documents(spread_sample(source, *sizes)) for source in sources]
 
 
 def _setting_aside(corpus: Corpus, every: int, aside: list[str]) -> Iterator[pa.Array]:

@@ -5,17 +5,9 @@ from pathlib import Path
 
 from tokenizers import Tokenizer
 
-from tokext_assets.errors import VerificationError
-from tokext_assets.formats.bpe import BYTE_TOKEN, Bpe
-
-AWKWARD_TEXTS = (
-    "",
-    " leading, trailing and  double  spaces ",
-    "tabs\tand\r\nline ends\n\n",
-    "x² ½ ﬁ café cafe\u0301 à ê ô",
-    "क़ क\u093c ന്\u200d ൻ น้ำ 한글 👩\u200d💻",
-    "def f(x):\n    return x**2  # 12345",
-)
+from tokext_assets.tokenizer.awkward_texts import AWKWARD_TEXTS
+from tokext_assets.tokenizer.bpe import BYTE_TOKEN, Bpe
+from tokext_assets.utils.errors import VerificationError
 
 
 def verify_tokenizer(

@@ -9,8 +9,8 @@ from pathlib import Path
 import numba
 import pytest
 
-from tokext_assets.compiled import kernel
 from tokext_assets.config.project import Project
+from tokext_assets.utils.jit import kernel
 from tokext_assets_tests.conftest import HINDI
 
 
@@ -26,8 +26,11 @@ def imported_by(code):
     [
         ("from tokext_assets.cli.main import main; main(['--help'])", {"torch", "dagster", "numba"}),
         ("import tokext_assets.definitions", {"torch", "transformers", "datasets"}),
-        ("import tokext_assets.handoff.export", {"torch", "transformers"}),
-        ("import tokext_assets.embeddings.resize, tokext_assets.metrics.bpb", {"dagster", "duckdb", "datasets"}),
+        ("import tokext_assets.commands.export.checkpoint", {"torch", "transformers"}),
+        (
+            "import tokext_assets.checkpoint.resize, tokext_assets.evaluation.metrics.bpb",
+            {"dagster", "duckdb", "datasets"},
+        ),
     ],
 )
 def test_heavy_libraries_load_only_where_they_are_used(code, unwanted):

@@ -3,8 +3,8 @@ from pathlib import Path
 import pytest
 
 from tokext_assets.config.languages import load_language, profile_files
-from tokext_assets.errors import UserError
-from tokext_assets.notices import collected_warnings
+from tokext_assets.utils.errors import UserError
+from tokext_assets.utils.notices import collected_warnings
 
 # A word of each language, model-written.
 WORDS = {

@@ -1,27 +1,82 @@
 import pytest
 from ruamel.yaml import YAML
 
-from tokext_assets.config.extend import ExtendSettings
-from tokext_assets.config.loading import parse_overrides, parse_yaml, validate
+from tokext_assets.config.overrides import parse_overrides
 from tokext_assets.config.project import Project
-from tokext_assets.errors import UserError
+from tokext_assets.config.recipe import Recipe
+from tokext_assets.config.settings import validate
+from tokext_assets.config.steps import EvalInitSettings, EvaluateSettings, ExtendSettings, InitSettings
+from tokext_assets.utils.errors import UserError
+from tokext_assets.utils.yaml_files import parse_yaml
 
 
 def described(tokext, *arguments, **overrides):
     return YAML(typ="safe").load(tokext(*arguments, "-d", **overrides).out)
 
 
-def test_override_values_are_yaml():
-    given = ["a.b=null", "a.c=[./x,./y]", "glob='*.parquet'", "bare=*.jsonl", "code=no", "n=3", "rate=1e-3", "s=a=b"]
-    assert parse_overrides(given) == {
-        "a": {"b": None, "c": ["./x", "./y"]},
-        "glob": "*.parquet",
-        "bare": "*.jsonl",
-        "code": "no",
-        "n": 3,
-        "rate": 0.001,
-        "s": "a=b",
+def test_override_values_are_yaml_of_the_type_that_the_key_takes():
+    given = ["corpus.path=null", "protect=[./x,./y]", "corpus.glob='*.parquet'", "reference_corpus.glob=*.jsonl"]
+    given += ["corpus.hf_name=no", "seed=3", "adapt={embedding_rate: 1e-3, control: True}", "serving.label=a=b"]
+    assert parse_overrides(given, Recipe) == {
+        "corpus": {"path": None, "glob": "*.parquet", "hf_name": "no"},
+        "protect": ["./x", "./y"],
+        "reference_corpus": {"glob": "*.jsonl"},
+        "seed": 3,
+        "adapt": {"embedding_rate": 0.001, "control": True},
+        "serving": {"label": "a=b"},
     }
+
+
+def test_a_tokenizers_options_may_be_a_list_or_a_pattern():
+    given = [r"tokenizer_options.pattern=[a-z]+|[^\s]", "tokenizer_options.special_tokens=[<a>,<b>]"]
+    expected = {"pattern": r"[a-z]+|[^\s]", "special_tokens": ["<a>", "<b>"]}
+    assert parse_overrides(given, ExtendSettings) == {"tokenizer_options": expected}
+
+
+@pytest.mark.parametrize(
+    ("text", "number"), [("8k", 8000), ("1.5K", 1500), ("1M", 10**6), ("1e5", 10**5), ("1_000", 1000)]
+)
+def test_a_number_may_be_written_short_wherever_it_is_given(tmp_path, text, number):
+    (tmp_path / "tokext.yaml").write_text(f"extension_size: {text}\nserving: {{label: {text}}}\n")
+    typed = parse_overrides([f"adapt.tokens={text}"], Recipe)
+    recipe = Project(tmp_path).recipe("add", typed | {"corpus": {"samples": text}})
+    assert typed == {"adapt": {"tokens": number}} and recipe.serving.label == text
+    assert recipe.extension_size == recipe.adapt.tokens == recipe.corpus.samples == number
+
+
+@pytest.mark.parametrize("text", ["1.0005k", "8kb", "k", "1e999"])
+def test_what_is_no_whole_number_is_refused(tmp_path, text):
+    with pytest.raises(UserError, match="adapt.tokens"):
+        Project(tmp_path).recipe("add", {"adapt": {"tokens": text}})
+
+
+def test_device_dtype_and_seed_are_the_default_of_every_stage(tmp_path):
+    (tmp_path / "tokext.yaml").write_text("device: CPU\ndtype: bfloat16\ninit: subword\nbpb: {dtype: float32}\n")
+    recipe = Project(tmp_path).recipe("add", {"seed": 7, "adapt": {"seed": 0, "device": "cuda:1"}})
+    blocks = (recipe.init, recipe.adapt, recipe.bpb, recipe.serving)
+    assert [block.device for block in blocks] == ["cpu", "cuda:1", "cpu", "cpu"]
+    assert [block.dtype for block in blocks] == ["bfloat16", "bfloat16", "float32", "bfloat16"]
+    assert (recipe.init.method, recipe.init.seed, recipe.adapt.seed) == ("subword", 7, 0)
+    halved = Project(tmp_path).recipe("add", {"dtype": "float16"})
+    assert (halved.init.dtype, halved.adapt.dtype) == ("float16", None)
+    with pytest.raises(UserError, match="^device: "):
+        Project(tmp_path).recipe("add", {"device": "gpu"})
+
+
+def test_a_recipes_name_supplies_its_method(tmp_path):
+    (tmp_path / "tokext.yaml").write_text("recipes: {swap-large: , add-mine: {method: expand}, mine: }")
+    project = Project(tmp_path)
+    assert [project.recipe(name, {}).method for name in ("swap-large", "add-mine")] == ["swap", "expand"]
+    with pytest.raises(UserError, match="method is required"):
+        project.recipe("mine", {})
+
+
+def test_a_tolerations_seconds_reach_kubernetes_as_a_number(tmp_path):
+    pods = "gpu_steps: {tolerations: [{key: spot, value: true, tolerationSeconds: 300}]}"
+    (tmp_path / "tokext.yaml").write_text(f"profiles: {{local: {{{pods}}}}}")
+    assert Project(tmp_path).profile().gpu_steps.tolerations == [
+        {"key": "spot", "value": "true", "tolerationSeconds": 300}
+    ]
 
 
 def test_the_stock_configuration_is_the_references(tokext):
@@ -100,13 +155,13 @@ def test_a_recipe_name_must_be_fit_for_a_partition(tmp_path, name):
     "text", ["data #2/hi.jsonl", "2024.10", "007", "1e5", "true", "2024-01-31", "a: b", "[old]/a [2]", "*.txt"]
 )
 def test_a_key_that_takes_text_keeps_its_text(text):
-    assert parse_overrides([f"corpus.path={text}", f"label={text}"]) == {"corpus": {"path": text}, "label": text}
+    found = parse_overrides([f"corpus.path={text}", f"label={text}"], EvaluateSettings)
+    assert found == {"corpus": {"path": text}, "label": text}
     if not set(text) & set("#:[*"):
-        assert parse_overrides([f"corpus={{hf_revision: {text}}}", f"models=[{text}]"]) == {
-            "corpus": {"hf_revision": text},
-            "models": [text],
-        }
-        assert parse_yaml(f"output_dir: {text}\nseed: 10", "") == {"output_dir": text, "seed": 10}
+        found = parse_overrides([f"corpus={{hf_revision: {text}}}", f"models=[{text}]"], EvalInitSettings)
+        assert found == {"corpus": {"hf_revision": text}, "models": [text]}
+        settings = validate(InitSettings, parse_yaml(f"output_dir: {text}\nseed: 10", ""))
+        assert (settings.output_dir, settings.seed) == (text, 10)
 
 
 @pytest.mark.parametrize("key", ["corpus", "extension_size", "corpus_fractions", "method", "remove_script", "language"])

@@ -19,7 +19,7 @@ from tokext_assets.corpus.build import build_corpus
 from tokext_assets.corpus.chunks import Chunking
 from tokext_assets.corpus.cleaning import make_cleaner
 from tokext_assets.corpus.sentences import sentences_of
-from tokext_assets.errors import UserError
+from tokext_assets.utils.errors import UserError
 from tokext_assets_tests.conftest import ENGLISH, HINDI, VIETNAMESE, lines, write_lines
 
 

@@ -11,8 +11,8 @@ from tokext_assets.corpus.build import build_corpus
 from tokext_assets.corpus.conversations import read_conversations
 from tokext_assets.corpus.documents import read_documents
 from tokext_assets.corpus.tally import Tally
-from tokext_assets.errors import UserError
-from tokext_assets.notices import collected_warnings
+from tokext_assets.utils.errors import UserError
+from tokext_assets.utils.notices import collected_warnings
 from tokext_assets_tests.conftest import chats, write_lines
 
 CHATS = chats()

@@ -7,7 +7,7 @@ import requests
 from tokext_assets.config.sources import CorpusSettings, Source
 from tokext_assets.corpus.build import build_corpus
 from tokext_assets.corpus.documents import read_documents
-from tokext_assets.errors import UserError
+from tokext_assets.utils.errors import UserError
 from tokext_assets_tests.conftest import HINDI, lines, write_lines
 
 CARD = """---
@@ -54,7 +54,7 @@ def test_an_engine_reads_about_as_much_of_a_stream_as_it_uses(
         write_lines(tmp_path / f"stream/{shard}.jsonl", map(json.dumps, rows))
     read, original = [], hub.read_shard
     monkeypatch.setattr(hub, "read_shard", lambda *given: (read.append(text) or text for text in original(*given)))
-    monkeypatch.setattr("tokext_assets.config.embeddings.CORPUS_CHARS", 20_000)
+    monkeypatch.setattr("tokext_assets.config.initialisers.CORPUS_CHARS", 20_000)
     keys = {"calibrated__tokens": 200, "calibrated__reference_tokens": 100, "refine__tokens": 1}
     arguments = {"base_model": model(), "extended_tokenizer": extended("smol"), "corpus__hf_dataset": "./stream"}
     tokext("init-embeddings", method="calibrated", **keys, **arguments)
@@ -111,5 +111,5 @@ def test_a_busy_hub_is_asked_again(dataset, monkeypatch):
         return original(*arguments, **options)
 
     monkeypatch.setattr(datasets, "load_dataset", busy_at_first)
-    monkeypatch.setattr("tokext_assets.corpus.hub.RETRY_SECONDS", (0, 0))
+    monkeypatch.setattr("tokext_assets.utils.retry.RETRY_SECONDS", (0, 0))
     assert next(read_documents(Source(**dataset, hf_name="synthetic"))) == "all 0" and not statuses

@@ -12,11 +12,11 @@ import pytest
 from pyarrow import feather
 
 from tokext_assets.config.sources import CorpusSettings, EvaluationText
-from tokext_assets.corpus import readers
+from tokext_assets.corpus import formats
 from tokext_assets.corpus.documents import read_documents
 from tokext_assets.corpus.tally import Tally
-from tokext_assets.errors import UserError
-from tokext_assets.notices import collected_warnings
+from tokext_assets.utils.errors import UserError
+from tokext_assets.utils.notices import collected_warnings
 
 TEXTS = ["नमस्ते, दुनिया; फिर मिलेंगे", 'she said "no"', "007", "null", "a\u2028b"]
 RECORDS = [{"id": i, "Text": text} for i, text in enumerate(TEXTS)]
@@ -190,7 +190,7 @@ def test_a_missing_column_lists_those_that_there_are(tmp_path, name):
     ids=range(9),
 )
 def test_a_broken_file_is_named(tmp_path, monkeypatch, name, data, expected):
-    monkeypatch.setattr(readers, "MAX_RECORD_CHARS", 100_000)
+    monkeypatch.setattr(formats, "MAX_RECORD_CHARS", 100_000)
     (tmp_path / name).write_bytes(data)
     with pytest.raises(UserError, match=expected) as refused:
         read(name)

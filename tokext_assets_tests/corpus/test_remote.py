@@ -17,8 +17,8 @@ from tokext_assets.config.sources import CorpusSettings
 from tokext_assets.corpus import shards
 from tokext_assets.corpus.build import build_corpus
 from tokext_assets.corpus.documents import read_documents
-from tokext_assets.errors import UserError
-from tokext_assets.notices import collected_warnings
+from tokext_assets.utils.errors import UserError
+from tokext_assets.utils.notices import collected_warnings
 from tokext_assets_tests.conftest import ENGLISH, HINDI, build, lines, load, megatron_flags
 from tokext_assets_tests.defs.servers import free_port, running, wait_for
 

@@ -18,9 +18,9 @@ from tokext_assets.corpus import counting, sampling, selection, shards
 from tokext_assets.corpus.build import build_corpus
 from tokext_assets.corpus.chunks import Chunking
 from tokext_assets.corpus.cleaning import content_hash, make_cleaner
-from tokext_assets.errors import UserError
-from tokext_assets.metrics.overlap import overlapping_documents
-from tokext_assets.workers import Workers
+from tokext_assets.evaluation.metrics.overlap import overlapping_documents
+from tokext_assets.utils.errors import UserError
+from tokext_assets.utils.workers import Workers
 from tokext_assets_tests.conftest import (
     CORPORA,
     HINDI,

@@ -6,7 +6,7 @@ from contextlib import suppress
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from tokext_assets.store.results import Results
+from tokext_assets.pipeline.store.results import Results
 from tokext_assets_tests.conftest import HINDI, append, build, lines, write_lines
 from tokext_assets_tests.defs.servers import served, stop_sensors, wait_for
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from tokext_assets.store.results import Results
+from tokext_assets.pipeline.store.results import Results
 from tokext_assets_tests.conftest import VIETNAMESE, append, stored, write_lines
 from tokext_assets_tests.defs.servers import (
     TOKEXT,

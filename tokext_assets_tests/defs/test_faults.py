@@ -16,8 +16,8 @@ import duckdb
 import psutil
 import pytest
 
-from tokext_assets.graph.registry import warehouse_of
-from tokext_assets.store.results import Results
+from tokext_assets.pipeline.registry import warehouse_of
+from tokext_assets.pipeline.store.results import Results
 from tokext_assets_tests.conftest import append, load
 from tokext_assets_tests.defs.servers import TOKEXT, running, wait_for
 
@@ -124,7 +124,7 @@ def test_sigterm_stops_the_arms_that_run_in_other_processes(tmp_path):
 WRITER = """
 import sys
 from pathlib import Path
-from tokext_assets.graph.registry import warehouse_of
+from tokext_assets.pipeline.registry import warehouse_of
 from tokext_assets.store import results
 home = Path(".tokext")
 record = results.Results(home).history("hindi", "add")[0]

@@ -12,9 +12,10 @@ from pathlib import Path
 import duckdb
 import pytest
 
-from tokext_assets.config.loading import dump_yaml, merged, read_yaml
-from tokext_assets.graph.registry import warehouse_of
-from tokext_assets.store.results import Results
+from tokext_assets.pipeline.registry import warehouse_of
+from tokext_assets.pipeline.store.results import Results
+from tokext_assets.utils.trees import merged
+from tokext_assets.utils.yaml_files import dump_yaml, read_yaml
 from tokext_assets_tests.defs.cluster import PROGRAMS, api_server, kubelet, postgres
 from tokext_assets_tests.defs.servers import finished_backfill, free_port, partition_keys, running, runs, wait_for
 
@@ -96,7 +97,9 @@ def test_a_submitted_backfill_runs_a_pod_a_step_with_gpus_only_where_needed(kube
             "local_artifact_storage": {"config": {"base_dir": str(home)}},
         }
         home.mkdir()
-        (home / "dagster.yaml").write_text(dump_yaml(merged(read_yaml(MANIFESTS / "dagster.yaml"), here)))
+        (home / "dagster.yaml").write_text(
+            dump_yaml(merged(read_yaml(MANIFESTS / "dagster.yaml", as_text=False), here))
+        )
         workspace, scripts = ["--workspace", MANIFESTS / "workspace.yaml"], Path(sys.executable).parent
         stack.enter_context(kubelet(kubectl, environment))
         webserver = [scripts / "dagster-webserver", "--host", "127.0.0.1", "--port", port, *workspace]

@@ -8,12 +8,12 @@ import pytest
 
 from tokext_assets.config.execution import ExecutionProfile
 from tokext_assets.config.project import Project
-from tokext_assets.definitions import defs
+from tokext_assets.defs.code_location import defs
 from tokext_assets.defs.kubernetes import step_pods
 from tokext_assets.defs.run_settings import config_for, spec_of
 from tokext_assets.defs.submission import OVERRIDES_TAG
-from tokext_assets.errors import UserError
-from tokext_assets.graph.resolve import given_spec
+from tokext_assets.pipeline.resolve import given_spec
+from tokext_assets.utils.errors import UserError
 from tokext_assets_tests.conftest import append, build, stored
 
 QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}

@@ -10,12 +10,12 @@ import dagster as dg
 import pytest
 
 from tokext_assets.config.project import Project
-from tokext_assets.definitions import defs
 from tokext_assets.defs import steps
+from tokext_assets.defs.code_location import defs
 from tokext_assets.defs.instance import home_for_dagster, open_instance
 from tokext_assets.defs.local import LocalRuns
-from tokext_assets.errors import UserError
-from tokext_assets.stages.tokenizer import TOKENIZER
+from tokext_assets.pipeline.stages.tokenizer import TOKENIZER
+from tokext_assets.utils.errors import UserError
 from tokext_assets_tests.bases import SMOL
 from tokext_assets_tests.conftest import CORPORA, append, build, needs_corpora, stored
 

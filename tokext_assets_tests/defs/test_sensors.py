@@ -7,12 +7,12 @@ import dagster as dg
 import pytest
 from dagster._core.execution.backfill import BulkActionStatus, PartitionBackfill
 
-from tokext_assets.definitions import defs
 from tokext_assets.defs import base_sensor, refresh, sensors
+from tokext_assets.defs.code_location import defs
 from tokext_assets.defs.events import latest_materialization
-from tokext_assets.errors import UserError
-from tokext_assets.graph.base_watch import WatchedBase
-from tokext_assets.store import fingerprints
+from tokext_assets.pipeline.base_watch import WatchedBase
+from tokext_assets.utils import fingerprints
+from tokext_assets.utils.errors import UserError
 from tokext_assets_tests.conftest import append, build, edit
 from tokext_assets_tests.defs.test_launch import launch
 

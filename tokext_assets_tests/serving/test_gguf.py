@@ -7,12 +7,12 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import tokext_assets
-from tokext_assets.errors import UserError, VerificationError
-from tokext_assets.files import sha256_of
-from tokext_assets.formats.bpe import Bpe
-from tokext_assets.formats.opening import open_tokenizer
+from tokext_assets.model.opening import Checkpoint
 from tokext_assets.serving import gguf
 from tokext_assets.serving.engines import OF_LLAMA_CPP, llama_server
+from tokext_assets.tokenizer.llama_cpp.readability import Readability
+from tokext_assets.utils.errors import UserError, VerificationError
+from tokext_assets.utils.files import sha256_of
 from tokext_assets_tests.conftest import HINDI, build, lines, load, stored
 from tokext_assets_tests.serving.conftest import needs_llama_cpp
 from tokext_assets_tests.training.conftest import SHORT, rebase  # noqa: F401
@@ -87,7 +87,7 @@ def test_the_asset_is_of_the_trained_weights_and_an_export_reuses_it(project, to
     assert "Nothing to free" in tokext("gc").out
 
 
-def test_what_llama_cpp_would_misread_is_refused_with_an_example(project, tokext, refusal):
+def test_what_llama_cpp_would_misread_is_refused_with_an_example(project, tokext, refusal, monkeypatch):
     build("add", until="bpb")
     said = refusal("export", "hindi", "--method", "add", "out", "--format", "gguf")
     assert "gets other ids" in said and "runtime=llama.cpp" in said
@@ -97,9 +97,9 @@ def test_what_llama_cpp_would_misread_is_refused_with_an_example(project, tokext
 
     # Under the name that the stock converter would write, the real program is what notices.
     Path("forced").mkdir()
-    bpe, texts = Bpe(open_tokenizer("hf")), {"held-out": lines(HINDI)}
+    monkeypatch.setattr(gguf, "readability_of", lambda *_: Readability("smollm", None))
     with pytest.raises(VerificationError, match=r"under the name smollm, .* for 48 of 48 held-out texts.*Near '"):
-        gguf.write_gguf(Path("hf"), bpe, "smollm", None, texts, Path("forced"), False)
+        gguf.write_gguf(Checkpoint("./hf"), False, None, {"held-out": lines(HINDI)}, Path("forced"))
     assert not Path("forced/gguf_report.json").exists()
 
 

@@ -9,12 +9,12 @@ import pytest
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 
 import tokext_assets
-from tokext_assets.formats.bpe import Bpe
-from tokext_assets.formats.huggingface import converted
-from tokext_assets.formats.llama_cpp import BYTE_LEVEL, as_read_under
-from tokext_assets.formats.opening import open_tokenizer
 from tokext_assets.serving.gguf import llama_cpp_ids
-from tokext_assets.vocab.llama_cpp import awkward_texts
+from tokext_assets.tokenizer.awkward_texts import awkward_texts
+from tokext_assets.tokenizer.bpe import Bpe
+from tokext_assets.tokenizer.files import converted
+from tokext_assets.tokenizer.llama_cpp.patterns import BYTE_LEVEL, as_read_under
+from tokext_assets.tokenizer.opening import open_tokenizer
 from tokext_assets_tests.conftest import CORPORA, ENGLISH, HINDI, VIETNAMESE, lines, load, needs_corpora, write_lines
 from tokext_assets_tests.serving.conftest import needs_llama_cpp
 

@@ -6,11 +6,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from tokext_assets.errors import UserError
-from tokext_assets.formats.bpe import Bpe
-from tokext_assets.formats.opening import open_tokenizer
 from tokext_assets.serving import timing
 from tokext_assets.serving.engines import Server, Written
+from tokext_assets.tokenizer.bpe import Bpe
+from tokext_assets.tokenizer.opening import open_tokenizer
+from tokext_assets.utils.errors import UserError
 from tokext_assets_tests.conftest import ENGLISH, HINDI, build, lines, stored
 from tokext_assets_tests.serving.conftest import needs_llama_cpp
 

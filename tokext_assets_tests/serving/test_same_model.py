@@ -14,9 +14,9 @@ import pytest
 from transformers import AutoConfig, AutoTokenizer
 
 import tokext_assets
-from tokext_assets.errors import UserError
-from tokext_assets.formats.opening import open_tokenizer
 from tokext_assets.serving import gguf
+from tokext_assets.tokenizer.opening import open_tokenizer
+from tokext_assets.utils.errors import UserError
 from tokext_assets_tests.bases import write_model, write_small_pythia
 from tokext_assets_tests.conftest import ENGLISH, HINDI, build, edit, lines, load, stored
 from tokext_assets_tests.serving.conftest import needs_llama_cpp

@@ -1,16 +1,17 @@
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 import torch
 
-from tokext_assets.stages.adapted import ADAPTED
-from tokext_assets.stages.corpus import CORPUS
-from tokext_assets.stages.of_base import text_start
-from tokext_assets.training import trainer as loop
+from tokext_assets.pipeline.stages.adapted import ADAPTED
+from tokext_assets.pipeline.stages.base_text import text_start
+from tokext_assets.pipeline.stages.corpus import CORPUS
+from tokext_assets.training import loop as loop
 from tokext_assets.training.adapt import adapt
+from tokext_assets_tests.checkpoint.conftest import weights
 from tokext_assets_tests.conftest import build
-from tokext_assets_tests.embeddings.conftest import weights
 
 SHORT = {"tokens": 1536, "length": 32, "batch_tokens": 160, "checks": 2, "check_texts": 2, "stop_when_ready": False}
 SHORT |= {"lora_rank": 4, "backbone_rate": 0.003}
@@ -51,7 +52,7 @@ def train(project):
     def run(folder="out", method="add", control_steps=None, arm=None, **keys):
         step = build(method, until="checkpoint", adapt=SHORT | keys, **arm or {}).of(ADAPTED)
         job = ADAPTED._job(step, step.settings.adapt, text_start(step), control_steps)
-        job = job.model_copy(update={"work": Path(f"work-{folder}").resolve()})
+        job = replace(job, work=Path(f"work-{folder}").resolve())
         Path(folder).mkdir(exist_ok=True)
         return job, adapt(job, [(CORPUS.text(step, step.members[0]), 1)], CORPUS.text(step, None), Path(folder))
 

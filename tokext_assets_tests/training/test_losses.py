@@ -8,15 +8,15 @@ import torch
 from transformers import AutoModelForCausalLM
 
 from tokext_assets.corpus.conversations import read_conversations
-from tokext_assets.embeddings.distillation.dialogues import FORMS
-from tokext_assets.errors import UserError
-from tokext_assets.formats import causal_lm
-from tokext_assets.formats.opening import open_tokenizer
-from tokext_assets.metrics.abilities.tasks import WORDINGS
-from tokext_assets.stages.corpus import CORPUS
-from tokext_assets.training import chat, checks, rehearsal
+from tokext_assets.evaluation.abilities.tasks import WORDINGS
+from tokext_assets.model import causal_lm
+from tokext_assets.pipeline.stages.corpus import CORPUS
+from tokext_assets.tokenizer.opening import open_tokenizer
+from tokext_assets.training import chat, generation_eval, validation
+from tokext_assets.training.dialogues import FORMS
+from tokext_assets.training.examples import Lesson
 from tokext_assets.training.joins import log_share_apart
-from tokext_assets.training.lessons import Lesson
+from tokext_assets.utils.errors import UserError
 from tokext_assets_tests.conftest import ENGLISH, HINDI, build, chats, lines, write_lines
 
 TURNS = [
@@ -34,7 +34,7 @@ def lesson_of(text, scored, taught, replay=False):
 
 def test_each_loss_is_what_the_two_checkpoints_give(train, trainers):
     job, _ = train(recipe="edges")
-    learner, plan = trainers[0].learner, job.plan()
+    learner, plan = trainers[0].learner, job.plan
     hindi, english = lesson_of(lines(HINDI)[0], True, False), lesson_of(lines(ENGLISH)[0], False, True, True)
     _, totals = learner([hindi, english, replace(hindi, scored=~hindi.scored, taught=hindi.scored)])
     own, base = (AutoModelForCausalLM.from_pretrained(folder).requires_grad_(False) for folder in ("out", "base"))
@@ -111,7 +111,10 @@ def test_the_checks_read_neither_what_is_trained_on_nor_what_judges_the_result(t
         split = [[word for word in wording.lower().split() if "{" not in word] for wording in wordings]
         return {tuple(words[at : at + 3]) for words in split for at in range(len(words) - 2)}
 
-    judging, checking = triples(sum(WORDINGS.values(), ())), triples(sum(checks.REPLY_FORMS + rehearsal.WORDINGS, ()))
+    judging, checking = (
+        triples(sum(WORDINGS.values(), ())),
+        triples(sum(validation.REPLY_FORMS + generation_eval.WORDINGS, ())),
+    )
     assert triples([*chat.PROMPTS, *sum(FORMS, ())]).isdisjoint(judging | checking) and judging.isdisjoint(checking)
 
 

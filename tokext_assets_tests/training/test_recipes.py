@@ -5,11 +5,11 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM
 
-from tokext_assets.formats.opening import open_tokenizer
-from tokext_assets.training.checks import Findings
+from tokext_assets.tokenizer.opening import open_tokenizer
 from tokext_assets.training.optimizer import Optimizer
+from tokext_assets.training.validation import Findings
+from tokext_assets_tests.checkpoint.conftest import INPUT, OUTPUT, weights
 from tokext_assets_tests.conftest import HINDI, lines
-from tokext_assets_tests.embeddings.conftest import INPUT, OUTPUT, weights
 
 
 @pytest.fixture(autouse=True)
@@ -52,7 +52,7 @@ def test_the_checkpoint_is_the_model_that_was_trained(rebase, train, trainers, n
 def test_a_recipe_changes_its_own_weights_and_no_other_bit(rebase, train, trainers, recipe):
     rebase(num_hidden_layers=3, dtype="bfloat16")
     job, _ = train(recipe=recipe, dtype="bfloat16", backbone_rate=0.03)
-    names, new = set(weights("out")), torch.tensor(job.plan().new_ids)
+    names, new = set(weights("out")), torch.tensor(job.plan.new_ids)
     expected = {
         "rows": set(),
         "edges": {name for name in names if ".0." in name or ".2." in name},
@@ -98,7 +98,7 @@ def test_phases_follow_each_other(rebase, train, monkeypatch):
 def test_an_untied_copy_of_the_head_is_trained_apart(rebase, train):
     rebase(tie_word_embeddings=True)
     job, _ = train(recipe="full", arm={"init": {"method": "subword", "untie": True}})
-    trained, plan = weights("out"), job.plan()
+    trained, plan = weights("out"), job.plan
     assert torch.equal(trained[INPUT][plan.kept_ids], trained[OUTPUT][plan.kept_ids])
     assert not torch.equal(trained[INPUT][plan.new_ids], trained[OUTPUT][plan.new_ids])
 

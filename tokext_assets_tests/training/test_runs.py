@@ -13,16 +13,16 @@ import psutil
 import pytest
 import torch
 
-from tokext_assets.config.embeddings import Hardware
-from tokext_assets.errors import UserError
-from tokext_assets.formats.causal_lm import CausalLM
-from tokext_assets.formats.generation import generate, stop_ids
-from tokext_assets.training import trainer as loop
-from tokext_assets.training.checks import Findings
-from tokext_assets.training.learner import Learner
-from tokext_assets.training.rehearsal import Speaker
+from tokext_assets.config.hardware import Hardware
+from tokext_assets.model.causal_lm import CausalLM
+from tokext_assets.model.generation import generate, stop_ids
+from tokext_assets.training import loop as loop
+from tokext_assets.training.generation_eval import Speaker
+from tokext_assets.training.model import Learner
 from tokext_assets.training.states import Progress
-from tokext_assets_tests.embeddings.conftest import weights
+from tokext_assets.training.validation import Findings
+from tokext_assets.utils.errors import UserError
+from tokext_assets_tests.checkpoint.conftest import weights
 from tokext_assets_tests.training.conftest import die_at, same_weights
 
 ROUNDING = 2e-5
@@ -183,7 +183,7 @@ def test_it_stops_once_ready_and_fails_if_it_never_improved(train):
 def test_processes_that_share_the_layers_write_their_replies_in_step(train, monkeypatch, tmp_path):
     """A random base gets nothing right, so the processes are told that it does."""
     (tmp_path / "sitecustomize.py").write_text(
-        "import tokext_assets.training.rehearsal as rehearsal\nrehearsal.is_right = lambda prompt, reply: True\n"
+        "import tokext_assets.training.generation_eval as rehearsal\nrehearsal.is_right = lambda prompt, reply: True\n"
     )
     monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
     _, report = train(stop_when_ready=True, checks=5, arm=LAX, processes=2, parallel="fsdp")

@@ -10,15 +10,15 @@ import torch
 from transformers import AutoModelForCausalLM
 
 import tokext_assets
-from tokext_assets.config.adaptation import AdaptSettings
 from tokext_assets.config.project import Project
-from tokext_assets.definitions import defs
+from tokext_assets.config.training import AdaptSettings
+from tokext_assets.defs.code_location import defs
 from tokext_assets.defs.instance import open_instance
 from tokext_assets.defs.partitions import sync_keys
-from tokext_assets.report.verdict import Candidate, recommend
-from tokext_assets.training import trainer as loop
+from tokext_assets.evaluation.verdict import Candidate, recommend
+from tokext_assets.training import loop as loop
+from tokext_assets_tests.checkpoint.conftest import INPUT, OUTPUT, edit_weights, weights
 from tokext_assets_tests.conftest import append, build, load, stored
-from tokext_assets_tests.embeddings.conftest import INPUT, OUTPUT, edit_weights, weights
 from tokext_assets_tests.test_docs import blocks
 from tokext_assets_tests.training.conftest import SHORT, die_at, same_weights
 
@@ -62,8 +62,8 @@ def test_one_command_trains_scores_and_shows_the_arm_and_its_control(project, to
 
 
 def test_the_job_train_arm_trains_for_the_auto_budget_and_counts(project, compared, monkeypatch):
-    monkeypatch.setattr("tokext_assets.config.adaptation.LEAST_TOKENS", 0)
-    monkeypatch.setattr("tokext_assets.config.adaptation.TOKENS_PER_ROW", 4)
+    monkeypatch.setattr("tokext_assets.config.training.LEAST_TOKENS", 0)
+    monkeypatch.setattr("tokext_assets.config.training.TOKENS_PER_ROW", 4)
     build("add", until="tokenizer", adapt={key: value for key, value in SHORT.items() if key != "tokens"})
     with open_instance(Project.here()) as instance:
         sync_keys(instance, Project.here())

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from tokenizers import Tokenizer
 from transformers import AutoTokenizer
 
-from tokext_assets.formats.bpe import Bpe
-from tokext_assets.formats.opening import open_tokenizer
+from tokext_assets.tokenizer.bpe import Bpe
+from tokext_assets.tokenizer.opening import open_tokenizer
 from tokext_assets_tests.bases import packaged
 from tokext_assets_tests.conftest import ENGLISH, HINDI, VIETNAMESE, lines, load, write_lines
 

@@ -8,8 +8,8 @@ import pytest
 import tokext_assets
 from tokext_assets.config.project import Project
 from tokext_assets.config.spec import Spec
-from tokext_assets.formats.bpe import Bpe
-from tokext_assets.formats.opening import open_tokenizer
+from tokext_assets.tokenizer.bpe import Bpe
+from tokext_assets.tokenizer.opening import open_tokenizer
 from tokext_assets_tests.conftest import ENGLISH, HINDI, VIETNAMESE, build, lines, load, write_lines
 from tokext_assets_tests.vocab.test_pruning import bpe_of, tokens_in
 

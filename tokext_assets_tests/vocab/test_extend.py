@@ -6,9 +6,9 @@ import pytest
 from tokenizers import Tokenizer, models
 from transformers import AutoTokenizer
 
-from tokext_assets.errors import VerificationError
-from tokext_assets.formats.bpe import Bpe
-from tokext_assets.formats.opening import open_tokenizer
+from tokext_assets.tokenizer.bpe import Bpe
+from tokext_assets.tokenizer.opening import open_tokenizer
+from tokext_assets.utils.errors import VerificationError
 from tokext_assets.vocab import curve
 from tokext_assets.vocab.samples import SAMPLE_CHARS, excerpt
 from tokext_assets.vocab.verify import verify_tokenizer

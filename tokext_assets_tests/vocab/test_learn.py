@@ -8,13 +8,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tokext_assets.corpus.counting import WordCounts
-from tokext_assets.formats.bpe import BYTE_ALPHABET, Bpe
-from tokext_assets.formats.huggingface import ModelFacts, TokenizerFiles
-from tokext_assets.formats.opening import open_tokenizer
+from tokext_assets.tokenizer.bpe import BYTE_ALPHABET, Bpe
+from tokext_assets.tokenizer.files import ModelFacts, TokenizerFiles
+from tokext_assets.tokenizer.opening import open_tokenizer
 from tokext_assets.vocab import pair_index
 from tokext_assets.vocab.learn import learn_tokens
-from tokext_assets.vocab.markers import holds_part_of
 from tokext_assets.vocab.segment import segment
+from tokext_assets.vocab.target_script import holds_part_of
 from tokext_assets_tests.conftest import HINDI, VIETNAMESE, lines
 from tokext_assets_tests.vocab.plain_bpe import learn_plainly
 

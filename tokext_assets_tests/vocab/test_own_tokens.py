@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 from transformers import AutoTokenizer
 
 import tokext_assets
-from tokext_assets.config.extend import VocabularySettings
+from tokext_assets.config.vocabulary import VocabularySettings
 from tokext_assets.corpus.own_tokens import read_own_tokens
-from tokext_assets.formats.bpe import Bpe
-from tokext_assets.formats.opening import open_tokenizer
+from tokext_assets.tokenizer.bpe import Bpe
+from tokext_assets.tokenizer.opening import open_tokenizer
 from tokext_assets.vocab.splice import append_tokens
 from tokext_assets.vocab.terms import Terms
 from tokext_assets_tests.conftest import ENGLISH, HINDI, lines, write_lines

@@ -12,9 +12,9 @@ from tokenizers import Tokenizer
 from transformers import AutoTokenizer
 
 import tokext_assets
-from tokext_assets.formats.bpe import Bpe
-from tokext_assets.formats.opening import open_tokenizer
-from tokext_assets.formats.token_ids import from_ranges
+from tokext_assets.tokenizer.bpe import Bpe
+from tokext_assets.tokenizer.opening import open_tokenizer
+from tokext_assets.tokenizer.token_ids import from_ranges
 from tokext_assets.vocab.pruning import GUESSES, Pruner
 from tokext_assets.vocab.splice import renumbered
 from tokext_assets_tests.conftest import CORPORA, ENGLISH, HINDI, edit, lines, load, needs_corpora, write_lines

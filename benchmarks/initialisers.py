@@ -1,0 +1,137 @@
+"""Each engine's start on the four probes, as ratios to the base on NTREX, and each of `distill`'s losses."""
+
+import json
+import shutil
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from benchmarks.harness import overrides, parser, read_texts, show, tokext
+from tokext_assets.commands.init_embeddings import init_embeddings
+from tokext_assets.config.evaluation import AbilitySettings, Windowing
+from tokext_assets.config.steps import InitSettings, step_settings
+from tokext_assets.evaluation.abilities.findings import PROBES
+from tokext_assets.evaluation.abilities.suite import Exam, Section
+from tokext_assets.model.causal_lm import CausalLM
+from tokext_assets.model.opening import Checkpoint
+from tokext_assets.model.text_start import choose_start
+from tokext_assets.tokenizer.opening import open_tokenizer
+from tokext_assets.utils.model_files import model_folder
+from tokext_assets_tests.bases import PYTHIA, SMOL
+
+
+@dataclass(frozen=True)
+class Case:
+    base: str
+    language: str
+    new_tokens: int
+    sentence_tokens: int
+    """Enough for most whole sentences."""
+
+
+CASES = {
+    "vietnamese": Case(PYTHIA, "vietnamese", 2000, 160),
+    "vietnamese-8000": Case(PYTHIA, "vietnamese", 8000, 160),
+    "hindi": Case(SMOL, "hindi", 500, 160),
+}
+ENGLISH_TEXTS = 80
+
+
+def both_sides(weighting: str) -> dict[str, object]:
+    return {"method": "subword", "subword__input_averaging": weighting, "subword__output_averaging": weighting}
+
+
+def short_distill(**keys: object) -> dict[str, object]:
+    return {"method": "distill", "distill__tokens": 40_000} | {f"distill__{key}": value for key, value in keys.items()}
+
+
+ENGINES: dict[str, dict[str, object]] = {
+    "hf_default": {"method": "baseline", "baseline__mode": "hf_default"},
+    "mean_all": {"method": "baseline", "baseline__mode": "mean_all", "baseline__norm_correction": "false"},
+    "mean_target": {"method": "baseline"},
+    "uniform": {"method": "subword", "subword__input_norm_correction": "false"},
+    "first": {"method": "subword", "subword__output_averaging": "first", "subword__input_norm_correction": "false"},
+    "char_weighted": both_sides("char_weighted"),
+    "max_char": both_sides("max_char"),
+    # Small stand-ins for MuRIL, XLM-R and Gemma.
+    "bert_weighted": both_sides("bert_weighted") | {"subword__bert_model": "google-bert/bert-base-multilingual-cased"},
+    "gemma_weighted": both_sides("gemma_weighted") | {"subword__gemma_model": SMOL},
+    "focus": {"method": "focus"},
+    "calibrated": {"method": "calibrated"},
+    "refine": {"method": "refine"},
+    "distill": {"method": "distill"},
+}
+LOSSES = {
+    "next-token": short_distill(hidden_weight=0, distribution_weight=0, echo_share=0),
+    "echo": short_distill(hidden_weight=0, distribution_weight=0),
+    "hidden": short_distill(distribution_weight=0),
+    "distribution": short_distill(hidden_weight=0),
+    "all-losses": short_distill(),
+    "unshared": short_distill(share_rows="false"),
+}
+STARTS = ENGINES | LOSSES
+
+
+class Examiner:
+    def __init__(self, case: Case, corpora: Path, work: Path, texts: int) -> None:
+        load = partial(CausalLM.load, model_folder(case.base), Windowing(), False)
+        start = choose_start(load, open_tokenizer(case.base))["tokens"]
+
+        def exam(language: str, count: int) -> Exam:
+            section = Section(language, [read_texts(corpora / language / "ntrex.txt")], unspaced=False, generates=False)
+            settings = AbilitySettings(texts=count, sentence_tokens=case.sentence_tokens)
+            return Exam.of(Checkpoint(case.base), start, [section], [], settings)
+
+        self.case, self.exam = case, exam(case.language, texts)
+        english = exam("english", ENGLISH_TEXTS).items["english"]
+        # Every set needs a context probe. Of English, only BPB is shown.
+        self.exam.items.setdefault("english", english[: ENGLISH_TEXTS + 1])
+        if not (kept := work / f"base-{texts}.json").is_file():
+            kept.write_text(json.dumps(self.exam.taken_by(Checkpoint(case.base), Windowing(), None)))
+        self.of_base = json.loads(kept.read_text())
+
+    def ratios(self, model: Path) -> dict[str, str]:
+        answers = self.exam.taken_by(Checkpoint(str(model)), Windowing(), self.of_base)
+        sets = self.exam.marked(self.of_base, answers, frozenset())["sets"]
+        own = sets[self.case.language]
+        shown = {
+            title: "{value:.3f} ({low:.2f}-{high:.2f})".format(**vars(own["ratios"][p])) for p, title in PROBES.items()
+        }
+        english = sets["english"]["ratios"]["alone"].value
+        return shown | {"agreement": f"{own['agreement'].value:.0%}", "English": f"{english:.4f}"}
+
+
+def main() -> None:
+    options = parser(__doc__)
+    options.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
+    options.add_argument("--starts", nargs="+", choices=STARTS, default=list(ENGINES))
+    options.add_argument("--texts", type=int, default=40, help="for each probe")
+    options.add_argument("--keep", action="store_true", help="leave each checkpoint in the work folder")
+    arguments = options.parse_args()
+    rows: list[dict[str, Any]] = []
+    for name in arguments.cases:
+        case, work = CASES[name], arguments.work / name
+        text = {
+            "language": case.language,
+            "corpus__path": arguments.corpora / case.language / "train.jsonl.gz",
+            "reference_corpus__path": arguments.corpora / "english/train.jsonl.gz",
+        }
+        if not (work / "add").is_dir():
+            tokext("extend", model_id=case.base, method="add", extension_size=case.new_tokens, output_dir=work, **text)
+        examiner = Examiner(case, arguments.corpora, work, arguments.texts)
+        for start in arguments.starts:
+            keys = {"base_model": case.base, "extended_tokenizer": work / "add", "output_dir": work / start}
+            report = init_embeddings(
+                step_settings("init-embeddings", InitSettings, None, overrides(keys | text | STARTS[start]))
+            )
+            made = {"tied": report["tied"], "seconds": f"{report['elapsed_sec']:.0f}"}
+            rows.append({"case": name, "start": start} | examiner.ratios(work / start) | made)
+            if not arguments.keep:
+                shutil.rmtree(work / start)
+            print(*rows[-1].values(), sep=" | ", flush=True)
+    show(rows)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""Resizing a checkpoint on disk, shard by shard, and verifying it."""

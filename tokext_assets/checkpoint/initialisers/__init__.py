@@ -1,0 +1,1 @@
+"""The initialisers that need no training. Those that do are in `training/initialisers`."""

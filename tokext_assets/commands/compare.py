@@ -1,0 +1,29 @@
+"""`tokext compare`."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from tokext_assets.config.project import Project
+from tokext_assets.evaluation.comparison import Comparison, Judgement
+from tokext_assets.pipeline.changes import timeline
+from tokext_assets.pipeline.resolve import with_results
+from tokext_assets.pipeline.state import States
+from tokext_assets.pipeline.store.results import Results
+from tokext_assets.utils.errors import UserError, unknown
+
+
+def compare(project: Project, language: str, methods: Sequence[str] = ()) -> Comparison:
+    methods = [method.lower() for method in methods]
+    language, states = with_results(project, language, methods), States(project)
+    return states.comparison(language, [states.of(language, method) for method in methods] or None)
+
+
+def labelled(comparison: Comparison, label: str) -> Sequence[Judgement]:
+    scored = [each for arm in comparison.arms for each in arm.scored_checkpoints]
+    if not (found := [each for each in scored if each.label == label]):
+        raise UserError(f"--label: {unknown('label', label, [e.label for e in scored])}. `tokext score` gives them.")
+    return found
+
+
+def history(project: Project, language: str, method: str) -> list[dict[str, Any]]:
+    return timeline(Results(project.home).history(with_results(project, language, [method]), method))

@@ -1,0 +1,89 @@
+"""What an export's manifest says of it, and what stays with the project."""
+
+import uuid
+from contextlib import suppress
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from tokext_assets.commands.export.publishing import public_name, public_settings, without_places
+from tokext_assets.commands.export.request import ExportRequest
+from tokext_assets.config.spec import without_credentials
+from tokext_assets.evaluation.comparison import ArmSummary
+from tokext_assets.megatron.hand_off import padded_size
+from tokext_assets.model.opening import Checkpoint
+from tokext_assets.pipeline.stages.adapted import ADAPTED
+from tokext_assets.pipeline.state import ArmState
+from tokext_assets.pipeline.store.exports import prior_languages_in
+from tokext_assets.tokenizer.prior_extensions import described
+from tokext_assets.tokenizer.token_ids import RENUMBERING, new_ids_of
+from tokext_assets.utils import model_files
+from tokext_assets.utils.errors import UserError
+from tokext_assets.utils.files import read_optional_json
+from tokext_assets.utils.version import __version__
+
+FORMAT_VERSION = 2
+"""Version 1 holds paths: in `base_model`, `texts`, `next_steps` and the settings."""
+
+
+def describe_export(request: ExportRequest, summary: ArmSummary, folder: Path, file_format: str) -> dict[str, Any]:
+    """`folder` holds the export's other files."""
+    choice, record, tensor_parallel = request.choice, request.record, request.tensor_parallel
+    report, training = request.checkpoint.init_report, request.checkpoint.adapt_report
+    state, size, freed, trained = choice.state, report["vocab_size"], summary.freed or {}, choice.stage is ADAPTED
+    judged = summary if trained else summary.resized or summary
+    specials = (summary.own_tokens or {}).get("special_tokens", [])
+    made = {"run_id": record.run_id, "result_id": record.result_id, "settings": public_settings(record.settings)}
+    return {
+        "format_version": FORMAT_VERSION,
+        "tokext_version": __version__,
+        "export_id": uuid.uuid4().hex,
+        "created_at": datetime.now(UTC).isoformat(timespec="seconds"),
+        "language": state.language,
+        "method": state.method,
+        "base_model": public_name(report["base_model"]),
+        "base_is_local": model_files.is_local(report["base_model"]),
+        "stage": "adapted" if trained else "resized",
+        "format": file_format,
+        "training": {key: training[key] for key in ("recipe", "ended", "tokens_kept")} if trained else None,
+        "vocabulary_method": record.settings["method"],
+        "engine": report["method"],
+        "tied": report["tied"],
+        "vocab_size": size,
+        "rows": report["rows"],
+        "tensor_parallel": tensor_parallel,
+        "padded_vocab_size": padded_size(size, tensor_parallel),
+        "padded_vocab_size_by_tensor_parallel": {str(n): padded_size(size, n) for n in (1, 2, 4, 8, 16)},
+        "base_ids_kept": report["arm"] not in RENUMBERING and not freed.get("pruned"),
+        "pretokenizer_is_base": not summary.pretokenizer["changed"],
+        "gguf": read_optional_json(folder / model_files.GGUF_REPORT) or None,
+        "verdict": summary.verdict,
+        "readiness": judged.readiness,
+        "readiness_reason": judged.readiness_reason,
+        "license": report.get("license") or model_files.licence_of(report["base_model"]),
+        "licence_files": [path.name for path in model_files.files_in(folder, model_files.LICENCE_FILES)],
+        "lineage": choice.lineage | made,
+        "new_row_ids": new_ids_of(report),
+        "pruned_tokens": freed.get("pruned", 0),
+        "reserved_ids_taken": freed.get("reserved_ids_taken", 0),
+        "special_tokens": [{key: each[key] for key in ("token", "id")} for each in specials],
+        "texts": without_places(_texts(state)) or None,
+        "earlier_languages": [
+            {"language": each["language"], "new_row_ids": new_ids_of(each)} for each in report.get("earlier", ())
+        ],
+    }
+
+
+def local_facts_of(state: ArmState, report: dict[str, Any], home: Path) -> dict[str, Any]:
+    """Where its base and its texts lie."""
+    corpora = {text["name"]: text["corpus"] for text in _texts(state)}
+    with suppress(UserError):  # The base may be gone.
+        if spec := state.arm and state.arm.spec:
+            base = Checkpoint(report["base_model"], offline=True)
+            earlier = prior_languages_in(home, base, spec.language, spec.recipe.corpora)
+            corpora |= {text.name: without_credentials(text.corpus.given()) for text in earlier}
+    return {"base_model": report["base_model"], "texts": corpora}
+
+
+def _texts(state: ArmState) -> list[dict[str, Any]]:
+    return [without_credentials(described(member)) for member in state.arm.spec.members] if state.arm else []

@@ -1,0 +1,95 @@
+"""A recipe: every setting of one arm."""
+
+from typing import Any
+
+from pydantic import Field, NonNegativeInt, model_validator
+
+from tokext_assets.config.corpus_choice import CorpusChoice
+from tokext_assets.config.evaluation import RECALL_PROBES, AbilitySettings, BpbSettings
+from tokext_assets.config.execution import Resources
+from tokext_assets.config.hardware import Device, Dtype
+from tokext_assets.config.initialisers import EngineSettings
+from tokext_assets.config.serving import GgufSettings, ServingSettings
+from tokext_assets.config.settings import Settings
+from tokext_assets.config.sources import EvaluationSet, Name, lower_case
+from tokext_assets.config.tokenizing import TokenizeSettings
+from tokext_assets.config.training import AdaptSettings
+from tokext_assets.config.vocabulary import VocabularySettings
+
+
+class Thresholds(Settings):
+    min_token_reduction: float = Field(0.2, le=1, description="The least share of tokens saved on held-out text.")
+    max_reference_bpb_increase: float = Field(0.02, description="The most that BPB may rise on the reference language.")
+    max_unused_new_tokens: float = Field(
+        0.75, ge=0, le=1, description="The largest share of new tokens that no evaluation set uses."
+    )
+    max_token_increase: float = Field(0.01, description="The most that `swap` or `trim` may lengthen protected text.")
+    min_parameters_saved: float = Field(
+        0.01, le=1, description="The least share of parameters that `trim` must remove."
+    )
+    max_prediction_ratio: float = Field(
+        1.1, gt=0, description="Readiness: the highest loss ratio to the base, alone and in context."
+    )
+    max_recall_ratio: float = Field(
+        1.5, gt=0, description="Readiness: the highest loss ratio to the base, for copy and look-up."
+    )
+    min_tasks_ratio: float = Field(0.95, ge=0, description="Readiness: correct answers, as a share of the base's.")
+    max_faulty_replies_increase: float = Field(
+        0.1, description="Readiness: the most that the share of faulty replies may rise."
+    )
+    max_language_slips_increase: float = Field(
+        0, description="Readiness: the same, for reference-language replies that switch to the target language."
+    )
+
+    def of_probe(self, probe: str, in_reference: bool) -> float:
+        if probe in RECALL_PROBES:
+            return self.max_recall_ratio
+        return 1 + self.max_reference_bpb_increase if in_reference else self.max_prediction_ratio
+
+
+_INHERITED = {
+    "device": ("init", "adapt", "bpb", "serving"),
+    "dtype": ("init", "adapt", "bpb", "serving"),
+    "seed": ("init", "adapt"),
+}
+"""The keys at the top of a recipe, each with the blocks whose own key it is the default of."""
+
+
+class Recipe(CorpusChoice, VocabularySettings):
+    base_model: str | None = Field(None, min_length=1, description="A folder, a Hub id, or `id@revision`.")
+    device: Device | None = Field(
+        None, description="For every stage: `cpu`, `cuda:N`, `cuda:N,M` or `cuda`. Unset: GPUs if there are any."
+    )
+    dtype: Dtype | None = Field(
+        None,
+        description="For every stage, but training never takes float16. Unset: bfloat16 on a GPU, float32 on a CPU.",
+    )
+    seed: NonNegativeInt = Field(0, description="The random seed of the initialiser and of training.")
+    init: EngineSettings = Field(default_factory=EngineSettings.model_construct, description="The engine.")
+    adapt: AdaptSettings = Field(default_factory=AdaptSettings.model_construct)
+    bpb: BpbSettings = Field(default_factory=BpbSettings.model_construct)
+    abilities: AbilitySettings = Field(default_factory=AbilitySettings.model_construct)
+    gguf: GgufSettings = Field(default_factory=GgufSettings.model_construct)
+    serving: ServingSettings = Field(default_factory=ServingSettings.model_construct)
+    tokenize: TokenizeSettings = Field(default_factory=TokenizeSettings.model_construct)
+    evaluation_sets: dict[Name, EvaluationSet] = Field({}, description="More text to score, beside the profile's.")
+    thresholds: Thresholds = Field(default_factory=Thresholds.model_construct)
+    force: bool = Field(False, description="Trains and exports an arm that failed its verdict, as `--force` does.")
+    resources: Resources = Field(default_factory=Resources.model_construct)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _filled_in(cls, data: Any) -> Any:
+        if not isinstance(data, dict):
+            return data
+        data = data | ({"init": {"method": data["init"]}} if isinstance(data.get("init"), str) else {})
+        for key, blocks in _INHERITED.items():
+            for name in blocks if data.get(key) is not None else ():
+                is_refused = (name, lower_case(data[key])) == ("adapt", "float16")
+                if isinstance(block := data.get(name) or {}, dict) and block.get(key) is None and not is_refused:
+                    data[name] = block | {key: data[key]}
+        return data
+
+    def unused_settings(self) -> list[str]:
+        """A sentence for each group of settings that was given, and that nothing reads under the others."""
+        return [*super().unused_settings(), *self.init.unused_settings("init."), *self.adapt.unused_settings()]

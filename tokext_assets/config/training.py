@@ -1,0 +1,100 @@
+"""Settings of the training stage."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+
+from tokext_assets.config.hardware import Hardware
+from tokext_assets.config.sources import AnyCase
+
+TrainingRecipe = Literal["rows", "edges", "lora", "full"]
+BACKBONE_RATES = {"rows": 0.0, "edges": 1e-4, "lora": 4e-4, "full": 3e-5}
+EARLIER_PHASES = {"rows": (), "edges": ("rows",), "lora": ("rows",), "full": ("rows", "edges")}
+LEAST_TOKENS, TOKENS_PER_ROW = 200_000, 1000
+AUTO_EPOCHS = 4
+"""The most passes that `auto` makes through a text. Beyond a few, a model learns the text and not the language."""
+_ONLY_FOR = {"lora_rank": ("lora",), "edge_layers": ("edges",), "backbone_rate": ("edges", "lora", "full")}
+Share = Annotated[float, Field(ge=0, lt=1)]
+
+
+class AdaptSettings(Hardware):
+    tokens: NonNegativeInt | Annotated[Literal["auto"], AnyCase] = Field(
+        0, description="Tokens to train on; 0 is none. `auto` is 1,000 a new row and at least 200,000, within 4 epochs."
+    )
+    recipe: Annotated[TrainingRecipe, AnyCase] = Field(
+        "lora", description="Which weights are trained, in addition to the new embedding rows."
+    )
+    phases: dict[Literal["rows", "edges"], Share] = Field(
+        {}, description="Earlier phases, each with its share of the tokens, such as `{rows: 0.2}`."
+    )
+    embedding_rate: PositiveFloat = Field(
+        0.002, description="The new rows' peak learning rate, relative to the hidden states' spread."
+    )
+    backbone_rate: PositiveFloat | None = Field(
+        None,
+        description="The other weights' learning rate. Unset: 1e-4 for `edges`, 4e-4 for `lora`, 3e-5 for `full`.",
+    )
+    edge_layers: PositiveInt = Field(1, description="Layers at each end that `edges` trains.")
+    lora_rank: PositiveInt = Field(32, le=1024, description="The rank of `lora`, on every linear layer.")
+    distillation_weight: NonNegativeFloat = Field(0.5, description="The weight of the KL divergence from the base.")
+    replay_weight: NonNegativeFloat = Field(3, description="The weight of that loss on the reference language.")
+    replay_share: Share = Field(0.25, description="The share of examples that are in the reference language.")
+    echo_share: Share = Field(
+        0.25, description="The share of target-language text examples that repeat their own text."
+    )
+    chat_share: Share = Field(0.5, description="The share of a chat model's examples that use its chat template.")
+    chat_rows: str | None = Field(None, description="A file of your own conversations, in the column `messages`.")
+    length: int = Field(128, ge=16, le=131_072, description="Tokens in an example; never more than the model takes.")
+    batch_tokens: PositiveInt | None = Field(
+        None, description="Tokens per step, over all processes. Unset: chosen from `tokens`."
+    )
+    micro_batch_tokens: PositiveInt | None = Field(
+        None, description="Tokens per forward pass. Unset: chosen for the device."
+    )
+    activation_checkpointing: bool = Field(False, description="Computes each layer twice, to save memory.")
+    parallel: Annotated[Literal["ddp", "fsdp"], AnyCase] = Field(
+        "ddp", description="`ddp` puts the whole model in each process; `fsdp` shards its layers."
+    )
+    processes: PositiveInt | None = Field(
+        None, le=64, description="Processes per node. Unset: one per GPU, or one on a CPU."
+    )
+    nodes: PositiveInt = Field(1, description="Machines that train together. They must share tokext's home.")
+    checks: PositiveInt = Field(10, le=1000, description="The number of validation checks during training.")
+    check_texts: int = Field(24, ge=2, le=2000, description="Texts for each probe of a check.")
+    stop_when_ready: bool = Field(True, description="Stops at the first check that is within the thresholds.")
+    control: bool = Field(False, description="Also trains the base, with its own tokenizer, on the same text.")
+    carry_from: str | None = Field(
+        None, description="An export of a related, trained model. Its weight changes are copied instead of training."
+    )
+    carry_base: str | None = Field(
+        None,
+        description="That model's own base. Unset: the one that its export names, or that this project made it from.",
+    )
+    seed: NonNegativeInt = Field(0, description="The random seed. Unset: the recipe's.")
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if misplaced := [phase for phase in self.phases if phase not in EARLIER_PHASES[self.recipe]]:
+            raise ValueError(f"the phase {misplaced[0]} cannot come before recipe={self.recipe}. Drop it from phases")
+        if sum(self.phases.values()) >= 1:
+            raise ValueError(f"phases leave no tokens for recipe={self.recipe}. Make their shares add up to under 1")
+        if self.dtype == "float16":
+            raise ValueError("gradients vanish in float16. Set dtype to bfloat16 or float32")
+        if self.carry_from and (self.tokens or self.control):
+            raise ValueError("carry_from takes the place of training. Set tokens=0 and control=false")
+        if self.control and self.recipe == "rows":
+            raise ValueError("the base has no new rows, so recipe=rows leaves a control nothing to train. Drop control")
+        return self
+
+    @property
+    def runs_the_base(self) -> bool:
+        return not self.carry_from
+
+    def budget(self, new_rows: int) -> int:
+        """For `auto` it is the most: a small corpus lowers it."""
+        return max(LEAST_TOKENS, TOKENS_PER_ROW * new_rows) if self.tokens == "auto" else self.tokens
+
+    def unused_settings(self) -> list[str]:
+        used = {self.recipe, *self.phases}
+        unread = [f"adapt.{key}" for key in self.changed() if used.isdisjoint(_ONLY_FOR.get(key, used))]
+        return [f"adapt.recipe={self.recipe} does not use {', '.join(unread)}."] if unread else []

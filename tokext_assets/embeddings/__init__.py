@@ -1,1 +1,0 @@
-"""Give new tokens their rows, and edit checkpoints shard by shard."""

@@ -1,0 +1,59 @@
+"""What would help an arm that fails a threshold."""
+
+from typing import Any
+
+from tokext_assets.config.vocabulary import FLOOR_TOLERANCE
+
+ENOUGH_OF_THE_SAVING = 0.99
+STILL_FALLING = 0.01
+KEPT_WHEN_DECOMPOSED = 0.9
+CAUTION = (
+    "Scores before any training can misrank close candidates, and fewer tokens do not by themselves make a better "
+    "model."
+)
+
+
+def to_save_more(record: Any) -> str:
+    points, choice, settings, ways = record.budget_curve, record.pretokenizer, record.settings, []
+    saved = 1 - points[-1]["tokens"] / points[0]["tokens"]
+    if (phrases := getattr(record, "saving_with_phrases", None)) and phrases > saved + STILL_FALLING:
+        ways.append(f"set pretokenizer=phrases, which saves {phrases:.0%} here with as many tokens")
+    cuts_words = choice["floor_keep"] > (1 + FLOOR_TOLERANCE) * choice["floor_words"]
+    if choice["mode"] == "keep" and cuts_words and not settings.get("runtime"):
+        ways.append("set pretokenizer=words, since the base's pattern cuts words apart")
+    if getattr(record, "ran_out", False):
+        ways.append("give more text, since this corpus supports no more tokens")
+    elif points[1:] and 1 - points[-1]["tokens"] / points[-2]["tokens"] > STILL_FALLING:
+        ways.append("raise extension_size, since the saving is still growing")
+    if not ways:
+        return "The base is already good at this text. Keep the base, or lower thresholds.min_token_reduction."
+    return f"To save more, {'; or '.join(ways)}."
+
+
+def to_use_more(record: Any) -> str:
+    points = record.budget_curve
+    enough = points[0]["tokens"] - ENOUGH_OF_THE_SAVING * (points[0]["tokens"] - points[-1]["tokens"])
+    if (budget := next(point["budget"] for point in points if point["tokens"] <= enough)) < points[-1]["budget"]:
+        return f"Set extension_size={budget}: that many tokens give {ENOUGH_OF_THE_SAVING:.0%} of the saving."
+    return "Lower extension_size, or hold out more text with corpus.heldout_docs and corpus.heldout_fraction."
+
+
+def to_grow_less(record: Any) -> str:
+    size = "raise vocab_size" if record.settings["method"] == "trim" else "lower extension_size"
+    return f"Give more such text in reference_corpus or protect, or {size}."
+
+
+def to_keep_the_reference(record: Any) -> str:
+    ways = ["set init.method=distill"] * (record.settings["init"]["method"] != "distill")
+    ways += ["prune fewer tokens"] * (record.settings["method"] in ("swap", "trim"))
+    return f"To protect the reference language, {'; or '.join([*ways, 'train with adapt.tokens=auto --force'])}."
+
+
+def of_decomposed(found: dict[str, float] | None) -> list[str]:
+    """A sentence, if the saving depends on the form."""
+    if not found or found["saving_decomposed"] > KEPT_WHEN_DECOMPOSED * found["saving"] or found["saving"] <= 0:
+        return []
+    return [
+        f"On decomposed text (NFD), the saving falls from {found['saving']:.0%} to {found['saving_decomposed']:.0%} "
+        "of tokens. Normalize the model's input to NFC."
+    ]

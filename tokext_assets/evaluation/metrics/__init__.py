@@ -1,0 +1,1 @@
+"""Fertility and bits per byte."""

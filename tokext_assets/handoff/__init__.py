@@ -1,1 +1,0 @@
-"""What continued pretraining is given: a self-contained checkpoint, its manifest and its model card."""

@@ -1,1 +1,0 @@
-"""Fertility, bits per byte and their intervals."""

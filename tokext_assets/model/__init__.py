@@ -1,0 +1,1 @@
+"""Opening a checkpoint and running it: devices, precision, generation, and how a text begins."""

@@ -1,0 +1,1 @@
+"""Stages, their keys, the store and the warehouse. It knows no Dagster."""

@@ -1,0 +1,104 @@
+"""Notices that a base model has changed, and finds the stages that the change made stale.
+
+Looking is cheap, and done often: it reads file times, or asks the Hub for a commit. Fingerprinting may download and
+hash 60 GB, so it is a run of its own, once for each change.
+"""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from tokext_assets.evaluation.results import Build, Lineage
+from tokext_assets.pipeline.inputs import Inputs
+from tokext_assets.pipeline.registry import all_inputs, all_stages
+from tokext_assets.pipeline.resolve import methods_of
+from tokext_assets.pipeline.stage import Stage
+from tokext_assets.pipeline.state import States
+from tokext_assets.utils import model_files
+from tokext_assets.utils.errors import UserError
+from tokext_assets.utils.files import read_optional_json, stat_signature, write_json
+from tokext_assets.utils.fingerprints import fingerprint
+
+WEIGHTS = "base_weights"
+
+
+@dataclass(frozen=True)
+class WatchedArm:
+    language: str
+    method: str
+    builds: dict[Stage, Build]
+
+    @property
+    def has_weights(self) -> bool:
+        return any(WEIGHTS in build.fingerprints for build in self.builds.values())
+
+    def stale_stages(self, states: States) -> list[Stage]:
+        """Those that it had built, and that were made from another version of the base."""
+        arm, parts = states.of(self.language, self.method).arm, [each.name for each in all_inputs() if each.of_base]
+        latest = {each: build for stage, build in self.builds.items() for each in stage.with_ancestors()} | self.builds
+        stale = []
+        # Hours of training are never started because a file changed.
+        for stage in (stage for stage in all_stages() if stage in latest and stage.by_method and not stage.is_optional):
+            with suppress(UserError, OSError):  # A redo would only fail; `status` says why.
+                if not latest[stage].tokext_version:  # Its keys were made another way, and say nothing of the base.
+                    continue
+                was, now = latest[stage].fingerprints, arm.step(stage).lineage if arm else None
+                compared = parts if stage in self.builds else [part for part in parts if part in (now or ())]
+                if now and any(was.get(part) != now.get(part) for part in compared):
+                    stale.append(stage)
+        return stale
+
+
+def arms_by_base(states: States) -> dict[str, list[WatchedArm]]:
+    """By the base that they would be built on today."""
+    by_base: dict[str, list[WatchedArm]] = {}
+    methods = methods_of(states.project)
+    for language, method in (arm for arm in states.built_arms() if arm[1] in methods):
+        state = states.stored(language, method)
+        base, builds = states.project.base_model(method, state.overrides), state.builds | state.superseded
+        if base and "base_model" in state.overrides:
+            # `tokext run` named this base, and builds on it only as far as it was asked to.
+            builds = {stage: build for stage, build in builds.items() if Path(build.base_model).name == Path(base).name}
+        if base and builds:
+            by_base.setdefault(base, []).append(WatchedArm(language, method, builds))
+    return by_base
+
+
+@dataclass(frozen=True)
+class WatchedBase:
+    home: Path
+    name: str
+    with_weights: bool
+    """False while only tokenizers were built on it, so that watching fetches no weights."""
+
+    def signature(self) -> str:
+        """Changes whenever the base may have. Raises UserError if it is half written, or cannot be reached."""
+        if not model_files.is_local(self.name):
+            return fingerprint(self.name, self.with_weights, model_files.current_commit(self.name))
+        folder = model_files.tokenizer_folder(self.name)
+        if not model_files.files_in(folder, (*model_files.VOCABULARY_FILES, *model_files.LONE_TOKENIZER_FILES)):
+            raise UserError(f"{folder} holds no tokenizer yet.")
+        files = model_files.tokenizer_files(folder) + model_files.files_in(
+            folder, (*model_files.CONFIG_FILES, *model_files.COMPANION_FILES)
+        )
+        for shard in model_files.weight_shards(model_files.model_folder(self.name)) if self.with_weights else ():
+            if not model_files.is_whole(shard):
+                raise UserError(f"{shard} is incomplete.")
+            files.append(shard)
+        return fingerprint(self.name, self.with_weights, [stat_signature(file) for file in files])
+
+    def fingerprints(self, signature: str) -> Lineage:
+        """Empty until `record` has run on this version of the base."""
+        return read_optional_json(self._memo(signature))
+
+    def record(self) -> Lineage:
+        signature, inputs = self.signature(), Inputs(self.home)
+        found = {"base_tokenizer": inputs.base_tokenizer(self.name)}
+        if self.with_weights:
+            found |= {WEIGHTS: inputs.base_weights(self.name), "base_files": fingerprint(inputs.base_files(self.name))}
+        if self.signature() == signature:  # Otherwise the sensor sees the newer change, and asks again.
+            write_json(self._memo(signature), found)
+        return found
+
+    def _memo(self, signature: str) -> Path:
+        return self.home / "hashes" / f"base-{signature}.json"

@@ -1,0 +1,147 @@
+"""Builds a stage and whatever it needs, or finds them built."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from tokext_assets.evaluation.arm_results import with_sampled_reference
+from tokext_assets.evaluation.results import Build, Lineage, Record
+from tokext_assets.pipeline.arm import Arm, Step
+from tokext_assets.pipeline.registry import reports, warehouse_of
+from tokext_assets.pipeline.stage import ArtifactStage, Report, Stage
+from tokext_assets.pipeline.store.builds import Builds
+from tokext_assets.pipeline.store.overrides import OverrideStore
+from tokext_assets.pipeline.store.results import Results
+from tokext_assets.utils.errors import UserError
+from tokext_assets.utils.fingerprints import fingerprint
+from tokext_assets.utils.notices import collected_warnings
+from tokext_assets.utils.version import __version__
+
+
+@dataclass(frozen=True)
+class Outcome:
+    stage: Stage
+    step: Step
+    reused: bool
+    record: Record | None = None
+
+    @property
+    def data_version(self) -> str:
+        return self.step.lineage[self.stage.name] if self.record is None else fingerprint(self.step.lineage)
+
+
+def ensure(
+    arm: Arm,
+    stages: Iterable[Stage],
+    run_id: str,
+    on_done: Callable[[Outcome], None] | None = None,
+    on_progress: Callable[[Stage, dict[str, Any]], None] | None = None,
+) -> Outcome:
+    """Returns the last stage's outcome. `on_done` is told of each, ancestors too."""
+    for stage in dict.fromkeys(each for wanted in stages for each in wanted.with_ancestors(arm.spec.recipe)):
+        arm.step(stage).note_progress = partial(_note_progress, arm, stage, run_id, on_progress)
+        outcome = _report(arm, stage, run_id) if isinstance(stage, Report) else _artifact(arm, stage, run_id)
+        if stage.by_method:
+            OverrideStore(arm.home).keep(arm.spec)
+        if on_done:
+            on_done(outcome)
+    return outcome
+
+
+def is_pending(arm: Arm, stage: Stage) -> bool:
+    """Whether the stage has work to do, beyond writing down what the store already knows."""
+    step = arm.step(stage)
+    if isinstance(stage, Report):
+        return not (_current_record(arm, stage) or stage.is_measured(step))
+    assert isinstance(stage, ArtifactStage)
+    return not all(map(arm.store.has, stage.parts(step)))
+
+
+def is_declined(arm: Arm, stage: Stage) -> bool:
+    """Whether it needs a training that is not there, and that the settings do not ask for."""
+    trainings = (each for each in stage.with_ancestors() if isinstance(each, ArtifactStage) and each.trains)
+    return any(not each.is_wanted(arm.spec.recipe) and is_pending(arm, each) for each in trainings)
+
+
+def add_record(arm: Arm, stage: Report, run_id: str, fields: dict[str, Any]) -> Record:
+    header = _header(arm, stage, run_id)
+    warnings = [*dict.fromkeys([*header["warnings"], *fields.get("warnings", ())])]
+    return Results(arm.home).add(header | fields | {"warnings": warnings})[0]
+
+
+def publish_results(arm: Arm) -> None:
+    """On a shared volume, pods write only result files, and the `warehouse` asset is the one publisher."""
+    if arm.spec.executor == "local":
+        warehouse_of(arm.home).publish()
+
+
+def _artifact(arm: Arm, stage: Stage, run_id: str) -> Outcome:
+    assert isinstance(stage, ArtifactStage)
+    step = arm.step(stage)
+    if stage.trains and not arm.spec.recipe.force and is_pending(arm, stage):
+        _require_verdict(arm)
+    artifacts = [arm.store.get(address, build) for address, build in stage.parts(step).items()]
+    if not all(artifact.reused for artifact in artifacts):
+        stage.after_publishing(step)
+    if stage.by_method:
+        Builds(arm.home).note(Build(**_header(arm, stage, run_id)))
+    return Outcome(stage, step, all(artifact.reused for artifact in artifacts))
+
+
+def _require_verdict(arm: Arm) -> None:
+    recipe, judging = arm.spec.recipe, [report for report in reports() if report.metric.in_verdict]
+    records = with_sampled_reference({r.name: record for r in judging if (record := _current_record(arm, r))})
+    checks = [check for r in judging for check in r.metric.checks(records.get(r.name), recipe.thresholds)]
+    if failed := [check for check in checks if check.passed is False]:
+        raise UserError(
+            f"{arm} failed its verdict, so it was not trained: {'; '.join(check.description for check in failed)}. "
+            "Mend that, or train it all the same with --force (in the UI, the override force: true)."
+        )
+
+
+def _note_progress(
+    arm: Arm, stage: Stage, run_id: str, on_progress: Callable[..., None] | None, number: int, figures: dict[str, Any]
+) -> None:
+    """A build that resumes passes its earlier points again, which are not stored twice."""
+    assert isinstance(stage, ArtifactStage) and stage.progress
+    header, results = _header(arm, stage, run_id) | {"kind": stage.progress.name}, Results(arm.home)
+    lineage = arm.step(stage).lineage | {"point": str(number)}
+    if not results.latest(header["language"], header["method"], header["kind"], lineage):
+        results.add(header | figures | {"fingerprints": lineage})
+        publish_results(arm)
+        if on_progress:
+            on_progress(stage, figures)
+
+
+def _report(arm: Arm, stage: Report, run_id: str) -> Outcome:
+    step, current = arm.step(stage), _current_record(arm, stage)
+    if not (record := current):
+        with collected_warnings() as warnings:
+            fields = stage.measure(step)
+        record = add_record(arm, stage, run_id, fields | {"warnings": warnings})
+    Builds(arm.home).note(record, Results(arm.home).path(record))
+    return Outcome(stage, step, current is not None, record)
+
+
+def _current_record(arm: Arm, stage: Report) -> Record | None:
+    lineage, latest = (
+        arm.step(stage).lineage,
+        Results(arm.home).latest(arm.spec.language.name, arm.spec.method, stage.name),
+    )
+    return latest if latest and latest.fingerprints == lineage else None
+
+
+def _header(arm: Arm, stage: Stage, run_id: str) -> dict[str, Any]:
+    lineage: Lineage = arm.step(stage).lineage
+    names = {"language": arm.spec.language.name, "method": arm.spec.method, "base_model": arm.spec.base_model}
+    made = (each for each in stage.with_ancestors() if isinstance(each, ArtifactStage))
+    addresses = [address for each in made for address in each.parts(arm.step(each))]
+    return names | {
+        "tokext_version": __version__,
+        "warnings": [*dict.fromkeys(message for address in addresses for message in arm.store.warnings(address))],
+        "kind": stage.name,
+        "run_id": run_id,
+        "fingerprints": lineage,
+        "settings": arm.stored_settings(stage),
+    }

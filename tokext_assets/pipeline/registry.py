@@ -1,0 +1,80 @@
+"""Lists the stages, and says which of them a run builds."""
+
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from tokext_assets.config.recipe import Recipe
+from tokext_assets.pipeline.stage import ArtifactStage, Input, Report, Stage
+from tokext_assets.pipeline.stages import (
+    abilities,
+    adapted,
+    adapted_reports,
+    bpb,
+    checkpoint,
+    corpus,
+    fertility,
+    gguf,
+    serving,
+    tokenized,
+    tokenizer,
+)
+from tokext_assets.utils.errors import UserError, unknown
+
+if TYPE_CHECKING:
+    from tokext_assets.pipeline.warehouse.database import Warehouse
+
+LISTED: list[Stage] = [
+    corpus.CORPUS,
+    tokenizer.TOKENIZER,
+    fertility.FERTILITY,
+    tokenized.TOKENIZED,
+    checkpoint.CHECKPOINT,
+    bpb.BPB,
+    abilities.ABILITIES,
+    adapted.ADAPTED,
+    adapted.CONTROL,
+    *adapted_reports.REPORTS,
+    gguf.GGUF,
+    serving.SERVING,
+]
+
+
+@cache
+def all_stages() -> tuple[Stage, ...]:
+    """Each after those that it needs."""
+    found = {stage for listed in LISTED for stage in listed.with_ancestors()}
+    if len({stage.name for stage in found}) < len(found):
+        raise TypeError(f"two stages have one name: {sorted(stage.name for stage in found)}")
+    return tuple(sorted(found, key=lambda s: (s.is_optional, s.depth, not s.goes_with, s.name)))
+
+
+def reports() -> list[Report]:
+    return [stage for stage in all_stages() if isinstance(stage, Report)]
+
+
+def all_inputs() -> list[Input]:
+    return list(dict.fromkeys(need for stage in all_stages() for need in stage.needs if isinstance(need, Input)))
+
+
+def stages_until(name: str | None, recipe: Recipe | None = None) -> list[Stage]:
+    """With no name, those that every run builds."""
+    if name is None:
+        return [stage for stage in all_stages() if not stage.is_optional]
+    last = {stage.name: stage for stage in all_stages() if not stage.goes_with}
+    if name.lower() not in last:
+        raise UserError(f"--until: {unknown('stage', name, last)}.")
+    needed = last[name.lower()].with_ancestors(recipe)
+    return [stage for stage in all_stages() if stage in needed or stage.goes_with in needed]
+
+
+def stages_for(recipe: Recipe, until: str | None = None) -> list[Stage]:
+    """What a run builds of an arm."""
+    return stages_until(until, recipe) if until else [stage for stage in all_stages() if stage.is_wanted(recipe)]
+
+
+def warehouse_of(home: Path) -> "Warehouse":
+    from tokext_assets.pipeline.warehouse.database import Warehouse
+
+    series = (stage.progress for stage in all_stages() if isinstance(stage, ArtifactStage) and stage.progress)
+    return Warehouse(home, [*(report.metric for report in reports()), *dict.fromkeys(series)])

@@ -1,0 +1,1 @@
+"""One file a stage, and the inputs that several share. `pipeline/registry.py` lists the stages."""

@@ -1,0 +1,242 @@
+"""The training stage, and its control."""
+
+import shutil
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from tokext_assets.config.recipe import Recipe
+from tokext_assets.config.training import AUTO_EPOCHS, AdaptSettings
+from tokext_assets.corpus.conversations import read_conversations
+from tokext_assets.evaluation.results import Lineage
+from tokext_assets.pipeline.arm import RESUME, Step
+from tokext_assets.pipeline.stage import ArtifactStage, Input, Markdown
+from tokext_assets.pipeline.stages.abilities import ABILITIES
+from tokext_assets.pipeline.stages.base_text import kept_text, text_start
+from tokext_assets.pipeline.stages.checkpoint import CHECKPOINT
+from tokext_assets.pipeline.stages.corpus import CORPUS
+from tokext_assets.pipeline.stages.tokenizer import TOKENIZER
+from tokext_assets.pipeline.store.artifacts import Address
+from tokext_assets.pipeline.store.exports import local_facts
+from tokext_assets.report import training
+from tokext_assets.tokenizer.chat_template import is_chat_model
+from tokext_assets.utils.errors import UserError, explained
+from tokext_assets.utils.notices import log, warn
+from tokext_assets.utils.system import usable_memory
+
+_SAMPLE_CHARS = 200_000
+_HOW_IT_RUNS = ("device", "micro_batch_tokens", "activation_checkpointing", "parallel", "processes", "nodes")
+_OF_CHECKS = ("max_reference_bpb_increase", "max_prediction_ratio", "max_recall_ratio", "min_tasks_ratio")
+
+
+def _chat_rows(step: Step) -> str | None:
+    if not (name := step.settings.adapt.chat_rows):
+        return None
+    if not Path(name).is_file():
+        raise UserError(f"adapt.chat_rows: {name} is not a file. Check the path.")
+    return step.inputs.files(name, [Path(name)])
+
+
+def _sibling(step: Step) -> str | None:
+    if not (name := step.settings.adapt.carry_from):
+        return None
+    manifest = step.open(name).manifest if Path(name).is_dir() else {}
+    if (manifest.get("stage"), manifest.get("format")) != (ADAPTED.name, "huggingface"):
+        raise UserError(f"adapt.carry_from: {name} is no export of a trained arm. Make one with `tokext export`.")
+    return step.inputs.base_weights(name)
+
+
+def _budget(step: Step) -> int:
+    """In tokens. `auto` stays within a few passes through the corpus."""
+    settings = step.settings.adapt
+    if settings.tokens != "auto":
+        return settings.tokens
+    rows = step.open(step.folder(CHECKPOINT)).init_report["new_rows"]
+    files, tokens = TOKENIZER.opened(step).files, 0.0
+    for corpus in (CORPUS.text(step, member) for member in step.members):
+        sample = corpus.train_sample(_SAMPLE_CHARS)
+        tokens += corpus.report["train_chars"] * sum(map(len, files.encode(sample))) / sum(map(len, sample))
+    if (budget := settings.budget(rows)) > (most := int(AUTO_EPOCHS * tokens)):
+        warn(
+            f"adapt.tokens=auto is {most:,} here, which is {AUTO_EPOCHS} passes through the corpus. "
+            f"More text would allow {budget:,}."
+        )
+    return min(budget, most)
+
+
+CHAT_ROWS, SIBLING = (
+    Input("chat_rows", "your chat rows", _chat_rows),
+    Input("sibling", "the sibling's export", _sibling),
+)
+
+
+class AdaptedStage(ArtifactStage):
+    """The resized checkpoint, trained with its base as the teacher. It is built only where adapt.tokens, in this launch
+    or in tokext.yaml, asks for it, and skipped elsewhere."""
+
+    name, asset, asked_by = "adapted", "adapted_checkpoint", "adapt.tokens=auto"
+    needs = (CHECKPOINT, CHAT_ROWS, SIBLING)
+    after = (ABILITIES,)  # What is cheap to learn of an arm is known before hours are spent on it.
+    reads = ("adapt", "thresholds")
+    hardware = "adapt"
+    kinds = frozenset({"pytorch"})
+    version = 2
+    on_request = trains = True
+    progress = training.TABLE
+
+    def is_wanted(self, recipe: Recipe) -> bool:
+        return bool(recipe.adapt.tokens or recipe.adapt.carry_from)
+
+    def ignored(self, settings: Recipe) -> set[str]:
+        by_content = ("chat_rows", "carry_from", "carry_base", "control")
+        unread = (key for key in vars(settings.thresholds) if key not in _OF_CHECKS or settings.adapt.carry_from)
+        return {f"adapt.{key}" for key in (*_HOW_IT_RUNS, *by_content)} | {f"thresholds.{key}" for key in unread}
+
+    def own_keys(self, step: Step, needs: Lineage) -> Lineage:
+        """Settings that ask for no training do not undo one: it stands for as long as what it started from does."""
+        last, start = None if self.is_wanted(step.settings) else step.last_build(), self.needs[0].name
+        if last and last.fingerprints.get(start) == needs[start]:
+            return {each.name: last.fingerprints.get(each.name, "") for each in (*self.needs[1:], self)}
+        return super().own_keys(step, needs)
+
+    def check_ready_to_run(self, step: Step) -> None:
+        self._require_wanted(step)
+        _sibling(step)
+        vocabulary, settings = step.of(TOKENIZER).settings, step.settings.adapt
+        adds = vocabulary.extension_size or vocabulary.tokens or vocabulary.special_tokens
+        if not (adds or settings.carry_from) and "rows" in (settings.recipe, *settings.phases):
+            raise UserError(
+                "trim alone adds no rows, so `rows` has nothing to train. Set adapt.recipe=lora, with no phases."
+            )
+        if rows := step.settings.adapt.chat_rows:
+            if not is_chat_model(step.base.tokenizer):
+                raise UserError(f"adapt.chat_rows needs a chat template, and {step.base_model} has none. Unset it.")
+            for _ in read_conversations(Path(rows)):
+                pass
+
+    def build(self, step: Step, folder: Path) -> None:
+        self._require_wanted(step)
+        if not (sibling := step.settings.adapt.carry_from):
+            self.train(step, folder, None)
+            return
+        from tokext_assets.training.sibling import carry
+
+        manifest = step.open(sibling).manifest
+        named = None if manifest.get("base_is_local") else manifest["base_model"]
+        if not (
+            its_base := step.settings.adapt.carry_base
+            or local_facts(step.home, manifest.get("export_id")).get("base_model", named)
+        ):
+            raise UserError(
+                f"adapt.carry_from: {sibling} was trained on a folder named {manifest['base_model']}, in another "
+                "project. Give that folder as adapt.carry_base."
+            )
+        if step.inputs.base_weights(its_base) != manifest["lineage"]["base_weights"]:
+            raise UserError(f"adapt.carry_from: {its_base} has changed since {sibling} was trained on it. Restore it.")
+        carry(self._job(step, step.settings.adapt, [], None), step.open(sibling), step.open(its_base), folder)
+
+    def train(self, step: Step, folder: Path, control_steps: int | None) -> None:
+        from tokext_assets.training.adapt import adapt
+
+        start, budget = text_start(step), _budget(step)
+        reference = kept_text(step, int(step.settings.adapt.replay_share * budget) // AUTO_EPOCHS, tops_up=True)
+        with step.device() as settings:
+            log.info("%s: training the %s (%s)", step, self.asset.replace("_", " "), settings.recipe)
+            job = self._job(step, settings.model_copy(update={"tokens": budget}), start, control_steps)
+            corpora = [(CORPUS.text(step, member), member.weight) for member in step.members]
+            adapt(job, corpora, reference, folder, lambda point: self._note(step, point.model_dump()))
+
+    def after_publishing(self, step: Step) -> None:
+        shutil.rmtree(self._work(step), ignore_errors=True)
+
+    def report(self, step: Step) -> dict[str, Any]:
+        return step.open(step.folder(self)).adapt_report
+
+    def estimated_bytes(self, step: Step, address: Address | None) -> int:
+        return CHECKPOINT.estimated_bytes(step.of(CHECKPOINT), None)
+
+    def forecast(self, step: Step) -> dict[str, Any] | None:
+        if (settings := step.settings.adapt).carry_from:
+            return None
+        from tokext_assets.model.devices import visible_gpus
+        from tokext_assets.training import forecast
+
+        rows, trust = max(1, TOKENIZER.budget(step.of(TOKENIZER))), step.trust_remote_code
+        gpus = step.gpus if visible_gpus() and settings.device != "cpu" else 0
+        processes = (settings.processes or gpus or 1) * settings.nodes
+        config = step.base.without_weights
+        memory, hours = forecast.memory_bytes(config, settings, rows, processes, bool(gpus), trust), None
+        try:
+            base = step.open(step.inputs.model_folder(step.base_model))
+            if gpus or memory < usable_memory():
+                with step.device() as leased:
+                    one = leased.model_copy(update={"device": leased.device.partition(",")[0]})
+                    seconds = forecast.seconds_per_token(base, one, rows) * settings.budget(rows)
+                hours = seconds / 3600 / (processes if gpus else settings.nodes)
+        except Exception as error:
+            if not explained(error):  # The weights may not be here yet, or may not fit one device.
+                raise
+        return asdict(training.Forecast(settings.budget(rows), processes, memory, hours))
+
+    def describe(self, step: Step) -> dict[str, Any]:
+        from tokext_assets.report.charts import training_charts
+
+        report = self.report(step)
+        charts = training_charts({self.name: report})
+        return {key: report[key] for key in ("recipe", "ended", "tokens_trained", "tokens_kept")} | {
+            **{name: Markdown(f"![{name}]({uri})") for name, uri in charts.items()},
+            "warnings": " ".join(report["warnings"]) or "none",
+        }
+
+    def _work(self, step: Step) -> Path:
+        return step.home / RESUME / step.lineage[self.name]
+
+    def _require_wanted(self, step: Step) -> None:
+        if not self.is_wanted(step.settings):
+            raise UserError(f"{step} asks for no {self.asset}. Set {self.asked_by}.")
+
+    def _job(self, step: Step, settings: AdaptSettings, start: list[str], control_steps: int | None) -> Any:
+        from tokext_assets.training.job import TrainingJob
+
+        return TrainingJob(
+            settings=settings,
+            thresholds=step.settings.thresholds,
+            base=step.base,
+            tokenizer=TOKENIZER.opened(step),
+            resized=step.open(step.folder(CHECKPOINT)),
+            work=self._work(step),
+            text_start=start,
+            unspaced=step.language.is_unspaced,
+            control_steps=control_steps,
+        )
+
+    def _note(self, step: Step, point: dict[str, Any]) -> None:
+        figures = training.figures_of(point)
+        log.info("%s: %s", step, training.point_text(figures))
+        step.note_progress(point["step"], figures | {"stage": self.name})
+
+
+class ControlStage(AdaptedStage):
+    """The base with its own tokenizer, trained on the same text as the adapted checkpoint: what the text alone gives.
+    A run builds it only with adapt.control."""
+
+    name, asset, asked_by = "control", "control_checkpoint", "adapt.control=true, with adapt.tokens"
+
+    def __init__(self, adapted: AdaptedStage) -> None:
+        self.adapted, self.needs, self.after = adapted, (adapted,), ()  # type: ignore[assignment]
+
+    def is_wanted(self, recipe: Recipe) -> bool:
+        return recipe.adapt.control and self.adapted.is_wanted(recipe)
+
+    def check_ready_to_run(self, step: Step) -> None:
+        self._require_wanted(step)
+        if step.settings.adapt.recipe == "rows" or step.settings.adapt.carry_from:
+            raise UserError("a control needs an arm that trains its backbone. Set adapt.recipe to edges, lora or full.")
+
+    def build(self, step: Step, folder: Path) -> None:
+        self.check_ready_to_run(step)
+        self.train(step, folder, self.adapted.report(step)["steps_kept"])
+
+
+ADAPTED = AdaptedStage()
+CONTROL = ControlStage(ADAPTED)

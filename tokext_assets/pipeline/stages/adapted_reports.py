@@ -1,0 +1,41 @@
+"""BPB and abilities of the adapted checkpoint and of its control, measured just as those of the resized one are."""
+
+from dataclasses import replace
+from typing import Any
+
+from tokext_assets.pipeline.arm import Step
+from tokext_assets.pipeline.stage import Report, Stage
+from tokext_assets.pipeline.stages.abilities import AbilityReport
+from tokext_assets.pipeline.stages.adapted import ADAPTED, CONTROL, AdaptedStage
+from tokext_assets.pipeline.stages.bpb import BpbReport
+
+
+def _turn_to(report: BpbReport | AbilityReport, scored: AdaptedStage, after: Stage | None) -> None:
+    own: Report = report
+    report.scored, own.needs, own.after = scored, (scored, *own.needs[1:]), tuple(filter(None, [after]))
+    own.asset, names = f"{scored.name}_{own.asset}", (f"{scored.name}_{own.name}", f"{scored.name} {own.metric.title}")
+    own.metric = replace(own.metric, name=names[0], title=names[1], other_kinds=(), in_verdict=False)
+
+
+class BpbAfterTraining(BpbReport):
+    """Bits per byte after training, beside the base's."""
+
+    scored: AdaptedStage
+
+    def __init__(self, scored: AdaptedStage) -> None:
+        _turn_to(self, scored, None)
+
+    def measure(self, step: Step) -> dict[str, Any]:
+        return super().measure(step) | {"training": self.scored.report(step) | {"changed_tensors": None}}
+
+
+class AbilitiesAfterTraining(AbilityReport):
+    """What the model can do after training, beside its base: what its readiness is judged on."""
+
+    def __init__(self, bpb: BpbAfterTraining) -> None:
+        _turn_to(self, bpb.scored, bpb)
+
+
+ADAPTED_BPB, CONTROL_BPB = BpbAfterTraining(ADAPTED), BpbAfterTraining(CONTROL)
+ADAPTED_ABILITIES, CONTROL_ABILITIES = AbilitiesAfterTraining(ADAPTED_BPB), AbilitiesAfterTraining(CONTROL_BPB)
+REPORTS = (ADAPTED_BPB, CONTROL_BPB, ADAPTED_ABILITIES, CONTROL_ABILITIES)

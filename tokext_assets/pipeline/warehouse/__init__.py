@@ -1,0 +1,1 @@
+"""Every result as rows of a DuckDB file."""

@@ -1,0 +1,20 @@
+"""Tables and code blocks, as text."""
+
+import re
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from tabulate import tabulate
+
+Cells = tuple[list[str], list[list[str]]]
+"""Headers, and rows."""
+
+
+def table(rows: Iterable[Sequence[Any]], headers: Sequence[str] = (), style: str = "simple") -> str:
+    return tabulate(list(rows), headers, style, disable_numparse=True, missingval="-")
+
+
+def fenced(text: str) -> str:
+    """A Markdown code block, fenced by more backticks than the text holds, so that users' text stays text."""
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    return f"{fence}\n{text}\n{fence}"

@@ -1,1 +1,0 @@
-"""Artifacts by fingerprint, result records and the DuckDB warehouse."""

@@ -1,0 +1,1 @@
+"""Opening and saving tokenizers, encoding text, and rendering a conversation."""

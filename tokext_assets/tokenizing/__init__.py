@@ -1,1 +1,0 @@
-"""A corpus as token ids, in the files that Megatron trains from."""

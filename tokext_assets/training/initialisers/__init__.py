@@ -1,0 +1,1 @@
+"""The initialisers that run the base, and train the new embeddings alone."""

@@ -1,0 +1,141 @@
+"""Makes the training examples: running text, echoes of it, and dialogues."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from tokext_assets.checkpoint.plan import ResizePlan
+from tokext_assets.corpus.sentences import words_of
+from tokext_assets.tokenizer.chat_template import dialogue
+from tokext_assets.training.dialogues import FORMS, SNIPPET_WORDS
+from tokext_assets.training.token_stream import LABELS, TokenStream
+
+DRAWN_LABELS = sum(LABELS[1:])
+SWAPPED_SHARE = 0.5
+_SEPARATORS = ["\n", "\n\n", " |", " -", "\n*", ";", "\n-"]
+_NOT_TEXT = -1
+
+
+@dataclass(frozen=True)
+class Example:
+    """All by position. `ids` has one more, since its first is only read."""
+
+    ids: np.ndarray
+    labels: np.ndarray
+    """The next token, then others that the corpus has in its place."""
+    scored: np.ndarray
+    """Where the next-token loss counts."""
+    taught: np.ndarray
+    """Where the base's view counts."""
+
+
+class Examples:
+    """Each follows from `turn` and the `rng` that it is given, so that a step can be made again."""
+
+    def __init__(
+        self, stream: TokenStream, plan: ResizePlan, length: int, unspaced: bool, seed: int, by_token_share: float = 0.5
+    ) -> None:
+        self.stream, self.plan, self.length, self.unspaced = stream, plan, length, unspaced
+        self.by_token_share = by_token_share
+        # `trim` alone adds no token, and then those of the text stand in.
+        self._new_ids = np.random.default_rng(seed).permutation(plan.new_ids or np.unique(stream.ids))
+        self._by_token = np.argsort(stream.ids, kind="stable")
+        self._bounds = np.searchsorted(stream.ids[self._by_token], np.arange(len(plan.extended.tokens) + 1))
+        self._separators = plan.extended.files.encode(_SEPARATORS)
+        self.turn = 0
+        """How many tokens have been swapped in."""
+
+    def text(self, rng: np.random.Generator, taught: bool) -> Example:
+        positions = self._window(self.length, rng)
+        return self._example(self.stream.ids[positions], self._predictable(positions), positions, taught, rng)
+
+    def echo(self, rng: np.random.Generator, swaps: bool) -> Example:
+        """Some text, then its parts again in another order. Only a model that tells the tokens apart can copy them.
+
+        With `swaps`, half the tokens give way to each new token in turn, so that the rarest row is trained too.
+        """
+        positions = self._window(int(self.length * rng.uniform(0.35, 0.6)), rng)
+        first, scored = self.stream.ids[positions], self._predictable(positions)
+        if swaps:
+            swapped = (rng.random(len(first)) < SWAPPED_SHARE) | ~self.stream.is_text[positions]
+            first[swapped] = self._new_ids.take(self.turn + rng.permutation(swapped.sum()), mode="wrap")
+            self.turn += int(swapped.sum())
+            scored[:] = False
+        parts = [(first, scored, positions)]
+        separator = self._separators[rng.integers(len(self._separators))]
+        spans = np.split(first, np.unique(rng.integers(1, len(first), rng.integers(5))))
+        for index in rng.permutation(len(spans)):
+            ids = np.concatenate([separator, spans[index]]).astype(np.int64)
+            cue = len(separator) + rng.integers(1, 3)
+            parts.append((ids, np.arange(len(ids)) >= cue, np.full(len(ids), _NOT_TEXT)))
+        rest = self._window(self.length, rng)
+        parts.append((self.stream.ids[rest], np.arange(len(rest)) >= 2, rest))
+        ids, scored, positions = (np.concatenate(column)[: self.length] for column in zip(*parts, strict=True))
+        return self._example(ids, scored, positions, False, rng)
+
+    def dialogue(self, rng: np.random.Generator) -> Example:
+        """As many exchanges as fill it, so that the template's opening is paid for once."""
+        files, turns, quoted = self.plan.extended.files, [], []
+        for _ in range(self.length):
+            snippets = self._snippets(rng)
+            prompt, reply = FORMS[rng.integers(len(FORMS))]
+            turns += [prompt.format(**snippets), reply.format(**snippets)]
+            quoted.append([snippet for name, snippet in snippets.items() if f"{{{name}}}" in reply])
+            encoding = files.backend.encode(text := dialogue(files, turns), add_special_tokens=False)
+            if len(encoding) > self.length:
+                break
+        ids, ends = np.array(encoding.ids[: self.length + 1]), np.array(encoding.offsets)[1 : self.length + 1, 1]
+        scored, taught, end = np.zeros(len(ends), bool), np.zeros(len(ends), bool), 0
+        for prompt, reply, snippets_of_reply in zip(turns[::2], turns[1::2], quoted, strict=True):
+            asked = text.find(prompt, end)
+            if asked < 0 or (start := text.find(reply, asked + len(prompt))) < 0:
+                break  # The template rewrote it.
+            end = start + len(reply)
+            taught |= (ends > start) & (np.pad(ends[:-1], (1, 0)) <= end)  # With the token that ends the reply.
+            for at, snippet in ((start + reply.find(snippet), snippet) for snippet in snippets_of_reply):
+                scored |= (ends > at) & (ends <= at + len(snippet))
+        ids = np.pad(ids, (0, missing := self.length + 1 - len(ids)), constant_values=self.stream.start[-1])
+        labels = np.repeat(ids[1:, None], 1 + DRAWN_LABELS, axis=1)
+        return Example(ids, labels, np.pad(scored, (0, missing)), np.pad(taught, (0, missing)))
+
+    def _window(self, length: int, rng: np.random.Generator) -> np.ndarray:
+        """Some are drawn by token, so that rare ones are seen in real contexts."""
+        token = rng.choice(self._new_ids)
+        first, end = self._bounds[token : token + 2]
+        if first < end and rng.random() < self.by_token_share:
+            start = self._by_token[rng.integers(first, end)] - rng.integers(1, max(2, min(length, 24)))
+        else:
+            start = rng.choice(self.stream.starts)
+        return (start + np.arange(length)) % len(self.stream.ids)
+
+    def _predictable(self, positions: np.ndarray) -> np.ndarray:
+        """All but a first token from the middle of a document."""
+        return (np.arange(len(positions)) > 0) | ~self.stream.is_text[positions - 1]
+
+    def _example(
+        self, ids: np.ndarray, scored: np.ndarray, positions: np.ndarray, taught: bool, rng: np.random.Generator
+    ) -> Example:
+        """Labels from elsewhere in the corpus say nothing of this text, so none stands for a token that it repeats."""
+        stream, (first, *others) = self.stream, self.stream.start
+        scored = scored & (stream.is_text[positions] | (positions == _NOT_TEXT))
+        if others:
+            columns = zip(
+                (ids, scored, positions), (others, [False] * len(others), [_NOT_TEXT] * len(others)), strict=True
+            )
+            ids, scored, positions = (np.concatenate([lead, column])[: len(column)] for column, lead in columns)
+        labels = np.concatenate([ids[:, None], stream.labels(np.maximum(positions, 0), rng)[:, LABELS[0] :]], axis=1)
+        repeats = ((labels[:, :, None] == ids) & np.tri(len(ids), k=-1, dtype=bool)[:, None]).any(2)
+        only_true = repeats | repeats[:, :1] | np.isin(labels, stream.start) | (positions == _NOT_TEXT)[:, None]
+        labels = np.where(only_true, ids[:, None], labels)
+        return Example(np.concatenate([[first], ids]), labels, scored, np.full(len(ids), taught))
+
+    def _snippets(self, rng: np.random.Generator) -> dict[str, str]:
+        snippets, token_bytes = {}, self.plan.extended.token_bytes
+        for name, (fewest, most) in SNIPPET_WORDS.items():
+            ids = self.stream.ids[self._window(8 * most, rng)]
+            text = b"".join(b" " if i in self.stream.start else token_bytes[i] for i in ids).decode(errors="ignore")
+            words = words_of(" ".join(self.plan.text_encoder.without_control(text).split()), self.unspaced)
+            words, taken = words[1:] or words, rng.integers(fewest, most + 1)  # The first may be half a word.
+            snippet = "".join(words[:taken]).strip()
+            snippets[name] = snippet.title() if name in ("name", "other") and rng.random() < 0.5 else snippet
+        return snippets | {"sequel": "".join(words[taken : 2 * taken]).strip()}

@@ -1,0 +1,145 @@
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from transformers import AutoModelForCausalLM
+
+from tokext_assets.config.evaluation import AbilitySettings, Windowing
+from tokext_assets.corpus.sentences import sentences_of
+from tokext_assets.evaluation.abilities.suite import Exam, Section
+from tokext_assets.model.causal_lm import CPU_TOKENS_AT_ONCE, GPU_TOKENS_AT_ONCE, batch_that_fits
+from tokext_assets.model.opening import Checkpoint
+from tokext_assets.tokenizer.opening import open_tokenizer
+from tokext_assets.training.initialisers import distill
+from tokext_assets_tests.bases import write_small_pythia
+from tokext_assets_tests.checkpoint.conftest import INPUT, OUTPUT, SMALL_BUDGETS, killed, weights
+from tokext_assets_tests.conftest import ENGLISH, HINDI, lines, write_lines
+
+pytestmark = pytest.mark.usefixtures("short_fit")
+SHORT = SMALL_BUDGETS | {"method": "distill", "distill__tokens": 2400}
+
+
+@pytest.fixture
+def trainers(monkeypatch):
+    """Each as it is when its last step is done, with the rows that it had before its first."""
+    seen, run = [], distill._Trainer.run
+
+    def noted(trainer):
+        trainer.first_rows = [rows.detach().clone() for rows in trainer.rows()]
+        run(trainer)
+        trainer.last_rows = [rows.detach().clone() for rows in trainer.rows()]
+        seen.append(trainer)
+
+    monkeypatch.setattr(distill._Trainer, "run", noted)
+    return seen
+
+
+@pytest.mark.parametrize(
+    ("name", "model_type", "how", "keys"),
+    [
+        ("smol", "llama", "add", {"tie_word_embeddings": True}),
+        ("smol", "phi", "replace", {}),
+        ("gemma", "gemma2", "replace", {"final_logit_softcapping": 9.0}),
+        ("instruct", "llama", "replace", {}),
+        ("gpt2", "gpt2", "add", {"max_position_embeddings": 32}),
+    ],
+)
+def test_the_checkpoint_is_the_model_that_was_trained(model, resize, trainers, name, model_type, how, keys):
+    folder = model(name, model_type, **keys)
+    report = resize(folder, name, how, pad_to_multiple_of=1, **SHORT)
+    (trainer,) = trainers
+    student, plan, (inputs, outputs) = trainer.calibration.student, trainer.calibration.context.plan, trainer.last_rows
+    ids = torch.tensor([open_tokenizer("out").encode(lines(HINDI))[0][:20]])
+    saved = AutoModelForCausalLM.from_pretrained("out")
+    with torch.no_grad():
+        states = student.states(np.arange(ids.shape[1]), student.hidden(ids, inputs)[0])
+        trained, _ = student.log_probabilities(states.whitened(trainer.rows.own.whitening), outputs)
+        torch.testing.assert_close(saved(ids).logits[0].log_softmax(1)[:, plan.new_ids], trained, atol=2e-3, rtol=0)
+    base = AutoModelForCausalLM.from_pretrained(folder)
+    for table in ("get_input_embeddings", "get_output_embeddings"):
+        assert torch.equal(getattr(saved, table)().weight[plan.kept_ids], getattr(base, table)().weight[plan.old_ids])
+    assert report["tied"] == base.config.tie_word_embeddings and report["engine"]["dialogues"] == (name == "instruct")
+
+
+def test_an_untied_copy_of_the_head_gets_the_rows_of_the_tied_model(model, resize):
+    folder = model(tie_word_embeddings=True)
+    resize(folder, output_dir="tied", **SHORT)
+    assert not resize(folder, untie=True, **SHORT)["tied"]
+    assert all(torch.equal(weights("out")[name], weights("tied")[INPUT]) for name in (INPUT, OUTPUT))
+
+
+def test_a_row_whose_token_the_corpus_lacks_is_trained_too(model, resize, trainers):
+    few = write_lines(Path("few.txt"), lines(HINDI)[:3])
+    report = resize(model(), **SHORT | {"corpus__path": few, "distill__tokens": 6000, "distill__share_rows": False})
+    (trainer,) = trainers
+    in_corpus = np.isin(trainer.calibration.context.plan.new_ids, trainer.calibration.target.ids)
+    assert 0 < in_corpus.mean() < 0.8 and report["engine"]["rows_read"] == 200
+    assert (trainer.last_rows[0] != trainer.first_rows[0]).any(1).all()
+    assert "no training example" not in str(report["warnings"])
+    assert "of 200 new tokens occurred in no training example" in str(
+        resize(model(), **SHORT | {"distill__tokens": 1})["warnings"]
+    )
+
+
+def test_a_dialogue_teaches_the_replies_and_their_end_and_never_the_prompts(model, resize, trainers):
+    resize(model("instruct"), "instruct", **SHORT | {"distill__tokens": 1})
+    files = open_tokenizer("out")
+    for seed in range(20):
+        example = trainers[0].examples.dialogue(np.random.default_rng(seed))
+        text = files.backend.decode(example.ids.tolist(), skip_special_tokens=False)
+        replies = re.findall(r"<\|im_start\|>assistant\n(.*?(?:<\|im_end\|>|\Z))", text, re.DOTALL)
+        taught = files.backend.decode(example.ids[1:][example.taught].tolist(), skip_special_tokens=False)
+        assert taught == "".join(replies) and not (example.scored & ~example.taught).any()
+
+
+def test_the_teacher_is_read_at_the_last_piece_of_each_token(model, resize, trainers):
+    resize(model(), **SHORT | {"distill__tokens": 1})
+    own, base = open_tokenizer("out"), open_tokenizer(model())
+    words = lines(HINDI)[0].split()[:5]
+    ids = np.array([[0, *own.encode([" ".join(words)])[0]]])
+    states, taught = trainers[0].losses._teacher(ids, np.ones(ids.shape, bool))
+    lm = trainers[0].calibration.student.lm
+    for count in range(1, len(words) + 1):
+        text = " ".join(words[:count])
+        expected = lm.hidden(torch.tensor([[0, *base.encode([text])[0]]]))[0, -1]
+        torch.testing.assert_close(states[-1][len(own.encode([text])[0]) - 1], expected, atol=1e-4, rtol=0)
+    assert taught[0].tolist() == [False, *[True] * (ids.shape[1] - 1)]
+
+
+@pytest.mark.parametrize("name", ["smol", "instruct"])
+def test_it_says_how_long_it_will_take_and_resumes_to_the_same_rows(model, resize, tokext, extended, name):
+    keys = SHORT | {"distill__tokens": 4000}
+    given = {"base_model": model(name), "extended_tokenizer": extended(name), "output_dir": "unbroken"}
+    said = tokext("init-embeddings", **given | keys).err
+    assert re.search(r"distill trains on up to 4,\d+ tokens, and will take about \d+ more minute", said)
+    with killed(distill._Trainer, at_step=7):
+        resize(model(name), name, **keys)
+    assert resize(model(name), name, **keys)["engine"]["resumed_at_step"] == 7
+    assert Path("out/model.safetensors").read_bytes() == Path("unbroken/model.safetensors").read_bytes()
+
+
+def test_a_real_model_can_copy_what_distill_added_and_not_what_calibrated_did(resize, tokext):
+    texts = lines(HINDI)
+    pythia = write_small_pythia(Path("pythia"), [*lines(ENGLISH), *texts, "1. \n2. \n3. \n4. "])
+    train = write_lines(Path("train.txt"), texts[8:])
+    tokext("extend", model_id=pythia, method="add", extension_size=150, corpus__path=train, output_dir="own")
+    section = Section("hindi", list(map(sentences_of, texts[:8])), unspaced=False, generates=False)
+    exam = Exam.of(Checkpoint("./pythia"), ["Ċ"], [section], [], AbilitySettings(texts=6))
+    of_base, copy = exam.taken_by(Checkpoint("./pythia"), Windowing(), None), {}
+    for engine in ("calibrated", "distill"):
+        keys = {"method": engine, "corpus__path": train, "distill__tokens": 8000, "extended_tokenizer": "own/add"}
+        assert resize(pythia, **SHORT | keys)["text_start"] == ["Ċ"]
+        found = exam.marked(of_base, exam.taken_by(Checkpoint("./out"), Windowing(), of_base), frozenset())
+        copy[engine] = found["sets"]["hindi"]["ratios"]["copy"].value
+    assert copy["distill"] < 0.5 * copy["calibrated"], copy
+
+
+@given(st.integers(0, 2**38), st.integers(1, 128), st.sampled_from([576, 4096, 16_384]))
+def test_the_batch_grows_with_memory_in_doublings(spare, layers, width):
+    tokens, with_twice_as_much = batch_that_fits(spare, layers, width), batch_that_fits(2 * spare, layers, width)
+    assert CPU_TOKENS_AT_ONCE <= tokens <= GPU_TOKENS_AT_ONCE and with_twice_as_much in (tokens, 2 * tokens)
+    assert tokens == CPU_TOKENS_AT_ONCE or tokens * layers * width * 4 * 40 <= spare / 2
