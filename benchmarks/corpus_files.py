@@ -31,7 +31,8 @@ def compressed_corpus(corpora: Path, megabytes: int, work: Path) -> Path:
                 line = json.dumps({"text": " ".join(drawn)}, ensure_ascii=False).encode() + b"\n"
                 if earlier and rng.random() < REPEATED_SHARE:
                     line = earlier[rng.integers(len(earlier))]
-                earlier += [line] * (len(earlier) < 20_000)
+                if len(earlier) < 20_000:
+                    earlier.append(line)
                 size += file.write(line)
     return staging.replace(folder)
 

@@ -1,4 +1,4 @@
-"""Each engine's start on the four probes, as ratios to the base on NTREX, and each of `distill`'s losses."""
+"""Each initialiser's start on the four probes, as ratios to the base on NTREX, and each of `distill`'s losses."""
 
 import json
 import shutil
@@ -12,9 +12,9 @@ from tokext_assets.commands.init_embeddings import init_embeddings
 from tokext_assets.config.evaluation import AbilitySettings, Windowing
 from tokext_assets.config.steps import InitSettings, step_settings
 from tokext_assets.evaluation.abilities.findings import PROBES
-from tokext_assets.evaluation.abilities.suite import Exam, Section
+from tokext_assets.evaluation.abilities.suite import EvalSuite, Section
 from tokext_assets.model.causal_lm import CausalLM
-from tokext_assets.model.opening import Checkpoint
+from tokext_assets.model.checkpoint import Checkpoint
 from tokext_assets.model.text_start import choose_start
 from tokext_assets.tokenizer.opening import open_tokenizer
 from tokext_assets.utils.model_files import model_folder
@@ -78,22 +78,22 @@ class Examiner:
         load = partial(CausalLM.load, model_folder(case.base), Windowing(), False)
         start = choose_start(load, open_tokenizer(case.base))["tokens"]
 
-        def exam(language: str, count: int) -> Exam:
+        def suite(language: str, count: int) -> EvalSuite:
             section = Section(language, [read_texts(corpora / language / "ntrex.txt")], unspaced=False, generates=False)
             settings = AbilitySettings(texts=count, sentence_tokens=case.sentence_tokens)
-            return Exam.of(Checkpoint(case.base), start, [section], [], settings)
+            return EvalSuite.of(Checkpoint(case.base), start, [section], [], settings)
 
-        self.case, self.exam = case, exam(case.language, texts)
-        english = exam("english", ENGLISH_TEXTS).items["english"]
+        self.case, self.suite = case, suite(case.language, texts)
+        english = suite("english", ENGLISH_TEXTS).items["english"]
         # Every set needs a context probe. Of English, only BPB is shown.
-        self.exam.items.setdefault("english", english[: ENGLISH_TEXTS + 1])
+        self.suite.items.setdefault("english", english[: ENGLISH_TEXTS + 1])
         if not (kept := work / f"base-{texts}.json").is_file():
-            kept.write_text(json.dumps(self.exam.taken_by(Checkpoint(case.base), Windowing(), None)))
+            kept.write_text(json.dumps(self.suite.answers_of(Checkpoint(case.base), Windowing(), None)))
         self.of_base = json.loads(kept.read_text())
 
     def ratios(self, model: Path) -> dict[str, str]:
-        answers = self.exam.taken_by(Checkpoint(str(model)), Windowing(), self.of_base)
-        sets = self.exam.marked(self.of_base, answers, frozenset())["sets"]
+        answers = self.suite.answers_of(Checkpoint(str(model)), Windowing(), self.of_base)
+        sets = self.suite.scored(self.of_base, answers, frozenset())["sets"]
         own = sets[self.case.language]
         shown = {
             title: "{value:.3f} ({low:.2f}-{high:.2f})".format(**vars(own["ratios"][p])) for p, title in PROBES.items()

@@ -61,7 +61,7 @@ SECTIONS: dict[str, type[Settings]] = {
     "Training corpora": sources.CorpusSettings,
     "Evaluation text": sources.EvaluationText,
     "Evaluation sets": sources.EvaluationSet,
-    "Initialisers": initialisers.EngineSettings,
+    "Initialisers": initialisers.InitialiserSettings,
     "Training": training.AdaptSettings,
     "Serving": serving.ServingSettings,
     "Windows": evaluation.Windowing,
@@ -101,7 +101,9 @@ def rows(model: type[Settings], prefix: str = "") -> list[list[str]]:
             continue
         choices = [choice for t in types if get_origin(t) is Literal for choice in get_args(t)]
         meaning = field.description or ""
-        meaning += f" Keys: {LINKS[block]}." if block else f" One of {', '.join(choices)}." * (len(choices) > 1)
+        meaning += (
+            f" Keys: {LINKS[block]}." if block else (f" One of {', '.join(choices)}." if len(choices) > 1 else "")
+        )
         default = "required" if field.is_required() else "" if block else f"`{json.dumps(field.default)}`"
         found.append([f"`{prefix}{key}`", default, meaning])
     return found

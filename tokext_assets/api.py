@@ -12,7 +12,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
-from tokext_assets.config.initialisers import EngineName
+from tokext_assets.config.initialisers import InitialiserName
 from tokext_assets.config.project import Project
 from tokext_assets.config.recipe import Recipe
 from tokext_assets.config.settings import S, Settings, validate
@@ -63,7 +63,7 @@ def run(
     reference_corpus: Text | None = None,
     extension_size: int | BudgetRule | None = None,
     pretokenizer: Pretokenizer | None = None,
-    init: EngineName | Mapping[str, Any] | None = None,
+    init: InitialiserName | Mapping[str, Any] | None = None,
     **keys: Any,
 ) -> dict[str, Any]:
     """`tokext run`. Returns `arms`, each with its `folders`, and `comparisons` by language.
@@ -73,7 +73,7 @@ def run(
     """
     from tokext_assets.commands import run as command
     from tokext_assets.commands.python_objects import Converter
-    from tokext_assets.pipeline.store.given import keep_given
+    from tokext_assets.pipeline.store.python_inputs import keep_given
 
     found, texts = _project(project), {"corpus": corpus, "reference_corpus": reference_corpus}
     named = {"base_model": base_model, "extension_size": extension_size, "pretokenizer": pretokenizer, "init": init}
@@ -163,7 +163,7 @@ def extend(**keys: Any) -> dict[str, Any]:
 
 @_with_keys_of(InitSettings)
 def init_embeddings(**keys: Any) -> dict[str, Any]:
-    """Gives the new tokens their rows, writes the checkpoint into `output_dir`, and returns its report."""
+    """Gives the new tokens their embeddings, writes the checkpoint into `output_dir`, and returns its report."""
     from tokext_assets.commands.init_embeddings import init_embeddings
 
     with _settings(InitSettings, keys) as settings:

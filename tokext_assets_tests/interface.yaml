@@ -74,8 +74,8 @@ keys of eval-init: >-
 keys of recipe: >-
   method extension_size vocab_size protect prune_untrained use_reserved tokens special_tokens min_documents row_cost
   runtime pretokenizer target_only script_normalizer remove_script max_words corpus_fractions corpus corpora
-  reference_corpus trust_remote_code dask base_model init adapt bpb abilities gguf serving tokenize evaluation_sets
-  thresholds force resources
+  reference_corpus trust_remote_code dask base_model device dtype seed init adapt bpb abilities gguf serving tokenize
+  evaluation_sets thresholds force resources
 keys of recipe.init: >-
   dtype device method baseline subword focus calibrated refine distill untie pad_to_multiple_of hard_links seed
 keys of recipe.adapt: >-

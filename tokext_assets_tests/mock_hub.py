@@ -39,7 +39,7 @@ class MockHub:
             {"type": "file", "path": n, "size": len(d), "oid": hashlib.sha1(d).hexdigest()} for n, d in files.items()
         ]
         if action == "resolve" and name in files:
-            self.downloads += [(repository, commit, name)] * (method == "GET")
+            self.downloads += [(repository, commit, name)] if method == "GET" else []
             return 200, {"X-Repo-Commit": commit, "ETag": f'"{hashlib.sha1(files[name]).hexdigest()}"'}, files[name]
         if action in ("resolve", "tree") and name:
             return 404, {"X-Error-Code": "EntryNotFound", "X-Repo-Commit": commit}, b""

@@ -136,8 +136,8 @@ def test_a_reserved_id_is_not_taken_from_a_sibling_that_named_it(model, extended
 
 def test_the_steps_take_swap_and_name_the_arm_to_set(model, extended, tokext, refusal):
     keys = {"base_model": model(), "extended_tokenizer": extended("smol", "swap")}
-    assert "Set arm=swap" in refusal("init-embeddings", **keys)
-    tokext("init-embeddings", arm="swap", method="subword", output_dir="out", **keys)
+    assert "Set arm=swap" in refusal("init-embeddings", arm="add", **keys)
+    tokext("init-embeddings", method="subword", output_dir="out", **keys)
     assert load("out/init_report.json")["parameters_added"] == 0
     tokext("evaluate", tokenizer=keys["extended_tokenizer"], corpus__path=ENGLISH, output="english.json")
     assert load("english.json")["metrics"]["new_tokens_used"] == 0

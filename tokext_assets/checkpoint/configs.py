@@ -72,7 +72,7 @@ def _token_counts(text_config: dict[str, Any], layout: Layout, plan: ResizePlan)
     if unknown := [key for key in near if key not in TOKEN_COUNT_KEYS]:
         raise UserError(
             f"the base's {', '.join(unknown)} may keep the model from writing any new token, and tokext does not know "
-            f"that setting. In a copy of the base, set it to {layout.rows}, its number of embedding rows, or remove it."
+            f"that setting. In a copy of the base, set it to {layout.rows}, its number of embeddings, or remove it."
         )
     return {key: len(plan.extended.tokens) for key in near if key in TOKEN_COUNT_KEYS}
 
@@ -95,7 +95,7 @@ def _require_placed_ids(layout: Layout, plan: ResizePlan, ids: IdRewriter, confi
         )
     if doubtful := [*dict.fromkeys(ids.doubtful), *_ids_in_code(layout, plan, ids)]:
         raise UserError(
-            f"{plan.arm} moves or reuses token ids, and tokext cannot tell whether these of the base are ids: "
+            f"{plan.vocab_method} moves or reuses token ids, and tokext cannot tell whether these of the base are ids: "
             f"{listed(doubtful, 20)}. Use method=add, which moves none."
         )
 

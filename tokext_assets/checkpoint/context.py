@@ -1,4 +1,4 @@
-"""What an engine is given, and what it gives back."""
+"""What an initialiser is given, and what it gives back."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -10,13 +10,13 @@ from torch import Tensor
 
 from tokext_assets.checkpoint.mixture import Mixture
 from tokext_assets.checkpoint.plan import ResizePlan
-from tokext_assets.checkpoint.special_tokens import with_special_rows
-from tokext_assets.config.initialisers import EngineSettings
+from tokext_assets.checkpoint.special_tokens import with_special_embeddings
+from tokext_assets.config.initialisers import InitialiserSettings
 from tokext_assets.config.languages import Language
 from tokext_assets.corpus.samples import Sampled
 from tokext_assets.corpus.stored import Corpus
+from tokext_assets.model.checkpoint import Checkpoint
 from tokext_assets.model.embedding_matrix import EmbeddingMatrix, Role
-from tokext_assets.model.opening import Checkpoint
 from tokext_assets.tokenizer.extended import ExtendedTokenizer
 from tokext_assets.utils.errors import UserError
 from tokext_assets.utils.notices import warn
@@ -24,9 +24,9 @@ from tokext_assets.utils.notices import warn
 
 @dataclass(frozen=True)
 class ResizeJob:
-    """A checkpoint to make. Corpora are asked for only by the engines that read text."""
+    """A checkpoint to make. Corpora are asked for only by the initialisers that read text."""
 
-    settings: EngineSettings
+    settings: InitialiserSettings
     language: Language
     base: Checkpoint
     tokenizer: ExtendedTokenizer
@@ -43,28 +43,28 @@ class ResizeJob:
 class Context:
     job: ResizeJob
     plan: ResizePlan
-    tables: list[EmbeddingMatrix]
+    matrices: list[EmbeddingMatrix]
 
-    def table(self, role: Role) -> EmbeddingMatrix | None:
-        return next((table for table in self.tables if table.role == role), None)
+    def matrix(self, role: Role) -> EmbeddingMatrix | None:
+        return next((matrix for matrix in self.matrices if matrix.role == role), None)
 
     @property
     def tied(self) -> bool:
-        return self.table("output") is None
+        return self.matrix("output") is None
 
-    def is_output(self, table: EmbeddingMatrix) -> bool:
-        return table.role in ("output", "bias") or (table.role == "input" and self.tied)
+    def is_output(self, matrix: EmbeddingMatrix) -> bool:
+        return matrix.role in ("output", "bias") or (matrix.role == "input" and self.tied)
 
-    def with_special_tokens(self, rows: Tensor, table: EmbeddingMatrix) -> Tensor:
+    def with_special_tokens(self, embeddings: Tensor, matrix: EmbeddingMatrix) -> Tensor:
         """Whatever an initialiser makes of the others, a special token starts from its description."""
-        return with_special_rows(rows, table, self.plan, self.is_output(table))
+        return with_special_embeddings(embeddings, matrix, self.plan, self.is_output(matrix))
 
     @cached_property
     def target_ids(self) -> list[int]:
         return self.plan.base.ids_containing(self.job.language.characters)
 
-    def required_targets(self, table: EmbeddingMatrix, needed_by: str, instead: str) -> Tensor:
-        if not len(targets := table.among(self.target_ids)):
+    def required_targets(self, matrix: EmbeddingMatrix, needed_by: str, instead: str) -> Tensor:
+        if not len(targets := matrix.among(self.target_ids)):
             language = self.job.language.name
             raise UserError(f"{needed_by} needs target tokens, and the base has none of {language}. Set {instead}.")
         return targets
@@ -72,19 +72,19 @@ class Context:
     def corrects_input(self, asked: bool | None) -> bool:
         if asked and self.tied:
             warn(
-                "norm correction on a tied model also scales the output rows, which makes new tokens likely in "
+                "norm correction on a tied model also scales the output embeddings, which makes new tokens likely in "
                 "every language. Leave the key unset, or set untie=true."
             )
         return not self.tied if asked is None else asked
 
 
 @dataclass(frozen=True)
-class NewRows:
-    rows: dict[str, Tensor]
-    """By table name; float32, in the order of the plan's new ids."""
+class NewEmbeddings:
+    embeddings: dict[str, Tensor]
+    """By their matrix's name; float32, in the order of the plan's new ids."""
     sources: Mixture | None
-    """Where the input rows came from, for the report."""
+    """Where the input embeddings came from, for the report."""
     details: dict[str, Any] = field(default_factory=dict)
 
 
-Initialiser = Callable[[Context], NewRows]
+Initialiser = Callable[[Context], NewEmbeddings]

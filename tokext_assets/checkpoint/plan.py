@@ -1,4 +1,4 @@
-"""Which rows are kept, where they go, and which are new. Works by id: tokens, `vocab_size` and rows all differ."""
+"""Which embeddings are kept, where they go, and which are new. By id: tokens, `vocab_size` and rows all differ."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -16,7 +16,7 @@ from tokext_assets.utils.errors import UserError
 from tokext_assets.utils.notices import warn
 
 MAX_ROWLESS = 4
-"""The text-only Gemma 3 models have no row for their tokenizer's image token."""
+"""The text-only Gemma 3 models have no embedding for their tokenizer's image token."""
 
 
 @dataclass(frozen=True)
@@ -26,13 +26,13 @@ class ResizePlan:
     kept: dict[int, int]
     """Old id to new id."""
     rows: int
-    arm: str
+    vocab_method: str
     descriptions: Mapping[str, str] = field(default_factory=dict)
     """Of new special tokens."""
 
     @property
     def renumbers(self) -> bool:
-        return self.arm in RENUMBERING
+        return self.vocab_method in RENUMBERING
 
     def is_special(self, token_id: int) -> bool:
         """Whether it is a special token that the base lacks."""
@@ -65,27 +65,27 @@ class ResizePlan:
         return range(len(self.extended.tokens), self.rows)
 
     @cached_property
-    def pieces(self) -> list[list[int]]:
+    def subtokens(self) -> list[list[int]]:
         """For each new token, the ids of the unpruned base that spell it or, for a special token, its description."""
         specials = {i: self.extended.tokens[i] for i in self.new_ids if self.is_special(i)}
         texts = [f" {text}" if (text := self.descriptions.get(token)) else token for token in specials.values()]
         described = dict(zip(specials, self.base.files.encode(texts), strict=True))
-        # One of the base's own, which only lacked a row, has nothing to describe it.
+        # One of the base's own, which only lacked an embedding, has nothing to describe it.
         described |= {i: [] for i in set(self.new_ids) - set(specials) if self.extended.added.get(i, {}).get("special")}
         return [
-            described[i] if i in described else self.base.pieces(self.extended.token_bytes[i]) for i in self.new_ids
+            described[i] if i in described else self.base.subtokens(self.extended.token_bytes[i]) for i in self.new_ids
         ]
 
 
 def make_plan(
-    base: Bpe, extended: Bpe, remap: dict[int, int] | None, base_rows: int, multiple: int, arm: str
+    base: Bpe, extended: Bpe, remap: dict[int, int] | None, base_rows: int, multiple: int, vocab_method: str
 ) -> ResizePlan:
     base_size, size = len(base.tokens), len(extended.tokens)
     rowless = range(base_rows, base_size)
     rowless_are_special = len(rowless) <= MAX_ROWLESS and all(base.added.get(i, {}).get("special") for i in rowless)
     if not rowless_are_special or not is_padding(base_rows, base_size):
         raise UserError(
-            f"{base.files.name} has {base_rows:,} embedding rows, but its tokenizer has {base_size:,} tokens "
+            f"{base.files.name} has {base_rows:,} embeddings, but its tokenizer has {base_size:,} tokens "
             f"(row_count_mismatch){f', so {base.tokens[base_rows]!r} has none' if rowless else ''}. "
             "Put the tokenizer that the model was trained with beside it."
         )
@@ -105,15 +105,20 @@ def make_plan(
                 f"{base.tokens[old]!r}, but its own token {new} is {extended.tokens[new]!r}. {rerun}"
             )
     for old, token in base.added.items():
-        if old not in kept and arm != "replace" and not is_reserved(token["content"]):
+        if old not in kept and vocab_method != "replace" and not is_reserved(token["content"]):
             raise UserError(
                 f"{base.files.name} uses id {old} for {token['content']}, and {extended.files.name} has given that "
                 f"token up. {rerun}"
             )
-    if not kept or (len(kept) == size and arm != "trim"):
+    if not kept or (len(kept) == size and vocab_method != "trim"):
         raise UserError(f"{ID_REMAP} of {extended.files.name} keeps no token, or leaves none new. {rerun}")
     if rowless:
-        warn(f"the base has no row for its special token(s) {', '.join(base.tokens[base_rows:])}; they get new rows.")
+        warn(
+            f"the base has no embedding for its special token(s) {', '.join(base.tokens[base_rows:])}; "
+            "they get new ones."
+        )
         kept = {old: new for old, new in kept.items() if old < base_rows}
-    needed = size if arm in RENUMBERING else max(size, base_rows)
-    return ResizePlan(base, extended, kept, needed if arm == "swap" else -(-needed // multiple) * multiple, arm)
+    needed = size if vocab_method in RENUMBERING else max(size, base_rows)
+    return ResizePlan(
+        base, extended, kept, needed if vocab_method == "swap" else -(-needed // multiple) * multiple, vocab_method
+    )

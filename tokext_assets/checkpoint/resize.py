@@ -9,15 +9,15 @@ import torch
 
 from tokext_assets.checkpoint import verify
 from tokext_assets.checkpoint.configs import write_configs
-from tokext_assets.checkpoint.context import Context, Initialiser, NewRows, ResizeJob
+from tokext_assets.checkpoint.context import Context, Initialiser, NewEmbeddings, ResizeJob
 from tokext_assets.checkpoint.plan import make_plan
 from tokext_assets.checkpoint.report import describe_checkpoint, parameters_added_by_untying
 from tokext_assets.checkpoint.tokenizer import for_model, save_for_transformers, with_names_of
 from tokext_assets.checkpoint.verify_tokenizer import verify_tokenizer
 from tokext_assets.checkpoint.writer import require_space, write_weights
-from tokext_assets.model.embedding_matrix import load_tables
+from tokext_assets.model.checkpoint import Checkpoint
+from tokext_assets.model.embedding_matrix import load_matrices
 from tokext_assets.model.layout import Layout
-from tokext_assets.model.opening import Checkpoint
 from tokext_assets.tokenizer.bpe import Bpe
 from tokext_assets.utils.errors import UserError, listed
 from tokext_assets.utils.files import folder_listing, write_json
@@ -25,7 +25,7 @@ from tokext_assets.utils.model_files import INIT_REPORT, files_left_behind
 from tokext_assets.utils.notices import collected_warnings, log, warn
 
 _ALWAYS_TIED = ("gemma", "cohere", "recurrent_gemma", "vaultgemma")
-"""Model types for which other libraries assume that the head is the input table."""
+"""Model types for which other libraries assume that the head is the input embedding matrix."""
 
 
 def resize_checkpoint(job: ResizeJob, initialise: Initialiser, folder: Path) -> dict[str, Any]:
@@ -40,40 +40,46 @@ def resize_checkpoint(job: ResizeJob, initialise: Initialiser, folder: Path) -> 
         plan = replace(plan, extended=extended, descriptions=tokenizer.descriptions)
         if settings.runs_the_base:
             plan = plan.starting_with(job.text_start())
-        own_tables, copies = load_tables(layout, len(base.tokens), settings.untie)
-        context, config = Context(job, plan, own_tables), job.base.config
+        own_matrices, copies = load_matrices(layout, len(base.tokens), settings.untie)
+        context, config = Context(job, plan, own_matrices), job.base.config
         _warn_of_losses(job, layout, config)
         write_configs(layout, plan, context.tied, config.to_dict(), folder)  # First, since it may refuse.
-        require_space(layout, plan, context.tables, settings.hard_links, folder)
+        require_space(layout, plan, context.matrices, settings.hard_links, folder)
 
         if untied_parameters := parameters_added_by_untying(context):
             log.info("untie adds %s parameters", f"{untied_parameters:,}")
-        new = _new_rows(context, initialise)
+        new = _new_embeddings(context, initialise)
 
-        by_name = {table.name: table for table in context.tables} | copies
-        write_weights(layout, plan, by_name, new.rows, settings.hard_links, folder)
+        by_name = {matrix.name: matrix for matrix in context.matrices} | copies
+        write_weights(layout, plan, by_name, new.embeddings, settings.hard_links, folder)
         loaded = save_for_transformers(folder, job.base, plan)
         written = Checkpoint(str(folder), job.base.trust_remote_code)
-        tables = verify.verify_weights(written.layout, layout, plan, context.tables, copies)
+        matrices = verify.verify_weights(written.layout, layout, plan, context.matrices, copies)
         verify.verify_configs(written, job.base, plan)
-        verified = ["kept rows identical", "new rows finite", *["copies of tables equal"] * bool(copies)]
+        verified = [
+            "kept embeddings identical",
+            "new embeddings finite",
+            *(["copies of embedding matrices equal"] if copies else []),
+        ]
         verified += ["config and generation settings", *verify_tokenizer(written, loaded, plan)]
 
-    report = describe_checkpoint(context, new) | {"verified": verified, "tables": tables, "warnings": warnings}
+    report = describe_checkpoint(context, new) | {"verified": verified, "tables": matrices, "warnings": warnings}
     report |= {"elapsed_sec": round(time.perf_counter() - started, 2), "files": folder_listing(folder)}
     write_json(folder / INIT_REPORT, report)
     return report
 
 
-def _new_rows(context: Context, initialise: Initialiser) -> NewRows:
+def _new_embeddings(context: Context, initialise: Initialiser) -> NewEmbeddings:
     plan, settings = context.plan, context.job.settings
     if not plan.new_ids:
-        return NewRows({table.name: torch.empty(0, table.values.shape[1]) for table in context.tables}, None)
+        return NewEmbeddings({matrix.name: torch.empty(0, matrix.values.shape[1]) for matrix in context.matrices}, None)
     new = initialise(context)
-    if settings.runs_the_base:  # It began from the special rows, and fitted them with the others.
+    if settings.runs_the_base:  # It began from the special embeddings, and fitted them with the others.
         return new
-    rows = {table.name: context.with_special_tokens(new.rows[table.name], table) for table in context.tables}
-    return replace(new, rows=rows)
+    embeddings = {
+        matrix.name: context.with_special_tokens(new.embeddings[matrix.name], matrix) for matrix in context.matrices
+    }
+    return replace(new, embeddings=embeddings)
 
 
 def _warn_of_losses(job: ResizeJob, layout: Layout, config: Any) -> None:

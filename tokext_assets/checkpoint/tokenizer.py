@@ -11,7 +11,7 @@ from typing import Any
 from transformers import AutoTokenizer
 
 from tokext_assets.checkpoint.plan import ResizePlan
-from tokext_assets.model.opening import Checkpoint
+from tokext_assets.model.checkpoint import Checkpoint
 from tokext_assets.tokenizer.bpe import Bpe
 from tokext_assets.tokenizer.files import TokenizerFiles
 from tokext_assets.tokenizer.load_rules import ROLES, with_special_tokens

@@ -7,9 +7,9 @@ import torch
 
 from tokext_assets.checkpoint.configs import TOKEN_COUNT_KEYS, base_generation, id_rewriter
 from tokext_assets.checkpoint.plan import ResizePlan
+from tokext_assets.model.checkpoint import Checkpoint
 from tokext_assets.model.embedding_matrix import EmbeddingMatrix
 from tokext_assets.model.layout import Layout
-from tokext_assets.model.opening import Checkpoint
 from tokext_assets.tokenizer.llama_cpp.converter_guard import without_guard
 from tokext_assets.utils.errors import VerificationError
 from tokext_assets.utils.files import read_optional_json
@@ -25,34 +25,34 @@ def verify_weights(
     written: Layout,
     layout: Layout,
     plan: ResizePlan,
-    tables: list[EmbeddingMatrix],
+    matrices: list[EmbeddingMatrix],
     copies: dict[str, EmbeddingMatrix],
 ) -> list[dict[str, Any]]:
-    """Returns each table's row norms, as they were read back."""
-    require(written.rows == plan.rows, f"its config has {written.rows:,} rows and not {plan.rows:,}")
-    tied = layout.tied and not any(table.role == "output" for table in tables)
+    """Returns the norms of each matrix's embeddings, as they were read back."""
+    require(written.rows == plan.rows, f"its config has {written.rows:,} embeddings and not {plan.rows:,}")
+    tied = layout.tied and not any(matrix.role == "output" for matrix in matrices)
     require(written.tied == tied, "its config ties the weights differently than they were written")
     before, after = layout.tensors, written.tensors
-    require(after.keys() == before.keys() | {table.name for table in tables}, "it has other tensors than the base")
+    require(after.keys() == before.keys() | {matrix.name for matrix in matrices}, "it has other tensors than the base")
     for name, tensor in before.items():
         require(after[name].dtype == tensor.dtype and after[name].shape[1:] == tensor.shape[1:], f"{name} changed")
-    for name, table in copies.items():
-        require(torch.equal(after[name].read(), after[table.name].read()), f"{name} no longer equals {table.name}")
+    for name, matrix in copies.items():
+        require(torch.equal(after[name].read(), after[matrix.name].read()), f"{name} no longer equals {matrix.name}")
     return [
-        _verify_table(EmbeddingMatrix(t.name, t.role, after[t.name].read().view(plan.rows, -1), t.trained), t, plan)
-        for t in tables
+        _verify_matrix(EmbeddingMatrix(t.name, t.role, after[t.name].read().view(plan.rows, -1), t.trained), t, plan)
+        for t in matrices
     ]
 
 
-def _verify_table(saved: EmbeddingMatrix, base: EmbeddingMatrix, plan: ResizePlan) -> dict[str, Any]:
+def _verify_matrix(saved: EmbeddingMatrix, base: EmbeddingMatrix, plan: ResizePlan) -> dict[str, Any]:
     for old, new in zip(plan.old_ids.split(4096), plan.kept_ids.split(4096), strict=True):
         same_bits = torch.equal(base.values[old].view(torch.uint8), saved.values[new].view(torch.uint8))
-        require(same_bits, f"kept rows of {base.name} differ from the base's")
+        require(same_bits, f"kept embeddings of {base.name} differ from the base's")
     norms = saved.norms(torch.tensor([*plan.new_ids, *plan.padding_ids], dtype=torch.long))
-    require(norms.isfinite().all(), f"new rows of {base.name} are not finite")
+    require(norms.isfinite().all(), f"new embeddings of {base.name} are not finite")
     specials = saved.values[[i for i in plan.new_ids if plan.is_special(i)]].float()
     if len(specials) > 1 and base.role in ("input", "output"):
-        require(len(specials.unique(dim=0)) == len(specials), f"two special tokens have one row of {base.name}")
+        require(len(specials.unique(dim=0)) == len(specials), f"two special tokens have one embedding of {base.name}")
 
     def spread(values: torch.Tensor) -> dict[str, float] | None:
         if not len(values):

@@ -9,13 +9,13 @@ from tokext_assets.checkpoint.plan import ResizePlan
 from tokext_assets.checkpoint.tokenizer import PROBE_TEXTS, loads_alike, roles_of
 from tokext_assets.checkpoint.verify import require
 from tokext_assets.config.corpus_choice import BUNDLED_ENGLISH
-from tokext_assets.model.opening import Checkpoint
+from tokext_assets.model.checkpoint import Checkpoint
 from tokext_assets.tokenizer.bpe import Bpe
 from tokext_assets.tokenizer.llama_cpp.patterns import as_read_under, pattern_written_into
 from tokext_assets.tokenizer.load_rules import ROLES
 from tokext_assets.utils.notices import warn
 
-_CHAT = [{"role": "user", "content": "What is a token?"}, {"role": "assistant", "content": "A piece of text."}]
+_CHAT = [{"role": "user", "content": "What is a token?"}, {"role": "assistant", "content": "A subtoken of text."}]
 
 
 def verify_tokenizer(written: Checkpoint, loaded: tuple[Any, Any], plan: ResizePlan) -> list[str]:
@@ -24,7 +24,7 @@ def verify_tokenizer(written: Checkpoint, loaded: tuple[Any, Any], plan: ResizeP
     require(loads_alike(ours, plan.extended), "AutoTokenizer gives other ids than tokenizer.json does")
     templates = plan.base.files.named_templates()
     require(not templates or written.tokenizer.named_templates() == templates, "its chat template changed")
-    verified = ["AutoTokenizer ids", *["chat template"] * bool(templates)]
+    verified = ["AutoTokenizer ids", *(["chat template"] if templates else [])]
     if not theirs:
         warn(f"Transformers does not load the tokenizer of {plan.base.files.name}, so ours was not compared with that.")
         return verified
@@ -94,4 +94,4 @@ def _compare_ids(theirs: Any, ours: Any, plan: ResizePlan, texts: list[str], wit
                     f"this Transformers reads {text[:40]!r} otherwise than the files of {base.files.name} say. "
                     "The checkpoint follows the files, as Transformers 4 does, under every version."
                 )
-    return " (by the base's files, where this Transformers overrules them)" * overruled
+    return " (by the base's files, where this Transformers overrules them)" if overruled else ""

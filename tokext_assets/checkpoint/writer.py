@@ -17,11 +17,11 @@ from tokext_assets.utils.notices import progress
 
 
 def require_space(
-    layout: Layout, plan: ResizePlan, tables: list[EmbeddingMatrix], hard_links: bool, folder: Path
+    layout: Layout, plan: ResizePlan, matrices: list[EmbeddingMatrix], hard_links: bool, folder: Path
 ) -> None:
-    edited = {tensor.shard for tensor in layout.tables}
+    edited = {tensor.shard for tensor in layout.matrices}
     needed = sum(shard.stat().st_size for shard in layout.shards if shard in edited or not hard_links)
-    needed += sum(table.values[0].nbytes * plan.rows for table in tables)
+    needed += sum(matrix.values[0].nbytes * plan.rows for matrix in matrices)
     require_free_space(folder, needed, "the checkpoint", "set hard_links=true")
 
 
@@ -29,16 +29,16 @@ def write_weights(
     layout: Layout,
     plan: ResizePlan,
     by_name: dict[str, EmbeddingMatrix],
-    rows: dict[str, Tensor],
+    new: dict[str, Tensor],
     hard_links: bool,
     folder: Path,
 ) -> None:
     stored = layout.tensors
     replacements = defaultdict(list)
-    for name, table in by_name.items():
+    for name, matrix in by_name.items():
         # The head of a model that is being untied is new, and goes beside the input.
         place = name if name in stored else layout.input.name
-        replacements[place].append(Replacement(name, plan.rows, partial(_resized, table, plan, rows[table.name])))
+        replacements[place].append(Replacement(name, plan.rows, partial(_resized, matrix, plan, new[matrix.name])))
 
     edited = {stored[name].shard for name in replacements}
     for shard in progress("writing shards", " shards", items=layout.shards):
@@ -61,11 +61,11 @@ def _write_index(layout: Layout, before: dict, path: Path) -> None:
     write_config(path, index | {"metadata": metadata, "weight_map": weight_map})
 
 
-def _resized(table: EmbeddingMatrix, plan: ResizePlan, new_rows: Tensor) -> Tensor:
-    """Padding rows are the mean row. Its logit is the mean logit, so each is less likely than the average token."""
-    result = table.values.new_empty((plan.rows, table.values.shape[1]))
+def _resized(matrix: EmbeddingMatrix, plan: ResizePlan, new_embeddings: Tensor) -> Tensor:
+    """Padding is the mean embedding. Its logit is the mean logit, so each is less likely than the average token."""
+    result = matrix.values.new_empty((plan.rows, matrix.values.shape[1]))
     for old, new in zip(plan.old_ids.split(4096), plan.kept_ids.split(4096), strict=True):
-        result[new] = table.values[old]
-    result[plan.new_ids] = new_rows.to(result.dtype)
-    result[plan.padding_ids.start :] = table.mean.to(result.dtype)
+        result[new] = matrix.values[old]
+    result[plan.new_ids] = new_embeddings.to(result.dtype)
+    result[plan.padding_ids.start :] = matrix.mean.to(result.dtype)
     return result

@@ -42,7 +42,7 @@ def extend(overrides: Overrides = None, config: ConfigFile = None, describe: Des
 
 @app.command()
 def init_embeddings(overrides: Overrides = None, config: ConfigFile = None, describe: Describe = False) -> None:
-    """Give an extended tokenizer's new tokens their rows, and write a checkpoint."""
+    """Give an extended tokenizer's new tokens their embeddings, and write a checkpoint."""
     settings = _settings("init-embeddings", InitSettings, config, overrides, describe)
     from tokext_assets.commands.init_embeddings import init_embeddings
 

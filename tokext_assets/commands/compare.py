@@ -12,10 +12,10 @@ from tokext_assets.pipeline.store.results import Results
 from tokext_assets.utils.errors import UserError, unknown
 
 
-def compare(project: Project, language: str, methods: Sequence[str] = ()) -> Comparison:
-    methods = [method.lower() for method in methods]
-    language, states = with_results(project, language, methods), States(project)
-    return states.comparison(language, [states.of(language, method) for method in methods] or None)
+def compare(project: Project, language: str, recipe_names: Sequence[str] = ()) -> Comparison:
+    recipe_names = [recipe_name.lower() for recipe_name in recipe_names]
+    language, states = with_results(project, language, recipe_names), States(project)
+    return states.comparison(language, [states.of(language, recipe_name) for recipe_name in recipe_names] or None)
 
 
 def labelled(comparison: Comparison, label: str) -> Sequence[Judgement]:
@@ -25,5 +25,5 @@ def labelled(comparison: Comparison, label: str) -> Sequence[Judgement]:
     return found
 
 
-def history(project: Project, language: str, method: str) -> list[dict[str, Any]]:
-    return timeline(Results(project.home).history(with_results(project, language, [method]), method))
+def history(project: Project, language: str, recipe_name: str) -> list[dict[str, Any]]:
+    return timeline(Results(project.home).history(with_results(project, language, [recipe_name]), recipe_name))

@@ -12,8 +12,8 @@ from tokext_assets.corpus.discovery import find_files
 from tokext_assets.corpus.documents import read_documents
 from tokext_assets.corpus.formats import format_by_name
 from tokext_assets.evaluation.statistics import paired_change
+from tokext_assets.model.checkpoint import Checkpoint
 from tokext_assets.model.devices import resolve_hardware
-from tokext_assets.model.opening import Checkpoint
 from tokext_assets.tokenizer.files import TokenizerFiles
 from tokext_assets.utils.errors import UserError
 from tokext_assets.utils.files import write_json

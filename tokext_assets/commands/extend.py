@@ -16,11 +16,11 @@ from tokext_assets.corpus.cleaning import Cleaning
 from tokext_assets.corpus.counting import count_corpus
 from tokext_assets.corpus.documents import read_documents
 from tokext_assets.corpus.own_tokens import read_own_tokens
-from tokext_assets.corpus.prior_languages import EarlierText
+from tokext_assets.corpus.prior_languages import PriorLanguage
 from tokext_assets.corpus.samples import Blend
 from tokext_assets.corpus.shards import signature_of
 from tokext_assets.corpus.stored import REPORT, Corpus
-from tokext_assets.model.opening import Checkpoint
+from tokext_assets.model.checkpoint import Checkpoint
 from tokext_assets.pipeline.store.exports import prior_languages_in
 from tokext_assets.tokenizer.opening import open_configured
 from tokext_assets.tokenizer.tokenizer import Tokenizer
@@ -42,7 +42,7 @@ TEMPORARY_COPY_BYTES = 1_000_000_000
 
 def extend(settings: ExtendSettings, project: Path = Path(), opened: Mapping[str, Tokenizer] = {}) -> dict[str, Any]:
     """Writes `<output_dir>/<method>/`, and returns its summary. `opened` has the keys that were given as objects."""
-    output = Path(settings.output_dir).expanduser() / settings.method
+    output = Path(settings.output_dir).expanduser() / settings.vocab_method
     with collected_warnings() as warnings:
         language = load_language(settings.language or "hindi", project)
         for sentence in settings.unused_settings():
@@ -88,7 +88,7 @@ def _corpus(member: Member, folder: Path, workers: Workers, settings: ExtendSett
     return build_corpus(*options, hold_out=False, batch_size=settings.batch_size, copied_bytes=TEMPORARY_COPY_BYTES)
 
 
-def _without_corpora(settings: ExtendSettings, members: list[Member], prior: list[EarlierText]) -> TrainingText:
+def _without_corpora(settings: ExtendSettings, members: list[Member], prior: list[PriorLanguage]) -> TrainingText:
     reference, heldout = reference_of(settings), settings.heldout_corpus
     unchanging = [reference, *(each.corpus for each in prior if each.is_available)]
     return TrainingText(

@@ -15,12 +15,12 @@ from tokext_assets.config.spec import Spec
 from tokext_assets.evaluation.results import Build
 from tokext_assets.pipeline.arm import JOBS, RESUME, Arm
 from tokext_assets.pipeline.registry import all_stages
-from tokext_assets.pipeline.resolve import methods_of
+from tokext_assets.pipeline.resolve import recipe_names_of
 from tokext_assets.pipeline.stage import ArtifactStage
 from tokext_assets.pipeline.state import States
 from tokext_assets.pipeline.store.artifacts import Address, ArtifactStore
 from tokext_assets.pipeline.store.checksums import CHECKSUMS
-from tokext_assets.pipeline.store.given import GIVEN
+from tokext_assets.pipeline.store.python_inputs import GIVEN
 from tokext_assets.utils.errors import NotFetchedError, UserError
 from tokext_assets.utils.files import PARTIAL
 from tokext_assets.utils.model_files import KEPT_FOLDER
@@ -105,8 +105,8 @@ def _trainings(states: States, kinds: Collection[str]) -> Iterator[Build]:
 def _of_latest_builds(states: States, store: ArtifactStore, stages: list[ArtifactStage]) -> Iterator[str]:
     """A stale arm keeps each artifact until it has a newer one, and a checkpoint until a newer one is scored."""
     unknown = set()
-    for language, method in (arm for arm in states.built_arms() if arm[1] in states.methods):
-        state = states.stored(language, method)
+    for language, recipe_name in (arm for arm in states.built_arms() if arm[1] in states.recipe_names):
+        state = states.stored(language, recipe_name)
         for build in (state.builds | state.superseded).values():
             yield from build.fingerprints.values()
         made = {each for stage in state.builds for each in stage.with_ancestors()}
@@ -120,13 +120,15 @@ def _of_latest_builds(states: States, store: ArtifactStore, stages: list[Artifac
 
 def _of_current_settings(states: States, stages: list[ArtifactStage]) -> Iterator[str]:
     project, built = states.project, set(states.built_arms())
-    for language, method in product(profile_files(project.root), methods_of(project)):
+    for language, recipe_name in product(profile_files(project.root), recipe_names_of(project)):
         try:
-            arm = Arm(Spec.resolve(project, language, method, states.overrides_of(language, method)), states.inputs)
-            made = {each for stage in states.stored(language, method).builds for each in stage.with_ancestors()}
+            arm = Arm(
+                Spec.resolve(project, language, recipe_name, states.overrides_of(language, recipe_name)), states.inputs
+            )
+            made = {each for stage in states.stored(language, recipe_name).builds for each in stage.with_ancestors()}
         except UserError as error:
-            if (language, method) in built:
-                raise _cannot_tell(language, method, error) from error
+            if (language, recipe_name) in built:
+                raise _cannot_tell(language, recipe_name, error) from error
             continue
         for stage in stages:
             try:
@@ -134,7 +136,7 @@ def _of_current_settings(states: States, stages: list[ArtifactStage]) -> Iterato
                 yield from (address.key for address in (*stage.parts(step), *stage.intermediates(step)))
             except UserError as error:
                 if stage in made and not isinstance(error, NotFetchedError):
-                    raise _cannot_tell(language, method, error) from error
+                    raise _cannot_tell(language, recipe_name, error) from error
 
 
 def _of_overrides(states: States) -> Iterator[str]:
@@ -144,8 +146,8 @@ def _of_overrides(states: States) -> Iterator[str]:
             yield from Path(value).parts[-2:] if isinstance(value, str) else ()
 
 
-def _cannot_tell(language: str, method: str, error: UserError) -> UserError:
-    return UserError(f"cannot tell what {language}/{method} needs, so nothing was removed: {error}")
+def _cannot_tell(language: str, recipe_name: str, error: UserError) -> UserError:
+    return UserError(f"cannot tell what {language}/{recipe_name} needs, so nothing was removed: {error}")
 
 
 def _size(folder: Path) -> int:

@@ -17,7 +17,7 @@ from tokext_assets.corpus.discovery import is_available
 from tokext_assets.corpus.samples import Blend, text_to_keep
 from tokext_assets.corpus.shards import signature_of
 from tokext_assets.corpus.stored import Corpus
-from tokext_assets.model.opening import Checkpoint
+from tokext_assets.model.checkpoint import Checkpoint
 from tokext_assets.pipeline.store.exports import prior_languages_in
 from tokext_assets.tokenizer.extended import ExtendedTokenizer
 from tokext_assets.tokenizer.llama_cpp.converter_guard import converts_as_its_base, guard_conversion
@@ -51,7 +51,7 @@ def init_embeddings(settings: InitSettings, project: Path = Path()) -> dict[str,
         tempfile.TemporaryDirectory(dir=folder.parent) as scratch,
     ):
         job = _job(settings, language, base, tokenizer, Project(project).home, Path(scratch))
-        report = resize_checkpoint(job, INITIALISERS[settings.method], folder)
+        report = resize_checkpoint(job, INITIALISERS[settings.initialiser], folder)
         if not converts_as_its_base(summary.get("llama_cpp"), summary.get("pretokenizer"), report):
             guard_conversion(folder)
         report = sealed(folder, INIT_REPORT)
@@ -82,7 +82,7 @@ def _job(
 
     def written_by_the_base(count: int) -> list[str]:
         files = base.tokenizer.starting_with(text_start())
-        return sample_documents(base.load(settings), files, "train", count, language.markers)
+        return sample_documents(base.load(settings), files, "train", count, language.script_chars)
 
     @cache
     def corpora() -> list[tuple[Corpus, float]]:
@@ -101,11 +101,11 @@ def _job(
 
 
 def _described(report: dict[str, Any]) -> str:
-    return f"{report.get('new_rows')} rows by {report.get('method')}"
+    return f"{report.get('new_rows')} embeddings by {report.get('method')}"
 
 
 def _with_text_of(summary: dict[str, Any], settings: InitSettings) -> InitSettings:
-    """Unless other text is named, an engine that runs the base reads what the tokenizer was learned from."""
+    """Unless other text is named, an initialiser that runs the base reads what the tokenizer was learned from."""
     if not settings.runs_the_base or settings.corpus.is_set or settings.corpora:
         return settings
     if settings.language not in (None, summary.get("language")) or "path" not in (keys := summary.get("corpus") or {}):
@@ -117,11 +117,11 @@ def _with_text_of(summary: dict[str, Any], settings: InitSettings) -> InitSettin
 def _require_text(settings: InitSettings) -> None:
     """With no language named, its default corpus would be a large download that nobody asked for."""
     has_vectors = settings.focus.fasttext_model or settings.focus.fasttext_url
-    reads_text = settings.runs_the_base or (settings.method == "focus" and not has_vectors)
+    reads_text = settings.runs_the_base or (settings.initialiser == "focus" and not has_vectors)
     if reads_text and not (settings.language or settings.corpus.is_set or settings.corpora):
-        vectors = "focus.fasttext_model, " if settings.method == "focus" else ""
+        vectors = "focus.fasttext_model, " if settings.initialiser == "focus" else ""
         raise UserError(
-            f"method={settings.method} learns from text, and none is named (corpus_source_unset). "
+            f"method={settings.initialiser} learns from text, and none is named (corpus_source_unset). "
             f"Set {vectors}corpus.path, or language to stream that language's default corpus. "
             "method=subword needs no text."
         )
@@ -129,7 +129,7 @@ def _require_text(settings: InitSettings) -> None:
 
 def _resume_file(settings: InitSettings, base: Checkpoint, tokenizer: ExtendedTokenizer) -> Path:
     """Named after the settings and the inputs, so that only the same job resumes from it."""
-    folders = [tokenizer.folder, base.folder] if settings.method in ("refine", "distill") else []
+    folders = [tokenizer.folder, base.folder] if settings.initialiser in ("refine", "distill") else []
     sources = [settings.corpus, settings.reference_corpus, *settings.corpora.values()]
     key = fingerprint(settings.tree() | {"dask": None}, signature_of(sources, folders))
     output = Path(settings.output_dir).expanduser().resolve()

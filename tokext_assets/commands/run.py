@@ -55,7 +55,7 @@ class Submitted:
 def run(
     project: Project,
     languages: Sequence[str],
-    methods: Sequence[str] | None,
+    recipe_names: Sequence[str] | None,
     overrides: Tree,
     until: str | None = None,
     dry_run: bool = False,
@@ -68,9 +68,9 @@ def run(
         from tokext_assets.defs.submission import resolve_keys, submit_backfill
 
         common = given_spec(project, "hindi", "add", overrides).recipe  # A mistyped key is refused here, not in a pod.
-        names, recipes = resolve_keys(url, languages, methods)
-        if not methods:
-            recipes = project.default_methods(partitions=recipes)
+        names, recipes = resolve_keys(url, languages, recipe_names)
+        if not recipe_names:
+            recipes = project.default_recipes(partitions=recipes)
         # The instance's own recipes cannot be read from here, so this project's say which arms are trained.
         own = {
             name: project.recipe(name, overrides)
@@ -84,12 +84,12 @@ def run(
 
     finished, specs = Finished(), []
     names = list(dict.fromkeys(project.language(language).name for language in languages))
-    wanted = dict.fromkeys(name.lower() for name in methods or project.default_methods())
-    for language, method in product(names, wanted):
+    wanted = dict.fromkeys(name.lower() for name in recipe_names or project.default_recipes())
+    for language, recipe_name in product(names, wanted):
         try:
-            specs.append(given_spec(project, language, method, overrides))
+            specs.append(given_spec(project, language, recipe_name, overrides))
         except ProjectFileError as error:
-            if methods or dry_run:
+            if recipe_names or dry_run:
                 raise
             finished.mistakes.append(str(error))  # One broken recipe stops no other.
     _warn_of_dropped_overrides(project, specs)
@@ -121,7 +121,7 @@ def _warn_of_dropped_overrides(project: Project, specs: list[Spec]) -> None:
     arms_by_dropped: dict[str, list[str]] = {}
     read = cache(OverrideStore(project.home).read)
     for spec in specs:
-        saved = read(spec.language.name).by_method.get(spec.method, {})
+        saved = read(spec.language.name).by_method.get(spec.recipe_name, {})
         given = dict(leaves(spec.overrides))
         if dropped := {key: value for key, value in leaves(saved) if key not in given}:
             arms_by_dropped.setdefault(as_arguments(dropped), []).append(str(spec))
@@ -138,7 +138,7 @@ def _build(project: Project, specs: list[Spec], until: str | None, side_by_side:
 
     by_language: dict[str, dict[str, Spec]] = {}
     for spec in specs:
-        by_language.setdefault(spec.language.name, {})[spec.method] = spec
+        by_language.setdefault(spec.language.name, {})[spec.recipe_name] = spec
     for language, own in by_language.items():
         OverrideStore(project.home).start_run(language, list(own), specs[0].overrides)
     with project.active(), open_instance(project) as instance:
@@ -150,8 +150,12 @@ def _build(project: Project, specs: list[Spec], until: str | None, side_by_side:
     states = States(project)
     for language, own in by_language.items() if any(isinstance(s, Report) for s in stages_until(until)) else ():
         arms = [
-            states.of(language, method, (own[method], stages_for(own[method].recipe, until)) if method in own else None)
-            for method in states.results.methods(language)
+            states.of(
+                language,
+                recipe_name,
+                (own[recipe_name], stages_for(own[recipe_name].recipe, until)) if recipe_name in own else None,
+            )
+            for recipe_name in states.results.recipe_names(language)
         ]
         if arms := [arm for arm in arms if arm.records]:
             finished.comparisons.append(states.comparison(language, arms))
@@ -176,7 +180,7 @@ def raise_failures(mistakes: list[str], crashes: list[str]) -> None:
 
 
 def _built(arm: Arm, stages: list[Stage]) -> BuiltArm:
-    of_arm = (stage for stage in stages if isinstance(stage, ArtifactStage) and stage.by_method)
+    of_arm = (stage for stage in stages if isinstance(stage, ArtifactStage) and stage.by_recipe)
     addresses = [Address(stage.name, arm.step(stage).lineage[stage.name]) for stage in of_arm]
     folders = {address.kind: arm.store.folder(address) for address in addresses if arm.store.has(address)}
-    return BuiltArm(arm.spec.language.name, arm.spec.method, folders)
+    return BuiltArm(arm.spec.language.name, arm.spec.recipe_name, folders)

@@ -8,7 +8,7 @@ from tokext_assets.commands.compare import compare
 from tokext_assets.config.project import Project
 from tokext_assets.evaluation.comparison import Comparison
 from tokext_assets.model.adapters import base_of_adapter, write_merged
-from tokext_assets.model.opening import Checkpoint
+from tokext_assets.model.checkpoint import Checkpoint
 from tokext_assets.pipeline.arm import RESUME, Arm
 from tokext_assets.pipeline.ensure import add_record, ensure, publish_results
 from tokext_assets.pipeline.inputs import Inputs
@@ -25,10 +25,10 @@ from tokext_assets.utils.fingerprints import fingerprint
 from tokext_assets.utils.outputs import scratch_folder
 
 
-def score(project: Project, language: str, method: str, checkpoint: str, label: str | None) -> Comparison:
+def score(project: Project, language: str, recipe_name: str, checkpoint: str, label: str | None) -> Comparison:
     """Scores a checkpoint or adapter that was trained from this arm's or, as a control, from its base."""
-    language = with_results(project, language, [method.lower()])
-    arm = Arm(partition_spec(project, language, method.lower()), Inputs(project.home))
+    language = with_results(project, language, [recipe_name.lower()])
+    arm = Arm(partition_spec(project, language, recipe_name.lower()), Inputs(project.home))
     folder, label = model_files.tokenizer_folder(checkpoint), label or Path(checkpoint).name
     if base_model := base_of_adapter(folder):
         with scratch_folder(project.home / RESUME / "merged") as merged:
@@ -60,5 +60,5 @@ def _score(arm: Arm, checkpoint: str, given_as: str, label: str) -> None:
 
     scores = {"sets": BPB.sets(arm.step(BPB), model, weights)}
     scores["counted"], _ = FERTILITY.sets(counting, scored_texts(arm.step(BPB)), lambda: files, tokenizer, ())
-    record(BPB, "trained", scores | {"earlier_languages": BPB.earlier_languages(arm.step(BPB))})
+    record(BPB, "trained", scores | {"earlier_languages": BPB.prior_languages(arm.step(BPB))})
     record(ABILITIES, "trained_abilities", ABILITIES.findings(arm.step(ABILITIES), model, weights))

@@ -43,17 +43,25 @@ class Status:
 def project_status(project: Project, languages: list[str] | None = None) -> Status:
     states, failures, arms = States(project), Failures(project.home).by_partition(), []
     notices: list[str] = []
-    recipes = [method for method in states.methods if method in project.recipes]
+    recipes = [recipe_name for recipe_name in states.recipe_names if recipe_name in project.recipes]
     named = [language_name(project, name) for name in languages or ()]
     for language in named or sorted({*profile_files(project.root), *states.languages()}):
-        built, last_run = states.built_methods(language), states.overrides(language).last_run
-        tried = [method for method in states.methods if f"{language}|{method}" in failures or method in last_run]
-        for method in dict.fromkeys([*recipes, *built, *tried]):
-            notes = failures.get(f"{language}|{method}", [])
-            if method in (last_run or recipes):
+        built, last_run = states.built_recipes(language), states.overrides(language).last_run
+        tried = [
+            recipe_name
+            for recipe_name in states.recipe_names
+            if f"{language}|{recipe_name}" in failures or recipe_name in last_run
+        ]
+        for recipe_name in dict.fromkeys([*recipes, *built, *tried]):
+            notes = failures.get(f"{language}|{recipe_name}", [])
+            if recipe_name in (last_run or recipes):
                 notes = failures.get(language, []) + notes
-            overrides = states.overrides_of(language, method)
-            state = states.of(language, method) if method in built else ArmState(language, method, overrides, {}, {})
+            overrides = states.overrides_of(language, recipe_name)
+            state = (
+                states.of(language, recipe_name)
+                if recipe_name in built
+                else ArmState(language, recipe_name, overrides, {}, {})
+            )
             arms.append(_status(state, notes))
             notices += state.notices
         states.results.inspect(language)
@@ -68,7 +76,7 @@ def _status(arm: ArmState, notes: list[dict[str, Any]]) -> ArmStatus:
     stages: dict[str, State] = {
         stage.name: "stale" if stage in arm.stale | arm.set_aside else "fresh" if stage in made else "missing"
         for stage in all_stages()
-        if stage.by_method and (arm.builds or arm.stale) and (not stage.is_optional or stage in optional)
+        if stage.by_recipe and (arm.builds or arm.stale) and (not stage.is_optional or stage in optional)
     }
     state: State = "stale" if arm.stale else "fresh" if arm.builds else "missing"
     reasons, scored = arm.reasons, [report for report in reports() if report in arm.builds and report.metric.in_verdict]
@@ -76,4 +84,4 @@ def _status(arm: ArmState, notes: list[dict[str, Any]]) -> ArmStatus:
     if notes and not (state == "fresh" and "missing" not in stages.values()):
         state, reasons = "failed", [f"{note['asset']}: {note['message']}" for note in notes]
     built = (scored[-1].goes_with or scored[-1]).name if scored else None
-    return ArmStatus(arm.language, arm.method, state, built, reasons, arm.overrides, stages)
+    return ArmStatus(arm.language, arm.recipe_name, state, built, reasons, arm.overrides, stages)

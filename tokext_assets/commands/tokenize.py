@@ -23,25 +23,25 @@ from tokext_assets.utils.trees import Tree
 from tokext_assets.utils.version import __version__
 
 
-def tokenize(project: Project, language: str, method: str, target: str | Path, overrides: Tree) -> dict[str, Any]:
+def tokenize(project: Project, language: str, recipe_name: str, target: str | Path, overrides: Tree) -> dict[str, Any]:
     """Never learns another tokenizer: ids that do not fit the arm's checkpoint would ruin a training unnoticed."""
     if others := sorted(overrides.keys() - {"tokenize", "dask"}):
         raise UserError(f"tokenize takes only keys under `tokenize` and `dask`. Give {others[0]} to `tokext run`.")
-    language = with_results(project, language, [method := method.lower()])
+    language = with_results(project, language, [recipe_name := recipe_name.lower()])
     (destination := Destination.of(target, project.home)).check(TOKENIZED_REPORT)
-    spec = partition_spec(project, language, method, overrides)
+    spec = partition_spec(project, language, recipe_name, overrides)
     step = Arm(spec, Inputs(project.home)).step(TOKENIZED)
-    state = States(project).of(language, method)
+    state = States(project).of(language, recipe_name)
     if not (built := state.builds.get(FERTILITY)) or built.fingerprints[TOKENIZER.name] != step.lineage[TOKENIZER.name]:
         raise UserError(
             f"the tokenizer of {spec} is stale; changed since: {'; '.join(state.reasons) or 'its inputs'}. "
             f"Run `{state.command}` again."
         )
     materialize(project, spec, TOKENIZED)
-    return _copy_out(step, method, destination)
+    return _copy_out(step, recipe_name, destination)
 
 
-def _copy_out(step: Step, method: str, destination: Destination) -> dict[str, Any]:
+def _copy_out(step: Step, recipe_name: str, destination: Destination) -> dict[str, Any]:
     """Returns the report, whose `next_steps` name the folder by its full path."""
     source = step.folder(TOKENIZED)
     report = read_json(source / TOKENIZED_REPORT)
@@ -62,7 +62,7 @@ def _copy_out(step: Step, method: str, destination: Destination) -> dict[str, An
         report |= {
             "tokext_version": __version__,
             "language": step.language.name,
-            "method": method,
+            "method": recipe_name,
             "tokenizer_sha256": sha256_of(step.folder(TOKENIZER) / "tokenizer.json"),
             "lineage": step.lineage,
             "weights": weights,

@@ -47,7 +47,7 @@ class Profile(Settings):
     thresholds: dict[str, float] = Field(
         {}, description="Override the top-level thresholds of tokext.yaml, but not a recipe's."
     )
-    fasttext: str | None = Field(None, description="The fastText code, for the `focus` engine.")
+    fasttext: str | None = Field(None, description="The fastText code, for the `focus` initialiser.")
     encoder: str = Field("FacebookAI/xlm-roberta-base", description="The encoder of the `bert_weighted` weighting.")
     corpus: CorpusSettings = Field(default_factory=CorpusSettings.model_construct, description="The default corpus.")
     evaluation_sets: dict[Name, EvaluationSet] = Field({}, description="More text to score, by name.")
@@ -100,7 +100,7 @@ class Language:
         return any(characters_matching(r"\p{Latin}", member.profile.characters) for member in self.members)
 
     @cached_property
-    def markers(self) -> Characters:
+    def script_chars(self) -> Characters:
         """Characters whose presence marks text as this language's. Empty for a language in plain ASCII."""
         # Vietnamese's ranges hold only the letters that no other language has; `à` marks it too.
         accented = any(member.is_latin and member.characters for member in self.members)
@@ -132,7 +132,7 @@ class Language:
 
     def warn_of_contradictions(self, normalizer: str | None, remove_script: list[str] | None) -> None:
         written = f"{self.name}, which is written in {', '.join(self.scripts)}"
-        own = self.markers | self.word_characters - _JOINERS
+        own = self.script_chars | self.word_characters - _JOINERS
         if others := [script for script in remove_script or () if script_characters(script).isdisjoint(own)]:
             warn(f"remove_script={listed(others, 5)} contradicts {written}: replace prunes another language's tokens.")
         if normalizer == "devanagari" and self.characters.isdisjoint(script_characters("devanagari")):

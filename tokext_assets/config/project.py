@@ -1,7 +1,7 @@
 """`tokext.yaml`: a project's base model, corpora, thresholds, recipes and execution profiles.
 
-A recipe is a method with its budget, engine and base. Its settings are, from weakest to strongest: the defaults, the
-top level of `tokext.yaml`, its own block under `recipes`, and the overrides that the run was given.
+A recipe is a method with its budget, initialiser and base. Its settings are, from weakest to strongest: the defaults,
+the top level of `tokext.yaml`, its own block under `recipes`, and the overrides that the run was given.
 """
 
 import os
@@ -87,7 +87,7 @@ class Project:
         is_implied = first in (*BUILT_IN_RECIPES, *RECIPES_ON_REQUEST) and not (rest and "method" in self._file)
         return {"method": first} if is_implied else {}
 
-    def default_methods(self, partitions: Sequence[str] | None = None) -> list[str]:
+    def default_recipes(self, partitions: Sequence[str] | None = None) -> list[str]:
         """What a run builds when it names none: `add`, and the recipes that `tokext.yaml` lists.
 
         `partitions` are a deployed instance's methods, where each variant that was ever run stands beside the recipes.
@@ -141,12 +141,12 @@ class Project:
         """Those of the top level, which judge an arm whose recipe is gone or broken."""
         return validate(Thresholds, merged(self._file, overrides).get("thresholds"))
 
-    def origins(self, language: Language, method: str, overrides: Tree) -> dict[str, str]:
+    def origins(self, language: Language, recipe_name: str, overrides: Tree) -> dict[str, str]:
         """For each path that an arm is given, the file and the key that hold it."""
         layers = {f"{each.file}: ": each.profile.given() for each in (*language.mixed.values(), language)}
         return {
             self.anchored(value, "path"): place + key
-            for place, layer in (layers | self._layers(method, overrides)).items()
+            for place, layer in (layers | self._layers(recipe_name, overrides)).items()
             for key, value in leaves(layer)
             if key.endswith(".path") and isinstance(value, str)
         }
@@ -214,13 +214,13 @@ def _thresholds_of(language: Language) -> Tree:
     return {"thresholds": given} if given else {}
 
 
-def _is_on_request(name: str, methods: Sequence[str]) -> bool:
-    others = {*methods, *RECIPES_ON_REQUEST} - {name}
+def _is_on_request(name: str, recipe_names: Sequence[str]) -> bool:
+    others = {*recipe_names, *RECIPES_ON_REQUEST} - {name}
     return name in RECIPES_ON_REQUEST or Variant.named(name, others) is not None
 
 
 def _refuse_contradiction(name: str, variant: Variant, recipe: Recipe) -> None:
-    found = {"extension_size": recipe.extension_size, "init.method": recipe.init.method}
+    found = {"extension_size": recipe.extension_size, "init.method": recipe.init.initialiser}
     for key, value in leaves(variant.settings):
         if found[key] != value:
             raise UserError(f"the name {name} sets {key}={value}, and an override sets {found[key]}. Drop one of them.")

@@ -8,7 +8,7 @@ from tokext_assets.config.corpus_choice import CorpusChoice
 from tokext_assets.config.evaluation import RECALL_PROBES, AbilitySettings, BpbSettings
 from tokext_assets.config.execution import Resources
 from tokext_assets.config.hardware import Device, Dtype
-from tokext_assets.config.initialisers import EngineSettings
+from tokext_assets.config.initialisers import InitialiserSettings
 from tokext_assets.config.serving import GgufSettings, ServingSettings
 from tokext_assets.config.settings import Settings
 from tokext_assets.config.sources import EvaluationSet, Name, lower_case
@@ -65,7 +65,9 @@ class Recipe(CorpusChoice, VocabularySettings):
         description="For every stage, but training never takes float16. Unset: bfloat16 on a GPU, float32 on a CPU.",
     )
     seed: NonNegativeInt = Field(0, description="The random seed of the initialiser and of training.")
-    init: EngineSettings = Field(default_factory=EngineSettings.model_construct, description="The engine.")
+    init: InitialiserSettings = Field(
+        default_factory=InitialiserSettings.model_construct, description="The initialiser."
+    )
     adapt: AdaptSettings = Field(default_factory=AdaptSettings.model_construct)
     bpb: BpbSettings = Field(default_factory=BpbSettings.model_construct)
     abilities: AbilitySettings = Field(default_factory=AbilitySettings.model_construct)

@@ -88,4 +88,4 @@ def character_class(characters: Characters, negated: bool = False) -> str:
     for _, run in runs:
         first, *rest = (re.escape(character) for _, character in run)
         parts.append(f"{first}-{rest[-1]}" if rest else first)
-    return f"[{'^' * negated}{''.join(parts)}]"
+    return f"[{'^' if negated else ''}{''.join(parts)}]"

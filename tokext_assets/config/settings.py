@@ -72,7 +72,7 @@ def validate(model: type[S], data: Any, origin: str | Path = "") -> S:
         return model.model_validate(as_declared(data, frozenset({model})))
     except ValidationError as error:
         first = dict.fromkeys(map(_describe, error.errors()[:_PROBLEMS_SHOWN]))
-        problems = "; ".join(first) + "; and more" * (error.error_count() > _PROBLEMS_SHOWN)
+        problems = "; ".join(first) + ("; and more" if error.error_count() > _PROBLEMS_SHOWN else "")
         raise UserError(f"{origin}: {problems}" if origin else problems) from error
 
 

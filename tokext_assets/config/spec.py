@@ -19,7 +19,7 @@ HELDOUT, EARLIER, REFERENCE = "heldout", "earlier", "reference"
 @dataclass(frozen=True)
 class Spec:
     language: Language
-    method: str
+    recipe_name: str
     recipe: Recipe
     overrides: Tree
     """Already part of `recipe`. Kept so that they can stay with the partition."""
@@ -30,33 +30,35 @@ class Spec:
     executor: str
 
     @classmethod
-    def resolve(cls, project: Project, language: str, method: str, overrides: Tree, inherited: bool = False) -> "Spec":
-        recipe = project.recipe(method, overrides, found := project.language(language))
-        origins = project.origins(found, method, overrides)
-        return cls(found, method, recipe, overrides, inherited, origins, project.executor)
+    def resolve(
+        cls, project: Project, language: str, recipe_name: str, overrides: Tree, inherited: bool = False
+    ) -> "Spec":
+        recipe = project.recipe(recipe_name, overrides, found := project.language(language))
+        origins = project.origins(found, recipe_name, overrides)
+        return cls(found, recipe_name, recipe, overrides, inherited, origins, project.executor)
 
     @classmethod
     def from_tree(cls, tree: Tree) -> "Spec":
         profile, *members = (validate(Profile, keys) for keys in tree["profiles"])
         language = Language(profile, {member.name: Language(member) for member in members})
-        plain = {key: tree[key] for key in ("method", "overrides", "inherited", "origins", "executor")}
-        return cls(language=language, recipe=validate(Recipe, tree["recipe"]), **plain)
+        plain = {key: tree[key] for key in ("overrides", "inherited", "origins", "executor")}
+        return cls(language=language, recipe_name=tree["method"], recipe=validate(Recipe, tree["recipe"]), **plain)
 
     def tree(self) -> Tree:
         """Only what was given, since a corpus is layered from the keys that each file sets."""
         profiles = [language.profile.given() for language in (self.language, *self.language.mixed.values())]
-        plain = {key: getattr(self, key) for key in ("method", "overrides", "inherited", "origins", "executor")}
-        return plain | {"profiles": profiles, "recipe": self.recipe.given()}
+        plain = {key: getattr(self, key) for key in ("overrides", "inherited", "origins", "executor")}
+        return plain | {"method": self.recipe_name, "profiles": profiles, "recipe": self.recipe.given()}
 
     def shown(self) -> Tree:
         """Every setting with its value, and with any credential blanked."""
         corpora = {member.language.name: member.corpus.tree() for member in self.members}
         texts = {"corpora": corpora, "reference_corpus": self.reference.tree()}
         recipe = {key: value for key, value in self.recipe.tree().items() if key != "corpus"}
-        return without_credentials({"language": self.language.name, "recipe": self.method} | recipe | texts)
+        return without_credentials({"language": self.language.name, "recipe": self.recipe_name} | recipe | texts)
 
     def __str__(self) -> str:
-        return f"{self.language.name}/{self.method}"
+        return f"{self.language.name}/{self.recipe_name}"
 
     @property
     def base_model(self) -> str:

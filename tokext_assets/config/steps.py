@@ -14,7 +14,7 @@ from pydantic import (
 
 from tokext_assets.config.corpus_choice import CorpusChoice, members_of
 from tokext_assets.config.evaluation import Windowing
-from tokext_assets.config.initialisers import EngineSettings
+from tokext_assets.config.initialisers import InitialiserSettings
 from tokext_assets.config.languages import load_language
 from tokext_assets.config.overrides import parse_overrides
 from tokext_assets.config.project import Project
@@ -57,7 +57,7 @@ class ExtendSettings(CorpusChoice, VocabularySettings, TokenizerChoice):
     )
 
 
-class InitSettings(CorpusChoice, EngineSettings):
+class InitSettings(CorpusChoice, InitialiserSettings):
     base_model: str | None = Field(None, min_length=1, description="A Hub id or folder. Unset: tokext.yaml's.")
     extended_tokenizer: str = Field(
         "./output/tokenizer_extension/add", min_length=1, description="The folder that `extend` wrote."

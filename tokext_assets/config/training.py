@@ -10,7 +10,7 @@ from tokext_assets.config.sources import AnyCase
 TrainingRecipe = Literal["rows", "edges", "lora", "full"]
 BACKBONE_RATES = {"rows": 0.0, "edges": 1e-4, "lora": 4e-4, "full": 3e-5}
 EARLIER_PHASES = {"rows": (), "edges": ("rows",), "lora": ("rows",), "full": ("rows", "edges")}
-LEAST_TOKENS, TOKENS_PER_ROW = 200_000, 1000
+LEAST_TOKENS, TOKENS_PER_NEW_TOKEN = 200_000, 1000
 AUTO_EPOCHS = 4
 """The most passes that `auto` makes through a text. Beyond a few, a model learns the text and not the language."""
 _ONLY_FOR = {"lora_rank": ("lora",), "edge_layers": ("edges",), "backbone_rate": ("edges", "lora", "full")}
@@ -19,16 +19,17 @@ Share = Annotated[float, Field(ge=0, lt=1)]
 
 class AdaptSettings(Hardware):
     tokens: NonNegativeInt | Annotated[Literal["auto"], AnyCase] = Field(
-        0, description="Tokens to train on; 0 is none. `auto` is 1,000 a new row and at least 200,000, within 4 epochs."
+        0,
+        description="Tokens to train on; 0 is none. `auto` is 1,000 a new token and at least 200,000, within 4 epochs.",
     )
     recipe: Annotated[TrainingRecipe, AnyCase] = Field(
-        "lora", description="Which weights are trained, in addition to the new embedding rows."
+        "lora", description="Which weights are trained, in addition to the new embeddings."
     )
     phases: dict[Literal["rows", "edges"], Share] = Field(
         {}, description="Earlier phases, each with its share of the tokens, such as `{rows: 0.2}`."
     )
     embedding_rate: PositiveFloat = Field(
-        0.002, description="The new rows' peak learning rate, relative to the hidden states' spread."
+        0.002, description="The new embeddings' peak learning rate, relative to the hidden states' spread."
     )
     backbone_rate: PositiveFloat | None = Field(
         None,
@@ -59,9 +60,9 @@ class AdaptSettings(Hardware):
         None, le=64, description="Processes per node. Unset: one per GPU, or one on a CPU."
     )
     nodes: PositiveInt = Field(1, description="Machines that train together. They must share tokext's home.")
-    checks: PositiveInt = Field(10, le=1000, description="The number of validation checks during training.")
-    check_texts: int = Field(24, ge=2, le=2000, description="Texts for each probe of a check.")
-    stop_when_ready: bool = Field(True, description="Stops at the first check that is within the thresholds.")
+    checks: PositiveInt = Field(10, le=1000, description="The number of validations during training.")
+    check_texts: int = Field(24, ge=2, le=2000, description="Texts for each probe of a validation.")
+    stop_when_ready: bool = Field(True, description="Stops at the first validation that is within the thresholds.")
     control: bool = Field(False, description="Also trains the base, with its own tokenizer, on the same text.")
     carry_from: str | None = Field(
         None, description="An export of a related, trained model. Its weight changes are copied instead of training."
@@ -83,16 +84,18 @@ class AdaptSettings(Hardware):
         if self.carry_from and (self.tokens or self.control):
             raise ValueError("carry_from takes the place of training. Set tokens=0 and control=false")
         if self.control and self.recipe == "rows":
-            raise ValueError("the base has no new rows, so recipe=rows leaves a control nothing to train. Drop control")
+            raise ValueError(
+                "the base has no new embeddings, so recipe=rows leaves a control nothing to train. Drop control"
+            )
         return self
 
     @property
     def runs_the_base(self) -> bool:
         return not self.carry_from
 
-    def budget(self, new_rows: int) -> int:
+    def budget(self, new_tokens: int) -> int:
         """For `auto` it is the most: a small corpus lowers it."""
-        return max(LEAST_TOKENS, TOKENS_PER_ROW * new_rows) if self.tokens == "auto" else self.tokens
+        return max(LEAST_TOKENS, TOKENS_PER_NEW_TOKEN * new_tokens) if self.tokens == "auto" else self.tokens
 
     def unused_settings(self) -> list[str]:
         used = {self.recipe, *self.phases}

@@ -13,7 +13,7 @@ from tokext_assets.utils.errors import UserError, shortened
 MAX_BUDGET = 1_000_000
 AUTO_MAX = 64_000
 """The most that `extension_size: auto` picks."""
-FLOOR_TOLERANCE = 0.05
+LOWER_BOUND_TOLERANCE = 0.05
 """`pretokenizer: auto` keeps the base's pattern if it forces at most this share more tokens than whole words do."""
 
 Method = Annotated[Literal["add", "replace", "expand", "swap", "trim"], AnyCase]
@@ -31,7 +31,7 @@ class VocabularySettings(Settings):
     vocab_size: PositiveInt | None = Field(None, description="For `trim`: the size to end with, new tokens included.")
     protect: list[Source] = Field([], description="Texts whose tokens `swap` and `trim` keep: paths, or sources.")
     prune_untrained: bool = Field(
-        True, description="`swap` and `trim` read the weights, and prune untrained rows first."
+        True, description="`swap` and `trim` read the weights, and prune untrained embeddings first."
     )
     use_reserved: bool = Field(False, description="Special tokens and `swap` may take reserved ids; `trim` drops them.")
     tokens: str | list[str] | None = Field(None, description="Your own terms: a file with one on each line, or a list.")
@@ -40,7 +40,7 @@ class VocabularySettings(Settings):
     )
     min_documents: int = Field(3, ge=1, le=16, description="A learned token must occur in this many documents.")
     row_cost: float | None = Field(
-        None, ge=0, le=1, description="For `fastest`: the relative slowdown per 1,000 rows. Unset: estimated."
+        None, ge=0, le=1, description="For `fastest`: the relative slowdown per 1,000 embeddings. Unset: estimated."
     )
     runtime: Annotated[Literal["llama.cpp"], AnyCase] | None = Field(
         None,
@@ -94,28 +94,35 @@ class VocabularySettings(Settings):
         return names
 
     @property
+    def vocab_method(self) -> str:
+        """The key `method`, which elsewhere names a recipe or an initialiser."""
+        return self.method
+
+    @property
     def prunes(self) -> bool:
         """Whether it removes the tokens that the protected texts need least."""
-        return self.method in ("swap", "trim")
+        return self.vocab_method in ("swap", "trim")
 
     def unread_keys(self) -> list[str]:
         """Those that this method has no use for."""
-        return ["vocab_size"] * (self.method != "trim") + ["protect", "prune_untrained"] * (not self.prunes)
+        return (["vocab_size"] if self.vocab_method != "trim" else []) + (
+            ["protect", "prune_untrained"] if not self.prunes else []
+        )
 
     def unused_settings(self) -> list[str]:
         unread = [key for key in self.unread_keys() if key in self.changed()]
-        return [f"method={self.method} does not use {' or '.join(unread)}."] if unread else []
+        return [f"method={self.vocab_method} does not use {' or '.join(unread)}."] if unread else []
 
     def require_sizes(self, base_size: int) -> None:
-        if self.method == "trim" and not 0 < (self.vocab_size or 0) < base_size:
+        if self.vocab_method == "trim" and not 0 < (self.vocab_size or 0) < base_size:
             raise UserError(
                 f"trim needs a vocab_size under the base's {base_size:,}, such as vocab_size={base_size // 256 * 128}."
-                + " To keep the size, use swap." * bool(self.vocab_size)
+                + (" To keep the size, use swap." if self.vocab_size else "")
             )
 
     @model_validator(mode="after")
     def _changes_something(self) -> Self:
-        if not (self.extension_size or self.tokens or self.special_tokens or self.method == "trim"):
+        if not (self.extension_size or self.tokens or self.special_tokens or self.vocab_method == "trim"):
             raise ValueError("extension_size: 0 learns nothing. Raise it, or give tokens or special_tokens")
         for source in self.protect:
             if not source.is_set:
@@ -124,7 +131,7 @@ class VocabularySettings(Settings):
 
     @model_validator(mode="after")
     def _runtime_can_read_it(self) -> Self:
-        if self.runtime and self.method == "expand":
+        if self.runtime and self.vocab_method == "expand":
             raise ValueError(
                 "llama.cpp matches added tokens, which expand makes, in another order. Use method=add or replace"
             )

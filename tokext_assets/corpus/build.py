@@ -63,12 +63,12 @@ def build_corpus(
         shards = sharding.even_shards(settings, sharding.SHARD_BYTES)
         size = sum(shard.size for shard in shards)
         copies = keeps_copy(settings, size, limit=copied_bytes)
-        columns = [TEXT, MESSAGES, *[RAW] * hold_out]
-        scanner = Scanner(job, shards, Path(settings.label).name, cleaning, columns * copies, batch_size)
+        columns = [TEXT, MESSAGES, *([RAW] if hold_out else [])]
+        scanner = Scanner(job, shards, Path(settings.label).name, cleaning, columns if copies else [], batch_size)
         sample = draw_sample(scanner, settings, enough_chars)
         selection, kept = sample.selection, len(sample.selection)
         heldout = selection.highest(
-            min(settings.heldout_docs, max(1, int(kept * settings.heldout_fraction))) * hold_out
+            min(settings.heldout_docs, max(1, int(kept * settings.heldout_fraction))) if hold_out else 0
         )
         selection.kept &= ~heldout
         _require_text(settings, selection, kept)

@@ -162,7 +162,8 @@ def _read_arrow(path: File, text_field: str, tally: Tally) -> Iterator[Any]:
     """`datasets` saves Arrow's stream format, and Feather is its file format: the same, after eight bytes."""
     with open_bytes(path) as unbuffered:
         file = io.BufferedReader(unbuffered)
-        file.read(8 * file.peek(6).startswith(b"ARROW1"))
+        if file.peek(6).startswith(b"ARROW1"):
+            file.read(8)
         stream = pa.ipc.open_stream(file)
         column = required_column(stream.schema.names, text_field, path)
         for batch in stream:

@@ -68,7 +68,7 @@ def _what_exists(source: Source, options: dict[str, Any]) -> str:
     found = ""
     with suppress(Exception):  # Only a hint for an error that is already being reported.
         configs = datasets.get_dataset_config_names(source.hf_dataset, revision=source.hf_revision)
-        found = f"Its configs are: {', '.join(configs[:50])}{' ...' * (len(configs) > 50)}. "
+        found = f"Its configs are: {', '.join(configs[:50])}{' ...' if len(configs) > 50 else ''}. "
         config = source.hf_name if source.hf_name in configs else configs[0]
         splits = datasets.get_dataset_split_names(source.hf_dataset, config, **options)
         found += f"The splits of {config} are: {', '.join(splits)}. "

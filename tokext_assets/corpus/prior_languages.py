@@ -18,7 +18,7 @@ MAX_DOCUMENTS = 100_000
 
 
 @dataclass(frozen=True)
-class EarlierText:
+class PriorLanguage:
     name: str
     corpus: CorpusSettings
     """Not set if nobody can say where it is."""
@@ -45,7 +45,7 @@ class EarlierText:
 
 def prior_languages(
     prior: PriorExtensions, language: Language, corpora: Mapping[str, CorpusSettings], remembered: Mapping[str, Tree]
-) -> list[EarlierText]:
+) -> list[PriorLanguage]:
     """Other than `language`. The user's `corpora` beat those that the project `remembered`, and those the base's."""
     found, own = {}, {member.name for member in language.members}
     for text in (text for extension in prior.extensions for text in extension["texts"]):
@@ -55,5 +55,5 @@ def prior_languages(
             keys = layered(keys, corpora[text["name"]].given())
         corpus = validate(CorpusSettings, keys, f"{prior.model}/{model_files.MANIFEST}")
         corpus = corpus.model_copy(update={"samples": min(corpus.samples, MAX_DOCUMENTS)})
-        found[text["name"]] = EarlierText(**text | {"corpus": corpus})
+        found[text["name"]] = PriorLanguage(**text | {"corpus": corpus})
     return [text for name, text in found.items() if name not in own]

@@ -71,9 +71,9 @@ def base_model_changed(context: dg.SensorEvaluationContext) -> dg.SensorResult:
             # An arm is looked at once for each version of what it needs, so a redo that fails is not asked for again.
             handled, memory["handled"] = memory.get("handled", {}), {}
             for arm in arms:
-                key = arm_key(arm.language, arm.method)
+                key = arm_key(arm.language, arm.recipe_name)
                 needed = memory["handled"][key] = fingerprint(found if arm.has_weights else found["base_tokenizer"])
-                is_news = handled.get(key) != needed and is_partition(context.instance, arm.language, arm.method)
+                is_news = handled.get(key) != needed and is_partition(context.instance, arm.language, arm.recipe_name)
                 if is_news and (assets := [dg.AssetKey(stage.asset) for stage in arm.stale_stages(states)]):
                     run_key = fingerprint(key, signature, [b.time for b in arm.builds.values()], handled.get(key))
                     requests.append(

@@ -6,7 +6,7 @@ import dagster as dg
 
 from tokext_assets.config.project import Project
 from tokext_assets.pipeline.inputs import Inputs, Reach
-from tokext_assets.pipeline.resolve import methods_of
+from tokext_assets.pipeline.resolve import recipe_names_of
 from tokext_assets.pipeline.store.overrides import OverrideStore
 from tokext_assets.utils.errors import UserError
 from tokext_assets.utils.fingerprints import fingerprint
@@ -16,9 +16,11 @@ def named_bases(project: Project) -> list[str]:
     """The base of each recipe, and of each partition that was run with another."""
     store = OverrideStore(project.home)
     stored = [arm for language in store.languages() for arm in store.read(language).by_method.items()]
-    arms = [*((method, {}) for method in project.recipes), *stored]
-    methods = methods_of(project)
-    named = {project.base_model(method, overrides) for method, overrides in arms if method in methods}
+    arms = [*((recipe_name, {}) for recipe_name in project.recipes), *stored]
+    recipe_names = recipe_names_of(project)
+    named = {
+        project.base_model(recipe_name, overrides) for recipe_name, overrides in arms if recipe_name in recipe_names
+    }
     return sorted(filter(None, named))
 
 

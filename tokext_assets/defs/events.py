@@ -26,7 +26,7 @@ _DATA_VERSION = "dagster/data_version"
 def check_descriptions(stage: Stage) -> dict[str, str]:
     described = stage.metric.check_descriptions() if isinstance(stage, Report) else {}
     described[UP_TO_DATE] = "Today's settings and inputs would build the same thing."
-    return described if stage.by_method else {}
+    return described if stage.by_recipe else {}
 
 
 def checks_of(
@@ -47,7 +47,7 @@ def checks_of(
     others = [name for name in check_descriptions(stage) if name not in made] if checks else []
     found += [{"check_name": name, "passed": True, "description": "It does not apply to this arm."} for name in others]
     found.append({"check_name": UP_TO_DATE, "passed": not stale, "description": _freshness(stale)})
-    return [check | {"severity": dg.AssetCheckSeverity.WARN} for check in found] if stage.by_method else []
+    return [check | {"severity": dg.AssetCheckSeverity.WARN} for check in found] if stage.by_recipe else []
 
 
 def metadata_of(outcome: Outcome) -> dict[str, Any]:
@@ -92,10 +92,10 @@ def materialize_elsewhere(context: dg.OpExecutionContext, spec: Spec, outcome: O
     if not (stage.parents or "language" in selected or latest_materialization(instance, "language", name)):
         shown, version = language_result(spec.language)
         context.log_event(dg.AssetMaterialization("language", None, shown, name, {_DATA_VERSION: version}))
-    partition = arm_key(name, spec.method) if stage.by_method else name
+    partition = arm_key(name, spec.recipe_name) if stage.by_recipe else name
     known = data_version_of(latest_materialization(instance, stage.asset, partition))
     # A language's recipes may read different text, so its one partition need not show this arm's.
-    if outcome.reused and (known == outcome.data_version if stage.by_method else known):
+    if outcome.reused and (known == outcome.data_version if stage.by_recipe else known):
         return
     tags = {_DATA_VERSION: outcome.data_version} | _provenance(instance, spec, stage)
     context.log_event(dg.AssetMaterialization(stage.asset, None, metadata_of(outcome), partition, tags))
@@ -103,7 +103,9 @@ def materialize_elsewhere(context: dg.OpExecutionContext, spec: Spec, outcome: O
 
 
 def observe_progress(context: dg.OpExecutionContext, spec: Spec, stage: Stage, figures: dict[str, Any]) -> None:
-    context.log_event(dg.AssetObservation(stage.asset, "A check", figures, arm_key(spec.language.name, spec.method)))
+    context.log_event(
+        dg.AssetObservation(stage.asset, "A validation", figures, arm_key(spec.language.name, spec.recipe_name))
+    )
 
 
 def _provenance(instance: dg.DagsterInstance, spec: Spec, stage: Stage) -> dict[str, str]:
@@ -111,7 +113,7 @@ def _provenance(instance: dg.DagsterInstance, spec: Spec, stage: Stage) -> dict[
     tags, name = {"dagster/code_version": str(stage.version)}, spec.language.name
     for need in (need for need in (*stage.needs, *stage.after, *stage.after_if_wanted) if need.asset):
         observed = isinstance(need, Input) and need.of_base
-        partition = arm_key(name, spec.method) if isinstance(need, Stage) and need.by_method else name
+        partition = arm_key(name, spec.recipe_name) if isinstance(need, Stage) and need.by_recipe else name
         record = instance.get_latest_data_version_record(
             dg.AssetKey(str(need.asset)), observed, None if observed else partition
         )
@@ -122,7 +124,7 @@ def _provenance(instance: dg.DagsterInstance, spec: Spec, stage: Stage) -> dict[
 
 def report_state(context: dg.OpExecutionContext, state: ArmState, thresholds: Thresholds | None) -> None:
     """Brings an arm's checks up to date with today's thresholds, settings and inputs."""
-    partition = arm_key(state.language, state.method)
+    partition = arm_key(state.language, state.recipe_name)
     superseded = {stage: ["it was made with an earlier tokenizer"] for stage in state.superseded} | state.set_aside
     for stage in dict.fromkeys([*state.builds, *superseded, *state.stale]):
         stale = (superseded | state.stale).get(stage, [])

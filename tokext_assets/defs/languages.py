@@ -40,17 +40,20 @@ def language(context: dg.AssetExecutionContext) -> dg.MaterializeResult:
     with step(context):
         found = project.language(context.partition_key)
         if submitted := context.run.tags.get(OVERRIDES_TAG):
-            _remember(project, found.name, **json.loads(submitted))
+            request = json.loads(submitted)
+            _remember(project, found.name, request["methods"], request["overrides"])
     shown, version = language_result(found)
     check = dg.AssetCheckResult(**_validity(project_problems(context.instance, project)))
     return dg.MaterializeResult(metadata=shown, data_version=dg.DataVersion(version), check_results=[check])
 
 
-def _remember(project: Project, name: str, methods: list[str], overrides: Tree) -> None:
+def _remember(project: Project, name: str, recipe_names: list[str], overrides: Tree) -> None:
     if overrides:  # A mistyped path leaves the partitions as they were.
-        arm = Arm(first_sound(methods, lambda each: given_spec(project, name, each, overrides)), Inputs(project.home))
-        _ = [arm.step(stage).lineage for stage in all_stages() if not stage.by_method]
-    OverrideStore(project.home).start_run(name, methods, overrides)
+        arm = Arm(
+            first_sound(recipe_names, lambda each: given_spec(project, name, each, overrides)), Inputs(project.home)
+        )
+        _ = [arm.step(stage).lineage for stage in all_stages() if not stage.by_recipe]
+    OverrideStore(project.home).start_run(name, recipe_names, overrides)
 
 
 def _validity(problems: list[str]) -> dict[str, Any]:

@@ -44,17 +44,17 @@ class LocalRuns:
         self._tags = {HOST_TAG: socket.gethostname()}
 
     def build(self, specs: Sequence[Spec], until: str | None) -> None:
-        arms, stages = {arm_key(spec.language.name, spec.method): spec for spec in specs}, stages_until(until)
+        arms, stages = {arm_key(spec.language.name, spec.recipe_name): spec for spec in specs}, stages_until(until)
         configs = {key: config_for(self.project, spec) for key, spec in arms.items()}
         sync_keys(self.instance, self.project)  # A new variant is a new partition.
         self._execute(defs.resolve_job_def("observe_bases"), None, {})
         first: dict[str, Tree] = {}
         for key, config in configs.items():
             first.setdefault(key.keys_by_dimension["language"], config)
-        languages = self._each(["language", *(stage.asset for stage in stages if not stage.by_method)], first)
+        languages = self._each(["language", *(stage.asset for stage in stages if not stage.by_recipe)], first)
         by_assets: dict[tuple[str, ...], dict[str, Tree]] = {}
         for key, spec in arms.items():
-            assets = tuple(stage.asset for stage in stages_for(spec.recipe, until) if stage.by_method)
+            assets = tuple(stage.asset for stage in stages_for(spec.recipe, until) if stage.by_recipe)
             if assets and spec.language.name in languages:
                 by_assets.setdefault(assets, {})[key] = configs[key]
         for assets in sorted(by_assets, key=len):  # The arms that are not trained need not wait for those that are.
@@ -66,7 +66,7 @@ class LocalRuns:
     def build_one(self, spec: Spec, asset: str) -> None:
         config = config_for(self.project, spec)
         sync_keys(self.instance, self.project)
-        self.materialize([asset], arm_key(spec.language.name, spec.method), config)
+        self.materialize([asset], arm_key(spec.language.name, spec.recipe_name), config)
 
     def materialize(self, assets: Sequence[str], partition: str | None, config: Tree) -> bool:
         return self._execute(_job_of(tuple(assets)), partition, config)

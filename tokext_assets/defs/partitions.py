@@ -8,21 +8,23 @@ from filelock import FileLock
 
 from tokext_assets.config.languages import profile_files
 from tokext_assets.config.project import Project
-from tokext_assets.pipeline.resolve import methods_of, problems_of
+from tokext_assets.pipeline.resolve import problems_of, recipe_names_of
 from tokext_assets.pipeline.store.variants import Variants
 from tokext_assets.utils.errors import UserError
 
 by_language = dg.DynamicPartitionsDefinition(name="language")
-by_method = dg.DynamicPartitionsDefinition(name="method")
-by_arm = dg.MultiPartitionsDefinition({"language": by_language, "method": by_method})
+by_recipe = dg.DynamicPartitionsDefinition(name="method")
+by_arm = dg.MultiPartitionsDefinition({"language": by_language, "method": by_recipe})
 
 
-def arm_key(language: str, method: str) -> dg.MultiPartitionKey:
-    return dg.MultiPartitionKey({"language": language, "method": method})
+def arm_key(language: str, recipe_name: str) -> dg.MultiPartitionKey:
+    return dg.MultiPartitionKey({"language": language, "method": recipe_name})
 
 
-def is_partition(instance: dg.DagsterInstance, language: str, method: str) -> bool:
-    return instance.has_dynamic_partition("language", language) and instance.has_dynamic_partition("method", method)
+def is_partition(instance: dg.DagsterInstance, language: str, recipe_name: str) -> bool:
+    return instance.has_dynamic_partition("language", language) and instance.has_dynamic_partition(
+        "method", recipe_name
+    )
 
 
 def sync_keys(instance: dg.DagsterInstance, project: Project) -> list[str]:
@@ -35,7 +37,7 @@ def sync_keys(instance: dg.DagsterInstance, project: Project) -> list[str]:
         _sync(instance, "language", valid, set(files))
         with suppress(UserError):
             _follow_the_user(instance, project)
-            _sync(instance, "method", methods := methods_of(project), set(methods))
+            _sync(instance, "method", recipe_names := recipe_names_of(project), set(recipe_names))
     return project_problems(instance, project)
 
 

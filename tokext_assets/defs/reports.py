@@ -26,14 +26,14 @@ def report_page(project: Project, language: str) -> Path:
 def comparison_signature(project: Project, language: str) -> str:
     """Changes whenever the comparison may have. It reads no input's content, so a sensor can afford it."""
     states = States(project, Reach.FILE_TIMES)
-    arms = [_digest(states, states.of(language, method)) for method in states.built_methods(language)]
+    arms = [_digest(states, states.of(language, recipe_name)) for recipe_name in states.built_recipes(language)]
     return fingerprint(arms, [path.name for path in states.results.files(language)])
 
 
 def _digest(states: States, state: ArmState) -> str:
     thresholds, built = states.thresholds(state), [build.time for build in state.builds.values()]
     return fingerprint(
-        state.method, built, list(state.current.values()), state.reasons, thresholds and thresholds.tree()
+        state.recipe_name, built, list(state.current.values()), state.reasons, thresholds and thresholds.tree()
     )
 
 
@@ -47,7 +47,7 @@ def comparison(context: dg.AssetExecutionContext) -> dg.MaterializeResult:
     with step(context):
         signature = comparison_signature(project, language)  # First, so that a change from here on is noticed.
         states = States(project)
-        arms = [states.of(language, method) for method in states.built_methods(language)]
+        arms = [states.of(language, recipe_name) for recipe_name in states.built_recipes(language)]
         found = states.comparison(language, [arm for arm in arms if arm.records])
         charts, page = charts_of(found), report_page(project, language)
         write_bytes(page, as_html(found, charts).encode())
@@ -69,9 +69,11 @@ def _recheck(context: dg.OpExecutionContext, states: States, language: str, arms
     last = events.latest_materialization(context.instance, "comparison", language)
     entry = last.asset_materialization.metadata.get("arms_checked") if last and last.asset_materialization else None
     before: Any = entry.value if entry else {}
-    digests = {arm.method: _digest(states, arm) for arm in arms}
+    digests = {arm.recipe_name: _digest(states, arm) for arm in arms}
     for arm in arms:
-        if before.get(arm.method) != digests[arm.method] and is_partition(context.instance, language, arm.method):
+        if before.get(arm.recipe_name) != digests[arm.recipe_name] and is_partition(
+            context.instance, language, arm.recipe_name
+        ):
             events.report_state(context, arm, states.thresholds(arm))
     return digests
 

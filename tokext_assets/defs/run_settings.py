@@ -9,7 +9,7 @@ from filelock import FileLock
 
 from tokext_assets.config.project import Project, stacked
 from tokext_assets.config.spec import Spec, without_credentials
-from tokext_assets.config.variants import ENGINES, Variant
+from tokext_assets.config.variants import INITIALISER_NAMES, Variant
 from tokext_assets.defs.submission import OVERRIDES_TAG
 from tokext_assets.pipeline.resolve import first_sound, given_spec, partition_spec, pin, pinned_spec
 from tokext_assets.pipeline.store.overrides import OverrideStore
@@ -27,9 +27,9 @@ SPEC_TAG, _RESOLVED_IN_TAG = "tokext/spec", ".dagster/tokext_resolved_in"
 CHANGES = {
     "extension_size": dg.Field(dg.Noneable(int), default_value=None, description="The budget: how many tokens to add."),
     "engine": dg.Field(
-        dg.Noneable(dg.Enum("Engine", [dg.EnumValue(name) for name in ENGINES])),
+        dg.Noneable(dg.Enum("Engine", [dg.EnumValue(name) for name in INITIALISER_NAMES])),
         default_value=None,
-        description="What gives the new tokens their embedding rows. The same as `init.method`.",
+        description="What gives the new tokens their embeddings. The same as `init.method`.",
     ),
     "overrides": dg.Field(
         dg.Permissive(), is_required=False, description="Any keys of a recipe, nested as in tokext.yaml."
@@ -61,7 +61,7 @@ def spec_of(instance: dg.DagsterInstance, run_id: str) -> Spec:
         shown, recipe = spec.shown(), spec.recipe
         headline = {
             "extension_size": recipe.extension_size,
-            "engine": recipe.init.method,
+            "engine": recipe.init.initialiser,
             "base_model": shown["base_model"],
         }
         tags = {f"tokext/{key}": str(value) for key, value in headline.items() if value}
@@ -79,25 +79,25 @@ def language_of(run: dg.DagsterRun) -> str:
 
 def _resolve(project: Project, run: dg.DagsterRun) -> Spec:
     if asked := _form(run):
-        method = Variant(asked["recipe"].lower(), asked["extension_size"], asked["engine"]).name
-        return partition_spec(project, project.language(asked["language"]).name, method, asked.get("overrides"))
-    language, _, method = run.tags["dagster/partition"].partition("|")
+        recipe_name = Variant(asked["recipe"].lower(), asked["extension_size"], asked["engine"]).name
+        return partition_spec(project, project.language(asked["language"]).name, recipe_name, asked.get("overrides"))
+    language, _, recipe_name = run.tags["dagster/partition"].partition("|")
     config = _config(run, "resources", SETTINGS)
     if "spec" in config:
         spec = pinned_spec(project, config["spec"])
-        same = (spec.language.name, method and spec.method, without_credentials(spec.overrides))
-        if same != (language, method, _changes(config)):
+        same = (spec.language.name, recipe_name and spec.recipe_name, without_credentials(spec.overrides))
+        if same != (language, recipe_name, _changes(config)):
             raise UserError("`spec` names other settings than the rest of this run's config does. Remove `spec`.")
         return spec
     submitted = json.loads(run.tags.get(OVERRIDES_TAG, "null"))
 
-    def resolve(method: str) -> Spec:
+    def resolve(recipe_name: str) -> Spec:
         if submitted:
-            return given_spec(project, language, method, stacked([submitted["overrides"], _changes(config)]))
-        return partition_spec(project, language, method, _changes(config), run.job_name == TRAIN_ARM)
+            return given_spec(project, language, recipe_name, stacked([submitted["overrides"], _changes(config)]))
+        return partition_spec(project, language, recipe_name, _changes(config), run.job_name == TRAIN_ARM)
 
-    if method:
-        return resolve(method)
+    if recipe_name:
+        return resolve(recipe_name)
     # A recipe that names other text builds its own corpus when its tokenizer needs it.
     return first_sound(
         submitted["methods"] if submitted else OverrideStore(project.home).read(language).last_run, resolve

@@ -43,14 +43,14 @@ def _build(context: dg.OpExecutionContext, spec: Spec, stages: Sequence[Stage]) 
 
 
 def asset_of(stage: Stage) -> dg.AssetsDefinition:
-    partitions = by_arm if stage.by_method else by_language
+    partitions = by_arm if stage.by_recipe else by_language
 
     asset = dg.AssetSpec(
         stage.asset,
         description=inspect.getdoc(stage),
         deps=[need.asset for need in (*stage.needs, *stage.after, *stage.after_if_wanted) if need.asset],
         partitions_def=partitions,
-        group_name=stage.group if stage.is_optional else "arms" if stage.by_method else "inputs",
+        group_name=stage.group if stage.is_optional else "arms" if stage.by_recipe else "inputs",
         kinds=set(stage.kinds),
         code_version=str(stage.version),
         skippable=stage.group == "training" and stage.is_optional,
@@ -91,10 +91,10 @@ stage_assets = list(map(asset_of, all_stages()))
 
 build_arm = dg.define_asset_job(
     "build_arm",
-    [stage.asset for stage in all_stages() if stage.by_method and not stage.is_optional],
+    [stage.asset for stage in all_stages() if stage.by_recipe and not stage.is_optional],
     description=(
         "Builds and scores the arms that you pick, and anything upstream that is missing. To compare another budget or "
-        f"engine, add a `method` partition: {NAMING}."
+        f"initialiser, add a `method` partition: {NAMING}."
     ),
 )
 
@@ -118,7 +118,7 @@ def build_everything(context: dg.OpExecutionContext) -> None:
     with step(context):
         spec = spec_of(context.instance, context.run.run_id)
     sync_keys(context.instance, Project.here())
-    with step(context, arm_key(spec.language.name, spec.method)):
+    with step(context, arm_key(spec.language.name, spec.recipe_name)):
         _build(context, spec, stages_for(spec.recipe))
     context.log.info("%s is built. The asset `comparison` shows it beside the others within a minute.", spec)
 
@@ -134,9 +134,9 @@ def try_an_arm() -> None:
 def build_recipes(context: dg.OpExecutionContext) -> None:
     """Builds `add` and each recipe of tokext.yaml, as far as that file asks."""
     project, language = Project.here(), context.partition_key
-    for method in project.default_methods():
-        with step(context, arm_key(language, method)):
-            spec = partition_spec(project, language, method)
+    for recipe_name in project.default_recipes():
+        with step(context, arm_key(language, recipe_name)):
+            spec = partition_spec(project, language, recipe_name)
             _build(context, spec, stages_for(spec.recipe))
 
 

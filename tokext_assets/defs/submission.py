@@ -19,13 +19,13 @@ _LAUNCH = """mutation($params: LaunchBackfillParams!) { launchPartitionBackfill(
   ... on LaunchBackfillSuccess { backfillId } ... on Error { message } } }"""
 
 
-def resolve_keys(url: str, languages: Sequence[str], methods: Sequence[str] | None) -> tuple[list[str], list[str]]:
+def resolve_keys(url: str, languages: Sequence[str], recipe_names: Sequence[str] | None) -> tuple[list[str], list[str]]:
     """The instance's own languages and recipes count, not this machine's."""
     found = _ask(url, _KEYS)["assetNodeOrError"].get("partitionKeysByDimension")
     if not found:
         raise UserError(f"the Dagster instance at {redacted(url)} has not loaded tokext. Check its code location.")
     keys = {dimension["name"]: dimension["partitionKeys"] for dimension in found}
-    given = {"language": languages, "method": methods or keys["method"]}
+    given = {"language": languages, "method": recipe_names or keys["method"]}
     wanted = {dimension: list(dict.fromkeys(name.lower() for name in names)) for dimension, names in given.items()}
     for dimension, names in wanted.items():
         for name in names:
@@ -41,8 +41,13 @@ def submit_backfill(url: str, languages: list[str], stages: Mapping[str, Sequenc
         raise UserError("an override holds a credential, which the instance would store. Give it as a Secret there.")
     partitions = {"language": languages}
     for stage in dict.fromkeys(stage for own in stages.values() for stage in own):
-        arms = [f"{language}|{method}" for language in languages for method in stages if stage in stages[method]]
-        partitions[stage.asset] = arms if stage.by_method else languages
+        arms = [
+            f"{language}|{recipe_name}"
+            for language in languages
+            for recipe_name in stages
+            if stage in stages[recipe_name]
+        ]
+        partitions[stage.asset] = arms if stage.by_recipe else languages
     selection = [
         {"assetKey": {"path": [asset]}, "partitions": {"ranges": [{"start": key, "end": key} for key in keys]}}
         for asset, keys in partitions.items()

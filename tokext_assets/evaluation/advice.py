@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from tokext_assets.config.vocabulary import FLOOR_TOLERANCE
+from tokext_assets.config.vocabulary import LOWER_BOUND_TOLERANCE
 
 ENOUGH_OF_THE_SAVING = 0.99
 STILL_FALLING = 0.01
@@ -18,7 +18,7 @@ def to_save_more(record: Any) -> str:
     saved = 1 - points[-1]["tokens"] / points[0]["tokens"]
     if (phrases := getattr(record, "saving_with_phrases", None)) and phrases > saved + STILL_FALLING:
         ways.append(f"set pretokenizer=phrases, which saves {phrases:.0%} here with as many tokens")
-    cuts_words = choice["floor_keep"] > (1 + FLOOR_TOLERANCE) * choice["floor_words"]
+    cuts_words = choice["floor_keep"] > (1 + LOWER_BOUND_TOLERANCE) * choice["floor_words"]
     if choice["mode"] == "keep" and cuts_words and not settings.get("runtime"):
         ways.append("set pretokenizer=words, since the base's pattern cuts words apart")
     if getattr(record, "ran_out", False):
@@ -44,8 +44,9 @@ def to_grow_less(record: Any) -> str:
 
 
 def to_keep_the_reference(record: Any) -> str:
-    ways = ["set init.method=distill"] * (record.settings["init"]["method"] != "distill")
-    ways += ["prune fewer tokens"] * (record.settings["method"] in ("swap", "trim"))
+    ways = ["set init.method=distill"] if record.settings["init"]["method"] != "distill" else []
+    if record.settings["method"] in ("swap", "trim"):
+        ways.append("prune fewer tokens")
     return f"To protect the reference language, {'; or '.join([*ways, 'train with adapt.tokens=auto --force'])}."
 
 

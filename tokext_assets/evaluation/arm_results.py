@@ -18,7 +18,7 @@ from tokext_assets.evaluation.statistics import Change
 
 @dataclass(frozen=True)
 class ArmResults:
-    method: str
+    recipe_name: str
     records: dict[str, Record]
     """The latest of each report, all of one tokenizer."""
     superseded: list[Record]
@@ -86,5 +86,5 @@ def _as_the_base(record: Any) -> FertilityRecord:
     return record.model_copy(update={"sets": sets})
 
 
-def name_of(method: str, label: str | None) -> str:
-    return f"{method} ({label})" if label else method
+def name_of(recipe_name: str, label: str | None) -> str:
+    return f"{recipe_name} ({label})" if label else recipe_name

@@ -176,11 +176,11 @@ def _recommendation(arms: list[ArmResults], summaries: list[ArmSummary]) -> verd
     if judged and not any(arm.stale or arm.bpb or summary.verdict == "fail" for arm, summary in judged):
         return verdict.NOT_YET
     candidates = [
-        verdict.Candidate.of(arm.method, arm.fertility, arm.bpb, arm.records.get("adapted_bpb"))
+        verdict.Candidate.of(arm.recipe_name, arm.fertility, arm.bpb, arm.records.get("adapted_bpb"))
         for arm, summary in judged
         if summary.verdict == "pass" and arm.fertility and arm.bpb
     ]
-    best = verdict.recommend(candidates, [arm.method for arm, _ in judged if arm.stale])
+    best = verdict.recommend(candidates, [arm.recipe_name for arm, _ in judged if arm.stale])
     if taken := next((summary for summary in summaries if summary.method == best.method), None):
         return replace(best, reason=f"{best.reason} {readiness.next_step(taken.readiness, bool(taken.adapted))}")
     return best
@@ -210,7 +210,7 @@ def _place(
             counted.eval_set, counted.role, base_model, counted.base.docs, counted.unspaced, keys, protocol, [base]
         )
         tables.append(table)
-    table.rows.append(Row(arm.method, _figures(metrics, scored, of_base=False), label))
+    table.rows.append(Row(arm.recipe_name, _figures(metrics, scored, of_base=False), label))
 
 
 def _figures(metrics: Sequence[Metric], scored: dict[str, ScoredSet[Any]], of_base: bool) -> dict[str, Any]:
@@ -253,7 +253,7 @@ def _summary(arm: ArmResults, metrics: Sequence[Metric]) -> ArmSummary:
     of_scored = [metric for metric in metrics if metric.name in ("fertility", "bpb")]
 
     def judgement(label: str | None, records: dict[str, Record]) -> dict[str, Any]:
-        name, changes = name_of(arm.method, label), arm.stale_by_row.get(label, [])
+        name, changes = name_of(arm.recipe_name, label), arm.stale_by_row.get(label, [])
         return _judged(name, records, of_scored if label else metrics, arm.thresholds, changes)
 
     scored = [ScoredCheckpoint(**judgement(label, own), label=label) for label, own in arm.scored_checkpoints().items()]
@@ -265,7 +265,7 @@ def _summary(arm: ArmResults, metrics: Sequence[Metric]) -> ArmSummary:
             common |= {"resized": Judgement(**common)} | of_use
         training = getattr(own.get("bpb"), "training", None)
         common[label.removesuffix("_checkpoint")] = TrainedCheckpoint(**judged, label=label, training=training)
-    common |= {"method": arm.method, "stale": arm.stale, "removed": arm.is_removed, "scored_checkpoints": scored}
+    common |= {"method": arm.recipe_name, "stale": arm.stale, "removed": arm.is_removed, "scored_checkpoints": scored}
     fertility, bpb = arm.fertility, arm.bpb
     if not fertility:
         return ArmSummary(**common)

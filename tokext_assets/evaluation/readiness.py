@@ -56,7 +56,8 @@ def sentence(name: str, checks: Sequence[Check], stale: bool) -> str:
     if readiness == "needs_training":
         return f"{name} needs training before it is used: {'; '.join(listed(False))}."
     if readiness == "unknown":
-        return f"{name} is not known to be ready: {'; '.join(listed(None) + ['its results are stale'] * stale)}."
+        reasons = [*listed(None), "its results are stale"] if stale else listed(None)
+        return f"{name} is not known to be ready: {'; '.join(reasons)}."
     return f"{name} is ready to use: it is within every threshold of its base, in both languages."
 
 

@@ -55,9 +55,11 @@ def gain(found: dict[str, Any]) -> dict[str, Any] | None:
     return None if any(map(_strays, own)) else min((s["ratios"][WRITING] for s in own), key=lambda r: r["value"])
 
 
-def flags(method: str, found: dict[str, Any]) -> Iterator[str]:
+def flags(recipe_name: str, found: dict[str, Any]) -> Iterator[str]:
     if not gain(found):
-        yield f"{method} wrote much less in the language than its base when it was timed, so its gain is not shown."
+        yield (
+            f"{recipe_name} wrote much less in the language than its base when it was timed, so its gain is not shown."
+        )
 
 
 def _strays(scored: dict[str, Any]) -> bool:

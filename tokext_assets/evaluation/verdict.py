@@ -37,18 +37,18 @@ def status_of(checks: Sequence[Check], stale: bool) -> Status:
 class Candidate:
     """An arm that passed, with its scores on held-out text, document by document."""
 
-    method: str
+    recipe_name: str
     key: tuple[str, ...]
     tokens: list[float]
     nats: list[float]
-    new_rows: int = 0
+    new_tokens: int = 0
     parameters_per_token: int = 1
     training: object = None
     """Equal where two arms were trained alike, and for as long."""
     trained_nats: Sequence[float] = ()
 
     @classmethod
-    def of(cls, method: str, fertility: FertilityRecord, bpb: BpbRecord, trained: Any = None) -> "Candidate":
+    def of(cls, recipe_name: str, fertility: FertilityRecord, bpb: BpbRecord, trained: Any = None) -> "Candidate":
         counted, scored = (
             [s for s in fertility.sets if s.role == "heldout"],
             [s for s in bpb.sets if s.role == "heldout"],
@@ -58,14 +58,14 @@ class Candidate:
         key = (*(s.comparison_key for s in counted), *(s.comparison_key for s in scored))
         size = fertility.tokens_spliced, bpb.parameters_per_token["resized"]
         if not (trained and trained.training["tokens_trained"]):
-            return cls(method, key, tokens, nats, *size)
+            return cls(recipe_name, key, tokens, nats, *size)
         after = [s for s in trained.sets if s.role == "heldout"]
         training = trained.settings["adapt"], trained.training["tokens_trained"], [s.comparison_key for s in after]
-        return cls(method, key, tokens, nats, *size, training, [n for s in after for n in s.arm.documents.nats])
+        return cls(recipe_name, key, tokens, nats, *size, training, [n for s in after for n in s.arm.documents.nats])
 
     @property
     def cost(self) -> list[float]:
-        """Of writing each group of documents. Every row of the output layer slows every token."""
+        """Of writing each group of documents. Every embedding of the output layer slows every token."""
         return [count * self.parameters_per_token for count in self.tokens]
 
 
@@ -81,7 +81,7 @@ NOT_YET = Recommendation(
 
 
 def recommend(candidates: Sequence[Candidate], stale: Sequence[str] = ()) -> Recommendation:
-    """The least cost, since that saving lasts. Among ties, far fewer rows to train, and then a clearly better start."""
+    """The least cost, since that saving lasts. Among ties, far fewer new tokens, and then a clearly better start."""
     if stale and not candidates:
         return Recommendation(
             None, f"No arm is recommended while its results are stale. Run again: {', '.join(stale)}."
@@ -91,16 +91,20 @@ def recommend(candidates: Sequence[Candidate], stale: Sequence[str] = ()) -> Rec
     if len({candidate.key for candidate in candidates}) > 1:
         return Recommendation(None, "The arms that pass differ in base, text or protocol, so they cannot be ranked.")
     if len(candidates) == 1:
-        return Recommendation(candidates[0].method, f"Take {candidates[0].method}: it is the only arm that passes.")
+        return Recommendation(
+            candidates[0].recipe_name, f"Take {candidates[0].recipe_name}: it is the only arm that passes."
+        )
     cheapest = _tied_with_best(candidates, "cost", CLOSE_IN_COST)
-    fewest = min(candidate.new_rows for candidate in cheapest)
-    small = [candidate for candidate in cheapest if candidate.new_rows <= CLOSE_IN_ROWS * fewest]
+    fewest = min(candidate.new_tokens for candidate in cheapest)
+    small = [candidate for candidate in cheapest if candidate.new_tokens <= CLOSE_IN_ROWS * fewest]
     if len(small) == 1:
-        return Recommendation(small[0].method, f"Take {small[0].method}: {_why_cheapest(small[0], candidates)}.")
+        return Recommendation(
+            small[0].recipe_name, f"Take {small[0].recipe_name}: {_why_cheapest(small[0], candidates)}."
+        )
     tied = _tied_with_best(small, "nats", CLOSE_IN_BPB)
     if len(tied) == 1:
         reason = f"{_names(small)} are statistically tied in tokens, and it has clearly the lowest BPB"
-        return Recommendation(tied[0].method, f"Take {tied[0].method}: {reason}.")
+        return Recommendation(tied[0].recipe_name, f"Take {tied[0].recipe_name}: {reason}.")
     undecided = f"{_names(tied)} pass, and are statistically tied in tokens and in BPB before training."
     if not all(candidate.training and candidate.training == tied[0].training for candidate in tied):
         advice = "To rank them, run each with the same short adapt.tokens, and adapt.stop_when_ready=false."
@@ -108,17 +112,17 @@ def recommend(candidates: Sequence[Candidate], stale: Sequence[str] = ()) -> Rec
     if len(ahead := _tied_with_best(tied, "trained_nats", CLOSE_AFTER_TRAINING)) > 1:
         return Recommendation(None, f"{undecided} After the same training, {_names(ahead)} are still tied.")
     reason = f"{_names(tied)} are tied before training, and after the same training it has clearly the lowest BPB"
-    return Recommendation(ahead[0].method, f"Take {ahead[0].method}: {reason}.")
+    return Recommendation(ahead[0].recipe_name, f"Take {ahead[0].recipe_name}: {reason}.")
 
 
 def _why_cheapest(best: Candidate, candidates: Sequence[Candidate]) -> str:
     shortest = min([best, *candidates], key=lambda candidate: sum(candidate.tokens))
     if shortest is best:
         return "of the arms that pass, it needs the fewest tokens"
-    rows = shortest.new_rows - best.new_rows
-    price = f"{rows:,} more new rows" if rows > 0 else "larger vocabulary"
+    rows = shortest.new_tokens - best.new_tokens
+    price = f"{rows:,} more new embeddings" if rows > 0 else "larger vocabulary"
     fewer = 1 - sum(shortest.tokens) / sum(best.tokens)
-    return f"{shortest.method} needs {fewer:.1%} fewer tokens, which is too little for its {price}"
+    return f"{shortest.recipe_name} needs {fewer:.1%} fewer tokens, which is too little for its {price}"
 
 
 def _tied_with_best(candidates: Sequence[Candidate], figure: str, margin: float) -> list[Candidate]:
@@ -128,5 +132,5 @@ def _tied_with_best(candidates: Sequence[Candidate], figure: str, margin: float)
 
 
 def _names(candidates: Sequence[Candidate]) -> str:
-    *others, last = (candidate.method for candidate in candidates)
+    *others, last = (candidate.recipe_name for candidate in candidates)
     return f"{', '.join(others)} and {last}"

@@ -49,7 +49,7 @@ FORMAT_VERSION = 1
 TOKEN_COUNTS = "new_token_counts.json"
 HELDOUT, REFERENCE = "heldout", "reference"
 RARE_BELOW = 100
-"""Occurrences. A rule of thumb: a row that is seen less often stays close to how it was initialised."""
+"""Occurrences. A rule of thumb: an embedding that is seen less often stays close to how it was initialised."""
 _BATCH_DOCS, _BATCH_CHARS = 4000, 500_000
 _COST_TO_READING = 10
 """About how much slower tokenizing is than reading, so that it takes more processes sooner."""

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from tokext_assets.model.opening import Checkpoint
+from tokext_assets.model.checkpoint import Checkpoint
 from tokext_assets.utils import model_files
 from tokext_assets.utils.errors import UserError, first_line
 from tokext_assets.utils.files import read_optional_json
@@ -61,16 +61,16 @@ def merged_and_checked(model: Any, adapter: Path) -> Any:
     """For anyone's adapter, which may change the input and the head of a tied model in different ways."""
     import torch
 
-    table, head = model.get_input_embeddings(), model.get_output_embeddings()
-    ids = torch.randint(len(table.weight), (1, _PROBE_TOKENS), generator=torch.Generator().manual_seed(0))
+    matrix, head = model.get_input_embeddings(), model.get_output_embeddings()
+    ids = torch.randint(len(matrix.weight), (1, _PROBE_TOKENS), generator=torch.Generator().manual_seed(0))
     with _merging(adapter), torch.no_grad():
         adapted = _with_adapter(model, adapter).eval()
         expected = adapted(input_ids=ids).logits
-        if head.weight is table.weight:  # Or both updates would go into the one matrix.
+        if head.weight is matrix.weight:  # Or both updates would go into the one matrix.
             head.weight = torch.nn.Parameter(head.weight.detach().clone())
         model = adapted.merge_and_unload(safe_merge=True)
-        table, head = model.get_input_embeddings(), model.get_output_embeddings()
-        if head.weight is not table.weight:
+        matrix, head = model.get_input_embeddings(), model.get_output_embeddings()
+        if head.weight is not matrix.weight:
             model.config.tie_word_embeddings = model.config.get_text_config().tie_word_embeddings = False
         if (model(input_ids=ids).logits - expected).square().mean().sqrt() > _TOLERANCE * expected.std():
             raise UserError(

@@ -1,4 +1,4 @@
-"""A vocabulary-sized tensor of the base, and the statistics that new rows are made from, in float32."""
+"""A vocabulary-sized tensor of the base, and the statistics that new embeddings are made from, in float32."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ from tokext_assets.utils.errors import UserError
 Role = Literal["input", "output", "bias", "other"]
 
 UNTRAINED_BELOW = 0.05
-"""A row under this share of the median norm is a reserved token's, which training never touched."""
+"""An embedding under this share of the median norm is a reserved token's, which training never touched."""
 _VALUES_AT_ONCE = 1 << 22
 
 
@@ -23,7 +23,7 @@ class EmbeddingMatrix:
     name: str
     role: Role
     values: Tensor
-    """In the stored dtype, as rows by width; a bias has width 1."""
+    """In the stored dtype, as tokens by width; a bias has width 1."""
     trained: Tensor
     """The ids that may enter a mean or a median: no padding, and no reserved tokens."""
 
@@ -44,46 +44,46 @@ class EmbeddingMatrix:
         return torch.cat([block.norm(dim=1) for block in self.blocks(ids)])
 
 
-def load_tables(
+def load_matrices(
     layout: Layout, base_size: int, untie: bool
 ) -> tuple[list[EmbeddingMatrix], dict[str, EmbeddingMatrix]]:
-    """The tables that need new rows, the input first; and by name, the stored copies of each, which stay copies.
+    """The matrices that need new embeddings, the input first; and by name, their stored copies, which stay copies.
 
-    A model whose head is its input has no output table.
+    A model whose head is its input has no output matrix.
     """
     inputs = layout.input.read()
     trained = _trained(EmbeddingMatrix(layout.input.name, "input", inputs, torch.arange(min(base_size, layout.rows))))
-    tables, copies = [EmbeddingMatrix(layout.input.name, "input", inputs, trained)], {}
+    matrices, copies = [EmbeddingMatrix(layout.input.name, "input", inputs, trained)], {}
     outputs = layout.output.read() if layout.output else inputs
     # Transformers leaves a head untied, whatever the config says, when it is stored with other values.
     if untie or not _identical(inputs, outputs):
         name = layout.output.name if layout.output else layout.head_name
-        tables.append(
+        matrices.append(
             EmbeddingMatrix(name, "output", outputs, _trained(EmbeddingMatrix(name, "output", outputs, trained)))
         )
     elif layout.output:
-        copies[layout.output.name] = tables[0]
+        copies[layout.output.name] = matrices[0]
     if layout.bias:
-        tables.append(EmbeddingMatrix(layout.bias.name, "bias", layout.bias.read()[:, None], tables[-1].trained))
+        matrices.append(EmbeddingMatrix(layout.bias.name, "bias", layout.bias.read()[:, None], matrices[-1].trained))
     for tensor in layout.others:
         values = tensor.read().view(layout.rows, -1)
         # After untying, the input and the head are both equal to it.
-        if same := [table for table in tables if _identical(table.values, values)]:
+        if same := [matrix for matrix in matrices if _identical(matrix.values, values)]:
             copies[tensor.name] = same[-1 if "head" in tensor.name else 0]
         else:
-            tables.append(EmbeddingMatrix(tensor.name, "other", values, trained))
-    return tables, copies
+            matrices.append(EmbeddingMatrix(tensor.name, "other", values, trained))
+    return matrices, copies
 
 
 def _identical(one: Tensor, other: Tensor) -> bool:
     return one.dtype == other.dtype and torch.equal(one, other)
 
 
-def _trained(table: EmbeddingMatrix) -> Tensor:
-    norms = table.norms(table.trained)
+def _trained(matrix: EmbeddingMatrix) -> Tensor:
+    norms = matrix.norms(matrix.trained)
     if not norms.isfinite().all() or not norms.median() > 0:
         raise UserError(
-            f"the base's {table.name} holds values that are not finite, or is mostly zeros, as a half-written file "
+            f"the base's {matrix.name} holds values that are not finite, or is mostly zeros, as a half-written file "
             "is. Copy or download the model again."
         )
-    return table.trained[norms > UNTRAINED_BELOW * norms.median()]
+    return matrix.trained[norms > UNTRAINED_BELOW * norms.median()]

@@ -29,7 +29,7 @@ _USUAL_NAMES = {
     "bias": re.compile(r"\.bias$"),
 }
 _EXTRA_HEAD = re.compile(r"mtp|\.\d+\.")
-"""Heads for multi-token prediction keep tables of their own, under the same last names as the main ones."""
+"""Heads for multi-token prediction keep embedding matrices of their own, under the same last names as the main ones."""
 
 
 @dataclass(frozen=True)
@@ -48,12 +48,12 @@ class Layout:
     """None when tied, unless the head is stored all the same."""
     bias: StoredTensor | None
     others: list[StoredTensor]
-    """Per-layer tables, and the copies that extra prediction heads keep."""
+    """Per-layer embedding matrices, and the copies that extra prediction heads keep."""
     tied: bool
     head_name: str
 
     @property
-    def tables(self) -> list[StoredTensor]:
+    def matrices(self) -> list[StoredTensor]:
         return [tensor for tensor in (self.input, self.output, self.bias, *self.others) if tensor]
 
 
@@ -93,7 +93,7 @@ def read_layout(folder: Path, trust_remote_code: bool) -> Layout:
         if tensor.dtype not in FLOAT_TYPES or tensor.shape[0] != rows or len(tensor.shape) > 2:
             raise UserError(
                 f"{folder} holds {tensor.name} ({tensor.dtype}, {list(tensor.shape)}), which follows the vocabulary "
-                "but is not a table of floats with one row a token. tokext cannot resize it; choose another base."
+                "but is not a matrix of floats with one row a token. tokext cannot resize it; choose another base."
             )
 
     embeddings = head = None
@@ -101,13 +101,15 @@ def read_layout(folder: Path, trust_remote_code: bool) -> Layout:
         embeddings, head = model.get_input_embeddings(), model.get_output_embeddings()
     if embeddings is None or head is None:
         raise UserError(f"tokext cannot find the embeddings and head of {type(model).__name__}. Choose another base.")
-    if not all(isinstance(getattr(table, "weight", None), torch.Tensor) for table in (embeddings, head)):
-        raise UserError(f"the embeddings or head of {type(model).__name__} are not plain tables. Choose another base.")
+    if not all(isinstance(getattr(matrix, "weight", None), torch.Tensor) for matrix in (embeddings, head)):
+        raise UserError(
+            f"the embeddings or head of {type(model).__name__} are not plain matrices. Choose another base."
+        )
     if len({rows, len(embeddings.weight), len(head.weight)}) > 1:
         raise UserError(
-            f"the tables of {type(model).__name__} differ in height by design: {len(embeddings.weight):,} input "
-            f"rows and {len(head.weight):,} output rows, for a vocabulary of {rows:,}. tokext cannot resize that; "
-            "choose another base."
+            f"the matrices of {type(model).__name__} differ in height by design: {len(embeddings.weight):,} input "
+            f"embeddings and {len(head.weight):,} output embeddings, for a vocabulary of {rows:,}. "
+            "tokext cannot resize that; choose another base."
         )
     tied = head.weight is embeddings.weight
     if tied and isinstance(model._tied_weights_keys, list):

@@ -53,13 +53,13 @@ def context_length(config: Any) -> int | None:
     return next((length for length in lengths if isinstance(length, int) and length > 0), None)
 
 
-def share_of_a_row(folder: Path) -> float:
-    """One row of the head, among all that a generated token is multiplied by. From the config alone."""
+def share_of_an_embedding(folder: Path) -> float:
+    """One embedding of the head, among all that a generated token is multiplied by. From the config alone."""
     config = read_config(folder, False)
     try:
         with torch.device("meta"):
             model = auto_class(config).from_config(config)
     except Exception as error:
         raise unloadable(folder, error) from error
-    head, table = model.get_output_embeddings().weight, model.get_input_embeddings().weight
-    return head.shape[1] / sum(p.numel() for p in model.parameters() if p is head or p is not table)
+    head, matrix = model.get_output_embeddings().weight, model.get_input_embeddings().weight
+    return head.shape[1] / sum(p.numel() for p in model.parameters() if p is head or p is not matrix)

@@ -13,7 +13,7 @@ from tokext_assets.utils.errors import UserError
 
 Part = Literal["train", "heldout"]
 DOCUMENT_TOKENS = 128
-MOST_MARKED_WORDS = 0.5
+MOST_TARGET_WORDS = 0.5
 # Model-written. They only set a kind of text going, and the two parts share none.
 _BEGINNINGS: dict[Part, str] = {
     "train": """The history of|In 1998,|She opened the|According to the|A new study|When I was|To install|Dear|The city
@@ -27,8 +27,10 @@ _BEGINNINGS: dict[Part, str] = {
 }
 
 
-def sample_documents(lm: CausalLM, files: TokenizerFiles, part: Part, count: int, markers: Characters) -> list[str]:
-    """`markers` are those of the target language: where the base wanders into it, the model is meant to change."""
+def sample_documents(
+    lm: CausalLM, files: TokenizerFiles, part: Part, count: int, script_chars: Characters
+) -> list[str]:
+    """`script_chars` are those of the target language: where the base wanders into it, the model is meant to change."""
     beginnings = _BEGINNINGS[part].replace("\n", "").split("|")
     prompts = [[*files.start_ids, *ids] for ids in files.encode(list(islice(cycle(beginnings), count)))]
     try:
@@ -44,8 +46,8 @@ def sample_documents(lm: CausalLM, files: TokenizerFiles, part: Part, count: int
         words = (
             files.backend.decode([i for i in prompt + ids if i < files.size]).replace("\ufffd", "").strip().split(" ")
         )
-        kept = [word for word in words if markers.isdisjoint(word)]
-        if len(kept) > (1 - MOST_MARKED_WORDS) * len(words):
+        kept = [word for word in words if script_chars.isdisjoint(word)]
+        if len(kept) > (1 - MOST_TARGET_WORDS) * len(words):
             documents.append(" ".join(kept))
     if 4 * len(documents) < count:
         raise UserError(

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tokext_assets.config.vocabulary import VocabularySettings
-from tokext_assets.model.opening import Checkpoint
+from tokext_assets.model.checkpoint import Checkpoint
 from tokext_assets.tokenizer.token_ids import ids_in
 from tokext_assets.utils import model_files
 from tokext_assets.utils.errors import UserError
@@ -17,7 +17,7 @@ MAX_PADDING_ROWS = 2048
 @dataclass(frozen=True)
 class ModelUse:
     rows: int = 0
-    """Of its embedding table; 0 for a tokenizer that comes with no model."""
+    """Of its embedding matrix; 0 for a tokenizer that comes with no model."""
     named: frozenset[int] = frozenset()
     """The ids that its configs hold."""
     untrained: frozenset[int] | None = None
@@ -54,12 +54,12 @@ def read_model_use(model: Checkpoint, settings: VocabularySettings, tokens: int)
         file = Path(model.name).expanduser()
         return ModelUse.of_configs(file.parent if file.is_file() else model.without_weights)
 
-    from tokext_assets.model.embedding_matrix import load_tables
+    from tokext_assets.model.embedding_matrix import load_matrices
 
     try:
         layout = model.layout
-        tables, _ = load_tables(layout, tokens, untie=False)
+        matrices, _ = load_matrices(layout, tokens, untie=False)
     except UserError as error:
         raise UserError(f"{error} To prune without reading the weights, set prune_untrained=false.") from error
-    trained = set(tables[0].trained.tolist())
+    trained = set(matrices[0].trained.tolist())
     return replace(ModelUse.of_configs(layout.folder), untrained=frozenset(range(min(tokens, layout.rows))) - trained)

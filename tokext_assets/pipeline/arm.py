@@ -12,7 +12,7 @@ from tokext_assets.config.recipe import Recipe
 from tokext_assets.config.sources import CorpusSettings, EvaluationSet, Source
 from tokext_assets.config.spec import Spec, without_credentials
 from tokext_assets.evaluation.results import Build, Lineage
-from tokext_assets.model.opening import Checkpoint
+from tokext_assets.model.checkpoint import Checkpoint
 from tokext_assets.pipeline import leases
 from tokext_assets.pipeline.inputs import Inputs
 from tokext_assets.pipeline.store.artifacts import Address, ArtifactStore
@@ -150,7 +150,7 @@ class Step:
         """The artifact that this stage last made for the arm, if the store still has its folder."""
 
         def find() -> Build | None:
-            last = Builds(self.home).read(self.language.name, self._spec.method)
+            last = Builds(self.home).read(self.language.name, self._spec.recipe_name)
             build = last.artifacts.get(name := self.stage.name) if last else None
             return build if build and self.store.folder(Address(name, build.fingerprints[name])).is_dir() else None
 

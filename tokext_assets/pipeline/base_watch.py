@@ -11,7 +11,7 @@ from pathlib import Path
 from tokext_assets.evaluation.results import Build, Lineage
 from tokext_assets.pipeline.inputs import Inputs
 from tokext_assets.pipeline.registry import all_inputs, all_stages
-from tokext_assets.pipeline.resolve import methods_of
+from tokext_assets.pipeline.resolve import recipe_names_of
 from tokext_assets.pipeline.stage import Stage
 from tokext_assets.pipeline.state import States
 from tokext_assets.utils import model_files
@@ -25,7 +25,7 @@ WEIGHTS = "base_weights"
 @dataclass(frozen=True)
 class WatchedArm:
     language: str
-    method: str
+    recipe_name: str
     builds: dict[Stage, Build]
 
     @property
@@ -34,11 +34,14 @@ class WatchedArm:
 
     def stale_stages(self, states: States) -> list[Stage]:
         """Those that it had built, and that were made from another version of the base."""
-        arm, parts = states.of(self.language, self.method).arm, [each.name for each in all_inputs() if each.of_base]
+        arm, parts = (
+            states.of(self.language, self.recipe_name).arm,
+            [each.name for each in all_inputs() if each.of_base],
+        )
         latest = {each: build for stage, build in self.builds.items() for each in stage.with_ancestors()} | self.builds
         stale = []
         # Hours of training are never started because a file changed.
-        for stage in (stage for stage in all_stages() if stage in latest and stage.by_method and not stage.is_optional):
+        for stage in (stage for stage in all_stages() if stage in latest and stage.by_recipe and not stage.is_optional):
             with suppress(UserError, OSError):  # A redo would only fail; `status` says why.
                 if not latest[stage].tokext_version:  # Its keys were made another way, and say nothing of the base.
                     continue
@@ -52,15 +55,15 @@ class WatchedArm:
 def arms_by_base(states: States) -> dict[str, list[WatchedArm]]:
     """By the base that they would be built on today."""
     by_base: dict[str, list[WatchedArm]] = {}
-    methods = methods_of(states.project)
-    for language, method in (arm for arm in states.built_arms() if arm[1] in methods):
-        state = states.stored(language, method)
-        base, builds = states.project.base_model(method, state.overrides), state.builds | state.superseded
+    recipe_names = recipe_names_of(states.project)
+    for language, recipe_name in (arm for arm in states.built_arms() if arm[1] in recipe_names):
+        state = states.stored(language, recipe_name)
+        base, builds = states.project.base_model(recipe_name, state.overrides), state.builds | state.superseded
         if base and "base_model" in state.overrides:
             # `tokext run` named this base, and builds on it only as far as it was asked to.
             builds = {stage: build for stage, build in builds.items() if Path(build.base_model).name == Path(base).name}
         if base and builds:
-            by_base.setdefault(base, []).append(WatchedArm(language, method, builds))
+            by_base.setdefault(base, []).append(WatchedArm(language, recipe_name, builds))
     return by_base
 
 

@@ -16,7 +16,7 @@ def changes_since(build: Build, stage: Stage, lineage: Lineage, settings: Tree) 
     labels = {
         name: f"the {name.replace('_', ' ')}"
         for each in all_stages()
-        if isinstance(each, ArtifactStage) and not each.by_method
+        if isinstance(each, ArtifactStage) and not each.by_recipe
         for name in each.key_names()
     } | {each.name: each.label for each in all_inputs()}
     inputs = [

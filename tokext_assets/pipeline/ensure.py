@@ -42,7 +42,7 @@ def ensure(
     for stage in dict.fromkeys(each for wanted in stages for each in wanted.with_ancestors(arm.spec.recipe)):
         arm.step(stage).note_progress = partial(_note_progress, arm, stage, run_id, on_progress)
         outcome = _report(arm, stage, run_id) if isinstance(stage, Report) else _artifact(arm, stage, run_id)
-        if stage.by_method:
+        if stage.by_recipe:
             OverrideStore(arm.home).keep(arm.spec)
         if on_done:
             on_done(outcome)
@@ -84,7 +84,7 @@ def _artifact(arm: Arm, stage: Stage, run_id: str) -> Outcome:
     artifacts = [arm.store.get(address, build) for address, build in stage.parts(step).items()]
     if not all(artifact.reused for artifact in artifacts):
         stage.after_publishing(step)
-    if stage.by_method:
+    if stage.by_recipe:
         Builds(arm.home).note(Build(**_header(arm, stage, run_id)))
     return Outcome(stage, step, all(artifact.reused for artifact in artifacts))
 
@@ -127,14 +127,14 @@ def _report(arm: Arm, stage: Report, run_id: str) -> Outcome:
 def _current_record(arm: Arm, stage: Report) -> Record | None:
     lineage, latest = (
         arm.step(stage).lineage,
-        Results(arm.home).latest(arm.spec.language.name, arm.spec.method, stage.name),
+        Results(arm.home).latest(arm.spec.language.name, arm.spec.recipe_name, stage.name),
     )
     return latest if latest and latest.fingerprints == lineage else None
 
 
 def _header(arm: Arm, stage: Stage, run_id: str) -> dict[str, Any]:
     lineage: Lineage = arm.step(stage).lineage
-    names = {"language": arm.spec.language.name, "method": arm.spec.method, "base_model": arm.spec.base_model}
+    names = {"language": arm.spec.language.name, "method": arm.spec.recipe_name, "base_model": arm.spec.base_model}
     made = (each for each in stage.with_ancestors() if isinstance(each, ArtifactStage))
     addresses = [address for each in made for address in each.parts(arm.step(each))]
     return names | {

@@ -14,8 +14,8 @@ from tokext_assets.config.sources import Source
 from tokext_assets.corpus import hub
 from tokext_assets.corpus.discovery import find_files
 from tokext_assets.corpus.formats import format_of
+from tokext_assets.model.checkpoint import Checkpoint
 from tokext_assets.model.devices import gpu_dtype
-from tokext_assets.model.opening import Checkpoint
 from tokext_assets.pipeline.store.hashes import ContentHashes
 from tokext_assets.tokenizer.files import ModelFacts
 from tokext_assets.utils import model_files
@@ -98,7 +98,7 @@ class Inputs:
         return self._once("files", model, of_files, model)
 
     def other_model(self, model: str) -> str | None:
-        """One that only helps an engine. On the Hub, its commit stands for it, so nothing is downloaded."""
+        """One that only helps an initialiser. On the Hub, its commit stands for it, so nothing is downloaded."""
         if (folder := Path(model).expanduser()).is_dir():
             patterns = (*model_files.TOKENIZER_FILES, "config.json", "*.py", "*.safetensors", "pytorch_model*.bin")
             return self.files(model, model_files.files_in(folder, patterns))

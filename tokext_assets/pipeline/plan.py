@@ -48,7 +48,7 @@ def plan_run(home: Path, specs: Sequence[Spec], until: str | None) -> RunPlan:
             counted.update(missing)
             if forecast := stage.forecast(arm.step(stage)):
                 forecasts[stage.name] = forecast
-        planned.append(PlannedArm(arm.spec.language.name, arm.spec.method, builds, size, forecasts))
+        planned.append(PlannedArm(arm.spec.language.name, arm.spec.recipe_name, builds, size, forecasts))
     return RunPlan(planned, shutil.disk_usage(next(folder for folder in (home, *home.parents) if folder.exists())).free)
 
 

@@ -22,17 +22,17 @@ _REQUESTS = {
 """By block, the settings that ask for costly work."""
 
 
-def methods_of(project: Project) -> list[str]:
+def recipe_names_of(project: Project) -> list[str]:
     """The recipes, and the variants that were asked for."""
     return [*project.recipes, *filter(project.joins_on_request, Variants(project.home).names())]
 
 
-def given_spec(project: Project, language: str, method: str, overrides: Tree) -> Spec:
+def given_spec(project: Project, language: str, recipe_name: str, overrides: Tree) -> Spec:
     if "method" in overrides:
         raise UserError(
-            "`method` is what tells recipes apart. Choose them with --method NAME; the engine is init.method."
+            "`method` is what tells recipes apart. Choose them with --method NAME; the initialiser is init.method."
         )
-    spec = Spec.resolve(project, language, method, overrides)
+    spec = Spec.resolve(project, language, recipe_name, overrides)
     for key, value in leaves(overrides):
         if ("://" in (text := str(value)) or "hf_" in text) and redacted(text) != text:
             raise UserError(
@@ -43,22 +43,23 @@ def given_spec(project: Project, language: str, method: str, overrides: Tree) ->
 
 
 def partition_spec(
-    project: Project, language: str, method: str, changes: Tree | None = None, trains: bool = False
+    project: Project, language: str, recipe_name: str, changes: Tree | None = None, trains: bool = False
 ) -> Spec:
     """With the overrides that stay with the partition, and `changes` on top of them.
 
     An earlier launch's request for costly work does not carry over, unless this one `trains` by its very name.
     """
-    overrides = OverrideStore(project.home).read(language).of(method, project.variant(method))
+    overrides = OverrideStore(project.home).read(language).of(recipe_name, project.variant(recipe_name))
     if not trains:
-        overrides = _without_requests(overrides, project.recipe(method, {}))
+        overrides = _without_requests(overrides, project.recipe(recipe_name, {}))
     elif (
-        not {"tokens", "carry_from"} & project.recipe(method, stacked([overrides, changes or {}])).adapt.given().keys()
+        not {"tokens", "carry_from"}
+        & project.recipe(recipe_name, stacked([overrides, changes or {}])).adapt.given().keys()
     ):
         changes = stacked([changes or {}, {"adapt": {"tokens": "auto"}}])
     if changes:
-        return given_spec(project, language, method, stacked([overrides, changes]))
-    return Spec.resolve(project, language, method, overrides, inherited=True)
+        return given_spec(project, language, recipe_name, stacked([overrides, changes]))
+    return Spec.resolve(project, language, recipe_name, overrides, inherited=True)
 
 
 def _without_requests(overrides: Tree, recipe: Recipe) -> Tree:
@@ -70,18 +71,18 @@ def _without_requests(overrides: Tree, recipe: Recipe) -> Tree:
     return {key: value for key, value in kept.items() if value != {}}
 
 
-def first_sound(methods: Iterable[str], resolve: Callable[[str], Spec]) -> Spec:
+def first_sound(recipe_names: Iterable[str], resolve: Callable[[str], Spec]) -> Spec:
     """A recipe that is broken or gone must not stop the corpus that the others need."""
-    for method in methods:
+    for recipe_name in recipe_names:
         with suppress(UserError):
-            return resolve(method)
+            return resolve(recipe_name)
     return resolve("add")
 
 
 def pin(project: Project, spec: Spec) -> str:
     """Stores the spec for the steps of a run, and returns its hash."""
-    if project.joins_on_request(spec.method):
-        Variants(project.home).add(spec.method)
+    if project.joins_on_request(spec.recipe_name):
+        Variants(project.home).add(spec.recipe_name)
     return Specs(project.home).save(spec)
 
 
@@ -90,10 +91,15 @@ def pinned_spec(project: Project, key: str) -> Spec:
     if spec_key(tree) == key:
         return Spec.from_tree(tree)
     # It held a credential, which is not stored. The project's files supply it, if they still give these settings.
-    language, method = tree["profiles"][0]["name"], tree["method"]
-    if spec_key((spec := Spec.resolve(project, language, method, tree["overrides"], tree["inherited"])).tree()) == key:
+    language, recipe_name = tree["profiles"][0]["name"], tree["method"]
+    if (
+        spec_key((spec := Spec.resolve(project, language, recipe_name, tree["overrides"], tree["inherited"])).tree())
+        == key
+    ):
         return spec
-    raise UserError(f"the settings of {language}/{method} hold a credential, and changed during the run. Run it again.")
+    raise UserError(
+        f"the settings of {language}/{recipe_name} hold a credential, and changed during the run. Run it again."
+    )
 
 
 def language_name(project: Project, given: str) -> str:
@@ -101,14 +107,14 @@ def language_name(project: Project, given: str) -> str:
     return given.lower() if given.lower() in Results(project.home).languages() else project.language(given).name
 
 
-def with_results(project: Project, language: str, methods: Sequence[str] = ()) -> str:
+def with_results(project: Project, language: str, recipe_names: Sequence[str] = ()) -> str:
     """The language's name, if it and each of those arms have results."""
     results, name = Results(project.home), language_name(project, language)
-    if not (known := results.methods(name)):
+    if not (known := results.recipe_names(name)):
         raise UserError(f"{project.home} holds no results for {name}. Run `tokext run {name}` first.")
-    for method in methods:
-        if method not in known:
-            raise UserError(f"no results for that arm: {unknown('method', method, known)}.")
+    for recipe_name in recipe_names:
+        if recipe_name not in known:
+            raise UserError(f"no results for that arm: {unknown('method', recipe_name, known)}.")
     return name
 
 
@@ -118,7 +124,7 @@ def problems_of(project: Project) -> list[str]:
     if unreadable := _problem(lambda: project.recipes):
         problems.append(unreadable)
     else:
-        problems += [_problem(partial(project.recipe, name, {})) for name in project.default_methods()]
+        problems += [_problem(partial(project.recipe, name, {})) for name in project.default_recipes()]
     return list(dict.fromkeys(filter(None, problems)))
 
 

@@ -55,7 +55,7 @@ class Stage(ABC):
     """Likewise, but only where the recipe asks for them."""
     goes_with: "Stage | None" = None
     """`--until` that stage builds this one too."""
-    by_method: bool = True
+    by_recipe: bool = True
     """False for an asset that is partitioned by language alone."""
     kinds: frozenset[str] = frozenset()
     """The icons of its asset."""

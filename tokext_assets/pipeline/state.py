@@ -20,7 +20,7 @@ from tokext_assets.pipeline.arm import Arm
 from tokext_assets.pipeline.changes import changes_since
 from tokext_assets.pipeline.inputs import Inputs, Reach
 from tokext_assets.pipeline.registry import all_stages, reports
-from tokext_assets.pipeline.resolve import methods_of
+from tokext_assets.pipeline.resolve import recipe_names_of
 from tokext_assets.pipeline.stage import ArtifactStage, Report, Stage
 from tokext_assets.pipeline.store.artifacts import Address, ArtifactStore
 from tokext_assets.pipeline.store.builds import Builds, LastBuilt
@@ -33,7 +33,7 @@ from tokext_assets.utils.trees import Tree
 @dataclass
 class ArmState:
     language: str
-    method: str
+    recipe_name: str
     overrides: Tree
     builds: dict[Stage, Build]
     """The latest of each stage, in the stages' order, leaving out those made with an earlier tokenizer."""
@@ -59,7 +59,7 @@ class ArmState:
     @property
     def command(self) -> str:
         """That runs it again. Without its overrides, it would build something else."""
-        return f"tokext run {self.language} --method {self.method} {as_arguments(self.overrides)}".rstrip()
+        return f"tokext run {self.language} --method {self.recipe_name} {as_arguments(self.overrides)}".rstrip()
 
     @property
     def reasons(self) -> list[str]:
@@ -72,7 +72,7 @@ class ArmState:
     @property
     def notices(self) -> list[str]:
         unused = self.arm.spec.recipe.unused_settings() if self.arm else []
-        return [f"{self.language}/{self.method}: {sentence}" for sentence in unused]
+        return [f"{self.language}/{self.recipe_name}: {sentence}" for sentence in unused]
 
     @property
     def records(self) -> dict[str, Record]:
@@ -87,38 +87,44 @@ class States:
         self._damage = cache(ArtifactStore(project.home).damage)
 
     @cached_property
-    def methods(self) -> list[str]:
+    def recipe_names(self) -> list[str]:
         """Those that can be built today."""
         with suppress(UserError):  # Listed among the project's problems.
-            return methods_of(self.project)
+            return recipe_names_of(self.project)
         return []
 
     def languages(self) -> list[str]:
         """Those for which something was built."""
         return sorted({*self.results.languages(), *self._builds.languages()})
 
-    def built_methods(self, language: str) -> list[str]:
-        return sorted({*self.results.methods(language), *set(self._builds.methods(language)) & set(self.methods)})
+    def built_recipes(self, language: str) -> list[str]:
+        return sorted(
+            {*self.results.recipe_names(language), *set(self._builds.recipe_names(language)) & set(self.recipe_names)}
+        )
 
     def built_arms(self) -> list[tuple[str, str]]:
-        return [(language, method) for language in self.languages() for method in self.built_methods(language)]
+        return [
+            (language, recipe_name) for language in self.languages() for recipe_name in self.built_recipes(language)
+        ]
 
-    def overrides_of(self, language: str, method: str) -> Tree:
-        return self.overrides(language).of(method, self.project.variant(method) if self.methods else None)
+    def overrides_of(self, language: str, recipe_name: str) -> Tree:
+        return self.overrides(language).of(
+            recipe_name, self.project.variant(recipe_name) if self.recipe_names else None
+        )
 
-    def stored(self, language: str, method: str, own: dict[str, Lineage] | None = None) -> ArmState:
+    def stored(self, language: str, recipe_name: str, own: dict[str, Lineage] | None = None) -> ArmState:
         """Without judging it, and so without reading any input. `own` picks records by the lineage of each kind."""
-        last, own = self._builds.read(language, method) or LastBuilt(), own or {}
+        last, own = self._builds.read(language, recipe_name) or LastBuilt(), own or {}
         found: dict[Stage, Build] = {}
         for stage in all_stages():
             build: Build | None = last.artifacts.get(stage.name)
             if isinstance(stage, Report):
-                build = self.results.latest(language, method, stage.name, own.get(stage.name))
+                build = self.results.latest(language, recipe_name, stage.name, own.get(stage.name))
             if build:
                 found[stage] = build
-        state = ArmState(language, method, self.overrides_of(language, method), *_by_tokenizer(found, own))
+        state = ArmState(language, recipe_name, self.overrides_of(language, recipe_name), *_by_tokenizer(found, own))
         for report in reports():
-            folder = self.results.folder / language / method
+            folder = self.results.folder / language / recipe_name
             implied = any(report in stage.after for stage in state.builds) and report not in state.builds
             if (name := last.results.get(report.name)) and not (folder / name).is_file():
                 state.stale[report] = [f"its result {folder / name} is missing"]
@@ -127,27 +133,27 @@ class States:
                 state.stale[report] = [f"its result {lost} is missing or damaged"]
         return state
 
-    def around(self, language: str, method: str, lineage: Lineage) -> ArmState:
+    def around(self, language: str, recipe_name: str, lineage: Lineage) -> ArmState:
         """The arm as it was when it had the artifacts of this lineage, judged by today's settings."""
-        names = [stage.name for stage in all_stages() if stage.by_method and isinstance(stage, ArtifactStage)]
-        artifacts, found = (self._builds.read(language, method) or LastBuilt()).artifacts, {}
+        names = [stage.name for stage in all_stages() if stage.by_recipe and isinstance(stage, ArtifactStage)]
+        artifacts, found = (self._builds.read(language, recipe_name) or LastBuilt()).artifacts, {}
         for stage in all_stages():
-            builds = [artifacts.get(stage.name), *reversed(self.results.history(language, method, stage.name))]
+            builds = [artifacts.get(stage.name), *reversed(self.results.history(language, recipe_name, stage.name))]
             for build in filter(None, builds):
                 if all(build.fingerprints.get(name) in (None, lineage.get(name)) for name in names):
                     found[stage] = build
                     break
-        self._judge(state := ArmState(language, method, self.overrides_of(language, method), found, {}), None)
+        self._judge(state := ArmState(language, recipe_name, self.overrides_of(language, recipe_name), found, {}), None)
         return state
 
-    def of(self, language: str, method: str, own: tuple[Spec, Sequence[Stage]] | None = None) -> ArmState:
+    def of(self, language: str, recipe_name: str, own: tuple[Spec, Sequence[Stage]] | None = None) -> ArmState:
         """`own` is a run's spec and stages. Another run may have built the same arm since, with other settings."""
         arm = Arm(own[0], self.inputs) if own else None
         lineages = {}
         for stage in own[1] if own else ():
             with suppress(UserError, OSError):
                 lineages[stage.name] = arm.step(stage).lineage if arm else {}
-        state = self.stored(language, method, lineages)
+        state = self.stored(language, recipe_name, lineages)
         self._judge(state, arm)
         return state
 
@@ -159,7 +165,7 @@ class States:
 
     def comparison(self, language: str, states: Sequence[ArmState] | None = None) -> Comparison:
         if states is None:
-            states = [self.of(language, method) for method in self.results.methods(language)]
+            states = [self.of(language, recipe_name) for recipe_name in self.results.recipe_names(language)]
         if not states:
             raise UserError(f"{self.project.home} holds no results for {language}. Run `tokext run {language}` first.")
         arms, notices = list(map(self._results, states)), [notice for state in states for notice in state.notices]
@@ -170,7 +176,7 @@ class States:
 
     def _results(self, state: ArmState) -> ArmResults:
         kinds = [kind for report in reports() for kind in report.metric.other_kinds]
-        labelled = {(r.label, k): r for k in kinds for r in self.results.history(state.language, state.method, k)}
+        labelled = {(r.label, k): r for k in kinds for r in self.results.history(state.language, state.recipe_name, k)}
         trainings = [stage for stage in state.optional_stages if isinstance(stage, ArtifactStage) and stage.trains]
         by_row: dict[str | None, list[str]] = {None: state.reasons_of(s for s in all_stages() if not s.is_optional)}
         for training in trainings:
@@ -178,7 +184,7 @@ class States:
         for record in labelled.values():
             by_row[record.label] = by_row.get(record.label) or _changes_of_scored(state, record)
         return ArmResults(
-            state.method,
+            state.recipe_name,
             with_sampled_reference(state.records),
             superseded=[build for build in state.superseded.values() if isinstance(build, Record)],
             trained=list(labelled.values()),
@@ -196,12 +202,14 @@ class States:
     def _judge(self, state: ArmState, arm: Arm | None) -> None:
         unresolved = None
         try:
-            if state.method not in (self.methods or methods_of(self.project)):
+            if state.recipe_name not in (self.recipe_names or recipe_names_of(self.project)):
                 unresolved, state.is_removed = "its recipe was removed", True
             elif state.language not in self._profiles:
                 unresolved, state.is_removed = "its language's profile was removed", True
             else:
-                spec = arm.spec if arm else Spec.resolve(self.project, state.language, state.method, state.overrides)
+                spec = (
+                    arm.spec if arm else Spec.resolve(self.project, state.language, state.recipe_name, state.overrides)
+                )
                 state.arm = arm or Arm(spec, self.inputs)
         except UserError as error:
             unresolved = f"its settings cannot be read: {error}"
@@ -247,7 +255,7 @@ def _by_tokenizer(found: dict[Stage, Build], own: dict[str, Lineage]) -> tuple[d
     records: list[Build] = [build for build in found.values() if isinstance(build, Record)]
     if not (anchors := [record for record in records if record.kind in own] or records or list(found.values())):
         return {}, {}
-    anchor, root = max(anchors, key=lambda build: build.created_at), next(s.name for s in all_stages() if s.by_method)
+    anchor, root = max(anchors, key=lambda build: build.created_at), next(s.name for s in all_stages() if s.by_recipe)
 
     def belongs(build: Build) -> bool:
         on_its_way = not own and build.created_at > anchor.created_at

@@ -52,9 +52,9 @@ def examples_of(record: AbilityRecord, count: int = 6) -> list[Exchange]:
     return sorted(examples, key=lambda example: (not example.is_lost, not example.has_new_fault))[:count]
 
 
-def mark_of(answer: Answer) -> str:
-    marks = {True: ["right"], False: ["wrong answer"], None: []}[answer.right]
-    return ", ".join([*marks, *map(FAULTS.__getitem__, answer.faults)]) or "no fault"
+def score_of(answer: Answer) -> str:
+    words = {True: ["right"], False: ["wrong answer"], None: []}[answer.right]
+    return ", ".join([*words, *map(FAULTS.__getitem__, answer.faults)]) or "no fault"
 
 
 def replies_text(name: str, examples: Sequence[Exchange]) -> str:
@@ -62,7 +62,7 @@ def replies_text(name: str, examples: Sequence[Exchange]) -> str:
 
     def lines(example: Exchange) -> str:
         rows = [("prompt", example.prompt)]
-        rows += [(f"{who} ({mark_of(a)})", a.text) for who, a in (("base", example.base), (name, example.arm))]
+        rows += [(f"{who} ({score_of(a)})", a.text) for who, a in (("base", example.base), (name, example.arm))]
         return "\n".join(f"  {label}: {json.dumps(text, ensure_ascii=False)}" for label, text in rows)
 
     return "\n\n".join(map(lines, examples))

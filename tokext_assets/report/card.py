@@ -13,7 +13,7 @@ from tokext_assets.utils.yaml_files import dump_yaml
 def instructions(manifest: dict[str, Any]) -> str:
     steps = manifest["next_steps"]
     if "peft" in steps:
-        return f"# peft. The adapter applies to base/, which has the trained rows.\n{steps['peft']}"
+        return f"# peft. The adapter applies to base/, which has the trained embeddings.\n{steps['peft']}"
     if "llama_cpp" in steps:
         return f"# llama.cpp\n{steps['llama_cpp']}"
     lines = [
@@ -27,7 +27,8 @@ def instructions(manifest: dict[str, Any]) -> str:
 
 def facts(manifest: dict[str, Any]) -> list[str]:
     return [
-        f"{manifest['vocab_size']:,} tokens in {manifest['rows']:,} rows. {_of_new_rows(manifest['new_row_ids'])}",
+        f"{manifest['vocab_size']:,} tokens in {manifest['rows']:,} embeddings. "
+        f"{_of_new_rows(manifest['new_row_ids'])}",
         *(
             f"The base was extended for {each['language']} before. Its {len(each['new_row_ids']):,} tokens are kept."
             for each in manifest["earlier_languages"]
@@ -38,7 +39,7 @@ def facts(manifest: dict[str, Any]) -> list[str]:
         else "The pre-tokenizer differs from the base's. "
         "Never load it with fix_mistral_regex=True, whatever Transformers advises: that overwrites its pattern.",
         _of_llama_cpp(manifest),
-        *[RESAVING_ADVICE] * (PIN_FILE in manifest["sha256"]),
+        *([RESAVING_ADVICE] if PIN_FILE in manifest["sha256"] else []),
     ]
 
 
@@ -51,7 +52,9 @@ def _of_new_rows(ids: list[int]) -> str:
 def _of_base_ids(manifest: dict[str, Any]) -> str:
     if manifest["base_ids_kept"]:
         return (
-            "Every id of the base is unchanged" + ", except reserved ones" * bool(manifest["reserved_ids_taken"]) + "."
+            "Every id of the base is unchanged"
+            + (", except reserved ones" if manifest["reserved_ids_taken"] else "")
+            + "."
         )
     change = "The base's ids were renumbered"
     if manifest["vocabulary_method"] == "swap":
@@ -85,7 +88,7 @@ def model_card(manifest: dict[str, Any], comparison: Comparison) -> str:
     parts = [
         f"---\n{dump_yaml(header)}---",
         f"# A checkpoint extended for {' and '.join(languages)}",
-        f"Made by tokext {manifest['tokext_version']} with the recipe `{manifest['method']}` and the engine "
+        f"Made by tokext {manifest['tokext_version']} with the recipe `{manifest['method']}` and the initialiser "
         f"`{manifest['engine']}`, from this base:",
         fenced(base),
         f"This is its {manifest['stage']} checkpoint. Readiness: `{manifest['readiness']}`.",
@@ -95,7 +98,7 @@ def model_card(manifest: dict[str, Any], comparison: Comparison) -> str:
         fenced(figures_text(comparison)),
         "## Next",
         fenced(instructions(manifest)),
-        "`tokext_manifest.json` has the sizes, the new row ids, the lineage and each file's checksum.",
+        "`tokext_manifest.json` has the sizes, the new embedding ids, the lineage and each file's checksum.",
         "## Licence",
         f"The base's terms apply: see {licences or 'its model page, since it came with no licence file'}.",
     ]

@@ -13,7 +13,7 @@ from matplotlib.ticker import EngFormatter, LogLocator, NullFormatter, PercentFo
 
 from tokext_assets.evaluation.comparison import Comparison
 from tokext_assets.evaluation.statistics import Change
-from tokext_assets.report.training import CHECKED_PROBES, LOSS_TITLES, figures_of
+from tokext_assets.report.training import LOSS_TITLES, VALIDATED_PROBES, figures_of
 
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#555555")
 _MARKERS = "os^Dv<>"
@@ -23,9 +23,9 @@ _LINES = ("-", "--", ":", "-.")
 def budget_chart(curves: Mapping[str, list[dict[str, Any]]], unspaced: bool) -> str:
     figure, axes = _canvas("Held-out text by budget")
     key = "bytes_per_token" if unspaced else "fertility"
-    for index, (method, points) in enumerate(curves.items()):
+    for index, (recipe_name, points) in enumerate(curves.items()):
         x, y = [point["budget"] for point in points], [point[key] for point in points]
-        axes.plot(x, y, label=method, linestyle=_LINES[index % len(_LINES)], markersize=4, **_style(index))
+        axes.plot(x, y, label=recipe_name, linestyle=_LINES[index % len(_LINES)], markersize=4, **_style(index))
     axes.set(xlabel="new tokens", ylabel="bytes per token" if unspaced else "tokens per word", ylim=(0, None))
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     _legend(figure)
@@ -39,7 +39,7 @@ def charts_of(comparison: Comparison) -> dict[str, str]:
     first = comparison.tables[0]
     shown = list(dict.fromkeys(row.method for row in first.rows[1:]))
     curves = {arm.method: arm.budget_curve for arm in comparison.arms if arm.method in shown}
-    charts = {"budget_curve": budget_chart({method: curves[method] for method in shown}, first.unspaced)}
+    charts = {"budget_curve": budget_chart({recipe_name: curves[recipe_name] for recipe_name in shown}, first.unspaced)}
     if first.protocol:
         figure, axes = _canvas(f"BPB against tokens saved, {first.eval_set} (95% intervals)")
         axes.axhline(0, color="#999999", linewidth=1)
@@ -59,8 +59,8 @@ def charts_of(comparison: Comparison) -> dict[str, str]:
 
 
 def training_charts(reports: Mapping[str, dict[str, Any]]) -> dict[str, str]:
-    """For each run that has a curve, its probes and its losses. The losses are means since the check before."""
-    probes = {f"{name}_ratio": title for name, title in CHECKED_PROBES.items()}
+    """For each run that has a curve, its probes and its losses. The losses are means since the validation before."""
+    probes = {f"{name}_ratio": title for name, title in VALIDATED_PROBES.items()}
     kinds = {
         "probes": (probes | {"reference_context_ratio": "reference"}, "loss ratio to the base"),
         "losses": ({f"{name}_loss": title for name, title in LOSS_TITLES.items()}, "nats per token"),

@@ -15,17 +15,17 @@ _READINESS = {
 _SAMPLE_PIECES = 14
 
 
-def summary(comparison: Comparison, method: str) -> str:
-    arm = next(arm for arm in comparison.arms if arm.method == method)
-    own, reference = (_table_of(comparison, role, method) for role in ("heldout", "reference"))
+def summary(comparison: Comparison, recipe_name: str) -> str:
+    arm = next(arm for arm in comparison.arms if arm.method == recipe_name)
+    own, reference = (_table_of(comparison, role, recipe_name) for role in ("heldout", "reference"))
     language, record = comparison.language.capitalize(), arm.abilities
     assert record
     by_role = {scored.role: scored for scored in record.sets}
     rows = [
-        *_rows(language, own, method, by_role.get("heldout")),
-        *_rows("English", reference, method, by_role.get("reference")),
+        *_rows(language, own, recipe_name, by_role.get("heldout")),
+        *_rows("English", reference, recipe_name, by_role.get("reference")),
     ]
-    saved = -next(row for row in own.rows if row.method == method).figures["tokens_vs_base"].value
+    saved = -next(row for row in own.rows if row.method == recipe_name).figures["tokens_vs_base"].value
     parts = [
         f"1. With {arm.tokens_spliced:,} new tokens, {language} takes {saved:.0%} fewer tokens.",
         _sample(arm),
@@ -38,12 +38,12 @@ def summary(comparison: Comparison, method: str) -> str:
     return "\n\n".join(parts)
 
 
-def _table_of(comparison: Comparison, role: str, method: str) -> ComparisonTable:
-    return next(t for t in comparison.tables if t.role == role and any(row.method == method for row in t.rows))
+def _table_of(comparison: Comparison, role: str, recipe_name: str) -> ComparisonTable:
+    return next(t for t in comparison.tables if t.role == role and any(row.method == recipe_name for row in t.rows))
 
 
-def _rows(language: str, found: ComparisonTable, method: str, tested: AbilitySet | None) -> list[list[str]]:
-    sides = found.rows[0], next(row for row in found.rows if row.method == method)
+def _rows(language: str, found: ComparisonTable, recipe_name: str, tested: AbilitySet | None) -> list[list[str]]:
+    sides = found.rows[0], next(row for row in found.rows if row.method == recipe_name)
     rows = [
         [f"{language}: {title}", *(f"{side.figures[name]:.2f}" for side in sides)]
         for name, title in {"fertility": "tokens per word", "bpb": "bits per byte"}.items()

@@ -28,7 +28,7 @@ def as_html(comparison: Comparison, charts: dict[str, str]) -> str:
         ],
         abilities=abilities.tables_of(records := sections.ability_records(comparison)),
         replies=[(name, abilities.examples_of(record, 4)) for name, record in records],
-        mark_of=abilities.mark_of,
+        score_of=abilities.score_of,
         timings=sections.timings(comparison),
         prunings=sections.prunings(comparison),
         charts=charts,

@@ -16,7 +16,7 @@ def of_status(status: Any, titles: Mapping[str, str]) -> str:
     """Languages that were never run share one line. `titles` has each report's, by its name."""
     arms = status.arms
     started = {arm.language for arm in arms if arm.state != "missing" or arm.overrides}
-    methods = list(dict.fromkeys(arm.method for arm in arms))
+    recipe_names = list(dict.fromkeys(arm.method for arm in arms))
     grid: dict[str, dict[str, str]] = {}
     notes: dict[tuple[str, str], list[str]] = {}
     for arm in (arm for arm in arms if arm.language in started):
@@ -28,7 +28,9 @@ def of_status(status: Any, titles: Mapping[str, str]) -> str:
         if arm.overrides:
             notes.setdefault((arm.language, f"overrides: {as_arguments(arm.overrides)}"), []).append(arm.method)
     parts = [
-        table(([name, *map(row.get, methods)] for name, row in grid.items()), ["language", *methods]) if grid else ""
+        table(([name, *map(row.get, recipe_names)] for name, row in grid.items()), ["language", *recipe_names])
+        if grid
+        else ""
     ]
     parts.append("\n".join(f"{language}/{','.join(names)} {note}" for (language, note), names in notes.items()))
     if untouched := sorted({arm.language for arm in arms} - started):

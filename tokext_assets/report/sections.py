@@ -39,9 +39,9 @@ def cells_of(found: ComparisonTable, metrics: Sequence[Metric]) -> Cells:
 
 
 def unmet(judged: Judgement, stale: bool) -> list[str]:
-    return [*dict.fromkeys(check.description for check in judged.checks if not check.passed)] + [
-        "not up to date"
-    ] * stale
+    return [*dict.fromkeys(check.description for check in judged.checks if not check.passed)] + (
+        ["not up to date"] if stale else []
+    )
 
 
 def state_of(arm: ArmSummary, judged: Judgement) -> str:
@@ -62,7 +62,7 @@ def verdict_cells(comparison: Comparison) -> Cells:
                 f"{arm.tokens_spliced:,}" if is_arm and arm.tokens_spliced is not None else "-",
                 _serving_gain(arm) if is_arm else "-",
                 _reference_changed(arm) if is_arm else "-",
-                "; ".join(unmet(judged, stale)) * is_candidate or "-",
+                "; ".join(unmet(judged, stale) if is_candidate else []) or "-",
             ]
         )
     return ["method", "verdict", "readiness", "new tokens", "serving gain", "reference changed", "not met"], rows
@@ -92,7 +92,7 @@ def timings(comparison: Comparison) -> list[tuple[str, Cells]]:
 def prunings(comparison: Comparison) -> list[tuple[str, Cells]]:
     """Likewise for each arm that pruned tokens."""
     freed = {arm.method: arm.freed for arm in comparison.arms if arm.freed and arm.freed["scripts"]}
-    return [(f"{method}: {freed_sentence(own)}", freed_cells(own)) for method, own in freed.items()]
+    return [(f"{recipe_name}: {freed_sentence(own)}", freed_cells(own)) for recipe_name, own in freed.items()]
 
 
 def as_text(comparison: Comparison, style: str = "simple") -> str:
@@ -108,7 +108,8 @@ def as_text(comparison: Comparison, style: str = "simple") -> str:
     parts += [f"{title_of(found)}\n\n{drawn(cells_of(found, comparison.metrics))}" for found in comparison.tables]
     for arm in comparison.arms[:1] if not comparison.has_models() else ():
         curve = budget_curve({"budget_curve": arm.budget_curve}, style)
-        parts += [f"{arm.method} with fewer new tokens, on held-out text\n\n{curve}"] * bool(arm.budget_curve)
+        if arm.budget_curve:
+            parts.append(f"{arm.method} with fewer new tokens, on held-out text\n\n{curve}")
     for arm in comparison.arms:
         if (own := arm.own_tokens) and own["terms"]:
             whole = own["terms"] - len(own["not_one_token"])

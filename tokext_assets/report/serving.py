@@ -10,10 +10,11 @@ def ratio_text(ratio: dict[str, Any]) -> str:
     return "{value:.2f}x ({low:.2f} to {high:.2f})".format(**ratio)
 
 
-def title_of(method: str, found: dict[str, Any]) -> str:
+def title_of(recipe_name: str, found: dict[str, Any]) -> str:
     where = ", ".join(filter(None, (found[key] for key in ("precision", "device", "timed_on"))))
     title = (
-        f"{method}'s {found['stage']} checkpoint, timed on {'a ' * (found['engine'] == 'server')}{found['engine']}"
+        f"{recipe_name}'s {found['stage']} checkpoint, "
+        f"timed on {'a ' if found['engine'] == 'server' else ''}{found['engine']}"
         f"{f' ({where})' if where else ''}: {found['passages']:,} passages of up to {found['prompt_tokens']:,} tokens, "
         f"and {found['written_tokens']:,} tokens written after the start of each."
     )

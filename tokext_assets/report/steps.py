@@ -17,7 +17,7 @@ _INSPECTED = {
     "target_tokens": "tokens of that script in the vocabulary",
     "floor": "the fewest tokens per word that new tokens can reach",
     "floor_with_whole_words": "the same, if the pre-tokenizer kept words whole",
-    "pattern_share_of_floor": "the part of the floor that the pre-tokenizer causes",
+    "pattern_share_of_floor": "the part of the lower bound that the pre-tokenizer causes",
 }
 
 
@@ -57,16 +57,16 @@ def freed_cells(freed: dict[str, Any]) -> Cells:
 
 def of_freed(freed: dict[str, Any]) -> str:
     headers, rows = freed_cells(freed)
-    return f"{freed_sentence(freed).capitalize()}." + f"\n{table(rows, headers)}" * bool(rows)
+    return f"{freed_sentence(freed).capitalize()}." + (f"\n{table(rows, headers)}" if rows else "")
 
 
 def _of_own_tokens(own: dict[str, Any]) -> list[str]:
     lines = [f"{special['token']} is id {special['id']}." for special in own["special_tokens"][:20]]
     if own["terms"]:
         whole = own["terms"] - len(own["not_one_token"])
-        lines.append(f"{whole:,} of {own['terms']:,} terms are one token, which took {own['rows_for_terms']:,} rows.")
+        lines.append(f"{whole:,} of {own['terms']:,} terms are one token, which took {own['rows_for_terms']:,} new tokens.")
     lines += [f"{each['token']!r} is {each['reason']}." for each in own["not_one_token"][:20]]
-    return lines + [f"{own['repeats']:,} entries were repeats."] * bool(own["repeats"])
+    return lines + ([f"{own['repeats']:,} entries were repeats."] if own["repeats"] else [])
 
 
 def of_extend(summary: dict[str, Any]) -> str:
@@ -80,7 +80,11 @@ def of_extend(summary: dict[str, Any]) -> str:
         *of_decomposed(summary["decomposed"]),
         *(_of_own_tokens(summary["own_tokens"]) if summary["own_tokens"] else ()),
         *([f"\n{of_freed(summary['freed'])}"] if summary["freed"] else ()),
-        *[f"\nBy budget, on {summary['curve_text']} text:\n{budget_curve(summary)}"] * bool(summary["tokens_learned"]),
+        *(
+            [f"\nBy budget, on {summary['curve_text']} text:\n{budget_curve(summary)}"]
+            if summary["tokens_learned"]
+            else []
+        ),
     ]
     if points := summary["corpus_curve"]:
         rows = ([p["fraction"], p["tokens_spliced"], p["fertility"]] for p in points)
@@ -98,7 +102,7 @@ def sample_sources(report: dict[str, Any]) -> str:
 
 def of_init(report: dict[str, Any], output: str) -> str:
     return (
-        f"{report['method']}: {report['kept_rows']:,} rows kept, {report['new_rows']:,} new and "
+        f"{report['method']}: {report['kept_rows']:,} embeddings kept, {report['new_rows']:,} new and "
         f"{report['padding_rows']:,} of padding; {report['parameters_added']:,} parameters added; verified and "
         f"written to {output}\n\n{sample_sources(report)}"
     )
@@ -131,7 +135,7 @@ def of_inspect(report: dict[str, Any]) -> str:
         for key, value in report.items()
         if key not in ("sample", "advice")
     ]
-    sample = f"{segmentation(report['sample'])}\n{SEGMENTATION_LEGEND}" * bool(report["sample"])
+    sample = f"{segmentation(report['sample'])}\n{SEGMENTATION_LEGEND}" if report["sample"] else ""
     return "\n\n".join(filter(None, [table(rows, style="plain"), sample, report["advice"]]))
 
 

@@ -1,4 +1,4 @@
-"""A training run's checks as figures and sentences, for the warehouse, the log and the report."""
+"""A training run's validations as figures and sentences, for the warehouse, the log and the report."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -7,7 +7,7 @@ from tokext_assets.evaluation.abilities.findings import PROBES
 from tokext_assets.evaluation.tables import Figure, Series
 
 LOSS_TITLES = {"next_token": "next token", "distillation": "distillation", "replay": "replay"}
-CHECKED_PROBES = PROBES | {"reply": "reply"}
+VALIDATED_PROBES = PROBES | {"reply": "reply"}
 TABLE = Series(
     name="training",
     figures=(
@@ -15,12 +15,12 @@ TABLE = Series(
         *(Figure(name, int) for name in ("step", "tokens")),
         Figure("seconds"),
         *(Figure(f"{name}_loss") for name in LOSS_TITLES),
-        *(Figure(f"{side}{probe}_ratio") for side in ("", "reference_") for probe in CHECKED_PROBES),
+        *(Figure(f"{side}{probe}_ratio") for side in ("", "reference_") for probe in VALIDATED_PROBES),
         Figure("tasks_ratio"),
         Figure("ready", bool),
     ),
 )
-_ENDINGS = {"ready": "stopped early, as its checks were within the thresholds", "budget": "used its whole budget"}
+_ENDINGS = {"ready": "stopped early, as its validation was within the thresholds", "budget": "used its whole budget"}
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ def figures_of(point: dict[str, Any]) -> dict[str, Any]:
 
 
 def point_text(figures: dict[str, Any]) -> str:
-    titles = CHECKED_PROBES | {"reference_context": "reference"}
+    titles = VALIDATED_PROBES | {"reference_context": "reference"}
     shown = [f"{title} {figures[key]:.3f}" for name, title in titles.items() if (key := f"{name}_ratio") in figures]
     tasks = f"; {figures['tasks_ratio']:.0%} of the base's correct replies kept" if "tasks_ratio" in figures else ""
     return f"after {figures['tokens']:,} tokens, loss ratio to the base: {', '.join(shown) or 'not measured'}{tasks}"

@@ -8,7 +8,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from tokext_assets.model.opening import Checkpoint
+from tokext_assets.model.checkpoint import Checkpoint
 from tokext_assets.serving import programs
 from tokext_assets.serving.vocabulary import vocabulary_of
 from tokext_assets.tokenizer.awkward_texts import awkward_texts, chats
@@ -111,8 +111,8 @@ def convert(
             raise UserError("llama.cpp's converter wrote no language model. Serve it with Transformers or vLLM.")
         if layout.output and not layout.tied and "output.weight" not in tensors:
             raise VerificationError(
-                "llama.cpp takes this architecture's head from its input rows, and the checkpoint has a head of its "
-                "own, so no GGUF was written. Build it with init.untie=false."
+                "llama.cpp takes this architecture's head from its input embeddings, and the checkpoint has a head "
+                "of its own, so no GGUF was written. Build it with init.untie=false."
             )
         if direct:
             converted.replace(model)

@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 
 from tokext_assets.config.hardware import Hardware
+from tokext_assets.model.checkpoint import Checkpoint
 from tokext_assets.model.generation import stop_ids
-from tokext_assets.model.opening import Checkpoint
 from tokext_assets.serving.engines import llama_server
 from tokext_assets.tokenizer.files import TokenizerFiles
 from tokext_assets.utils.errors import VerificationError

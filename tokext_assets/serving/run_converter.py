@@ -16,7 +16,7 @@ _UNUSED = 5
 def write_vocabulary(writer: Any, vocabulary: dict[str, Any]) -> None:
     tensors = {name: tensor for shard in writer.tensors for name, tensor in shard.items()}
     size = len(vocabulary["tokens"])
-    padding = range(size, tensors["token_embd.weight"].shape[0])  # llama.cpp wants a token for each row.
+    padding = range(size, tensors["token_embd.weight"].shape[0])  # llama.cpp wants a token for each embedding.
     writer.add_tokenizer_model(vocabulary["model"])
     writer.add_tokenizer_pre(vocabulary["pre"])
     writer.add_token_list([*vocabulary["tokens"], *(f"[PAD{i}]" for i in padding)])

@@ -84,7 +84,7 @@ def take_turns(pair: Sequence[Contestant], passages: list[str], written_tokens: 
     return turns
 
 
-def figures(contestant: Contestant, turns: list[Turn], context: int | None, markers: Characters) -> dict[str, Any]:
+def figures(contestant: Contestant, turns: list[Turn], context: int | None, script_chars: Characters) -> dict[str, Any]:
     def total(name: str) -> float:
         return sum(getattr(turn, name) or 0 for turn in turns)
 
@@ -100,7 +100,7 @@ def figures(contestant: Contestant, turns: list[Turn], context: int | None, mark
         "memory_bytes": round(total("memory_bytes") / len(turns)) or None,
         "new_token_share": sum(len(data[i]) for i in ids if i in contestant.new_ids)
         / max(1, sum(len(data[i]) for i in ids)),
-        "target_letter_share": sum(c in markers for c in letters) / max(1, len(letters)),
+        "target_letter_share": sum(c in script_chars for c in letters) / max(1, len(letters)),
         "sample": turns[0].written.text,
     }
 

@@ -146,7 +146,7 @@ class Bpe:
         """The ids of the tokens that, decoded alone, hold one of `characters`."""
         return [i for i, data in enumerate(self.token_bytes) if not characters.isdisjoint(data.decode(errors="ignore"))]
 
-    def pieces(self, data: bytes) -> list[int]:
+    def subtokens(self, data: bytes) -> list[int]:
         """Segments bytes with the merges alone. Going through text would turn partial UTF-8 into U+FFFD."""
         return [token.id for token in self.files.backend.model.tokenize(self.spell(data))]
 

@@ -73,7 +73,7 @@ class TokenizerFiles:
     is_overruled: bool = False
     """Whether Transformers would load it with a model's own class, whatever class its config names."""
     text_start: tuple[str, ...] = ()
-    """The tokens that its model is given before plain text, where it adds none itself. See `text_start.py`."""
+    """The tokens that its model is given before plain text, where it adds none itself. See `model/text_start.py`."""
 
     @cached_property
     def backend(self) -> Tokenizer:

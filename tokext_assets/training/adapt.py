@@ -33,7 +33,7 @@ def adapt(
     folder: Path,
     on_point: Callable[[Point], None] = lambda _: None,
 ) -> dict[str, Any]:
-    """`on_point` is given each check once, and again after a kill."""
+    """`on_point` is given each validation once, and again after a kill."""
     started, plan, seen = time.perf_counter(), job.plan, set[int | str]()
 
     def on_saved(progress: Progress) -> None:
@@ -67,8 +67,8 @@ def adapt(
         )
     if not (progress.best.step or job.is_control):
         raise UserError(
-            f"training did not improve the model: none of its {len(progress.curve) - 1} checks found it better than "
-            "before the first step, so no trained checkpoint was stored. Lower adapt.backbone_rate and "
+            f"training did not improve the model: none of its {len(progress.curve) - 1} validations found it better "
+            "than before the first step, so no trained checkpoint was stored. Lower adapt.backbone_rate and "
             "adapt.embedding_rate, or give more text and tokens. The resized checkpoint is still there."
         )
     for warning in (warnings := read_json(job.work / _WARNINGS)):  # A run that resumed did not prepare.

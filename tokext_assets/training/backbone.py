@@ -90,10 +90,10 @@ def _groups(model: Any, layers: list[nn.Module], settings: AdaptSettings) -> lis
     inside, edges = within(layers), within(layers[: settings.edge_layers] + layers[-settings.edge_layers :])
     groups = [Group(list(edges.values()), after_rows)]
     if settings.recipe == "full":
-        tables = within([model.get_input_embeddings(), model.get_output_embeddings()])
+        matrices = within([model.get_input_embeddings(), model.get_output_embeddings()])
         rows = len(model.get_output_embeddings().weight)
-        # A per-layer table lends a new token its first piece's row, so training that row would change both.
-        outside = [name for p, name in names.items() if p not in inside and (p in tables or p.shape[:1] != (rows,))]
+        # A per-layer matrix lends a new token its first subtoken's embedding, so training that would change both.
+        outside = [name for p, name in names.items() if p not in inside and (p in matrices or p.shape[:1] != (rows,))]
         groups += [Group([name for p, name in inside.items() if p not in edges], after_edges)]
         groups += [Group(outside, after_edges)]
     return groups

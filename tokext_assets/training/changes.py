@@ -10,18 +10,18 @@ from safetensors.torch import save_file
 from torch import Tensor
 
 from tokext_assets.model.adapters import save_adapter
-from tokext_assets.training.model import Learner
+from tokext_assets.training.model import TrainableModel
 from tokext_assets.training.process_group import whole
 from tokext_assets.utils.model_files import ADAPTER_FOLDER
 
 CHANGES = "changes.safetensors"
-NEW_ROWS, OLD_ROWS, BACKBONE = "new/", "old/", "backbone/"
-"""Prefixes of its names. The first two are followed by a table's role."""
+NEW_EMBEDDINGS, OLD_EMBEDDINGS, BACKBONE = "new/", "old/", "backbone/"
+"""Prefixes of its names. The first two are followed by an embedding matrix's role."""
 
 
-def save_changes(learner: Learner, work: Path, writes: bool) -> None:
-    backbone, model, head = learner.backbone, learner.model, learner.lm.head
-    roles = {head.bias: "bias", head.weight: "output", model.get_input_embeddings().weight: "input"}
+def save_changes(model: TrainableModel, work: Path, writes: bool) -> None:
+    backbone, hf_model, head = model.backbone, model.hf_model, model.lm.head
+    roles = {head.bias: "bias", head.weight: "output", hf_model.get_input_embeddings().weight: "input"}
     changes: dict[str, Tensor] = {}
     adapter: dict[str, Tensor] = {}
     for name, parameter in backbone.trained().items():
@@ -29,11 +29,11 @@ def save_changes(learner: Learner, work: Path, writes: bool) -> None:
         if writes and backbone.lora_config:
             adapter[name] = value.cpu()
         elif writes:
-            changes[OLD_ROWS + roles[parameter] if parameter in roles else BACKBONE + name] = value.cpu()
-    if rows := learner.rows:
-        outputs, width = rows.output_rows(), head.weight.shape[1]
-        new = {"input": rows.input_rows(), "output": outputs[:, :width], "bias": outputs[:, width:]}
-        changes |= {NEW_ROWS + role: values.detach().cpu().clone() for role, values in new.items()}
+            changes[OLD_EMBEDDINGS + roles[parameter] if parameter in roles else BACKBONE + name] = value.cpu()
+    if embeddings := model.embeddings:
+        outputs, width = embeddings.output_embeddings(), head.weight.shape[1]
+        new = {"input": embeddings.input_embeddings(), "output": outputs[:, :width], "bias": outputs[:, width:]}
+        changes |= {NEW_EMBEDDINGS + role: values.detach().cpu().clone() for role, values in new.items()}
     if writes:
         save_file({name: values.contiguous() for name, values in changes.items()}, work / CHANGES)
         if adapter:

@@ -1,6 +1,6 @@
-"""Whole conversations as lessons: the user's own, and the base's replies to prompts made from the corpus.
+"""Whole conversations as examples: the user's own, and the base's replies to prompts made from the corpus.
 
-The wordings are model-written. They must stay unlike those of `metrics/abilities/tasks.py`, which judge the result.
+The wordings are model-written. They must stay unlike those of `evaluation/abilities/tasks.py`, which judge it.
 """
 
 from collections.abc import Iterable, Iterator
@@ -16,7 +16,7 @@ from tokext_assets.model.generation import generate, stop_ids
 from tokext_assets.tokenizer.chat_template import dialogue, rendered
 from tokext_assets.tokenizer.files import TokenizerFiles
 from tokext_assets.tokenizer.plain_text import Escaped, TextEncoder
-from tokext_assets.training.examples import Lesson
+from tokext_assets.training.examples import Example
 
 PROMPTS = (
     "{text}",
@@ -51,9 +51,9 @@ def replies_of_base(
         yield [{"role": "user", "content": prompt}, {"role": "assistant", "content": reply}], ids[-1] in stops
 
 
-def lessons_of(
+def examples_of_chats(
     encoder: TextEncoder, conversations: Iterable[tuple[Conversation, bool]], own: bool, replay: bool = False
-) -> Iterator[Lesson]:
+) -> Iterator[Example]:
     """Only the assistant's turns count. The user's `own` are taught as written, and the base's as it would write."""
     render = partial(rendered, encoder.files, add_generation_prompt=False)
     for turns, finished in conversations:
@@ -70,4 +70,4 @@ def lessons_of(
                 end = start + len(content)
                 counted |= speaks & (ends[1:] > start) & (ends[:-1] <= end if finished else ends[1:] <= end)
         length = int(np.flatnonzero(counted).max(initial=-1)) + 1
-        yield Lesson(np.array(encoding.ids), counted & own, counted & (not own), replay).cut(length)
+        yield Example(np.array(encoding.ids), counted & own, counted & (not own), replay).cut(length)

@@ -1,6 +1,6 @@
 """Made-up exchanges around snippets of the corpus, which teach a chat model to read new tokens inside its template.
 
-The wordings are model-written. They must stay unlike those of `metrics/abilities/tasks.py`, which judge the result.
+The wordings are model-written. They must stay unlike those of `evaluation/abilities/tasks.py`, which judge it.
 """
 
 FORMS = (

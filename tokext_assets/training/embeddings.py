@@ -1,7 +1,7 @@
-"""The new rows as parameters, in coordinates in which plain steps work.
+"""The new embeddings as parameters, in coordinates in which plain steps work.
 
-Hidden states vary thousands of times more along a few axes than along the rest, so a step on an output row that is
-safe for those axes does nothing along the others. Steps are taken in whitened space, where all axes count alike.
+Hidden states vary thousands of times more along a few axes than along the rest, so a step on an output embedding that
+is safe for those axes does nothing along the others. Steps are taken in whitened space, where all axes count alike.
 """
 
 from functools import cached_property
@@ -11,10 +11,10 @@ from torch import Tensor, nn
 
 RIDGE = 0.05
 TIED_RIDGE = 1.0
-"""In units of the median variance. A tied row is an input too, and long moves along quiet axes would swamp it."""
+"""In units of the median variance. A tied embedding is an input too, and long moves along quiet axes would swamp it."""
 
 
-class TrainableRows(nn.Module):
+class TrainableEmbeddings(nn.Module):
     start_input: Tensor
     start_output: Tensor
     whitening: Tensor
@@ -36,7 +36,7 @@ class TrainableRows(nn.Module):
     def adapt_to(self, hidden: Tensor, scale: float) -> None:
         """Finds the whitening, and the direction whose dot product with every hidden state is about 1.
 
-        Moving a row along that direction moves its logit by the same amount everywhere, as a bias would.
+        Moving an embedding along that direction moves its logit by the same amount everywhere, as a bias would.
         """
         moments = torch.stack([(part.double().T @ part.double()) for part in hidden.split(1 << 15)]).sum(0) / len(
             hidden
@@ -48,11 +48,11 @@ class TrainableRows(nn.Module):
         self.whitening.copy_((axes * (variances + ridge).rsqrt()).T / scale)
         self.constant.copy_(axes @ (hidden.double().mean(0) @ axes / (variances + RIDGE * typical)) / scale)
 
-    def output_rows(self) -> Tensor:
+    def output_embeddings(self) -> Tensor:
         return self.start_output + torch.outer(self.shift, self.constant) + self.turn @ self.whitening
 
-    def whitened_rows(self) -> Tensor:
-        """The output rows, for states that `whitening` was applied to."""
+    def whitened_output(self) -> Tensor:
+        """The output embeddings, for states that `whitening` was applied to."""
         start, constant = self._whitened_start
         return torch.addr(start + self.turn, self.shift, constant)
 
@@ -62,8 +62,10 @@ class TrainableRows(nn.Module):
         start = torch.cat([(part.double() @ inverse).float() for part in self.start_output.split(4096)])
         return start, (self.constant.double() @ inverse).float()
 
-    def input_rows(self, output_rows: Tensor | None = None) -> Tensor:
-        """A caller that has the output rows already passes them, to save a tied model the product."""
+    def input_embeddings(self, output_embeddings: Tensor | None = None) -> Tensor:
+        """A caller that has the output embeddings already passes them, to save a tied model the product."""
         if self.tied:
-            return (self.output_rows() if output_rows is None else output_rows)[:, : self.start_input.shape[1]]
+            return (self.output_embeddings() if output_embeddings is None else output_embeddings)[
+                :, : self.start_input.shape[1]
+            ]
         return self.start_input + self.input_step * self.input_unit

@@ -15,62 +15,64 @@ from tokext_assets.model.causal_lm import (
     GPU_LOGITS_AT_ONCE,
     CausalLM,
 )
+from tokext_assets.model.checkpoint import Checkpoint
 from tokext_assets.model.loading import auto_class, read_config
-from tokext_assets.model.opening import Checkpoint
 from tokext_assets.training.backbone import Backbone, layers_of
-from tokext_assets.training.embeddings import TrainableRows
-from tokext_assets.training.examples import Lesson
-from tokext_assets.training.loop import lessons_per_step
-from tokext_assets.training.model import Learner
+from tokext_assets.training.embeddings import TrainableEmbeddings
+from tokext_assets.training.examples import Example
+from tokext_assets.training.loop import examples_per_step
+from tokext_assets.training.model import TrainableModel
 from tokext_assets.training.optimizer import Optimizer
-from tokext_assets.training.process_group import Team
+from tokext_assets.training.process_group import ProcessGroup
 
 OPTIMIZER_BYTES = 12
 """For each trained value: its gradient, and Adam's two moments."""
-LOGIT_TENSORS, PIECES, TIMED_STEPS = 8, 3, 3
+LOGIT_TENSORS, SUBTOKENS, TIMED_STEPS = 8, 3, 3
 
 
 def memory_bytes(
-    folder: Path, settings: AdaptSettings, new_rows: int, processes: int, on_gpu: bool, trust_remote_code: bool
+    folder: Path, settings: AdaptSettings, new_tokens: int, processes: int, on_gpu: bool, trust_remote_code: bool
 ) -> int:
     """Of one process's tensors, from the config alone."""
     config, dtype = read_config(folder, trust_remote_code), settings.dtype or "float32"
     with torch.device("meta"):
-        model = auto_class(config).from_config(config, trust_remote_code=trust_remote_code, dtype=getattr(torch, dtype))
-        backbone = Backbone(CausalLM(model, dtype), settings)
+        skeleton = auto_class(config).from_config(
+            config, trust_remote_code=trust_remote_code, dtype=getattr(torch, dtype)
+        )
+        backbone = Backbone(CausalLM(skeleton, dtype), settings)
     sharded = {p for each in backbone.models for layer in layers_of(each) for p in layer.parameters()}
     share = 1 / processes if settings.parallel == "fsdp" else 1
     weights = sum(
         p.numel() * (p.element_size() + OPTIMIZER_BYTES * p.requires_grad) * (share if p in sharded else 1)
         for p in {p for each in backbone.models for p in each.parameters()}
     )
-    head, depth = model.get_output_embeddings().weight, len(backbone.layers)
-    rows = 2 * new_rows * head.shape[1] * (8 + OPTIMIZER_BYTES) + 4 * head.numel() * (dtype != "float32")
+    head, depth = skeleton.get_output_embeddings().weight, len(backbone.layers)
+    rows = 2 * new_tokens * head.shape[1] * (8 + OPTIMIZER_BYTES) + (0 if dtype == "float32" else 4 * head.numel())
     tokens = max(settings.length, settings.micro_batch_tokens or CPU_TOKENS_AT_ONCE)
     vectors = ACTIVATIONS_PER_LAYER + depth if settings.activation_checkpointing else ACTIVATIONS_PER_LAYER * depth
     logits = LOGIT_TENSORS * (GPU_LOGITS_AT_ONCE if on_gpu else CPU_LOGITS_AT_ONCE)
     return int(weights + rows + 4 * (tokens * vectors * head.shape[1] + logits))
 
 
-def seconds_per_token(checkpoint: Checkpoint, settings: AdaptSettings, new_rows: int) -> float:
+def seconds_per_token(checkpoint: Checkpoint, settings: AdaptSettings, new_tokens: int) -> float:
     """Of one process, on random text in which half the tokens are new. The base's last tokens stand in for those."""
     lm, base = checkpoint.load(settings), checkpoint.bpe
     size, length = min(len(base.tokens), len(lm.head.weight)), min(settings.length, lm.context_length)
-    plan = ResizePlan(base, base, {i: i for i in range(size - min(new_rows, size // 2))}, size, "add")
-    vars(plan)["pieces"] = [[min(i, size - 1)] * PIECES for i in plan.new_ids]
+    plan = ResizePlan(base, base, {i: i for i in range(size - min(new_tokens, size // 2))}, size, "add")
+    vars(plan)["subtokens"] = [[min(i, size - 1)] * SUBTOKENS for i in plan.new_ids]
     width = lm.head.weight.shape[1] + (lm.head.bias is not None)
     inputs = 0.02 * torch.randn(len(plan.new_ids), lm.model.get_input_embeddings().weight.shape[1])
-    rows = TrainableRows(inputs, torch.zeros(len(inputs), width), tied=False)
-    learner = Learner(lm, plan, rows, settings)
-    Team(str(lm.head.weight.device)).spread(learner)
-    optimizer, rng, everywhere = Optimizer(learner), np.random.default_rng(0), np.ones(length, bool)
-    count = lessons_per_step(settings, settings.budget(new_rows), length)
+    rows = TrainableEmbeddings(inputs, torch.zeros(len(inputs), width), tied=False)
+    model = TrainableModel(lm, plan, rows, settings)
+    ProcessGroup(str(lm.head.weight.device)).spread(model)
+    optimizer, rng, everywhere = Optimizer(model), np.random.default_rng(0), np.ones(length, bool)
+    count = examples_per_step(settings, settings.budget(new_tokens), length)
     count = min(count, max(1, (settings.micro_batch_tokens or lm.tokens_to_train()) // length))
     shape, seconds = (count, length + 1), []
     ids = np.where(rng.random(shape) < 0.5, rng.choice(plan.new_ids, shape), rng.integers(len(plan.kept), size=shape))
     for _ in range(TIMED_STEPS):
         started = time.perf_counter()
-        learner([Lesson(own, everywhere, everywhere & (at % 4 < 3)) for at, own in enumerate(ids)])[0].backward()
+        model([Example(own, everywhere, everywhere & (at % 4 < 3)) for at, own in enumerate(ids)])[0].backward()
         optimizer.step(1)
         seconds.append(time.perf_counter() - started)
     return min(seconds) / (count * length)

@@ -12,12 +12,12 @@ import torch
 from torch import Tensor
 
 from tokext_assets.checkpoint.plan import ResizePlan
-from tokext_assets.evaluation.abilities.data import Material
+from tokext_assets.evaluation.abilities.data import EvalData
 from tokext_assets.evaluation.abilities.generation import reply_to
 from tokext_assets.evaluation.abilities.tasks import Prompt, is_right
 from tokext_assets.model.generation import stop_ids
 from tokext_assets.tokenizer.files import TokenizerFiles
-from tokext_assets.training.model import Learner
+from tokext_assets.training.model import TrainableModel
 
 WORDINGS = (
     ("Send these words back to me unchanged: {a}", "In: green tea\nOut: green tea\nIn: {a}\nOut:"),
@@ -31,60 +31,60 @@ WORDINGS = (
 PHRASE_WORDS, REPLY_TOKENS = 3, 24
 
 
-def rehearsal_prompts(material: Material, count: int) -> list[Prompt]:
-    phrases = material.phrases(2 * count, PHRASE_WORDS, seed=4)
+def generation_prompts(data: EvalData, count: int) -> list[Prompt]:
+    phrases = data.phrases(2 * count, PHRASE_WORDS, seed=4)
     prompts = []
     for number, (a, b) in enumerate(zip(phrases[::2], phrases[1::2], strict=True)):
         chat, plain = (wording.format(a=a, b=b) for wording in WORDINGS[number % len(WORDINGS)])
-        prompts.append(Prompt("rehearsal", chat, plain, [a]))
+        prompts.append(Prompt("generation", chat, plain, [a]))
     return prompts
 
 
-def marks(model: Any, files: TokenizerFiles, prompts: Sequence[Prompt]) -> list[bool]:
+def scores(lm: Any, files: TokenizerFiles, prompts: Sequence[Prompt]) -> list[bool]:
     """For each prompt, whether the reply is right."""
-    replies = reply_to(model, files, prompts, REPLY_TOKENS)
+    replies = reply_to(lm, files, prompts, REPLY_TOKENS)
     return [bool(is_right(prompt, reply["text"])) for prompt, reply in zip(prompts, replies, strict=True)]
 
 
-class Speaker:
+class TextGenerator:
     """Stands in for a loaded checkpoint and for its model, where text is generated. Its ids are the extended ones."""
 
-    def __init__(self, learner: Learner, plan: ResizePlan, in_step: bool) -> None:
+    def __init__(self, model: TrainableModel, plan: ResizePlan, in_step: bool) -> None:
         """`in_step`: other processes generate too, and all must pass through the layers equally often."""
-        self.learner, self.in_step, self.context_length = learner, in_step, learner.lm.context_length
-        stops = [plan.kept[i] for i in stop_ids(learner.lm, plan.base.files) if i in plan.kept]
+        self.trainable, self.in_step, self.context_length = model, in_step, model.lm.context_length
+        stops = [plan.kept[i] for i in stop_ids(model.lm, plan.base.files) if i in plan.kept]
         self.model, self.generation_config = self, SimpleNamespace(eos_token_id=stops)
-        self.get_input_embeddings = learner.model.get_input_embeddings
+        self.get_input_embeddings = model.hf_model.get_input_embeddings
 
     def generate(self, **options: Any) -> Tensor:
-        with self.learner.autocast():
-            return self.learner.model.generate(**options, synced_gpus=self.in_step)
+        with self.trainable.autocast():
+            return self.trainable.hf_model.generate(**options, synced_gpus=self.in_step)
 
     @contextmanager
     def float32_head(self) -> Iterator[None]:
-        learner, student, rows = self.learner, self.learner.student, self.learner.rows
-        assert rows
-        output_rows, read = rows.output_rows(), torch.zeros(0)
-        input_rows = rows.input_rows(output_rows)
+        model, student, embeddings = self.trainable, self.trainable.student, self.trainable.embeddings
+        assert embeddings
+        output_embeddings, read = embeddings.output_embeddings(), torch.zeros(0)
+        input_embeddings = embeddings.input_embeddings(output_embeddings)
 
         def as_base_ids(_model: Any, arguments: Any, options: dict[str, Any]) -> Any:
             nonlocal read
             read = (ids := options["input_ids"]).cpu()
             return arguments, options | {"input_ids": student.base_ids[read].to(ids.device)}
 
-        def with_new_inputs(_table: Any, _arguments: Any, output: Tensor) -> Tensor:
-            return student.with_new_inputs(output, read, input_rows)
+        def with_new_inputs(_matrix: Any, _arguments: Any, output: Tensor) -> Tensor:
+            return student.with_new_inputs(output, read, input_embeddings)
 
         def with_new_outputs(_head: Any, arguments: tuple[Tensor, ...], _output: Tensor) -> Tensor:
             """The model scales or caps these itself."""
-            hidden, (weight, bias, _) = arguments[0].float(), learner.head(None)
+            hidden, (weight, bias, _) = arguments[0].float(), model.head(None)
             with torch.autocast(hidden.device.type, enabled=False):
                 kept = torch.nn.functional.linear(hidden, weight, bias)
-                return torch.cat([kept, student.with_bias_column(hidden) @ output_rows.T], -1)[..., learner.columns]
+                return torch.cat([kept, student.with_bias_column(hidden) @ output_embeddings.T], -1)[..., model.columns]
 
         with (
-            learner.model.register_forward_pre_hook(as_base_ids, with_kwargs=True),
+            model.hf_model.register_forward_pre_hook(as_base_ids, with_kwargs=True),
             self.get_input_embeddings().register_forward_hook(with_new_inputs),
-            learner.lm.head.register_forward_hook(with_new_outputs),
+            model.lm.head.register_forward_hook(with_new_outputs),
         ):
             yield

@@ -9,7 +9,7 @@ from pydantic import TypeAdapter
 from tokext_assets.checkpoint.plan import ResizePlan, make_plan
 from tokext_assets.config.recipe import Thresholds
 from tokext_assets.config.training import AdaptSettings
-from tokext_assets.model.opening import Checkpoint
+from tokext_assets.model.checkpoint import Checkpoint
 from tokext_assets.tokenizer.extended import ExtendedTokenizer
 
 
@@ -25,7 +25,7 @@ class TrainingJob:
     unspaced: bool
     text_start: list[str]
     control_steps: int | None = None
-    """Makes it a control: the base, with no new rows, reads the text of this many of the arm's steps."""
+    """Makes it a control: the base, with no new embeddings, reads the text of this many of the arm's steps."""
 
     @property
     def is_control(self) -> bool:

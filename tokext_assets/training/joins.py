@@ -18,12 +18,12 @@ _PRIOR = 1.0
 
 
 def log_share_apart(plan: ResizePlan, documents: Sequence[np.ndarray]) -> Tensor:
-    """Sparse, by our token and the base's piece after it: of the times that the two meet in the documents, the
+    """Sparse, by our token and the base's subtoken after it: of the times that the two meet in the documents, the
     share in which no merge joins them."""
     extended, size = plan.extended, len(plan.extended.tokens)
-    first_piece = np.zeros(size, np.int64)
-    first_piece[plan.kept_ids.numpy()] = plan.old_ids.numpy()
-    first_piece[plan.new_ids] = [pieces[0] if pieces else 0 for pieces in plan.pieces]
+    first_subtoken = np.zeros(size, np.int64)
+    first_subtoken[plan.kept_ids.numpy()] = plan.old_ids.numpy()
+    first_subtoken[plan.new_ids] = [subtokens[0] if subtokens else 0 for subtokens in plan.subtokens]
     uses = np.zeros(size, np.int64)
     for ids in documents:
         np.add.at(uses, ids, 1)
@@ -31,12 +31,12 @@ def log_share_apart(plan: ResizePlan, documents: Sequence[np.ndarray]) -> Tensor
     for parts in reversed(extended.merges):  # So that a token's uses have those inside longer ones by its turn.
         if (token := extended.ids["".join(parts)]) in new and uses[token]:
             left, right = (extended.ids[part] for part in parts)
-            joined[left << 32 | int(first_piece[right])] += uses[token]
+            joined[left << 32 | int(first_subtoken[right])] += uses[token]
             np.add.at(uses, [left, right], uses[token])
     pairs = np.array(sorted(joined), np.int64)
     apart = np.full(len(pairs), _PRIOR)
     for ids in documents if joined else ():
-        met = ids[:-1].astype(np.int64) << 32 | first_piece[ids[1:]]
+        met = ids[:-1].astype(np.int64) << 32 | first_subtoken[ids[1:]]
         at = np.searchsorted(pairs, met).clip(max=len(pairs) - 1)
         np.add.at(apart, at[pairs[at] == met], 1)
     shares = np.log(apart / (apart + [joined[pair] for pair in pairs.tolist()]))

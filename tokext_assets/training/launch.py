@@ -12,7 +12,7 @@ from pathlib import Path
 from tokext_assets.model.devices import gpu_indices
 from tokext_assets.training.job import TrainingJob
 from tokext_assets.training.loop import Trainer
-from tokext_assets.training.process_group import Team
+from tokext_assets.training.process_group import ProcessGroup
 from tokext_assets.training.states import Progress
 from tokext_assets.utils.errors import UserError, explained
 from tokext_assets.utils.files import write_bytes
@@ -30,7 +30,7 @@ def launch(job: TrainingJob, on_saved: Callable[[Progress], None]) -> None:
     if 0 < len(gpus) < processes:
         raise UserError(f"adapt.processes is {processes}, and the step has {len(gpus)} GPU(s). Raise resources.gpus.")
     if processes * settings.nodes == 1:
-        Trainer(job, Team(f"cuda:{gpus[0]}" if gpus else settings.device or "cpu"), on_saved).run()
+        Trainer(job, ProcessGroup(f"cuda:{gpus[0]}" if gpus else settings.device or "cpu"), on_saved).run()
         return
     write_bytes(job.work / _JOB, job.as_json())
     (job.work / _MISTAKE).unlink(missing_ok=True)
@@ -64,8 +64,8 @@ def _work(meeting: Path, leased: bool) -> None:
     end_with_parent()
     job = TrainingJob.from_json((meeting.parent / _JOB).read_bytes())
     try:
-        with Team.joined(job.settings, meeting / "processes", leased) as team:
-            Trainer(job, team).run()
+        with ProcessGroup.joined(job.settings, meeting / "processes", leased) as process_group:
+            Trainer(job, process_group).run()
     except Exception as error:
         if not (message := explained(error)):
             raise

@@ -15,13 +15,13 @@ _LEAST_LOG = -60.0
 
 @dataclass(frozen=True)
 class Targets:
-    """For each position that counts. The taught ones come first."""
+    """For each position that counts. The distilled ones come first."""
 
     labels: Tensor
     """As columns of the logits: the base's ids, and then the new tokens."""
     previous: Tensor
     """As our ids, on the CPU."""
-    scored: Tensor
+    loss_mask: Tensor
     replay: Tensor
     strict: Tensor
     """Where the base's distribution is the target as it stands, so that any new token is a loss."""
@@ -32,13 +32,13 @@ def loss_weights(settings: AdaptSettings) -> list[float]:
     return [1, settings.distillation_weight, settings.replay_weight]
 
 
-def loss_sums(log_probabilities: Tensor, teacher: Tensor | None, targets: Targets, first_pieces: Tensor) -> Tensor:
+def loss_sums(log_probabilities: Tensor, teacher: Tensor | None, targets: Targets, first_subtokens: Tensor) -> Tensor:
     """For each of `LOSSES`, its sum and its number of positions. `teacher` has the base's logits, where it is asked."""
     nats = -log_probabilities.gather(1, targets.labels[:, None])[:, 0]
-    by_position = [(nats, targets.scored), *[(nats, torch.zeros_like(targets.scored))] * 2]
+    by_position = [(nats, targets.loss_mask), *[(nats, torch.zeros_like(targets.loss_mask))] * 2]
     if teacher is not None:
         divergence, replay = (
-            _divergence(log_probabilities, nats, teacher, targets, first_pieces),
+            _divergence(log_probabilities, nats, teacher, targets, first_subtokens),
             targets.replay[: len(teacher)],
         )
         by_position[1:] = [(divergence, ~replay), (divergence, replay)]
@@ -46,14 +46,14 @@ def loss_sums(log_probabilities: Tensor, teacher: Tensor | None, targets: Target
 
 
 def _divergence(
-    log_probabilities: Tensor, nats: Tensor, teacher: Tensor, targets: Targets, first_pieces: Tensor
+    log_probabilities: Tensor, nats: Tensor, teacher: Tensor, targets: Targets, first_subtokens: Tensor
 ) -> Tensor:
-    """The base is asked only for a token's first piece. Among the tokens that share one, the text decides."""
+    """The base is asked only for a token's first subtoken. Among the tokens that share one, the text decides."""
     count, base_rows = teacher.shape
     theirs = teacher.log_softmax(1).clamp(min=_LEAST_LOG)
     kept, new = log_probabilities[:count].exp().tensor_split([base_rows], dim=1)
     strict, labels = targets.strict[:count], targets.labels[:count]
-    by_piece = (kept.index_add(1, first_pieces, new * ~strict[:, None]) + math.exp(_LEAST_LOG)).log()
-    pieces = torch.cat([torch.arange(base_rows, device=labels.device), first_pieces])[labels]
-    among_alike = nats[:count] + by_piece.gather(1, pieces[:, None])[:, 0]
-    return (theirs.exp() * (theirs - by_piece)).sum(1) + among_alike * ~(strict | targets.scored[:count])
+    by_subtoken = (kept.index_add(1, first_subtokens, new * ~strict[:, None]) + math.exp(_LEAST_LOG)).log()
+    subtokens = torch.cat([torch.arange(base_rows, device=labels.device), first_subtokens])[labels]
+    among_alike = nats[:count] + by_subtoken.gather(1, subtokens[:, None])[:, 0]
+    return (theirs.exp() * (theirs - by_subtoken)).sum(1) + among_alike * ~(strict | targets.loss_mask[:count])

@@ -1,7 +1,8 @@
 """The model that is being trained.
 
-It is the base, run with the new rows beside its own tables, so the teacher needs no second copy of what is frozen.
-The base reads the pieces of our tokens, and each of our positions lines up with the last piece of its token.
+It is the base, run with the new embeddings beside its own embedding matrices, so the teacher needs no second copy of
+what is frozen. The base reads the subtokens of our tokens, and each of our positions lines up with the last subtoken of
+its token.
 """
 
 from collections.abc import Sequence
@@ -16,53 +17,55 @@ from tokext_assets.checkpoint.plan import ResizePlan
 from tokext_assets.config.training import AdaptSettings
 from tokext_assets.model.causal_lm import CausalLM
 from tokext_assets.training.backbone import Backbone
-from tokext_assets.training.embeddings import TrainableRows
-from tokext_assets.training.examples import Lesson, Spelling
+from tokext_assets.training.embeddings import TrainableEmbeddings
+from tokext_assets.training.examples import Example, Spelling
 from tokext_assets.training.initialisers.distill_losses import TEACHER_LENGTHS
 from tokext_assets.training.losses import LOSSES, Targets, loss_sums, loss_weights
 from tokext_assets.training.student import KEPT, Student
 
 
-class Learner(nn.Module):
-    def __init__(self, lm: CausalLM, plan: ResizePlan, rows: TrainableRows | None, settings: AdaptSettings) -> None:
-        """With no `rows` it is a control, whose lessons are in the base's ids."""
+class TrainableModel(nn.Module):
+    def __init__(
+        self, lm: CausalLM, plan: ResizePlan, embeddings: TrainableEmbeddings | None, settings: AdaptSettings
+    ) -> None:
+        """With no `rows` it is a control, whose examples are in the base's ids."""
         super().__init__()
         self.lm, self.settings, self.spelling = lm, settings, Spelling(plan)
         self.student, self.backbone = Student(lm, plan), Backbone(lm, settings)
-        self.model, self.rows = lm.model, rows
+        self.hf_model, self.embeddings = lm.model, embeddings
         slots, base_ids, base_rows = self.student.slots, self.student.base_ids, len(lm.head.weight)
-        columns = torch.where(slots == KEPT, base_ids, base_rows + slots) if rows else torch.arange(base_rows)
-        first_pieces = base_ids[plan.new_ids if rows else []]
-        dropped = self.student.dropped.cpu() if rows else torch.zeros(base_rows)
+        columns = torch.where(slots == KEPT, base_ids, base_rows + slots) if embeddings else torch.arange(base_rows)
+        first_subtokens = base_ids[plan.new_ids if embeddings else []]
+        dropped = self.student.dropped.cpu() if embeddings else torch.zeros(base_rows)
         # `replace` prunes tokens, and we cannot be asked to write one that starts no new token either.
-        unwritable = dropped.index_fill(0, first_pieces, 0)
-        for name, tensor in (("columns", columns), ("first_pieces", first_pieces), ("dropped", dropped)):
+        unwritable = dropped.index_fill(0, first_subtokens, 0)
+        for name, tensor in (("columns", columns), ("first_subtokens", first_subtokens), ("dropped", dropped)):
             self.register_buffer(name, tensor, persistent=False)
         self.register_buffer("unwritable", unwritable, persistent=False)
         self.base_rows = base_rows
         self.log_share_apart: Tensor | None = None
-        if rows and rows.tied:
-            rows.input_step.requires_grad_(False)
+        if embeddings and embeddings.tied:
+            embeddings.input_step.requires_grad_(False)
 
     columns: Tensor
-    first_pieces: Tensor
+    first_subtokens: Tensor
     dropped: Tensor
     unwritable: Tensor
 
-    def forward(self, lessons: Sequence[Lesson]) -> tuple[Tensor, Tensor]:
+    def forward(self, examples: Sequence[Example]) -> tuple[Tensor, Tensor]:
         """Something with the gradient of the weighted loss; and for each of `LOSSES`, its sum and its positions."""
-        of_teacher, taught = self._teacher_states(lessons)
-        output_rows = self.rows.output_rows() if self.rows else None
-        ids, scored = (_padded([getattr(lesson, part) for lesson in lessons]) for part in ("ids", "scored"))
-        hidden, device = self._hidden(ids[:, :-1], output_rows), self.columns.device
-        where = tuple(torch.cat([taught.nonzero(), (scored & ~taught).nonzero()]).T)
+        of_teacher, distillation_mask = self._teacher_states(examples)
+        output_embeddings = self.embeddings.output_embeddings() if self.embeddings else None
+        ids, loss_mask = (_padded([getattr(example, part) for example in examples]) for part in ("ids", "loss_mask"))
+        hidden, device = self._hidden(ids[:, :-1], output_embeddings), self.columns.device
+        where = tuple(torch.cat([distillation_mask.nonzero(), (loss_mask & ~distillation_mask).nonzero()]).T)
         columns = self.columns[ids.to(device)]
-        replay = torch.tensor([lesson.replay for lesson in lessons], device=device)
+        replay = torch.tensor([example.replay for example in examples], device=device)
         strict = replay & (columns < self.base_rows).all(1)
         targets = Targets(
-            columns[:, 1:][where], ids[where], scored[where].to(device), replay[where[0]], strict[where[0]]
+            columns[:, 1:][where], ids[where], loss_mask[where].to(device), replay[where[0]], strict[where[0]]
         )
-        return self._through_the_head(hidden[where], output_rows, of_teacher, targets)
+        return self._through_the_head(hidden[where], output_embeddings, of_teacher, targets)
 
     def reader(self) -> Any:
         """Stands in for a loaded checkpoint, where the probes are read."""
@@ -71,20 +74,22 @@ class Learner(nn.Module):
     def autocast(self) -> torch.autocast:
         return torch.autocast(self.columns.device.type, torch.bfloat16, self.lm.dtype == "bfloat16")
 
-    def _hidden(self, ids: Tensor, output_rows: Tensor | None) -> Tensor:
+    def _hidden(self, ids: Tensor, output_embeddings: Tensor | None) -> Tensor:
         with self.autocast():
-            if self.rows is None:
+            if self.embeddings is None:
                 return self.lm.hidden(ids).float()
-            return self.student.hidden(ids, self.rows.input_rows(output_rows))
+            return self.student.hidden(ids, self.embeddings.input_embeddings(output_embeddings))
 
-    def _teacher_states(self, lessons: Sequence[Lesson]) -> tuple[Tensor, Tensor]:
-        """At the taught positions; and those positions, which are the ones that the base had room to read."""
+    def _teacher_states(self, examples: Sequence[Example]) -> tuple[Tensor, Tensor]:
+        """At the distilled positions; and those positions, which are the ones that the base had room to read."""
         spelled, places, masks = [], [], []
-        for lesson in lessons:
-            read = lesson.ids[:-1]
-            ids, counts = self.spelling.of(read) if self.rows else (read, np.ones(len(read), int))
+        for example in examples:
+            read = example.ids[:-1]
+            ids, counts = self.spelling.of(read) if self.embeddings else (read, np.ones(len(read), int))
             ends = np.cumsum(counts) - 1
-            masks.append(mask := lesson.taught & (ends < min(self.lm.context_length, TEACHER_LENGTHS * len(read))))
+            masks.append(
+                mask := example.distillation_mask & (ends < min(self.lm.context_length, TEACHER_LENGTHS * len(read)))
+            )
             if mask.any():
                 spelled.append(ids[: ends[mask][-1] + 1])
                 places.append(torch.from_numpy(ends[mask]))
@@ -96,23 +101,23 @@ class Learner(nn.Module):
         states = [own[at].float() for own, at in zip(hidden, places, strict=False)]
         return torch.cat(states) if states else self.dropped.new_zeros(0), _padded(masks)
 
-    def head(self, output_rows: Tensor | None) -> list[Any]:
+    def head(self, output_embeddings: Tensor | None) -> list[Any]:
         """In float32."""
         head = self.lm.head
         weight = head.weight if head.weight.requires_grad else self.lm.head_weight
-        return [weight, head.bias, output_rows]
+        return [weight, head.bias, output_embeddings]
 
-    def _logits(self, hidden: Tensor, weight: Any, bias: Tensor | None, output_rows: Tensor | None) -> Tensor:
+    def _logits(self, hidden: Tensor, weight: Any, bias: Tensor | None, output_embeddings: Tensor | None) -> Tensor:
         kept = self.lm.finish(nn.functional.linear(hidden, weight, bias)) + self.dropped
-        if output_rows is None:
+        if output_embeddings is None:
             return kept
-        return torch.cat([kept, self.lm.finish(self.student.with_bias_column(hidden) @ output_rows.T)], dim=1)
+        return torch.cat([kept, self.lm.finish(self.student.with_bias_column(hidden) @ output_embeddings.T)], dim=1)
 
     def _through_the_head(
-        self, hidden: Tensor, output_rows: Tensor | None, of_teacher: Tensor, targets: Targets
+        self, hidden: Tensor, output_embeddings: Tensor | None, of_teacher: Tensor, targets: Targets
     ) -> tuple[Tensor, Tensor]:
         """A few positions at a time, each differentiated at once, so that no whole tensor of logits exists."""
-        head = self.head(output_rows)
+        head = self.head(output_embeddings)
         leaves = [None if part is None else part.detach().requires_grad_(part.requires_grad) for part in head]
         states, totals = hidden.detach().requires_grad_(), hidden.new_zeros(len(LOSSES), 2)
         weights = hidden.new_tensor(loss_weights(self.settings))
@@ -120,7 +125,7 @@ class Learner(nn.Module):
             part = slice(start, start + self.lm.positions_at_once)
             own = self._logits(states[part], *leaves).log_softmax(1)
             wanted = Targets(*(column[part] for column in vars(targets).values()))
-            sums = loss_sums(own, self._teacher_logits(of_teacher[part], wanted), wanted, self.first_pieces)
+            sums = loss_sums(own, self._teacher_logits(of_teacher[part], wanted), wanted, self.first_subtokens)
             (sums[:, 0] @ weights).backward()
             totals += sums.detach()
         pairs = [
@@ -141,16 +146,16 @@ class Learner(nn.Module):
 
 
 class _Reader:
-    def __init__(self, learner: Learner) -> None:
-        self.learner, lm = learner, learner.lm
+    def __init__(self, model: TrainableModel) -> None:
+        self.model, lm = model, model.lm
         self.head, self.context_length, self.dtype = lm.head, lm.context_length, lm.dtype
-        self.output_rows = learner.rows.output_rows().detach() if learner.rows else None
+        self.output_embeddings = model.embeddings.output_embeddings().detach() if model.embeddings else None
 
     def hidden(self, ids: Tensor) -> Tensor:
-        return self.learner._hidden(ids, self.output_rows)
+        return self.model._hidden(ids, self.output_embeddings)
 
     def logits(self, hidden: Tensor) -> Tensor:
-        return self.learner._logits(hidden, *self.learner.head(self.output_rows))[:, self.learner.columns]
+        return self.model._logits(hidden, *self.model.head(self.output_embeddings))[:, self.model.columns]
 
 
 def _padded(arrays: Sequence[np.ndarray]) -> Tensor:

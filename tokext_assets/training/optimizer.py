@@ -1,4 +1,4 @@
-"""AdamW over the new rows and the backbone, each at its own rate and from its own phase on."""
+"""AdamW over the new embeddings and the backbone, each at its own rate and from its own phase on."""
 
 from typing import Any
 
@@ -7,28 +7,30 @@ from torch import Tensor
 
 from tokext_assets.config.training import BACKBONE_RATES
 from tokext_assets.training.initialisers.fitting import schedule
-from tokext_assets.training.model import Learner
+from tokext_assets.training.model import TrainableModel
 from tokext_assets.training.process_group import whole
 
-ROW_RATES = {"turn": 1.0, "shift": 3.0, "input_step": 10.0}
+EMBEDDING_RATES = {"turn": 1.0, "shift": 3.0, "input_step": 10.0}
 """As multiples of `embedding_rate`."""
 WARM_UP_SHARE = 0.05
 
 
 class Optimizer:
-    def __init__(self, learner: Learner) -> None:
-        settings, trained = learner.settings, learner.backbone.trained()
+    def __init__(self, model: TrainableModel) -> None:
+        settings, trained = model.settings, model.backbone.trained()
         rate = settings.backbone_rate or BACKBONE_RATES[settings.recipe]
-        rows = {name: p for name, p in learner.rows.named_parameters() if p.requires_grad} if learner.rows else {}
+        embeddings = (
+            {name: p for name, p in model.embeddings.named_parameters() if p.requires_grad} if model.embeddings else {}
+        )
         groups: list[dict[str, Any]] = [
-            {"params": [p], "peak": settings.embedding_rate * ROW_RATES[name], "starts_at": 0.0}
-            for name, p in rows.items()
+            {"params": [p], "peak": settings.embedding_rate * EMBEDDING_RATES[name], "starts_at": 0.0}
+            for name, p in embeddings.items()
         ]
         groups += [
             {"params": [trained[name] for name in group.names], "peak": rate, "starts_at": group.starts_at}
-            for group in learner.backbone.groups
+            for group in model.backbone.groups
         ]
-        self.parameters: dict[str, Tensor] = {**{f"rows.{name}": p for name, p in rows.items()}, **trained}
+        self.parameters: dict[str, Tensor] = {**{f"rows.{name}": p for name, p in embeddings.items()}, **trained}
         self._adam = torch.optim.AdamW(groups, betas=(0.9, 0.99), weight_decay=0, fused=True)
         for p in self.parameters.values():  # Now, so that a saved state has somewhere to be loaded into.
             count = torch.zeros((), device=p.device)
@@ -40,7 +42,7 @@ class Optimizer:
         for group in self._adam.param_groups:
             since = done - group["starts_at"]
             warmth = min(1, 0.1 + since / WARM_UP_SHARE) if group["starts_at"] else 1
-            group["lr"] = group["peak"] * schedule(done) * warmth * (since >= 0)
+            group["lr"] = group["peak"] * schedule(done) * warmth if since >= 0 else 0.0
             for p in group["params"]:  # Adam would skip it here, and not in a process that had a gradient of zeros.
                 p.grad = torch.zeros_like(p) if p.grad is None else p.grad
             norms.append(whole(torch.nn.utils.clip_grad_norm_(group["params"], 1.0)))

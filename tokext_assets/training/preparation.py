@@ -1,4 +1,4 @@
-"""All that is made once, before any process trains: token ids, conversations, the checks' texts, and the whitening."""
+"""All that is made once, before any process trains: token ids, conversations, validation texts, whitening."""
 
 import io
 from collections.abc import Iterable, Sequence
@@ -27,14 +27,14 @@ from tokext_assets.tokenizer.chat_template import dialogue, is_chat_model, rende
 from tokext_assets.tokenizer.files import TokenizerFiles
 from tokext_assets.tokenizer.plain_text import TextEncoder
 from tokext_assets.training import chat
-from tokext_assets.training.embeddings import TrainableRows
-from tokext_assets.training.examples import Lesson
-from tokext_assets.training.generation_eval import rehearsal_prompts
+from tokext_assets.training.embeddings import TrainableEmbeddings
+from tokext_assets.training.examples import Example
+from tokext_assets.training.generation_eval import generation_prompts
 from tokext_assets.training.job import TrainingJob
 from tokext_assets.training.joins import log_share_apart
 from tokext_assets.training.student import Student
 from tokext_assets.training.token_stream import TokenStream
-from tokext_assets.training.validation import REFERENCE, TARGET, check_items, check_material
+from tokext_assets.training.validation import REFERENCE, TARGET, validation_data, validation_items
 from tokext_assets.utils.errors import UserError
 from tokext_assets.utils.files import write_bytes
 from tokext_assets.utils.notices import warn
@@ -54,10 +54,10 @@ class Prepared:
 
     length: int
     documents: dict[str, list[np.ndarray]]
-    conversations: dict[str, list[Lesson]]
+    conversations: dict[str, list[Example]]
     items: dict[str, list[Item]]
     prompts: list[Prompt]
-    rows: TrainableRows
+    embeddings: TrainableEmbeddings
     log_share_apart: Tensor
 
     def save(self, work: Path) -> None:
@@ -65,14 +65,17 @@ class Prepared:
             "length": self.length,
             "documents": {name: _packed(documents) for name, documents in self.documents.items()},
             "conversations": {
-                name: [_packed([getattr(each, part) for each in lessons]) for part in ("ids", "scored", "taught")]
-                for name, lessons in self.conversations.items()
+                name: [
+                    _packed([getattr(each, part) for each in examples])
+                    for part in ("ids", "loss_mask", "distillation_mask")
+                ]
+                for name, examples in self.conversations.items()
             },
             "items": {name: list(map(asdict, items)) for name, items in self.items.items()},
             "prompts": list(map(asdict, self.prompts)),
-            "rows": [self.rows.start_input.cpu(), self.rows.start_output.cpu(), self.rows.tied],
+            "rows": [self.embeddings.start_input.cpu(), self.embeddings.start_output.cpu(), self.embeddings.tied],
             "log_share_apart": self.log_share_apart,
-            "whitening": self.rows.state_dict(),
+            "whitening": self.embeddings.state_dict(),
         }
         torch.save(parts, buffer := io.BytesIO())
         write_bytes(work / FILE, buffer.getvalue())
@@ -80,15 +83,15 @@ class Prepared:
     @classmethod
     def load(cls, work: Path) -> "Prepared":
         parts = torch.load(work / FILE, "cpu", weights_only=True)
-        (rows := TrainableRows(*parts["rows"])).load_state_dict(parts["whitening"])
+        (embeddings := TrainableEmbeddings(*parts["rows"])).load_state_dict(parts["whitening"])
         conversations = {
-            name: [Lesson(ids, a, b, name == REFERENCE) for ids, a, b in zip(*map(_unpacked, packed), strict=True)]
+            name: [Example(ids, a, b, name == REFERENCE) for ids, a, b in zip(*map(_unpacked, packed), strict=True)]
             for name, packed in parts["conversations"].items()
         }
         documents = {name: _unpacked(packed) for name, packed in parts["documents"].items()}
         items = {name: [Item(**item) for item in items] for name, items in parts["items"].items()}
         prompts = [Prompt(**prompt) for prompt in parts["prompts"]]
-        return cls(parts["length"], documents, conversations, items, prompts, rows, parts["log_share_apart"])
+        return cls(parts["length"], documents, conversations, items, prompts, embeddings, parts["log_share_apart"])
 
 
 def prepare(
@@ -106,10 +109,10 @@ def prepare(
         documents[name] = [np.array(ids, np.int32) for batch in batches(texts) for ids in encoder.encode_text(batch)]
         if name == TARGET and (epochs := budget / sum(map(len, documents[name]))) > MAX_EPOCHS:
             warn(f"adapt.tokens goes through the corpus {epochs:,.0f} times, and will memorise it. Use auto.")
-        material = check_material(withheld, plan.base.files, unspaced, lm.context_length, name)
-        items[name] = check_items(material, settings.check_texts, lm.context_length) if material else []
-        if material and name == TARGET:
-            prompts = rehearsal_prompts(material, 2 * settings.check_texts)
+        data = validation_data(withheld, plan.base.files, unspaced, lm.context_length, name)
+        items[name] = validation_items(data, settings.check_texts, lm.context_length) if data else []
+        if data and name == TARGET:
+            prompts = generation_prompts(data, 2 * settings.check_texts)
         if name == TARGET and settings.chat_rows:
             given = read_conversations(Path(settings.chat_rows))
             conversations[name] = _own_conversations(given, settings.chat_rows, encoder, length)
@@ -122,14 +125,18 @@ def prepare(
             except CannotGenerateError as error:
                 warn(f"{error} So it is trained without its own replies.")
             else:
-                lessons = chat.lessons_of(encoder, replies, own=False, replay=name == REFERENCE)
-                conversations[name] = [lesson.cut(length) for lesson in lessons if lesson.taught[:length].any()]
-    rows = _whitened_rows(job, plan, Student(lm, plan), documents, length)
-    return Prepared(length, documents, conversations, items, prompts, rows, log_share_apart(plan, documents[TARGET]))
+                examples = chat.examples_of_chats(encoder, replies, own=False, replay=name == REFERENCE)
+                conversations[name] = [
+                    example.cut(length) for example in examples if example.distillation_mask[:length].any()
+                ]
+    embeddings = _whitened_embeddings(job, plan, Student(lm, plan), documents, length)
+    return Prepared(
+        length, documents, conversations, items, prompts, embeddings, log_share_apart(plan, documents[TARGET])
+    )
 
 
 def _split(texts: list[str]) -> tuple[list[str], list[list[str]]]:
-    """The checks choose a state, so they read part of the training text, and never an evaluation set."""
+    """Validation chooses a state, so it reads part of the training text, and never an evaluation set."""
     share = min(WITHHELD_SHARE, WITHHELD_CHARS / sum(min(len(text), 2000) for text in texts))
     step = min(round(1 / share), max(PASSAGE, len(texts) // PASSAGE))  # Of a small text, enough for one passage.
     kept = [text for number, text in enumerate(texts, 1) if number % step]
@@ -141,12 +148,12 @@ def _split(texts: list[str]) -> tuple[list[str], list[list[str]]]:
 def _chats_of(
     corpora: Sequence[tuple[Corpus, float]], files: TokenizerFiles, chars: int, withheld: list[list[str]]
 ) -> list[Conversation]:
-    """The corpus's own chat rows, without those that the checks read."""
+    """The corpus's own chat rows, without those that validation reads."""
     if not is_chat_model(files):
         return []
     checked, clean = {sentence for sentences in withheld for sentence in sentences}, make_cleaner()
-    rows = [row for corpus, _ in corpora for row in corpus.chats(chars // len(corpora), MAX_DOCUMENT_CHARS)]
-    unchecked = [row.turns for row in rows if checked.isdisjoint(map(str.strip, sentences_of(clean(row)[0])))]
+    chats = [row for corpus, _ in corpora for row in corpus.chats(chars // len(corpora), MAX_DOCUMENT_CHARS)]
+    unchecked = [row.turns for row in chats if checked.isdisjoint(map(str.strip, sentences_of(clean(row)[0])))]
     usable = [turns for turns in unchecked if is_teachable(turns) and rendered_if_allowed(files, turns)]
     if len(usable) < len(unchecked):
         warn(
@@ -157,41 +164,40 @@ def _chats_of(
 
 
 def _own_conversations(
-    rows: Iterable[Conversation], path: str | None, encoder: TextEncoder, length: int
-) -> list[Lesson]:
+    chats: Iterable[Conversation], path: str | None, encoder: TextEncoder, length: int
+) -> list[Example]:
     """With no `path` they are the corpus's, which is also trained on as running text. So nothing is refused then."""
-    lessons = list(chat.lessons_of(encoder, ((turns, True) for turns in rows), own=True))
-    usable = [lesson.cut(length) for lesson in lessons if lesson.scored[:length].any()]
-    found = (
-        f"{sum(len(lesson.scored) > length for lesson in lessons):,} of {len(lessons):,} rows of {path or 'the corpus'}"
-    )
-    found += f" are cut to {length:,} tokens, and {len(lessons) - len(usable):,} are left with no reply to learn from."
-    remedy = f"Raise adapt.length: the longest has {max(len(lesson.scored) for lesson in lessons):,}."
-    if path and 2 * len(usable) < len(lessons):
+    examples = list(chat.examples_of_chats(encoder, ((turns, True) for turns in chats), own=True))
+    usable = [example.cut(length) for example in examples if example.loss_mask[:length].any()]
+    cut = sum(len(example.loss_mask) > length for example in examples)
+    found = f"{cut:,} of {len(examples):,} rows of {path or 'the corpus'}"
+    found += f" are cut to {length:,} tokens, and {len(examples) - len(usable):,} are left with no reply to learn from."
+    remedy = f"Raise adapt.length: the longest has {max(len(example.loss_mask) for example in examples):,}."
+    if path and 2 * len(usable) < len(examples):
         raise UserError(f"adapt.chat_rows: {found} {remedy}")
-    if len(usable) < len(lessons) or any(len(lesson.scored) > length for lesson in lessons):
+    if len(usable) < len(examples) or cut:
         warn(f"{found} {remedy}")
     return usable
 
 
-def _whitened_rows(
+def _whitened_embeddings(
     job: TrainingJob, plan: ResizePlan, student: Student, documents: dict[str, list[np.ndarray]], length: int
-) -> TrainableRows:
+) -> TrainableEmbeddings:
     layout = job.resized.layout
     inputs = layout.input.read()[plan.new_ids].float()
     outputs = layout.output.read()[plan.new_ids].float() if layout.output else inputs
     tied = layout.tied and torch.equal(inputs, outputs)
     if layout.bias:
         outputs = torch.cat([outputs, layout.bias.read()[plan.new_ids, None].float()], dim=1)
-    rows, hidden = TrainableRows(inputs, outputs, tied).to(student.device), []
+    embeddings, hidden = TrainableEmbeddings(inputs, outputs, tied).to(student.device), []
     tokens = max(min(WHITENING_TOKENS, job.settings.budget(len(inputs)) // 4), 2 * inputs.shape[1])
     for own in documents.values():
         sample = own[:: max(1, len(own) * length // (10 * tokens))]
         stream = TokenStream(sample, plan.extended.files.start_ids, length)
         positions = stream.snippets(1 + tokens // length, job.settings.seed)
-        hidden.append(student.collect(stream, positions, rows.start_input).hidden)
-    rows.adapt_to(torch.cat(hidden), student.lm.scale)
-    return rows
+        hidden.append(student.collect(stream, positions, embeddings.start_input).hidden)
+    embeddings.adapt_to(torch.cat(hidden), student.lm.scale)
+    return embeddings
 
 
 def _packed(arrays: list[np.ndarray]) -> list[Any]:

@@ -14,13 +14,13 @@ from torch import Tensor
 from tokext_assets.config.training import AdaptSettings
 from tokext_assets.model.devices import gpu_indices
 from tokext_assets.training.backbone import layers_of
-from tokext_assets.training.model import Learner
+from tokext_assets.training.model import TrainableModel
 
 T = TypeVar("T")
 
 
 @dataclass
-class Team:
+class ProcessGroup:
     device: str
     rank: int = 0
     size: int = 1
@@ -28,7 +28,7 @@ class Team:
 
     @classmethod
     @contextmanager
-    def joined(cls, settings: AdaptSettings, meeting: Path, leased: bool) -> Iterator["Team"]:
+    def joined(cls, settings: AdaptSettings, meeting: Path, leased: bool) -> Iterator["ProcessGroup"]:
         """In a process that torchrun started. Only on the step's own node were the GPUs `leased`, by their indices."""
         device, (local, rank, size) = "cpu", (int(os.environ[name]) for name in ("LOCAL_RANK", "RANK", "WORLD_SIZE"))
         if gpus := gpu_indices(settings.device or "cpu"):
@@ -38,21 +38,21 @@ class Team:
         yield cls(device, rank, size, settings.parallel == "fsdp")
         dist.destroy_process_group()
 
-    def spread(self, learner: Learner) -> Any:
+    def spread(self, model: TrainableModel) -> Any:
         """Returns what to call for a forward pass."""
         if self.shards:
             from torch.distributed.fsdp import fully_shard
 
             # Each layer alone: the teacher shares the frozen ones, and the loss reads the head outside any forward.
             mesh = dist.init_device_mesh(torch.device(self.device).type, (self.size,))
-            for layer in dict.fromkeys(layer for model in learner.backbone.models for layer in layers_of(model)):
+            for layer in dict.fromkeys(layer for each in model.backbone.models for layer in layers_of(each)):
                 fully_shard(layer, mesh=mesh, reshard_after_forward=True)
-        for module in (learner, *learner.backbone.models):
+        for module in (model, *model.backbone.models):
             module.to(self.device)
         if self.size == 1 or self.shards:
-            return learner
+            return model
         # A step may not reach every expert, or an encoder of images.
-        return torch.nn.parallel.DistributedDataParallel(learner, broadcast_buffers=False, find_unused_parameters=True)
+        return torch.nn.parallel.DistributedDataParallel(model, broadcast_buffers=False, find_unused_parameters=True)
 
     def accumulating(self, forward: Any, is_last: bool) -> AbstractContextManager[object]:
         return nullcontext() if is_last or not hasattr(forward, "no_sync") else forward.no_sync()

@@ -1,4 +1,4 @@
-"""Makes the training examples: running text, echoes of it, and dialogues."""
+"""Makes the training examples: running text, copy tasks of it, and dialogues."""
 
 from dataclasses import dataclass
 
@@ -17,19 +17,19 @@ _NOT_TEXT = -1
 
 
 @dataclass(frozen=True)
-class Example:
+class LabelledExample:
     """All by position. `ids` has one more, since its first is only read."""
 
     ids: np.ndarray
     labels: np.ndarray
     """The next token, then others that the corpus has in its place."""
-    scored: np.ndarray
+    loss_mask: np.ndarray
     """Where the next-token loss counts."""
-    taught: np.ndarray
+    distillation_mask: np.ndarray
     """Where the base's view counts."""
 
 
-class Examples:
+class ExampleSampler:
     """Each follows from `turn` and the `rng` that it is given, so that a step can be made again."""
 
     def __init__(
@@ -45,23 +45,23 @@ class Examples:
         self.turn = 0
         """How many tokens have been swapped in."""
 
-    def text(self, rng: np.random.Generator, taught: bool) -> Example:
+    def text(self, rng: np.random.Generator, distils: bool) -> LabelledExample:
         positions = self._window(self.length, rng)
-        return self._example(self.stream.ids[positions], self._predictable(positions), positions, taught, rng)
+        return self._example(self.stream.ids[positions], self._predictable(positions), positions, distils, rng)
 
-    def echo(self, rng: np.random.Generator, swaps: bool) -> Example:
+    def copy_task(self, rng: np.random.Generator, swaps: bool) -> LabelledExample:
         """Some text, then its parts again in another order. Only a model that tells the tokens apart can copy them.
 
-        With `swaps`, half the tokens give way to each new token in turn, so that the rarest row is trained too.
+        With `swaps`, half the tokens give way to each new token in turn, so that the rarest embedding is trained too.
         """
         positions = self._window(int(self.length * rng.uniform(0.35, 0.6)), rng)
-        first, scored = self.stream.ids[positions], self._predictable(positions)
+        first, loss_mask = self.stream.ids[positions], self._predictable(positions)
         if swaps:
             swapped = (rng.random(len(first)) < SWAPPED_SHARE) | ~self.stream.is_text[positions]
             first[swapped] = self._new_ids.take(self.turn + rng.permutation(swapped.sum()), mode="wrap")
             self.turn += int(swapped.sum())
-            scored[:] = False
-        parts = [(first, scored, positions)]
+            loss_mask[:] = False
+        parts = [(first, loss_mask, positions)]
         separator = self._separators[rng.integers(len(self._separators))]
         spans = np.split(first, np.unique(rng.integers(1, len(first), rng.integers(5))))
         for index in rng.permutation(len(spans)):
@@ -70,10 +70,10 @@ class Examples:
             parts.append((ids, np.arange(len(ids)) >= cue, np.full(len(ids), _NOT_TEXT)))
         rest = self._window(self.length, rng)
         parts.append((self.stream.ids[rest], np.arange(len(rest)) >= 2, rest))
-        ids, scored, positions = (np.concatenate(column)[: self.length] for column in zip(*parts, strict=True))
-        return self._example(ids, scored, positions, False, rng)
+        ids, loss_mask, positions = (np.concatenate(column)[: self.length] for column in zip(*parts, strict=True))
+        return self._example(ids, loss_mask, positions, False, rng)
 
-    def dialogue(self, rng: np.random.Generator) -> Example:
+    def dialogue(self, rng: np.random.Generator) -> LabelledExample:
         """As many exchanges as fill it, so that the template's opening is paid for once."""
         files, turns, quoted = self.plan.extended.files, [], []
         for _ in range(self.length):
@@ -85,18 +85,20 @@ class Examples:
             if len(encoding) > self.length:
                 break
         ids, ends = np.array(encoding.ids[: self.length + 1]), np.array(encoding.offsets)[1 : self.length + 1, 1]
-        scored, taught, end = np.zeros(len(ends), bool), np.zeros(len(ends), bool), 0
+        loss_mask, distillation_mask, end = np.zeros(len(ends), bool), np.zeros(len(ends), bool), 0
         for prompt, reply, snippets_of_reply in zip(turns[::2], turns[1::2], quoted, strict=True):
             asked = text.find(prompt, end)
             if asked < 0 or (start := text.find(reply, asked + len(prompt))) < 0:
                 break  # The template rewrote it.
             end = start + len(reply)
-            taught |= (ends > start) & (np.pad(ends[:-1], (1, 0)) <= end)  # With the token that ends the reply.
+            distillation_mask |= (ends > start) & (
+                np.pad(ends[:-1], (1, 0)) <= end
+            )  # With the token that ends the reply.
             for at, snippet in ((start + reply.find(snippet), snippet) for snippet in snippets_of_reply):
-                scored |= (ends > at) & (ends <= at + len(snippet))
+                loss_mask |= (ends > at) & (ends <= at + len(snippet))
         ids = np.pad(ids, (0, missing := self.length + 1 - len(ids)), constant_values=self.stream.start[-1])
         labels = np.repeat(ids[1:, None], 1 + DRAWN_LABELS, axis=1)
-        return Example(ids, labels, np.pad(scored, (0, missing)), np.pad(taught, (0, missing)))
+        return LabelledExample(ids, labels, np.pad(loss_mask, (0, missing)), np.pad(distillation_mask, (0, missing)))
 
     def _window(self, length: int, rng: np.random.Generator) -> np.ndarray:
         """Some are drawn by token, so that rare ones are seen in real contexts."""
@@ -113,21 +115,21 @@ class Examples:
         return (np.arange(len(positions)) > 0) | ~self.stream.is_text[positions - 1]
 
     def _example(
-        self, ids: np.ndarray, scored: np.ndarray, positions: np.ndarray, taught: bool, rng: np.random.Generator
-    ) -> Example:
+        self, ids: np.ndarray, loss_mask: np.ndarray, positions: np.ndarray, distils: bool, rng: np.random.Generator
+    ) -> LabelledExample:
         """Labels from elsewhere in the corpus say nothing of this text, so none stands for a token that it repeats."""
         stream, (first, *others) = self.stream, self.stream.start
-        scored = scored & (stream.is_text[positions] | (positions == _NOT_TEXT))
+        loss_mask = loss_mask & (stream.is_text[positions] | (positions == _NOT_TEXT))
         if others:
             columns = zip(
-                (ids, scored, positions), (others, [False] * len(others), [_NOT_TEXT] * len(others)), strict=True
+                (ids, loss_mask, positions), (others, [False] * len(others), [_NOT_TEXT] * len(others)), strict=True
             )
-            ids, scored, positions = (np.concatenate([lead, column])[: len(column)] for column, lead in columns)
+            ids, loss_mask, positions = (np.concatenate([lead, column])[: len(column)] for column, lead in columns)
         labels = np.concatenate([ids[:, None], stream.labels(np.maximum(positions, 0), rng)[:, LABELS[0] :]], axis=1)
         repeats = ((labels[:, :, None] == ids) & np.tri(len(ids), k=-1, dtype=bool)[:, None]).any(2)
         only_true = repeats | repeats[:, :1] | np.isin(labels, stream.start) | (positions == _NOT_TEXT)[:, None]
         labels = np.where(only_true, ids[:, None], labels)
-        return Example(np.concatenate([[first], ids]), labels, scored, np.full(len(ids), taught))
+        return LabelledExample(np.concatenate([[first], ids]), labels, loss_mask, np.full(len(ids), distils))
 
     def _snippets(self, rng: np.random.Generator) -> dict[str, str]:
         snippets, token_bytes = {}, self.plan.extended.token_bytes

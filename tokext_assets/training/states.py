@@ -17,13 +17,13 @@ READY, BUDGET, NOT_FINITE = "ready", "budget", "not finite"
 
 
 class Point(BaseModel):
-    """One check."""
+    """One validation."""
 
     step: int
     tokens: int
     seconds: float
     losses: dict[str, float]
-    """Means over the positions since the check before."""
+    """Means over the positions since the validation before."""
     ratios: dict[str, dict[str, Change]]
     rank: tuple[float, float]
     ready: bool
@@ -37,7 +37,7 @@ class Progress(BaseModel):
     seconds: float = 0
     curve: list[Point] = Field(default_factory=list)
     sums: list[list[float]] | None = None
-    """Of the losses since the last check."""
+    """Of the losses since the last validation."""
     resumed_at_step: int = 0
     ended: str | None = None
     notice: str | None = None

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from tokext_assets.config.recipe import Thresholds
-from tokext_assets.evaluation.abilities.data import PASSAGE, Material
+from tokext_assets.evaluation.abilities.data import PASSAGE, EvalData
 from tokext_assets.evaluation.abilities.pairing import probe_bits
-from tokext_assets.evaluation.abilities.probes import Item, Reading, probe_items
+from tokext_assets.evaluation.abilities.probes import Item, LogProbs, probe_items
 from tokext_assets.evaluation.statistics import Change
 from tokext_assets.tokenizer.chat_template import dialogue, is_chat_model
 from tokext_assets.tokenizer.files import TokenizerFiles
@@ -22,40 +22,44 @@ REPLY = "reply"
 REPLY_FORMS = (
     ("Type out what is between the dashes. -- {a} --", "Between the dashes is:"),
     ("{b} lent a book to {a}. Who has the book now?", "The book is now with"),
-    ("Give me a shell command that echoes {a}", "```bash\necho"),
+    ("Give me a shell command that copy tasks {a}", "```bash\necho"),
 )
 """A prompt, and how its reply starts. What follows is `a`."""
 
 
-def check_material(
+def validation_data(
     documents: list[list[str]], base: TokenizerFiles, unspaced: bool, context: int, name: str
-) -> Material | None:
+) -> EvalData | None:
     if sum(map(len, documents)) < PASSAGE:
-        warn(f"the {name} text is too small to spare sentences for checks, so training runs to its end. Give it more.")
+        warn(
+            f"the {name} text is too small to spare sentences for validation, so training runs to its end. "
+            "Give it more."
+        )
         return None
-    return Material(documents, base, min(SENTENCE_TOKENS, context // (PASSAGE + 1)), unspaced)
+    return EvalData(documents, base, min(SENTENCE_TOKENS, context // (PASSAGE + 1)), unspaced)
 
 
-def check_items(material: Material, count: int, context: int) -> list[Item]:
-    base = material.base
-    items, phrases = probe_items(material, count), material.phrases(2 * count, PHRASE_WORDS, seed=3)
+def validation_items(data: EvalData, count: int, context: int) -> list[Item]:
+    base = data.base
+    items, phrases = probe_items(data, count), data.phrases(2 * count, PHRASE_WORDS, seed=3)
     for number, (a, b) in enumerate(zip(phrases[::2], phrases[1::2], strict=True) if is_chat_model(base) else ()):
         prompt, opening = REPLY_FORMS[number % len(REPLY_FORMS)]
         item = Item(REPLY, dialogue(base, [prompt.format(a=a, b=b)]) + opening, f" {a}", is_templated=True)
-        items += [item] * (len(base.encode([item.text])[0]) < context)
+        if len(base.encode([item.text])[0]) < context:
+            items.append(item)
     return items
 
 
 @dataclass(frozen=True)
-class Findings:
+class Validation:
     ratios: dict[str, dict[str, Change]]
     """By language and probe: bits, against the base's."""
     thresholds: Thresholds
 
     @classmethod
     def of(
-        cls, items: dict[str, list[Item]], base: dict[str, list[Reading]], own: dict[str, list[Reading]], limits: Any
-    ) -> "Findings":
+        cls, items: dict[str, list[Item]], base: dict[str, list[LogProbs]], own: dict[str, list[LogProbs]], limits: Any
+    ) -> "Validation":
         bits = {name: probe_bits(items[name], base[name], own[name]) for name in items}
         return cls({name: {probe: b.ratio for probe, b in found.items()} for name, found in bits.items()}, limits)
 

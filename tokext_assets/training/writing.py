@@ -13,12 +13,12 @@ from torch import Tensor
 
 from tokext_assets.checkpoint.plan import ResizePlan
 from tokext_assets.model import adapters
-from tokext_assets.model.embedding_matrix import EmbeddingMatrix, load_tables
+from tokext_assets.model.checkpoint import Checkpoint
+from tokext_assets.model.embedding_matrix import EmbeddingMatrix, load_matrices
 from tokext_assets.model.layout import stored_tensors
 from tokext_assets.model.loading import load_as_stored
-from tokext_assets.model.opening import Checkpoint
 from tokext_assets.model.shards import FLOAT_TYPES, Replacement, copy_shard, rewrite_shard
-from tokext_assets.training.changes import BACKBONE, CHANGES, NEW_ROWS, OLD_ROWS
+from tokext_assets.training.changes import BACKBONE, CHANGES, NEW_EMBEDDINGS, OLD_EMBEDDINGS
 from tokext_assets.training.job import TrainingJob
 from tokext_assets.utils import model_files
 from tokext_assets.utils.errors import VerificationError
@@ -34,7 +34,7 @@ def write_trained(job: TrainingJob, plan: ResizePlan, folder: Path) -> list[str]
     start = job.base if job.is_control else job.resized
     with safe_open(job.work / CHANGES, "pt") as changes, tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
         trained = _backbone(start, changes, job.work / ADAPTER_FOLDER, Path(scratch))
-        makers = _as_stored(start, Path(scratch), trained) | _tables(start, changes, plan, job)
+        makers = _as_stored(start, Path(scratch), trained) | _matrices(start, changes, plan, job)
         write_over(start, makers, folder)
     if trained:
         loaded = dict(load_as_stored(folder, start.trust_remote_code).named_parameters())
@@ -72,31 +72,31 @@ def write_over(start: Checkpoint, makers: Mapping[str, Callable[[], Tensor]], fo
     model_files.copy_files(start.folder, (*others, *filter(None, [model_files.index_of(start.folder)])), folder)
 
 
-def _tables(start: Checkpoint, changes: Any, plan: ResizePlan, job: TrainingJob) -> Makers:
+def _matrices(start: Checkpoint, changes: Any, plan: ResizePlan, job: TrainingJob) -> Makers:
     names, layout = set(changes.keys()), start.layout
-    tables, copies = load_tables(layout, len(plan.base.tokens), untie=False)
-    by_name = {table.name: table for table in tables} | copies
+    matrices, copies = load_matrices(layout, len(plan.base.tokens), untie=False)
+    by_name = {matrix.name: matrix for matrix in matrices} | copies
     if layout.output and not layout.tied:  # An untied head that merely equals the input is trained apart from it.
         by_name[layout.output.name] = EmbeddingMatrix(
-            layout.output.name, "output", layout.output.read(), tables[0].trained
+            layout.output.name, "output", layout.output.read(), matrices[0].trained
         )
 
-    def of_old_rows(role: str) -> str:
+    def of_old_embeddings(role: str) -> str:
         """The head of a base that `untie` split is still its input while it trains."""
-        return OLD_ROWS + ("input" if role == "output" and OLD_ROWS + role not in names else role)
+        return OLD_EMBEDDINGS + ("input" if role == "output" and OLD_EMBEDDINGS + role not in names else role)
 
-    def changed(table: EmbeddingMatrix) -> Tensor:
-        values = table.values.clone()
-        if of_old_rows(table.role) in names:
-            difference = changes.get_tensor(of_old_rows(table.role)).view(-1, values.shape[1])
+    def changed(matrix: EmbeddingMatrix) -> Tensor:
+        values = matrix.values.clone()
+        if of_old_embeddings(matrix.role) in names:
+            difference = changes.get_tensor(of_old_embeddings(matrix.role)).view(-1, values.shape[1])
             old, kept = (slice(None), slice(None)) if job.is_control else (plan.old_ids, plan.kept_ids)
             values[kept] = (values[kept].float() + difference[old]).to(values.dtype)
-        if NEW_ROWS + table.role in names:
-            values[plan.new_ids] = changes.get_tensor(NEW_ROWS + table.role).to(values.dtype)
+        if NEW_EMBEDDINGS + matrix.role in names:
+            values[plan.new_ids] = changes.get_tensor(NEW_EMBEDDINGS + matrix.role).to(values.dtype)
         return values
 
-    trained = {name: t for name, t in by_name.items() if names & {NEW_ROWS + t.role, of_old_rows(t.role)}}
-    return {name: partial(changed, table) for name, table in trained.items()}
+    trained = {name: t for name, t in by_name.items() if names & {NEW_EMBEDDINGS + t.role, of_old_embeddings(t.role)}}
+    return {name: partial(changed, matrix) for name, matrix in trained.items()}
 
 
 @torch.no_grad()

@@ -67,7 +67,7 @@ def shortened(value: object) -> str:
 
 def listed(names: Iterable[object], most: int = 30) -> str:
     first = [str(name)[:100] for name in islice(names, most + 1)]
-    return ", ".join(first[:most]) + " and more" * (len(first) > most)
+    return ", ".join(first[:most]) + (" and more" if len(first) > most else "")
 
 
 def redacted(text: str) -> str:

@@ -127,7 +127,7 @@ def uploaded_folder(address: str, marker: str, scratch: Path, set_aside: Sequenc
                 system.mv(f"{root}/{name}", f"{root}/{aside}/{name}")
             own = [*ours, *{name.partition("/")[0] for name in names}]
             system.pipe_file(f"{root}/{_UNFINISHED}", json.dumps({"files": own}).encode())
-            for name in [marker] * (marker in present) + outdated:
+            for name in ([marker] if marker in present else []) + outdated:
                 system.rm_file(f"{root}/{name}")
             for name in progress("uploading", " files", items=sorted(names, key=marker.__eq__)):
                 system.put_file(str(folder / name), f"{root}/{name}")

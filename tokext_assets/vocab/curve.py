@@ -55,7 +55,7 @@ class Curve:
     first_new: int
 
     def auto_budget(self, available: int, row_cost: float | None = None) -> int:
-        """With `row_cost`, the share by which 1,000 more rows slow each token, it is the one that writes fastest."""
+        """With `row_cost`, the share by which 1,000 more embeddings slow a token, it is the one that writes fastest."""
         budget = min(AUTO_STEP, available)
         tokens = self.uses_at(budget).sum()
         while budget < available:

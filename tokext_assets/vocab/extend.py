@@ -20,13 +20,13 @@ from tokext_assets.utils.model_files import tokenizer_folder
 from tokext_assets.utils.notices import warn
 from tokext_assets.utils.system import paused_collector, release_memory
 from tokext_assets.vocab import curve, effects
-from tokext_assets.vocab.extension import Extension
 from tokext_assets.vocab.learn import NewToken
 from tokext_assets.vocab.outlook import saving_with_phrases
 from tokext_assets.vocab.placement import Placement, Protection
 from tokext_assets.vocab.samples import excerpt, legible_pieces
 from tokext_assets.vocab.starting_point import StartingPoint
 from tokext_assets.vocab.summary import describe_settings
+from tokext_assets.vocab.tokenizer_builder import Extension
 from tokext_assets.vocab.training_text import SAMPLE_CHARS, TrainingText
 from tokext_assets.vocab.verify import verify_tokenizer
 
@@ -64,22 +64,25 @@ def _written(
     before = extension.new_ids or {i: i for i in range(len(base.tokens))}
     kept = {old: placement.ids[between] for old, between in before.items() if between in placement.ids}
     new = {appended.tokens[i]: placement.ids[i] for i in range(extension.first_new, len(appended.tokens))}
-    if not new and settings.method != "trim":
+    if not new and settings.vocab_method != "trim":
         raise UserError(f"no tokenizer was written, since none of your tokens can be added to {base_files.name}.")
     changed = extension.base is not base or extension.pretokenizer != base_files.spec.get("pre_tokenizer")
-    has_map = settings.method not in ("add", "expand") or len(kept) < len(base.tokens)
+    has_map = settings.vocab_method not in ("add", "expand") or len(kept) < len(base.tokens)
     _save(extended.files, folder, base, kept if has_map else None, changed, bool(start.prior_ids))
     probes = [f"{token}, ({token}) {token}" for token in own.terms[:2000]] + extension.specials
     saved = verify_tokenizer(folder, extension.base, kept, new, extension.specials, sample + text.reference + probes)
     extended.files.use_backend(saved)
-    reading = readability_of(
-        extended, sample + first_documents(text.reference, SAMPLE_CHARS), settings.method == "expand"
+    readability = readability_of(
+        extended, sample + first_documents(text.reference, SAMPLE_CHARS), settings.vocab_method == "expand"
     )
-    if settings.runtime and reading.obstacle:
-        raise VerificationError(f"{base_files.name} cannot be fitted to llama.cpp: {reading.obstacle}. Unset runtime.")
+    if settings.runtime and readability.obstacle:
+        raise VerificationError(
+            f"{base_files.name} cannot be fitted to llama.cpp: {readability.obstacle}. Unset runtime."
+        )
 
     curve_texts, facts = text.heldout or sample, base_files.facts
-    per_token = facts.hidden_size and facts.hidden_size * (1 if facts.tied else 2) * (not settings.prunes)
+    matrices = 0 if settings.prunes else 1 if facts.tied else 2
+    per_token = facts.hidden_size and facts.hidden_size * matrices
     summary = describe_settings(settings, language, text.members) | {
         "corpus_counts": {m.language.name: c.report for m, c in zip(text.members, text.corpora, strict=True)},
         "family": base.family,
@@ -94,9 +97,9 @@ def _written(
         **({"removed": len(base.tokens) - len(kept)} if has_map else {}),
         "freed": placement.summary(saved) if settings.prunes or settings.use_reserved else None,
         "own_tokens": _of_own_tokens(own, extension, extended) if own else None,
-        "target_only": extension.markers is not None,
-        "pretokenizer": asdict(extension.choice) | {"changed": changed, "note": reading.note},
-        "llama_cpp": reading.summary() | _price_of_fitting(extension),
+        "target_only": extension.script_chars is not None,
+        "pretokenizer": asdict(extension.choice) | {"changed": changed, "note": readability.note},
+        "llama_cpp": readability.summary() | _price_of_fitting(extension),
         **effects.reference_changes(base, extended, text.reference),
         "longer_words": effects.longer_words(base, extended, curve_texts),
         "decomposed": effects.on_decomposed_text(base, extended, first_documents(curve_texts, SAMPLE_CHARS)),
@@ -118,35 +121,35 @@ def _written(
 
 def _learn(extension: Extension, text: TrainingText, files: TokenizerFiles) -> tuple[list[NewToken], dict[str, Any]]:
     """The tokens, and the summary's fields on how they were learned."""
-    settings, bridges = extension.settings, len(extension.bridged.bridges)
-    own = len(extension.start.tokens) - extension.first_new - bridges
+    settings, intermediates = extension.settings, len(extension.completed.intermediates)
+    own = len(extension.start.tokens) - extension.first_new - intermediates
     words = {"distinct": 0, "cap_reached": False, "dropped": 0}
     fields: dict[str, Any] = {"tokens_requested": own, "words": words, "budget_rule": None}
     if not (requested := settings.extension_size):
         return [], fields
     if isinstance(requested, str):
         row_cost = _row_cost(settings, files) if requested == "fastest" else None
-        requested, fields["budget_rule"] = bridges + _auto_budget(extension, text, row_cost), curve.rule(row_cost)
+        requested, fields["budget_rule"] = intermediates + _auto_budget(extension, text, row_cost), curve.rule(row_cost)
 
     def counted() -> Any:
         counts = text.counts(extension.counting)
         words.update(distinct=len(counts.counts), cap_reached=counts.dropped > 0, dropped=counts.dropped)
         return counts
 
-    learned = extension.learn(counted(), requested - bridges, text.min_frequency)
+    learned = extension.learn(counted(), requested - intermediates, text.min_frequency)
     if words["dropped"]:
         warn(
             f"max_words={settings.max_words:,} was reached, and {words['dropped']:,} of the rarest words were left out."
         )
-    in_several = f" in {settings.min_documents} or more documents" * (settings.min_documents > 1)
+    in_several = f" in {settings.min_documents} or more documents" if settings.min_documents > 1 else ""
     if not learned:
         raise UserError(
             f"0 tokens were added, so no tokenizer was written: the corpus holds no {extension.language.name} text "
             f"that the base splits into several tokens{in_several}. "
             "Check `language` and the corpus, lower "
-            f"{'min_documents or ' * bool(in_several)}corpus.min_frequency, or set target_only=false."
+            f"{'min_documents or ' if in_several else ''}corpus.min_frequency, or set target_only=false."
         )
-    if (spliced := bridges + len(learned)) < requested:
+    if (spliced := intermediates + len(learned)) < requested:
         warn(
             f"only {spliced:,} of {requested:,} tokens were added: the corpus has no more pairs to merge{in_several}. "
             "Give more text."
@@ -172,10 +175,10 @@ def _at_share(extension: Extension, text: TrainingText, share: float, budget: in
 def _row_cost(settings: VocabularySettings, files: TokenizerFiles) -> float:
     if settings.row_cost is not None or settings.prunes:
         return settings.row_cost or 0
-    from tokext_assets.model.loading import share_of_a_row
+    from tokext_assets.model.loading import share_of_an_embedding
 
     try:
-        return 1000 * share_of_a_row(tokenizer_folder(files.name))
+        return 1000 * share_of_an_embedding(tokenizer_folder(files.name))
     except UserError as error:
         raise UserError(f"extension_size=fastest needs the model's size. Set row_cost, or fix this: {error}") from error
 
@@ -192,10 +195,10 @@ def _of_own_tokens(own: OwnTokens, extension: Extension, extended: Bpe) -> dict[
         if extended.files.decode(extended.files.encode([f"a{token}b"])[0]) == f"a{token} b":
             warn(f"this base puts a space after every special token, so `{token}b` is read as `{token} b`.")
     if known := [token for token in own.specials if token not in extension.specials]:
-        warn(f"the base already has {', '.join(known[:5])} of special_tokens. Their rows stay as they are.")
+        warn(f"the base already has {', '.join(known[:5])} of special_tokens. Their embeddings stay as they are.")
     return {
         "terms": len(own.terms),
-        "rows_for_terms": len(extension.terms.base.tokens) - len(extension.bridged.base.tokens),
+        "rows_for_terms": len(extension.terms.base.tokens) - len(extension.completed.base.tokens),
         "not_one_token": exceptions,
         "repeats": own.repeats,
         "special_tokens": [
@@ -208,14 +211,18 @@ def _of_own_tokens(own: OwnTokens, extension: Extension, extended: Bpe) -> dict[
 def _price_of_fitting(extension: Extension) -> dict[str, Any]:
     if not extension.fitting:
         return {}
-    if stranded := extension.bridged.stranded:
+    if stranded := extension.completed.stranded:
         warn(
             f"llama.cpp's pattern turns ignore_merges off, so {len(stranded):,} tokens of the base are now spelled in "
-            f"pieces, such as {', '.join(map(repr, stranded[:: 1 + len(stranded) // 4]))}. Those that reference_corpus "
-            "uses are kept whole, so add text of any such language that you need."
+            f"subtokens, such as {', '.join(map(repr, stranded[:: 1 + len(stranded) // 4]))}. Those that "
+            "reference_corpus uses are kept whole, so add text of any such language that you need."
         )
     candidates = [candidate.summary() for candidate in extension.fitting.candidates]
-    return {"candidates": candidates, "bridges": len(extension.bridged.bridges), "stranded_tokens": len(stranded)}
+    return {
+        "candidates": candidates,
+        "bridges": len(extension.completed.intermediates),
+        "stranded_tokens": len(stranded),
+    }
 
 
 def _save(

@@ -30,18 +30,18 @@ class NewToken(NamedTuple):
 
 
 def learn_tokens(
-    units: WordCounts, base: Bpe, markers: Characters | None, min_frequency: int, min_documents: int = 1
+    pretokens: WordCounts, base: Bpe, script_chars: Characters | None, min_frequency: int, min_documents: int = 1
 ) -> Iterator[NewToken]:
     """New tokens, best first, until the pairs run out."""
-    segmented = segment(units, base, markers)
-    del units
+    segmented = segment(pretokens, base, script_chars)
+    del pretokens
     release_memory()
     _drop_rare_characters(segmented, len(base.tokens), min_documents)
     strings = base.tokens + segmented.missing_characters
     data = base.token_bytes + [character.encode() for character in segmented.missing_characters]
     # Not only tokens that merges cannot build: an added token, too, may have the bytes of a new one.
     taken = set(data)
-    is_marked = holds_part_of(markers) if markers else bool
+    is_in_script = holds_part_of(script_chars) if script_chars else bool
     characters = _characters_by_gain(segmented, len(base.tokens), min_frequency)
     index = PairIndex(segmented, len(strings) + min(len(segmented.symbols), _MOST_MERGES))
     del segmented
@@ -55,7 +55,7 @@ def learn_tokens(
         if exhausted:
             return
         joined, string = data[left] + data[right], strings[left] + strings[right]
-        if joined in taken or string in base.ids or BYTE_TOKEN.fullmatch(string) or not is_marked(joined):
+        if joined in taken or string in base.ids or BYTE_TOKEN.fullmatch(string) or not is_in_script(joined):
             continue
         if min_documents > 1 and not index.is_in_documents(pair, min_documents):
             continue
@@ -71,7 +71,7 @@ def _characters_by_gain(segmented: Segmented, base_size: int, min_frequency: int
     if not segmented.missing_characters:
         return []
     missing = np.flatnonzero(segmented.symbols >= base_size)
-    weights = segmented.counts[_units_at(segmented, missing)]
+    weights = segmented.counts[_pretokens_at(segmented, missing)]
     counts = np.bincount(segmented.symbols[missing] - base_size, weights, len(segmented.missing_characters))
     return sorted(
         (int(count) * (len(character.encode()) - 1), character)
@@ -84,9 +84,9 @@ def _drop_rare_characters(segmented: Segmented, base_size: int, min_documents: i
     if segmented.documents is not None and segmented.missing_characters:
         missing = np.flatnonzero(segmented.symbols >= base_size)
         characters, seen = segmented.symbols[missing] - base_size, np.zeros(len(segmented.missing_characters), np.int64)
-        np.bitwise_or.at(seen, characters, segmented.documents[_units_at(segmented, missing)])
+        np.bitwise_or.at(seen, characters, segmented.documents[_pretokens_at(segmented, missing)])
         segmented.symbols[missing[np.bitwise_count(seen.view(np.uint64))[characters] < min_documents]] = BARRIER
 
 
-def _units_at(segmented: Segmented, places: np.ndarray) -> np.ndarray:
+def _pretokens_at(segmented: Segmented, places: np.ndarray) -> np.ndarray:
     return np.searchsorted(segmented.starts, places, "right") - 1

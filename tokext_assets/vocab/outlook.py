@@ -6,7 +6,7 @@ from tokext_assets.corpus.own_tokens import OwnTokens
 from tokext_assets.tokenizer.bpe import Bpe
 from tokext_assets.utils.errors import UserError
 from tokext_assets.vocab.curve import token_uses
-from tokext_assets.vocab.extension import Extension
+from tokext_assets.vocab.tokenizer_builder import Extension
 from tokext_assets.vocab.training_text import TrainingText
 
 TRIED_CHARS = 20_000_000

@@ -56,8 +56,8 @@ class PairIndex:
     def _index(self) -> None:
         self._pairs = self._places = self._heap = np.empty(0)  # Freed before the next are made.
         self._symbols = self._symbols[: _pack(self._symbols, self._starts)]
-        units = np.searchsorted(self._starts, np.arange(0, len(self._symbols), 1 << _BLOCK_BITS), "right") - 1
-        self._text = self._symbols, self._starts, units.astype(np.int32)
+        pretokens = np.searchsorted(self._starts, np.arange(0, len(self._symbols), 1 << _BLOCK_BITS), "right") - 1
+        self._text = self._symbols, self._starts, pretokens.astype(np.int32)
         found = _count_pairs(self._symbols, self._starts, self._weights)
         found = found[(found[:, 1] > 0) & (found[:, 1] <= self._ceiling)]
         found = found[np.argsort(-found[:, 1], kind="stable")]
@@ -103,21 +103,21 @@ def _holds(symbols: np.ndarray, place: int, parts: int) -> bool:
 
 
 @inlined
-def _unit(starts: np.ndarray, units: np.ndarray, place: int) -> int:
-    unit = units[place >> _BLOCK_BITS]
-    while starts[unit + 1] <= place:
-        unit += 1
-    return int(unit)
+def _pretoken(starts: np.ndarray, pretokens: np.ndarray, place: int) -> int:
+    pretoken = pretokens[place >> _BLOCK_BITS]
+    while starts[pretoken + 1] <= place:
+        pretoken += 1
+    return int(pretoken)
 
 
 @kernel()
 def _pack(symbols: np.ndarray, starts: np.ndarray) -> int:
     packed = place = 0
-    for unit in range(1, len(starts)):
-        for cell in symbols[place : starts[unit]]:
+    for pretoken in range(1, len(starts)):
+        for cell in symbols[place : starts[pretoken]]:
             symbols[packed] = cell
             packed += cell >= BARRIER
-        place, starts[unit] = starts[unit], packed
+        place, starts[pretoken] = starts[pretoken], packed
     return packed
 
 
@@ -131,20 +131,20 @@ def _row(table: np.ndarray, parts: int) -> int:
 
 @kernel()
 def _count_into(
-    table: np.ndarray, size: int, symbols: np.ndarray, starts: np.ndarray, weights: np.ndarray, unit: int
+    table: np.ndarray, size: int, symbols: np.ndarray, starts: np.ndarray, weights: np.ndarray, pretoken: int
 ) -> tuple[int, int]:
-    """Stops at the unit that the table has no room for. Returns that, and the rows in use."""
-    while unit < len(weights) and 3 * (size + starts[unit + 1] - starts[unit]) <= 2 * len(table):
-        for place in range(starts[unit], starts[unit + 1] - 2):
+    """Stops at the pre-token that the table has no room for. Returns that, and the rows in use."""
+    while pretoken < len(weights) and 3 * (size + starts[pretoken + 1] - starts[pretoken]) <= 2 * len(table):
+        for place in range(starts[pretoken], starts[pretoken + 1] - 2):
             parts = pair_key(symbols[place], symbols[place + 1])
             if parts >= 0:
                 at = _row(table, parts)
                 size += not table[at, 2]
                 table[at, 0] = parts
-                table[at, 1] += weights[unit]
+                table[at, 1] += weights[pretoken]
                 table[at, 2] += 1
-        unit += 1
-    return unit, size
+        pretoken += 1
+    return pretoken, size
 
 
 @kernel()
@@ -159,9 +159,9 @@ def _doubled(table: np.ndarray) -> np.ndarray:
 
 def _count_pairs(symbols: np.ndarray, starts: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """A hash table of packed text's pairs. A row has the parts, the count and the number of places."""
-    table, unit, size = np.zeros((1 << 10, 3), np.int64), 0, 0
-    while unit < len(weights):
-        unit, size = _count_into(table := _doubled(table), size, symbols, starts, weights, unit)
+    table, pretoken, size = np.zeros((1 << 10, 3), np.int64), 0, 0
+    while pretoken < len(weights):
+        pretoken, size = _count_into(table := _doubled(table), size, symbols, starts, weights, pretoken)
     return table
 
 
@@ -237,7 +237,7 @@ def _fill(
 def _is_in_documents(
     symbols: np.ndarray,
     starts: np.ndarray,
-    units: np.ndarray,
+    pretokens: np.ndarray,
     pairs: np.ndarray,
     places: np.ndarray,
     documents: np.ndarray,
@@ -247,7 +247,7 @@ def _is_in_documents(
     seen = 0
     for place in places[pairs[pair, FIRST] : pairs[pair, FIRST] + pairs[pair, LENGTH]]:
         if _holds(symbols, place, pairs[pair, PARTS]):
-            others = documents[_unit(starts, units, place)] & ~seen
+            others = documents[_pretoken(starts, pretokens, place)] & ~seen
             seen |= others
             while others:
                 others, least = others & (others - 1), least - 1
@@ -279,7 +279,7 @@ def _note(beside: np.ndarray, met: np.ndarray, size: int, side: int, other: int,
 def _merge(
     symbols: np.ndarray,
     starts: np.ndarray,
-    units: np.ndarray,
+    pretokens: np.ndarray,
     weights: np.ndarray,
     pairs: np.ndarray,
     places: np.ndarray,
@@ -295,7 +295,7 @@ def _merge(
     met, size, joined = np.empty(2 * min(len(own), token + 1) + 1, np.int64), 0, 0
     for place in own:  # In order, so that in a run such as `aaa` the leftmost pair merges first.
         if _holds(symbols, place, parts):
-            weight, absorbed = weights[_unit(starts, units, place)], _after(symbols, place)
+            weight, absorbed = weights[_pretoken(starts, pretokens, place)], _after(symbols, place)
             end = _after(symbols, absorbed)
             size = _note(beside, met, size, 0, _left_of(symbols, place, token), weight)
             size = _note(beside, met, size, 1, symbols[end], weight)
@@ -312,7 +312,7 @@ def _merge(
 
     size, first_new, fits = 0, sizes[PAIRS], True
     for place in own[:joined]:
-        weight = weights[_unit(starts, units, place)]
+        weight = weights[_pretoken(starts, pretokens, place)]
         size = _note(beside, met, size, 0, _left_of(symbols, place, token), weight)
         size = _note(beside, met, size, 1, symbols[_after(symbols, place)], weight)
     for entry in met[:size]:

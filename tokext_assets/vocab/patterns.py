@@ -1,7 +1,7 @@
 """Pre-tokenizer patterns: where they cut the target language's words, and how to stop them.
 
 No merge crosses a cut. GPT-2, Llama 3 and Qwen cut at every combining mark, so most Indic and Thai words can never
-become one token: a floor under fertility that no budget lowers.
+become one token: a lower bound on fertility that no budget lowers.
 """
 
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ from tokenizers import Tokenizer
 
 from tokext_assets.config.languages import Language
 from tokext_assets.config.scripts import character_class
-from tokext_assets.config.vocabulary import FLOOR_TOLERANCE, Pretokenizer
+from tokext_assets.config.vocabulary import LOWER_BOUND_TOLERANCE, Pretokenizer
 from tokext_assets.corpus.counting import CUT
 from tokext_assets.tokenizer.bpe import Bpe, steps_of, without_vocabulary
 from tokext_assets.tokenizer.llama_cpp.patterns import GPT2_PATTERN
@@ -21,8 +21,8 @@ from tokext_assets.utils.errors import UserError
 Mode = Literal["keep", "words", "phrases"]
 
 _ANY_LEAD = r"[^\r\n\p{L}\p{N}]?"
-_MAX_UNMARKED = 40
-"""Bounds how far a match looks for a marker, so that a long run of ASCII letters costs linear time."""
+_MAX_OTHER_LETTERS = 40
+"""Bounds how far a match looks for a script character, so that a long run of ASCII letters costs linear time."""
 
 
 @dataclass(frozen=True)
@@ -42,13 +42,13 @@ def choose_mode(base: Bpe, language: Language, requested: Pretokenizer, sample: 
     finding = f"with the base's pattern, the lowest possible token count is {cost:.1%} above that of whole words"
     if requested != "auto":
         return PatternChoice(requested, requested, f"{requested} was asked for; {finding}", floor_keep, floor_words)
-    mode: Mode = "words" if cost > FLOOR_TOLERANCE else "keep"
-    reason = f"{finding}, which is {'over' if mode == 'words' else 'within'} {FLOOR_TOLERANCE:.0%}"
+    mode: Mode = "words" if cost > LOWER_BOUND_TOLERANCE else "keep"
+    reason = f"{finding}, which is {'over' if mode == 'words' else 'within'} {LOWER_BOUND_TOLERANCE:.0%}"
     return PatternChoice(requested, mode, reason, floor_keep, floor_words)
 
 
 def count_cuts(base: Bpe, language: Language, mode: Mode, texts: list[str]) -> int:
-    return sum(map(len, cutter(base, language, mode).encode_batch_fast(texts)))
+    return sum(map(len, learning_pretokenizer(base, language, mode).encode_batch_fast(texts)))
 
 
 def saved_pretokenizer(base: Bpe, language: Language, mode: Mode) -> Json | None:
@@ -62,8 +62,8 @@ def saved_pretokenizer(base: Bpe, language: Language, mode: Mode) -> Json | None
     return {"type": "Sequence", "pretokenizers": _with_alternative(steps, language, mode)}
 
 
-def cutter(base: Bpe, language: Language, mode: Mode, digits_apart: bool = False) -> Tokenizer:
-    """Cuts plain text into the units within which merges are learned; read them off an encoding's offsets.
+def learning_pretokenizer(base: Bpe, language: Language, mode: Mode, digits_apart: bool = False) -> Tokenizer:
+    """Cuts plain text into the pre-tokens within which merges are learned; read them off an encoding's offsets.
 
     A model's arithmetic rests on how numbers are split. With `digits_apart`, no new token joins a digit to anything.
     """
@@ -103,7 +103,7 @@ def _split(pattern: Json, behavior: str = "Isolated") -> Json:
 
 
 def _is_pattern(step: Json) -> bool:
-    """Whether the step makes a unit of each match of a regular expression."""
+    """Whether the step makes a pre-token of each match of a regular expression."""
     if step["type"] != "Split" or "Regex" not in step["pattern"]:
         return False
     return step["behavior"] == "Isolated" or (step["behavior"] == "Removed" and step["invert"])
@@ -115,7 +115,8 @@ def _explicit_steps(pretokenizer: Json | None) -> list[Json]:
         if step["type"] == "ByteLevel" and step.get("use_regex", True):
             # After the split, ByteLevel would put its space before every piece. This puts it before the text, once.
             prefix = {"type": "Metaspace", "replacement": " ", "prepend_scheme": "always", "split": False}
-            steps += [prefix] * step.get("add_prefix_space", False)
+            if step.get("add_prefix_space", False):
+                steps.append(prefix)
             steps += [_split({"Regex": GPT2_PATTERN}), step | {"use_regex": False, "add_prefix_space": False}]
         else:
             steps.append(step)
@@ -126,8 +127,8 @@ def _with_alternative(steps: list[Json], language: Language, mode: Mode) -> list
     # Where the base lets any sign lead a word, so must we, or its own alternative would match `(भ` first.
     lead = _ANY_LEAD if any(_ANY_LEAD in step["pattern"]["Regex"] for step in steps if _is_pattern(step)) else " ?"
     # The last space of an indentation still leads the next word, as the model has always seen it.
-    line_end = r"(?:\n+(?: +(?= \S|\z))?)?" * language.keeps_whitespace
-    return _led_by(f"{lead}{_unit_pattern(language, mode)}{line_end}", steps)
+    line_end = r"(?:\n+(?: +(?= \S|\z))?)?" if language.keeps_whitespace else ""
+    return _led_by(f"{lead}{_pretoken_pattern(language, mode)}{line_end}", steps)
 
 
 def _led_by(alternative: str, steps: list[Json]) -> list[Json]:
@@ -138,17 +139,17 @@ def _led_by(alternative: str, steps: list[Json]) -> list[Json]:
     ]
 
 
-def _unit_pattern(language: Language, mode: Mode) -> str:
-    """Matches only text that holds a marker, so that other languages are cut as before."""
+def _pretoken_pattern(language: Language, mode: Mode) -> str:
+    """Matches only text that holds a script character, so that other languages are cut as before."""
     letters = language.word_characters
-    markers = letters & language.markers or letters
-    unmarked = f"{character_class(letters - markers)}{{0,{_MAX_UNMARKED}}}" if letters - markers else ""
-    word = f"{unmarked}{character_class(markers)}{character_class(letters)}*"
+    script_chars = letters & language.script_chars or letters
+    others = f"{character_class(letters - script_chars)}{{0,{_MAX_OTHER_LETTERS}}}" if letters - script_chars else ""
+    word = f"{others}{character_class(script_chars)}{character_class(letters)}*"
     if mode == "words":
         return word
-    if not language.is_latin or markers == letters:
+    if not language.is_latin or script_chars == letters:
         return f"{word}(?: {word})*"
     # Many Vietnamese words are plain ASCII; one joins a phrase when its neighbour is marked.
-    plain = f"{character_class(letters - markers)}{{1,{_MAX_UNMARKED}}}"
+    plain = f"{character_class(letters - script_chars)}{{1,{_MAX_OTHER_LETTERS}}}"
     link = f"(?:{plain} )?{word}"
     return f"{link}(?: {link})*(?: {plain}(?![\\p{{L}}\\p{{M}}]))?"

@@ -23,7 +23,7 @@ NOTABLE_GROWTH, NOTABLE_TOKENS = 0.1, 50
 class Protection:
     texts: Sequence[list[str]] = ()
     """Each counts alike, whatever its length."""
-    earlier_ids: Collection[int] = ()
+    prior_ids: Collection[int] = ()
     """What tokext added to the base before."""
     use: ModelUse = field(default_factory=ModelUse)
 
@@ -39,11 +39,11 @@ class Placement:
         if settings.use_reserved and not reserved:
             warn(f"use_reserved is set, but {appended.files.name} has no reserved token that is free.")
         self._padding, self._pruned = 0, list[int]()
-        if settings.method == "trim":
+        if settings.vocab_method == "trim":
             assert settings.vocab_size
             self._reserved = reserved[: (excess := len(appended.tokens) - settings.vocab_size)]
             self._prune(excess - len(self._reserved), "trim")
-        elif settings.method == "swap":
+        elif settings.vocab_method == "swap":
             named = min(len(specials), len(reserved))
             self._padding = min(len(new) - named, len(protection.use.padding_ids(first_new)))
             self._reserved = reserved[: len(new) - self._padding]
@@ -53,7 +53,7 @@ class Placement:
 
         removed = {*self._reserved, *self._pruned}
         survivors = [i for i in range(first_new) if i not in removed]
-        if settings.method == "trim":
+        if settings.vocab_method == "trim":
             self.ids = dict(zip(chain(survivors, new), count()))
         elif removed:
             free = chain(sorted(self._reserved), sorted(self._pruned), count(first_new))
@@ -79,17 +79,17 @@ class Placement:
             "scripts": scripts,
         }
 
-    def _prune(self, wanted: int, method: str) -> None:
+    def _prune(self, wanted: int, vocab_method: str) -> None:
         if wanted <= 0:
             return
         bpe, protection = self.appended, self._protection
         templates = [text.replace("\\n", "\n") for text in bpe.files.named_templates().values()]
-        kept = {*range(self._first_new, len(bpe.tokens)), *protection.earlier_ids, *protection.use.named}
+        kept = {*range(self._first_new, len(bpe.tokens)), *protection.prior_ids, *protection.use.named}
         kept.update(*bpe.files.encode(templates))
         untrained = protection.use.untrained or ()
-        self._pruned = self._pruner.least_needed(wanted, protection.texts, kept, untrained, GUESSES[method])
+        self._pruned = self._pruner.least_needed(wanted, protection.texts, kept, untrained, GUESSES[vocab_method])
         if short := wanted - len(self._pruned):
-            remedy = "Raise vocab_size" if method == "trim" else "Lower extension_size"
+            remedy = "Raise vocab_size" if vocab_method == "trim" else "Lower extension_size"
             raise UserError(
                 f"{wanted:,} tokens of {bpe.files.name} would have to go, and only {len(self._pruned):,} can: the rest "
                 f"are bytes, special tokens, or parts of tokens that must stay. {remedy} by at least {short:,}."

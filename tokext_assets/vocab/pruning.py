@@ -112,7 +112,7 @@ class Pruner:
         needs = shares + _TYPICAL_SHARE * affinity[kinds] * (_TYPICAL_RANK / ranks) ** guess.tail
         if not bpe.ignore_merges:  # No text can reach such a token.
             needs[(self._merges < 0) & (np.array(list(map(len, bpe.tokens))) > 1)] = 0
-        # The model never learned such a token, and reads its pieces better.
+        # The model never learned such a token, and reads its subtokens better.
         needs[list(untrained)] = 0
         return needs
 

@@ -20,7 +20,7 @@ from tokext_assets.vocab.patterns import PatternChoice, count_cuts
 
 COSTLY_IN_REFERENCE, COSTLY_IN_CODE = 0.01, 0.02
 """Shares of the base's tokens that change. The model must get used to each such change."""
-FREE_IN_TOKENS, FREE_IN_FLOOR = 0.005, 0.02
+FREE_IN_TOKENS, FREE_IN_LOWER_BOUND = 0.005, 0.02
 """Up to these, a pattern costs about nothing: the share of tokens that change, and what it adds to the lower bound."""
 _NUMBERS = "In 2024, 17 of 100 paid 1234567 or 3.14159, and 10,000 paid 25."
 
@@ -47,13 +47,13 @@ class Price:
 @dataclass(frozen=True)
 class Candidate:
     pattern: Pattern
-    floor: float
+    lower_bound: float
     """The fewest tokens per word that any vocabulary could reach under it."""
     prices: dict[str, Price]
     """In `reference` and `code`, and in `chat` for a chat model."""
 
     def summary(self) -> dict[str, Any]:
-        return {"name": self.pattern.name, "floor": round(self.floor, 4)} | {
+        return {"name": self.pattern.name, "floor": round(self.lower_bound, 4)} | {
             kind: asdict(price) for kind, price in self.prices.items()
         }
 
@@ -71,7 +71,7 @@ class Fitting:
 def fit(
     base: Bpe, language: Language, choice: PatternChoice, sample: list[str], reference: list[str], at_any_price: bool
 ) -> Fitting | None:
-    """Takes the least sum of three shares: the floor above whole words', and the changes to reference text and code.
+    """Takes the least sum of three shares: the rise in the lower bound, and the changes to reference text and code.
 
     Unless `at_any_price`, None where that costs more than about nothing.
     """
@@ -91,16 +91,18 @@ def fit(
         prices = {kind: Price.of(ids, trials.encode(pattern, texts[kind])) for kind, ids in before.items()}
         if at_any_price or all(price.tokens_changed <= FREE_IN_TOKENS for price in prices.values()):
             cuts = sum(map(len, without_vocabulary(text_steps(base, pattern)).encode_batch_fast(sample)))
-            floor = cuts / words if base.byte_level else count_cuts(base, language, choice.mode, sample) / words
-            candidates.append(Candidate(pattern, floor, prices))
+            lower_bound = cuts / words if base.byte_level else count_cuts(base, language, choice.mode, sample) / words
+            candidates.append(Candidate(pattern, lower_bound, prices))
 
     def cost(candidate: Candidate) -> tuple[float, int]:
         changes = sum(price.tokens_changed for kind, price in candidate.prices.items() if kind != "chat")
-        return round(changes + max(0, candidate.floor / aim - 1), 4), differences(base, candidate.pattern, awkward)
+        return round(changes + max(0, candidate.lower_bound / aim - 1), 4), differences(
+            base, candidate.pattern, awkward
+        )
 
     def is_free(candidate: Candidate) -> bool:
         exact = [_NUMBERS, *around_added_tokens(base)]  # Few tokens of any text, but much rests on them.
-        is_low = candidate.floor <= (1 + FREE_IN_FLOOR) * aim
+        is_low = candidate.lower_bound <= (1 + FREE_IN_LOWER_BOUND) * aim
         return is_low and base.files.encode(exact) == trials.encode(candidate.pattern, exact)
 
     ranked = sorted(candidates, key=cost)
@@ -119,6 +121,7 @@ def fit(
             f"{name}: {price}. Check the model on such text, or unset runtime and serve with Transformers or vLLM."
         )
     reason = (
-        f"{choice.reason}. It takes llama.cpp's {name}, with a lower bound of {best.floor:.2f} tokens per word: {price}"
+        f"{choice.reason}. It takes llama.cpp's {name}, with a lower bound of {best.lower_bound:.2f} tokens per "
+        f"word: {price}"
     )
     return Fitting(Bpe(as_read_under(base, best.pattern)), replace(choice, reason=reason), candidates)

@@ -1,4 +1,4 @@
-"""Segments each distinct unit with the base's merges, in compiled code on all cores."""
+"""Segments each distinct pre-token with the base's merges, in compiled code on all cores."""
 
 from dataclasses import dataclass
 from itertools import pairwise
@@ -23,19 +23,19 @@ _RECENT = 1 << 13
 @dataclass(frozen=True)
 class Segmented:
     symbols: np.ndarray
-    """Token ids of all units, each followed by a barrier. Ids from the base's size up are `missing_characters`."""
+    """Token ids of all pre-tokens, each followed by a barrier. Ids from the base's size up are `missing_characters`."""
     starts: np.ndarray
-    """Of each unit, and then the end of the last."""
+    """Of each pre-token, and then the end of the last."""
     counts: np.ndarray
     documents: np.ndarray | None
     missing_characters: list[str]
     """Characters that a SentencePiece base spells in bytes, and that may become tokens."""
 
 
-def segment(units: WordCounts, base: Bpe, markers: Characters | None) -> Segmented:
-    codes, ids, lengths, missing = _initial_symbols(units, base, markers)
+def segment(pretokens: WordCounts, base: Bpe, script_chars: Characters | None) -> Segmented:
+    codes, ids, lengths, missing = _initial_symbols(pretokens, base, script_chars)
     symbols, starts, _ = _segmented(codes, ids, lengths, base)
-    return Segmented(symbols, starts, units.counts, units.documents, missing)
+    return Segmented(symbols, starts, pretokens.counts, pretokens.documents, missing)
 
 
 def building_merges(bpe: Bpe) -> np.ndarray:
@@ -54,7 +54,7 @@ def building_merges(bpe: Bpe) -> np.ndarray:
 def _segmented(
     codes: np.ndarray, ids: np.ndarray, lengths: np.ndarray, base: Bpe
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The symbols, the units' starts, and the rank of each unit's last merge."""
+    """The symbols, the pre-tokens' starts, and the rank of each pre-token's last merge."""
     table, starts = _merge_table(base), np.concatenate([[0], np.cumsum(lengths)])
     merged, last = np.zeros(len(lengths) + 1, np.int64), np.full(len(lengths), -1, np.int32)
 
@@ -71,24 +71,24 @@ def _segmented(
 
 
 def _initial_symbols(
-    units: WordCounts, base: Bpe, markers: Characters | None
+    pretokens: WordCounts, base: Bpe, script_chars: Characters | None
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, list[str]]:
-    """The bytes or code points of all units, the id of each such code, the units' lengths, and what is missing."""
-    data, offsets = buffers_of(units.words)
+    """The bytes or code points of all pre-tokens, the id of each such code, their lengths, and what is missing."""
+    data, offsets = buffers_of(pretokens.words)
     text = data[offsets[0] : offsets[-1]]
     if base.byte_level:
         ids = np.array([base.ids.get(character, BARRIER) for character in BYTE_ALPHABET], np.int32)
-        return text, ids, units.lengths(), []
+        return text, ids, pretokens.lengths(), []
     codes = np.frombuffer(text.tobytes().decode().replace(" ", METASPACE).encode("utf-32-le"), np.uint32)
     ids = np.full(codes.max(initial=0) + 1, BARRIER, np.int32)
     missing: list[str] = []
     for character in map(chr, np.flatnonzero(np.bincount(codes))):
         if character in base.ids:
             ids[ord(character)] = base.ids[character]
-        elif not character.isascii() and (not markers or character in markers):
+        elif not character.isascii() and (not script_chars or character in script_chars):
             ids[ord(character)] = len(base.tokens) + len(missing)
             missing.append(character)
-    return codes, ids, pc.utf8_length(units.words).to_numpy(), missing
+    return codes, ids, pc.utf8_length(pretokens.words).to_numpy(), missing
 
 
 def _merge_table(base: Bpe) -> tuple[np.ndarray, np.ndarray]:
@@ -137,17 +137,17 @@ def _apply_merges(
     table: np.ndarray,
     results: np.ndarray,
 ) -> np.ndarray:
-    """Merges each unit in place, lowest rank first. Returns what remains, with a barrier after each unit."""
+    """Merges each pre-token in place, lowest rank first. Returns what remains, with a barrier after each pre-token."""
     longest, remaining = 1, np.empty(len(symbols) + len(starts), np.int32)
-    for unit in range(len(starts) - 1):
-        longest = max(longest, starts[unit + 1] - starts[unit])
+    for pretoken in range(len(starts) - 1):
+        longest = max(longest, starts[pretoken + 1] - starts[pretoken])
     before, after = np.empty(longest, np.int64), np.empty(longest, np.int64)
     # A rank above its position, so that one minimum, which the compiler vectorises, finds the leftmost lowest.
     queue = np.empty(longest, np.int64)
     packed, recent = 0, np.full((_RECENT, 2), _UNRANKED, np.int64)
-    for unit in range(len(starts) - 1):
-        size = starts[unit + 1] - starts[unit]
-        word = symbols[starts[unit] : starts[unit + 1]]
+    for pretoken in range(len(starts) - 1):
+        size = starts[pretoken + 1] - starts[pretoken]
+        word = symbols[starts[pretoken] : starts[pretoken + 1]]
         for i in range(size):
             before[i], after[i] = i - 1, i + 1
             queue[i] = (_rank(word[i], word[i + 1], table, recent) if i + 1 < size else _UNRANKED) << 32 | i
@@ -160,7 +160,7 @@ def _apply_merges(
             at = lowest & 0xFFFFFFFF
             left, absorbed = before[at], after[at]
             right = after[at] = after[absorbed]
-            word[at], last[unit] = results[lowest >> 32], lowest >> 32
+            word[at], last[pretoken] = results[lowest >> 32], lowest >> 32
             queue[absorbed] = queue[at] = _UNRANKED << 32
             if right < size:
                 before[right] = at
@@ -171,7 +171,7 @@ def _apply_merges(
         while at < size:
             remaining[packed], packed, at = word[at], packed + 1, after[at]
         remaining[packed], packed = BARRIER, packed + 1
-        lengths[unit] = packed - first
+        lengths[pretoken] = packed - first
     return remaining[:packed]
 
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from tokext_assets.config.languages import Language
 from tokext_assets.config.vocabulary import VocabularySettings
 from tokext_assets.corpus.own_tokens import OwnTokens
-from tokext_assets.corpus.prior_languages import EarlierText
-from tokext_assets.model.opening import Checkpoint
+from tokext_assets.corpus.prior_languages import PriorLanguage
+from tokext_assets.model.checkpoint import Checkpoint
 from tokext_assets.model.vocabulary_use import ModelUse, read_model_use
 from tokext_assets.tokenizer.bpe import Bpe
 from tokext_assets.tokenizer.files import TokenizerFiles
@@ -30,7 +30,7 @@ class StartingPoint:
         files: TokenizerFiles,
         model: Checkpoint | None,
         own: OwnTokens,
-        prior: Sequence[EarlierText],
+        prior: Sequence[PriorLanguage],
     ) -> "StartingPoint":
         """`model` is None for a tokenizer that was given as an object."""
         language.warn_of_contradictions(settings.script_normalizer, settings.remove_script)

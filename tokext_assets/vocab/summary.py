@@ -17,7 +17,7 @@ def describe_settings(settings: VocabularySettings, language: Language, members:
     profile = language.profile
     corpora = {member.language.name: member.corpus.tree() | {"weight": member.weight} for member in members}
     return {
-        "method": settings.method,
+        "method": settings.vocab_method,
         "language": language.name,
         "language_source": "config",
         "script_normalizer": ",".join(dict.fromkeys(member.normalizer for member in members)),

@@ -46,7 +46,9 @@ class Terms:
                 reason = "the base joins a part of it to the text beside it"
                 if text in self._cut_terms:
                     reason = "the pre-tokenizer cuts it, or joins it to a sign"
-                    reason += ", and runtime or pretokenizer=keep rules out a change" * (not self._may_change_pattern)
+                    reason += (
+                        ", and runtime or pretokenizer=keep rules out a change" if not self._may_change_pattern else ""
+                    )
                 if added := [t.content for t in saved.get_added_tokens_decoder().values() if t.content in f" {term}"]:
                     reason = f"it holds the added token {added[0]!r}"
                 where = "anywhere" if len(places) == len(PLACES) else " or ".join(places)
@@ -54,7 +56,7 @@ class Terms:
         return found
 
     def _cut(self, texts: list[str], base: Bpe) -> dict[str, list[str]]:
-        """The places where the pre-tokenizer does not give a term as a unit of its own."""
+        """The places where the pre-tokenizer does not give a term as a pre-token of its own."""
         if not (texts and (split := splitter(self.pretokenizer))):
             return {}
 
@@ -78,7 +80,7 @@ def _built(texts: list[str], base: Bpe) -> Bpe:
     joiner = Joiner(base)
     for text in texts:
         for form in (f" {text}", text):
-            joiner.join([base.tokens[i] for i in base.pieces(form.encode())])
+            joiner.join([base.tokens[i] for i in base.subtokens(form.encode())])
     return joiner.joined()
 
 
@@ -89,7 +91,7 @@ def _is_one_token(tokenizer: Tokenizer, term: str, before: str, after: str) -> b
 
 def _keeping_whole(terms: list[str], pretokenizer: Json | None) -> Json | None:
     term = f"{_any_of(terms)}(?![{_IN_A_WORD}])"
-    # Many patterns let one sign lead a word, and would take `(term` as a unit.
+    # Many patterns let one sign lead a word, and would take `(term` as a pre-token.
     alternative = f"(?: |(?<![{_IN_A_WORD}])){term}|[^\\s{_IN_A_WORD}](?={term})"
     return with_first_alternative(pretokenizer, alternative, any(c.isnumeric() for text in terms for c in text))
 
@@ -100,5 +102,5 @@ def _any_of(texts: list[str]) -> str:
     for text in filter(None, texts):
         rests.setdefault(text[0], []).append(text[1:])
     branches = [re.escape(first) + _any_of(rest) for first, rest in sorted(rests.items())]
-    optional = "?" * ("" in texts)
+    optional = "?" if "" in texts else ""
     return f"(?:{'|'.join(branches)}){optional}" if branches[1:] or (branches and optional) else "".join(branches)

@@ -7,7 +7,7 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from tokext_assets.model.embedding_matrix import EmbeddingMatrix
+from tokext_assets.checkpoint import writer
 from tokext_assets.tokenizer.opening import open_tokenizer
 from tokext_assets.utils.model_files import model_folder
 from tokext_assets_tests.bases import PYTHIA, SMOL
@@ -211,7 +211,7 @@ def test_a_tokenizer_that_does_not_fit_is_refused(base, model, extended, refusal
             "init-embeddings", **{"base_model": model(), "extended_tokenizer": tokenizer, "method": "subword"} | keys
         )
 
-    assert "replace_tokenizer_rejected" in message(extended("smol", "replace"))
+    assert "replace_tokenizer_rejected" in message(extended("smol", "replace"), arm="add")
     assert "id_remap.json, which is missing" in message(extended("smol"), arm="replace")
     assert "nothing to add" in message(base("smol"))
     assert "not made from this base" in message(extended("gpt2"))
@@ -226,10 +226,10 @@ def test_a_tokenizer_that_does_not_fit_is_refused(base, model, extended, refusal
     assert "temperature" in message(extended("smol"), subword__temperature=0)
 
 
-@pytest.mark.parametrize(("row", "expected"), [(-9, "kept rows"), (8, "not finite")])
+@pytest.mark.parametrize(("row", "expected"), [(-9, "kept embeddings"), (8, "not finite")])
 def test_verification_stops_a_wrong_checkpoint(model, extended, refusal, monkeypatch, row, expected):
-    resized, row = EmbeddingMatrix.resized, vocab_size(model()) + row
-    monkeypatch.setattr(EmbeddingMatrix, "resized", lambda *a: resized(*a).index_fill_(0, torch.tensor(row), torch.inf))
+    resized, row = writer._resized, vocab_size(model()) + row
+    monkeypatch.setattr(writer, "_resized", lambda *a: resized(*a).index_fill_(0, torch.tensor(row), torch.inf))
     assert expected in refusal("init-embeddings", base_model=model(), extended_tokenizer=extended("smol"))
 
 
@@ -257,7 +257,7 @@ def test_a_stopped_job_leaves_no_unfinished_checkpoint(model, extended, tokext, 
     again = tokext(
         "init-embeddings", base_model=model(), extended_tokenizer=extended("smol"), method="subword", output_dir="out"
     )
-    assert "replaces the earlier output in out (200 rows by subword)" in again.err
+    assert "replaces the earlier output in out (200 embeddings by subword)" in again.err
 
 
 def test_a_full_disk_is_foreseen(model, extended, refusal, monkeypatch):

@@ -195,7 +195,7 @@ def test_a_refusal_names_the_real_cause(folder, model, extended, refusal):
     transformers.MllamaForConditionalGeneration(
         transformers.MllamaConfig(text_config=text, vision_config=vision)
     ).save_pretrained(folder)
-    assert f"differ in height by design: {size + 8:,} input rows" in message(folder)
+    assert f"differ in height by design: {size + 8:,} input embeddings" in message(folder)
     per_layer = model("smol", "gemma4_text", vocab_size_per_layer_input=size - 50, hidden_size_per_layer_input=8)
     assert "second vocabulary" in message(per_layer)
 

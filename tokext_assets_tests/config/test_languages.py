@@ -26,18 +26,18 @@ def profile(tmp_path, text, name="mine"):
 def test_each_shipped_profile_covers_its_words_and_has_a_streamed_corpus(name):
     language = load_language(name.upper(), Path())
     assert language.word_characters.issuperset(WORDS[name])
-    assert language.markers.isdisjoint(WORDS[name]) == (name == "swahili")
+    assert language.script_chars.isdisjoint(WORDS[name]) == (name == "swahili")
     assert language.is_unspaced == (name in ("thai", "khmer", "burmese"))
     assert language.profile.corpus.hf_dataset and language.profile.corpus.streaming
 
 
 def test_the_shipped_files_are_those_a_mix_and_the_domains():
     assert profile_files(Path()).keys() == {*WORDS, "indic", "code", "biomedical", "english"}
-    assert load_language("indic", Path()).markers.issuperset("कகമ")
+    assert load_language("indic", Path()).script_chars.issuperset("कகമ")
 
 
 def test_a_name_and_a_script_are_enough_and_no_stays_a_string(tmp_path):
-    assert "ක" in profile(tmp_path, "name: mine\nscript: Sinhala").markers
+    assert "ක" in profile(tmp_path, "name: mine\nscript: Sinhala").script_chars
     assert profile(tmp_path, "name: no\nscript: latin\nfasttext: no", "no").profile.fasttext == "no"
     assert profile(tmp_path, "name: mine\nscript: x\nranges: [0600-0601, U+200D, 0905]").characters == set(
         "\u0600\u0601\u200dअ"

@@ -173,6 +173,6 @@ def test_an_error_does_not_quote_a_whole_list(key):
 
 def test_of_a_deployed_instances_methods_only_the_recipes_are_built_by_default(tmp_path):
     partitions = ["add", "replace", "expand", "large", "add-300", "large-15k-refine", "swap", "trim-auto", "mine-2"]
-    assert Project(tmp_path).default_methods(partitions) == ["add", "large", "mine-2"]
+    assert Project(tmp_path).default_recipes(partitions) == ["add", "large", "mine-2"]
     (tmp_path / "tokext.yaml").write_text("recipes: {swap: {}, replace: }\n")
-    assert Project(tmp_path).default_methods(partitions) == ["add", "replace", "large", "swap", "mine-2"]
+    assert Project(tmp_path).default_recipes(partitions) == ["add", "replace", "large", "swap", "mine-2"]

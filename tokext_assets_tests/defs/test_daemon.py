@@ -1,4 +1,4 @@
-"""The real daemon and webserver."""
+"""The real daemon and webserver. The first test is the short form that CI runs."""
 
 import json
 import shutil
@@ -21,8 +21,6 @@ from tokext_assets_tests.defs.servers import (
     wait_for,
 )
 
-pytestmark = pytest.mark.slow
-
 ASSETS = "language corpus extended_tokenizer fertility_report resized_checkpoint bpb_report comparison warehouse"
 LAUNCH = """mutation($params: LaunchBackfillParams!) { launchPartitionBackfill(backfillParams: $params) {
   ... on LaunchBackfillSuccess { backfillId } ... on Error { message } } }"""
@@ -39,6 +37,17 @@ def warehouse_rows(url):
     return next((e["intValue"] for each in made for e in each["metadataEntries"] if e["label"] == "bpb_rows"), None)
 
 
+def test_the_daemon_backfills_an_arm_and_its_sensor_publishes_the_comparison(project):
+    params = {"assetSelection": [{"path": [asset]} for asset in ("extended_tokenizer", "fertility_report")]}
+    with served() as url:
+        wait_for(lambda: "hindi|add" in partition_keys(url, "extended_tokenizer"))
+        launched = graphql(url, LAUNCH, params=params | {"partitionNames": ["hindi|add"]})["launchPartitionBackfill"]
+        assert finished_backfill(url, launched["backfillId"]) == "COMPLETED_SUCCESS"
+        wait_for((project / ".tokext/reports/hindi.html").is_file)
+    assert Results(project / ".tokext").arms() == [("hindi", "add")] and len(stored("tokenizer")) == 1
+
+
+@pytest.mark.slow
 def test_a_new_language_is_backfilled_and_new_weights_redo_only_checkpoints_and_bpb(project, model, tokext, sql):
     settings = project / "tokext.yaml"
     settings.write_text(settings.read_text().replace("max_concurrent_runs: 1", "max_concurrent_runs: 2"))
@@ -84,6 +93,7 @@ def test_a_new_language_is_backfilled_and_new_weights_redo_only_checkpoints_and_
     assert sql("select count(distinct base_fingerprint) as n from bpb where method = 'add'") == [{"n": 2}]
 
 
+@pytest.mark.slow
 def test_a_killed_run_gives_up_its_place_in_the_queue_and_shows_as_failed(project, tokext):
     with served() as url:
         with running([*TOKEXT, "run", "hindi", "--method", "add"], signal.SIGKILL):
@@ -92,6 +102,7 @@ def test_a_killed_run_gives_up_its_place_in_the_queue_and_shows_as_failed(projec
         wait_for(lambda: "its process or pod died" in tokext("status").out)
 
 
+@pytest.mark.slow
 def test_backfills_of_a_language_and_of_the_training_assets_end_and_train_nothing(project):
     job = {"repositoryLocationName": "tokext", "repositoryName": "__repository__"}
     of_language = {"selector": {"partitionSetName": "build_language_partition_set", "repositorySelector": job}}

@@ -21,10 +21,9 @@ from tokext_assets.pipeline.store.results import Results
 from tokext_assets_tests.conftest import append, load
 from tokext_assets_tests.defs.servers import TOKEXT, running, wait_for
 
-pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("project")]
+pytestmark = pytest.mark.usefixtures("project")
 
 HOME = Path(".tokext")
-KILLS = 24
 REPORTS = ("fertility", "bpb", "abilities")
 
 
@@ -51,13 +50,14 @@ def writing(home=HOME):
     return len([*home.glob("artifacts/*/*"), *home.glob("results/*/*/*"), *home.glob(".*"), *home.glob("dagster")])
 
 
-def test_kills_at_random_moments_tear_nothing_and_lose_nothing(tmp_path):
-    names = [f"add-{size}" for size in range(50, 50 + KILLS)]
+@pytest.mark.parametrize("kills", [2, pytest.param(24, marks=pytest.mark.slow)])
+def test_kills_at_random_moments_tear_nothing_and_lose_nothing(tmp_path, kills):
+    names = [f"add-{size}" for size in range(50, 50 + kills)]
     recipes = "".join(f"  {name}: {{method: add, extension_size: {name[4:]}}}\n" for name in names)
     append(tmp_path / "tokext.yaml", f"recipes:\n{recipes}")
     command = [*TOKEXT, "run", "hindi"]
     rng, before, mid_write = random.Random(0), {}, 0
-    for kill in range(KILLS):
+    for kill in range(kills):
         # Two new arms, after the one that the last kill may have cut short.
         methods = [f"--method={name}" for name in names[max(0, kill - 1) : kill + 2]]
         with running([*command, *methods], signal.SIGKILL, stdout=subprocess.DEVNULL) as process:
@@ -75,16 +75,17 @@ def test_kills_at_random_moments_tear_nothing_and_lose_nothing(tmp_path):
         if records:
             stored = warehouse_of(HOME).query(" union ".join(f"select result_id from {name}" for name in REPORTS))
             assert set(stored.column(0).to_pylist()) == {record.result_id for record in records}
-    assert mid_write >= KILLS // 2
+    assert mid_write >= kills // 2 or kills == 2, "too few kills fell inside a write to show anything"
 
     every = [f"--method={name}" for name in names]
     subprocess.run([*command, *every], check=True, stdout=subprocess.DEVNULL)
     subprocess.run([*command, *every], check=True, stdout=subprocess.DEVNULL, env=os.environ | {"TOKEXT_HOME": "calm"})
-    assert before.items() <= contents().items() and len(Results(HOME).files()) == len(REPORTS) * KILLS
+    assert before.items() <= contents().items() and len(Results(HOME).files()) == len(REPORTS) * kills
     assert without_reports(contents()) == without_reports(contents(Path("calm")))
     assert figures(HOME) == figures(Path("calm")) and not list(HOME.glob("artifacts/*/.*"))
 
 
+@pytest.mark.slow
 def test_six_runs_at_once_beside_a_notebook_lose_nothing(tokext):
     tokext("run", "hindi", "--method", "add", "--until", "tokenizer")
     with ExitStack() as stack:
@@ -97,6 +98,7 @@ def test_six_runs_at_once_beside_a_notebook_lose_nothing(tokext):
         assert published.sql("select count(*) from bpb where method != 'base'").fetchall() == [(6,)]
 
 
+@pytest.mark.slow
 def test_two_runs_of_one_arm_at_once_each_report_their_own_budget():
     command = [*TOKEXT, "run", "hindi", "--method", "add"]
     with ExitStack() as stack:
@@ -110,6 +112,7 @@ def test_two_runs_of_one_arm_at_once_each_report_their_own_budget():
             assert load(Path(printed.split("checkpoint: ")[1].strip(), "init_report.json"))["new_rows"] == size
 
 
+@pytest.mark.slow
 def test_sigterm_stops_the_arms_that_run_in_other_processes(tmp_path):
     append(tmp_path / "tokext.yaml", "  wide: {max_concurrent_runs: 2}\n")
     run = [*TOKEXT, "run", "hindi", "--method", "add", "--method", "replace", "--profile", "wide"]
@@ -134,6 +137,7 @@ for i in range(10):
 """
 
 
+@pytest.mark.slow
 def test_six_writers_publish_all_sixty_results(tokext):
     tokext("run", "hindi", "--method", "add", "--until", "tokenizer")
     with ExitStack() as stack:
@@ -155,7 +159,7 @@ def small_disk(tmp_path):
     subprocess.call(["umount", "--lazy", tmp_path / HOME])
 
 
-@pytest.mark.parametrize("free_kb", [0, 300, 1200, 2000])
+@pytest.mark.parametrize("free_kb", [300, *(pytest.param(size, marks=pytest.mark.slow) for size in (0, 1200, 2000))])
 def test_a_full_disk_is_named_and_the_next_run_carries_on(small_disk, tokext, free_kb):
     subprocess.run([*TOKEXT, "run", "hindi", "--method", "add", "--until", "tokenizer"], check=True)
     before = contents()

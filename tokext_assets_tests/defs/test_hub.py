@@ -12,8 +12,6 @@ from tokext_assets_tests.conftest import HINDI, lines, stored
 from tokext_assets_tests.defs.servers import TOKEXT
 from tokext_assets_tests.mock_hub import MockHub
 
-pytestmark = pytest.mark.slow
-
 SETTINGS = """
 base_model: owner/base
 extension_size: 50
@@ -38,6 +36,7 @@ def using(url, folder):
     return others | quiet | {"HF_ENDPOINT": url, "HF_HOME": str(folder / "hf"), "http_proxy": url, "https_proxy": url}
 
 
+@pytest.mark.slow
 def test_a_moved_revision_redoes_what_it_touches_and_a_pinned_one_does_not(model, tmp_path, sql):
     def tokext(*arguments):
         done = subprocess.run([*TOKEXT, *arguments], env=environment, capture_output=True, text=True)

@@ -11,7 +11,7 @@ from tokext_assets.defs import base_sensor, refresh, sensors
 from tokext_assets.defs.code_location import defs
 from tokext_assets.defs.events import latest_materialization
 from tokext_assets.pipeline.base_watch import WatchedBase
-from tokext_assets.utils import fingerprints
+from tokext_assets.pipeline.store.hashes import ContentHashes
 from tokext_assets.utils.errors import UserError
 from tokext_assets_tests.conftest import append, build, edit
 from tokext_assets_tests.defs.test_launch import launch
@@ -59,7 +59,7 @@ def test_the_base_sensor_asks_once_for_exactly_what_a_change_made_stale(project,
 
     (project / "base/README.md").write_text("touched")
     with monkeypatch.context() as patch:
-        patch.setattr(fingerprints.ContentHashes, "of", lambda *_: pytest.fail("an idle tick hashed files"))
+        patch.setattr(ContentHashes, "of", lambda *_: pytest.fail("an idle tick hashed files"))
         assert watcher.requested(2) == []
     weights.touch()
     assert watcher.requested() == []

@@ -17,12 +17,12 @@ from tokext_assets.corpus.prompts import read_prompts
 from tokext_assets.corpus.sentences import sentences_of, words_of
 from tokext_assets.evaluation.abilities.pairing import judged_replies
 from tokext_assets.evaluation.abilities.probes import Item, paired_bits
-from tokext_assets.evaluation.abilities.suite import Exam, Section
+from tokext_assets.evaluation.abilities.suite import EvalSuite, Section
 from tokext_assets.evaluation.abilities.tasks import OPEN, OWN, WORDINGS, Prompt, faults_of, is_right
 from tokext_assets.evaluation.metrics.overlap import unseen_sentences
 from tokext_assets.model.causal_lm import CausalLM
+from tokext_assets.model.checkpoint import Checkpoint
 from tokext_assets.model.generation import generate
-from tokext_assets.model.opening import Checkpoint
 from tokext_assets.tokenizer.opening import open_tokenizer
 from tokext_assets.training.dialogues import FORMS
 from tokext_assets.utils.errors import UserError
@@ -32,8 +32,8 @@ DEVANAGARI = frozenset(map(chr, range(0x900, 0x980)))
 SMALL = AbilitySettings(texts=3, prompts_per_task=1, reply_tokens=2)
 
 
-def exam_of(base):
-    return Exam.of(
+def suite_of(base):
+    return EvalSuite.of(
         Checkpoint(str(base)),
         ["<|endoftext|>"],
         [Section("text", list(map(sentences_of, lines(HINDI))), False, True)],
@@ -57,35 +57,37 @@ def arm(model, extended, tokext):
 
 
 def test_each_probe_is_the_bits_of_its_answer_after_its_cue(arm):
-    exam = exam_of(arm[0])
-    of_base = exam.taken_by(Checkpoint(str(arm[0])), Windowing(), None)
-    found = exam.marked(of_base, exam.taken_by(Checkpoint("./arm"), Windowing(), of_base), DEVANAGARI)["sets"]["text"]
+    suite = suite_of(arm[0])
+    of_base = suite.answers_of(Checkpoint(str(arm[0])), Windowing(), None)
+    found = suite.scored(of_base, suite.answers_of(Checkpoint("./arm"), Windowing(), of_base), DEVANAGARI)["sets"][
+        "text"
+    ]
 
     def bits(folder, text):
         ids, table = log_probabilities(folder, text)
         return -float(table[range(len(ids)), ids].sum()) / math.log(2)
 
     for probe, ratio in found["ratios"].items():
-        items = [item for item in exam.items["text"] if item.probe == probe]
+        items = [item for item in suite.items["text"] if item.probe == probe]
         base, own = (sum(bits(f, i.text) - (bits(f, i.cue) if i.cue else 0) for i in items) for f in arm)
         assert len(items) == 3 and ratio.value == pytest.approx(own / base, rel=1e-4)
         assert found["arm"][f"{probe}_bpb"] == pytest.approx(own / sum(len(i.answer.encode()) for i in items), rel=1e-4)
         assert ratio.low < ratio.value < ratio.high
     assert list(found["ratios"]) == ["alone", "context", "copy", "lookup"]
-    assert all(item.answer.strip() in item.cue for item in exam.items["text"] if item.probe in ("copy", "lookup"))
+    assert all(item.answer.strip() in item.cue for item in suite.items["text"] if item.probe in ("copy", "lookup"))
 
 
 def test_agreement_is_the_probability_that_two_models_share(model, monkeypatch):
     monkeypatch.setattr("tokext_assets.evaluation.abilities.log_probs.LIKELIEST", 10**6)
     base, other = (model(initializer_range=0.3, seed=seed) for seed in (0, 1))
     files = open_tokenizer(base).starting_with(["<|endoftext|>"])
-    exam = Exam(files, {"text": [Item("context", "It is", " the end of the day")]}, {}, [], SMALL, False)
-    of_base = exam.taken_by(Checkpoint(str(base)), Windowing(), None)
+    suite = EvalSuite(files, {"text": [Item("context", "It is", " the end of the day")]}, {}, [], SMALL)
+    of_base = suite.answers_of(Checkpoint(str(base)), Windowing(), None)
     (ids, theirs), (_, own) = (log_probabilities(folder, "It is the end of the day") for folder in (base, other))
     cue = len(log_probabilities(base, "It is")[0])
     shared = torch.minimum(theirs, own).exp().sum(1)[cue : len(ids)].tolist()
     for folder, expected in ((other, shared), (base, [1] * len(shared))):
-        (reading,) = exam.taken_by(Checkpoint(str(folder)), Windowing(), of_base)["readings"]["text"]
+        (reading,) = suite.answers_of(Checkpoint(str(folder)), Windowing(), of_base)["readings"]["text"]
         assert reading["agreement"] == pytest.approx(expected, abs=1e-4)
     assert max(shared) < 0.8
 

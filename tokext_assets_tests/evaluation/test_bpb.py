@@ -30,7 +30,7 @@ DOCUMENTS = [lines(HINDI)[0], lines(ENGLISH)[0], "a", "น้ำ" * 9, " two\n\n
 def test_a_uniform_model_pays_for_each_token_once_under_any_windows(model, extended, name):
     lm, files = CausalLM.load(model(name), Hardware(), False), open_tokenizer(model(name)).starting_with(["Ċ"])
     lm.head.weight.zero_()
-    cutters = [files, open_tokenizer(extended(name))]
+    tokenizers = [files, open_tokenizer(extended(name))]
     tokens, size = sum(map(len, files.encode(DOCUMENTS))), sum(len(text.encode()) for text in DOCUMENTS)
 
     @settings(max_examples=15)
@@ -38,7 +38,7 @@ def test_a_uniform_model_pays_for_each_token_once_under_any_windows(model, exten
     def check(max_length, step, windows, first_cutter):
         windowing = Windowing(max_length=max_length, stride=max(1, int(step * max_length)), windows=windows)
         found = score_documents(
-            lm, files, DOCUMENTS, Protocol.of(windowing, True, cutters[first_cutter:], [])
+            lm, files, DOCUMENTS, Protocol.of(windowing, True, tokenizers[first_cutter:], [])
         ).summary()
         assert (found["num_tokens"], found["num_bytes"]) == (tokens, size)
         assert found["bpb"] == pytest.approx(tokens * math.log2(files.size) / size, rel=1e-5)

@@ -45,11 +45,11 @@ def test_unspaced_scripts_lead_with_a_measure_that_needs_no_words(unspaced, firs
 )
 def test_more_rows_must_pay_for_themselves(parameters, more_tokens, taken):
     arms = [
-        replace(arm(name, tokens, 1), new_rows=rows, parameters_per_token=parameters + 512 * rows)
+        replace(arm(name, tokens, 1), new_tokens=rows, parameters_per_token=parameters + 512 * rows)
         for name, tokens, rows in (("large", 1, 21_444), ("small", more_tokens, 4000))
     ]
     found = recommend(arms)
-    assert found.method == taken and ("17,444 more new rows" in found.reason) == (taken == "small")
+    assert found.method == taken and ("17,444 more new embeddings" in found.reason) == (taken == "small")
 
 
 def test_before_any_model_is_scored_the_comparison_says_what_comes_next(project, tokext):

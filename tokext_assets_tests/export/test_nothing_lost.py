@@ -11,7 +11,7 @@ import transformers
 
 import tokext_assets
 from tokext_assets.model.adapters import write_merged
-from tokext_assets.model.opening import Checkpoint
+from tokext_assets.model.checkpoint import Checkpoint
 from tokext_assets.utils.errors import UserError
 from tokext_assets.utils.files import file_names
 from tokext_assets_tests.conftest import ENGLISH, HINDI, append, build, lines, load, stored

@@ -132,9 +132,9 @@ def test_the_verdict_is_the_exit_status_and_a_trained_checkpoint_joins_its_arm(t
 def test_a_base_that_changes_during_a_build_stores_nothing(model, monkeypatch):
     from tokext_assets.checkpoint import resize
 
-    def with_new_weights(job, folder, original=resize.resize_checkpoint):
+    def with_new_weights(*arguments, original=resize.resize_checkpoint):
         shutil.copy(model(seed=1) / "model.safetensors", "base")
-        original(job, folder)
+        original(*arguments)
 
     monkeypatch.setattr(resize, "resize_checkpoint", with_new_weights)
     with pytest.raises(UserError, match="changed while it was being read"):

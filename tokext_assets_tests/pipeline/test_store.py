@@ -41,7 +41,7 @@ def test_a_result_is_added_when_it_differs_from_the_latest(project):
     (record,) = results.history()
     for run, value in enumerate("aaba"):
         results.add(copy_of(record, key=value, run_id=str(run)))
-    assert [record.run_id for record in results.history(method="m")] == ["0", "2", "3"]
+    assert [record.run_id for record in results.history(recipe_name="m")] == ["0", "2", "3"]
 
 
 def test_a_warehouse_that_grew_by_steps_equals_one_built_at_once(project, tmp_path_factory):

@@ -62,7 +62,7 @@ def test_a_launch_inherits_no_request_for_costly_work():
 
 
 def test_selecting_every_asset_trains_nothing_and_a_language_is_one_job(tokext, refusal, grid):
-    assets = [stage.asset for stage in all_stages() if stage.by_method and stage.group == "training"]
+    assets = [stage.asset for stage in all_stages() if stage.by_recipe and stage.group == "training"]
     everything = dg.Definitions(assets=defs.assets, jobs=[dg.define_asset_job("all", assets)]).resolve_job_def("all")
     with open_instance(Project.here()) as instance:
         assert (

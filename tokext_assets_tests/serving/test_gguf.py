@@ -7,7 +7,7 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import tokext_assets
-from tokext_assets.model.opening import Checkpoint
+from tokext_assets.model.checkpoint import Checkpoint
 from tokext_assets.serving import gguf
 from tokext_assets.serving.engines import OF_LLAMA_CPP, llama_server
 from tokext_assets.tokenizer.llama_cpp.readability import Readability

@@ -14,7 +14,7 @@ from tokext_assets.pipeline.stages.corpus import CORPUS
 from tokext_assets.tokenizer.opening import open_tokenizer
 from tokext_assets.training import chat, generation_eval, validation
 from tokext_assets.training.dialogues import FORMS
-from tokext_assets.training.examples import Lesson
+from tokext_assets.training.examples import Example
 from tokext_assets.training.joins import log_share_apart
 from tokext_assets.utils.errors import UserError
 from tokext_assets_tests.conftest import ENGLISH, HINDI, build, chats, lines, write_lines
@@ -27,16 +27,18 @@ TURNS = [
 ]
 
 
-def lesson_of(text, scored, taught, replay=False):
+def lesson_of(text, loss_mask, distillation_mask, replay=False):
     ids = np.array([0, *open_tokenizer("out").encode([text])[0][:24]])
-    return Lesson(ids, np.full(len(ids) - 1, scored), np.full(len(ids) - 1, taught), replay)
+    return Example(ids, np.full(len(ids) - 1, loss_mask), np.full(len(ids) - 1, distillation_mask), replay)
 
 
 def test_each_loss_is_what_the_two_checkpoints_give(train, trainers):
     job, _ = train(recipe="edges")
-    learner, plan = trainers[0].learner, job.plan
+    trainable, plan = trainers[0].model, job.plan
     hindi, english = lesson_of(lines(HINDI)[0], True, False), lesson_of(lines(ENGLISH)[0], False, True, True)
-    _, totals = learner([hindi, english, replace(hindi, scored=~hindi.scored, taught=hindi.scored)])
+    _, totals = trainable(
+        [hindi, english, replace(hindi, loss_mask=~hindi.loss_mask, distillation_mask=hindi.loss_mask)]
+    )
     own, base = (AutoModelForCausalLM.from_pretrained(folder).requires_grad_(False) for folder in ("out", "base"))
 
     def predicted(model, ids):
@@ -46,22 +48,22 @@ def test_each_loss_is_what_the_two_checkpoints_give(train, trainers):
         return float((theirs * (theirs / ours).log()).sum())
 
     ours, size = predicted(own, hindi.ids[:-1]), len(plan.base.tokens)
-    pieces = {i: [i] for i in plan.kept} | dict(zip(plan.new_ids, plan.pieces, strict=True))
-    distillation, apart = 0, learner.log_share_apart.to_dense().exp()
+    pieces = {i: [i] for i in plan.kept} | dict(zip(plan.new_ids, plan.subtokens, strict=True))
+    distillation, apart = 0, trainable.log_share_apart.to_dense().exp()
     for at, label in enumerate(hindi.ids[1:]):
         theirs = predicted(base, [piece for i in hindi.ids[: at + 1] for piece in pieces[i]])[-1]
         theirs[: apart.shape[1]] *= apart[hindi.ids[at]]
         theirs /= theirs.sum()
-        by_piece = torch.zeros(size).index_add(0, torch.tensor([own[0] for own in pieces.values()]), ours[at])
-        distillation += divergence(theirs, by_piece) - float((ours[at, label] / by_piece[pieces[label][0]]).log())
+        by_subtoken = torch.zeros(size).index_add(0, torch.tensor([own[0] for own in pieces.values()]), ours[at])
+        distillation += divergence(theirs, by_subtoken) - float((ours[at, label] / by_subtoken[pieces[label][0]]).log())
     replay = divergence(predicted(base, english.ids[:-1]), predicted(own, english.ids[:-1])[:, :size])
     next_token = -float(ours[range(len(ours)), hindi.ids[1:]].log().sum())
     assert totals[:, 0].tolist() == pytest.approx([next_token, distillation, replay], rel=1e-3)
-    assert totals[:, 1].tolist() == [len(hindi.scored), len(hindi.scored), len(english.scored)]
+    assert totals[:, 1].tolist() == [len(hindi.loss_mask), len(hindi.loss_mask), len(english.loss_mask)]
 
 
 def test_the_base_is_not_followed_where_our_tokenizer_would_have_joined_two_pieces(train):
-    plan = train(tokens=1)[0].plan()
+    plan = train(tokens=1)[0].plan
     ids = plan.extended.ids
     joined, (left, right) = next(
         (token, [ids[part] for part in parts])
@@ -74,28 +76,28 @@ def test_the_base_is_not_followed_where_our_tokenizer_would_have_joined_two_piec
 
 def test_the_gradient_through_the_head_in_parts_is_that_of_the_whole_loss(train, trainers, monkeypatch):
     train(recipe="full")
-    learner, lesson = trainers[0].learner, lesson_of(lines(HINDI)[0], True, False)
-    reader, ids = learner.reader(), torch.tensor(lesson.ids)
-    reader.output_rows = learner.rows.output_rows()
+    trainable, example = trainers[0].model, lesson_of(lines(HINDI)[0], True, False)
+    reader, ids = trainable.reader(), torch.tensor(example.ids)
+    reader.output_embeddings = trainable.embeddings.output_embeddings()
     parameters = list(trainers[0].optimizer.parameters.values())
     whole = torch.nn.functional.cross_entropy(reader.logits(reader.hidden(ids[None, :-1])[0]), ids[1:], reduction="sum")
     expected = torch.autograd.grad(whole, parameters)
-    monkeypatch.setattr(causal_lm, "CPU_LOGITS_AT_ONCE", 5 * len(learner.lm.head.weight))
-    torch.testing.assert_close(torch.autograd.grad(learner([lesson])[0], parameters), expected, atol=1e-4, rtol=1e-3)
+    monkeypatch.setattr(causal_lm, "CPU_LOGITS_AT_ONCE", 5 * len(trainable.lm.head.weight))
+    torch.testing.assert_close(torch.autograd.grad(trainable([example])[0], parameters), expected, atol=1e-4, rtol=1e-3)
 
 
 def test_the_mix_follows_its_shares_and_the_reference_language_is_only_replayed(rebase, train, trainers):
     rebase("instruct")
     train(tokens=1, replay_share=0.3, chat_share=0.4)
-    lessons, opening = (
-        [trainers[0].curriculum[n] for n in range(200)],
+    examples, opening = (
+        [trainers[0].mixture[n] for n in range(200)],
         open_tokenizer("out").encode(["<|im_start|>system"])[0],
     )
-    assert np.mean([lesson.replay for lesson in lessons]) == pytest.approx(0.3, abs=0.02)
-    assert np.mean([lesson.ids[: len(opening)].tolist() == opening for lesson in lessons]) == pytest.approx(
+    assert np.mean([example.replay for example in examples]) == pytest.approx(0.3, abs=0.02)
+    assert np.mean([example.ids[: len(opening)].tolist() == opening for example in examples]) == pytest.approx(
         0.4, abs=0.02
     )
-    assert not any(lesson.scored.any() for lesson in lessons if lesson.replay)
+    assert not any(example.loss_mask.any() for example in examples if example.replay)
     assert all(trainers[0].prepared.conversations.values())
 
 
@@ -123,9 +125,9 @@ def test_chat_rows_are_trained_inside_the_template_on_the_assistants_turns_alone
     long = [{"role": "user", "content": "hello " * 300}, TURNS[1]]
     Path("chat.jsonl").write_text("\n".join(json.dumps({"messages": turns}) for turns in (TURNS, TURNS, long)))
     _, report = train(tokens=1, chat_rows="chat.jsonl")
-    lesson, decode = trainers[0].prepared.conversations["target"][0], open_tokenizer("out").backend.decode
-    assert decode(lesson.ids[1:][lesson.scored].tolist(), False) == "a<|im_end|>मैं ठीक हूँ।<|im_end|>"
-    assert "<|im_start|>user\na नमस्ते<|im_end|>" in decode(lesson.ids.tolist(), False)
+    example, decode = trainers[0].prepared.conversations["target"][0], open_tokenizer("out").backend.decode
+    assert decode(example.ids[1:][example.loss_mask].tolist(), False) == "a<|im_end|>मैं ठीक हूँ।<|im_end|>"
+    assert "<|im_start|>user\na नमस्ते<|im_end|>" in decode(example.ids.tolist(), False)
     assert "1 of 3 rows" in str(report["warnings"]) and "1 are left with no reply" in str(report["warnings"])
 
 
@@ -134,10 +136,15 @@ def test_a_corpus_of_chat_rows_is_trained_inside_the_template_too(rebase, train,
     write_lines(Path("chat.jsonl"), (json.dumps({"messages": turns}) for turns in chats()))
     train(tokens=1, length=1000, arm={"corpora": {"hindi": {"path": "chat.jsonl"}}})
     decode, prepared = open_tokenizer("out").backend.decode, trainers[0].prepared
-    taught = {decode(each.ids[1:][each.scored].tolist(), False) for each in prepared.conversations["target"]}
-    assert taught and taught < {f"{turns[1]['content']}<|im_end|>" for turns in chats()}
+    distillation_mask = {
+        decode(each.ids[1:][each.loss_mask].tolist(), False) for each in prepared.conversations["target"]
+    }
+    assert distillation_mask and distillation_mask < {f"{turns[1]['content']}<|im_end|>" for turns in chats()}
     assert not any(
-        item.answer in reply for item in prepared.items["target"] if item.probe == "alone" for reply in taught
+        item.answer in reply
+        for item in prepared.items["target"]
+        if item.probe == "alone"
+        for reply in distillation_mask
     )
 
 

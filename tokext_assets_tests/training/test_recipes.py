@@ -7,7 +7,7 @@ from transformers import AutoModelForCausalLM
 
 from tokext_assets.tokenizer.opening import open_tokenizer
 from tokext_assets.training.optimizer import Optimizer
-from tokext_assets.training.validation import Findings
+from tokext_assets.training.validation import Validation
 from tokext_assets_tests.checkpoint.conftest import INPUT, OUTPUT, weights
 from tokext_assets_tests.conftest import HINDI, lines
 
@@ -15,7 +15,7 @@ from tokext_assets_tests.conftest import HINDI, lines
 @pytest.fixture(autouse=True)
 def _keeps_the_last_state(monkeypatch):
     """The probes of a random model say nothing."""
-    monkeypatch.setattr(Findings, "rank", (0, 0))
+    monkeypatch.setattr(Validation, "rank", (0, 0))
 
 
 def changed(start, trained):
@@ -40,12 +40,12 @@ def changed(start, trained):
 def test_the_checkpoint_is_the_model_that_was_trained(rebase, train, trainers, name, model_type, method, recipe, keys):
     rebase(name, model_type, **keys)
     job, report = train(method=method, recipe=recipe)
-    ids, reader = torch.tensor([open_tokenizer("out").encode(lines(HINDI))[0][:20]]), trainers[0].learner.reader()
+    ids, reader = torch.tensor([open_tokenizer("out").encode(lines(HINDI))[0][:20]]), trainers[0].model.reader()
     with torch.no_grad():
         trained = reader.logits(reader.hidden(ids)[0])
-        saved, start = (AutoModelForCausalLM.from_pretrained(f)(ids).logits[0] for f in ("out", job.resized))
+        saved, start = (AutoModelForCausalLM.from_pretrained(f)(ids).logits[0] for f in ("out", job.resized.folder))
     torch.testing.assert_close(saved[:, : trained.shape[1]], trained, atol=1e-4, rtol=0)
-    assert (saved - start).abs().max() > 0.01 and changed(job.resized, "out") <= set(report["changed_tensors"])
+    assert (saved - start).abs().max() > 0.01 and changed(job.resized.folder, "out") <= set(report["changed_tensors"])
 
 
 @pytest.mark.parametrize("recipe", ["rows", "edges", "lora", "full"])
@@ -59,11 +59,11 @@ def test_a_recipe_changes_its_own_weights_and_no_other_bit(rebase, train, traine
         "lora": {name for name in names if "_proj" in name},
         "full": names,
     }
-    assert changed(job.resized, "out") == expected[recipe] | {INPUT, OUTPUT}
-    moved = (weights("out")[OUTPUT] != weights(job.resized)[OUTPUT]).any(1).nonzero()[:, 0]
+    assert changed(job.resized.folder, "out") == expected[recipe] | {INPUT, OUTPUT}
+    moved = (weights("out")[OUTPUT] != weights(job.resized.folder)[OUTPUT]).any(1).nonzero()[:, 0]
     assert torch.equal(moved, new) == (recipe != "full")
 
-    backbone = trainers[0].learner.backbone
+    backbone = trainers[0].model.backbone
     own = {p for model in backbone.models[1:] for p in model.parameters()} - set(backbone.lm.model.parameters())
     assert len(own) == (0 if recipe == "lora" else len(backbone.trained()))  # The teacher shares all that is frozen.
 
@@ -71,11 +71,11 @@ def test_a_recipe_changes_its_own_weights_and_no_other_bit(rebase, train, traine
 @pytest.mark.parametrize("recipe", ["edges", "lora", "full"])
 def test_the_teacher_is_still_the_base_after_training(train, trainers, recipe):
     train(recipe=recipe)
-    ids, learner = torch.arange(5, 25)[None], trainers[0].learner
-    with learner.backbone.teacher() as teacher:
+    ids, trainable = torch.arange(5, 25)[None], trainers[0].model
+    with trainable.backbone.teacher() as teacher:
         expected = AutoModelForCausalLM.from_pretrained("base")(ids).logits
         torch.testing.assert_close(teacher.logits(teacher.hidden(ids)), expected)
-    assert not torch.allclose(learner.lm.logits(learner.lm.hidden(ids)), expected, atol=1e-3)
+    assert not torch.allclose(trainable.lm.logits(trainable.lm.hidden(ids)), expected, atol=1e-3)
 
 
 def test_phases_follow_each_other(rebase, train, monkeypatch):
@@ -108,8 +108,8 @@ def test_a_control_reads_the_same_text_in_the_bases_tokens(train, trainers):
     _, report = train("control", recipe="edges", control_steps=5)
     arm, control = trainers
     for number in range(12):
-        own, spelled = arm._lesson(number), control._lesson(number)
+        own, spelled = arm._example(number), control._example(number)
         assert open_tokenizer("out").decode(own.ids.tolist()) == open_tokenizer("base").decode(spelled.ids.tolist())
-        assert len(spelled.scored) == len(spelled.ids) - 1 and np.any(spelled.scored) == np.any(own.scored)
+        assert len(spelled.loss_mask) == len(spelled.ids) - 1 and np.any(spelled.loss_mask) == np.any(own.loss_mask)
     assert report["steps_kept"] == 5 and changed("base", "control") == {n for n in weights("base") if ".layers." in n}
     assert Path("control/tokenizer.json").read_bytes() == Path("base/tokenizer.json").read_bytes()

@@ -17,10 +17,10 @@ from tokext_assets.config.hardware import Hardware
 from tokext_assets.model.causal_lm import CausalLM
 from tokext_assets.model.generation import generate, stop_ids
 from tokext_assets.training import loop as loop
-from tokext_assets.training.generation_eval import Speaker
-from tokext_assets.training.model import Learner
+from tokext_assets.training.generation_eval import TextGenerator
+from tokext_assets.training.model import TrainableModel
 from tokext_assets.training.states import Progress
-from tokext_assets.training.validation import Findings
+from tokext_assets.training.validation import Validation
 from tokext_assets.utils.errors import UserError
 from tokext_assets_tests.checkpoint.conftest import weights
 from tokext_assets_tests.training.conftest import die_at, same_weights
@@ -31,7 +31,10 @@ slow = pytest.mark.slow
 
 
 def far_from_its_start(job, folder):
-    return max((tensor - weights(job.resized)[name]).abs().max() for name, tensor in weights(folder).items()) > 0.002
+    return (
+        max((tensor - weights(job.resized.folder)[name]).abs().max() for name, tensor in weights(folder).items())
+        > 0.002
+    )
 
 
 def test_accumulation_and_activation_checkpointing_change_nothing(train):
@@ -136,14 +139,14 @@ def test_processes_that_are_killed_midway_resume_to_the_same_weights_and_one_can
 
 
 def test_a_loss_that_is_not_finite_stops_it_and_the_best_state_is_kept(train, trainers, monkeypatch):
-    forward = Learner.forward
+    forward = TrainableModel.forward
 
-    def poisoned(learner, lessons):
-        loss, totals = forward(learner, lessons)
+    def poisoned(trainable, examples):
+        loss, totals = forward(trainable, examples)
         return loss * (torch.nan if trainers[-1].progress.step == 7 else 1), totals
 
-    monkeypatch.setattr(Findings, "rank", (0, 0))
-    monkeypatch.setattr(Learner, "forward", poisoned)
+    monkeypatch.setattr(Validation, "rank", (0, 0))
+    monkeypatch.setattr(TrainableModel, "forward", poisoned)
     with pytest.raises(UserError, match="not finite after step 7.* best state, of step 5, is the checkpoint .*kept"):
         train()
     assert not any(Path("out").iterdir()) and far_from_its_start(trainers[0].job, "work-out/kept")
@@ -155,17 +158,19 @@ def test_in_training_it_writes_what_its_checkpoint_will(train, trainers, method,
     train(method=method, recipe=recipe, checks=1)
     (trainer,), saved = trainers, CausalLM.load(Path("out"), Hardware(), False)
     files, new = trainer.plan.extended.files, trainer.plan.new_ids
-    prompts, speaker = [new[:3], [*new[5:9], 70, 71], [80]], Speaker(trainer.learner, trainer.plan, False)
+    prompts, speaker = [new[:3], [*new[5:9], 70, 71], [80]], TextGenerator(trainer.model, trainer.plan, False)
     assert stop_ids(speaker, files) == stop_ids(saved, files)
     assert generate(speaker, prompts, [8] * 3, set()) == generate(saved, prompts, [8] * 3, set())
     with torch.no_grad(), speaker.float32_head():
-        logits = [model(input_ids=torch.tensor(prompts[1:2])).logits for model in (trainer.learner.model, saved.model)]
+        logits = [model(input_ids=torch.tensor(prompts[1:2])).logits for model in (trainer.model.hf_model, saved.model)]
     torch.testing.assert_close(logits[0], logits[1][..., : files.size])
 
 
 @pytest.mark.parametrize(("right", "kept", "ended"), [([1, 1, 1, 1, 0], 1, "ready"), ([0, 1, 1, 1, 1], 0.75, "budget")])
 def test_it_does_not_stop_while_it_fails_what_the_base_gets_right(train, monkeypatch, right, kept, ended):
-    monkeypatch.setattr(loop, "marks", lambda model, *_: 3 * (right if isinstance(model, Speaker) else [1, 1, 1, 1, 0]))
+    monkeypatch.setattr(
+        loop, "scores", lambda model, *_: 3 * (right if isinstance(model, TextGenerator) else [1, 1, 1, 1, 0])
+    )
     _, report = train(stop_when_ready=True, checks=5, arm=LAX)
     assert (report["ended"], report["curve"][1]["tasks"]["value"]) == (ended, kept)
 

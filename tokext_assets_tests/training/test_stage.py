@@ -63,7 +63,7 @@ def test_one_command_trains_scores_and_shows_the_arm_and_its_control(project, to
 
 def test_the_job_train_arm_trains_for_the_auto_budget_and_counts(project, compared, monkeypatch):
     monkeypatch.setattr("tokext_assets.config.training.LEAST_TOKENS", 0)
-    monkeypatch.setattr("tokext_assets.config.training.TOKENS_PER_ROW", 4)
+    monkeypatch.setattr("tokext_assets.config.training.TOKENS_PER_NEW_TOKEN", 4)
     build("add", until="tokenizer", adapt={key: value for key, value in SHORT.items() if key != "tokens"})
     with open_instance(Project.here()) as instance:
         sync_keys(instance, Project.here())
@@ -216,4 +216,4 @@ def test_a_short_run_ranks_arms_that_are_tied_only_if_they_were_trained_alike():
 
 def test_no_device_has_a_say_in_the_batch():
     settings = AdaptSettings(processes=8, micro_batch_tokens=64)
-    assert [loop.lessons_per_step(settings, budget, 128) for budget in (10**5, 3 * 10**7, 10**10)] == [4, 117, 1024]
+    assert [loop.examples_per_step(settings, budget, 128) for budget in (10**5, 3 * 10**7, 10**10)] == [4, 117, 1024]

@@ -6,7 +6,7 @@ from itertools import pairwise
 
 def learn_plainly(counts, base, allowed=lambda data: True, min_frequency=1, min_documents=1):
     """Yields merges as pairs of strings. The library segments; every pair is counted anew for every merge."""
-    words = [(base.pieces(word.encode()), count) for word, count in counts.items()]
+    words = [(base.subtokens(word.encode()), count) for word, count in counts.items()]
     strings = list(base.tokens)
     while True:
         pairs, documents = Counter(), defaultdict(set)

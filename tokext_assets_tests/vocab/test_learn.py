@@ -43,11 +43,11 @@ def small_base():
     st.integers(1, 3),
     st.sampled_from([(1, 1), (3, 1000), (1000, 6), (1000, 1000)]),
 )
-def test_the_compiled_learner_agrees_with_the_plain_one(counts, markers, min_frequency, min_documents, room):
+def test_the_compiled_learner_agrees_with_the_plain_one(counts, script_chars, min_frequency, min_documents, room):
     base, least = small_base(), (min_frequency, min_documents)
-    plain = learn_plainly(counts, base, holds_part_of(markers) if markers else bool, *least)
+    plain = learn_plainly(counts, base, holds_part_of(script_chars) if script_chars else bool, *least)
     with mock.patch.multiple(pair_index, MOST_PAIRS=room[0], MOST_PLACES=room[1]):
-        assert [token.parts for token in learn_tokens(units(counts), base, markers, *least)] == list(plain)
+        assert [token.parts for token in learn_tokens(units(counts), base, script_chars, *least)] == list(plain)
 
 
 def test_they_agree_on_a_real_base(base):
@@ -64,7 +64,7 @@ def test_the_compiled_segmenter_agrees_with_the_library(base, name):
     words = dict.fromkeys([*" ".join([*lines(HINDI), *VIETNAMESE]).split(), *VIETNAMESE, "a" * 99, "=" * 77], 1)
     found = segment(units(words), bpe, None)
     assert [found.symbols[a : b - 1].tolist() for a, b in pairwise(found.starts)] == [
-        bpe.pieces(word.encode()) for word in words
+        bpe.subtokens(word.encode()) for word in words
     ]
 
 

@@ -132,7 +132,7 @@ def test_sizes_that_cannot_be_met_are_refused_with_one_that_can(base, refusal, t
 def test_whole_vocabularies_on_news_and_code(base, name, keys, limit):
     given = {"language": "hindi", "reference_corpus": CORPORA / "english/train.jsonl.gz"}
     model, corpus, swaps = base(f"{name}-whole"), CORPORA / "hindi/train.jsonl.gz", keys["method"] == "swap"
-    protect = [f"{sysconfig.get_path('stdlib')}/*.py"] * swaps
+    protect = [f"{sysconfig.get_path('stdlib')}/*.py"] if swaps else []
     before, after = (
         bpe_of(model),
         bpe_of(tokext_assets.extend(model_id=model, corpus=corpus, protect=protect, **given, **keys)["output"]),
@@ -145,6 +145,6 @@ def test_whole_vocabularies_on_news_and_code(base, name, keys, limit):
     hindi, english = (lines(CORPORA / language / "ntrex.txt") for language in ("hindi", "english"))
     code = [path.read_text() for path in sorted(Path(pytest.__file__).parents[1].glob("_pytest/*.py"))]
     assert tokens_in(after, hindi) < 1.01 * tokens_in(peer, hindi)
-    for texts in [english, *[code] * swaps]:
+    for texts in [english, *([code] if swaps else [])]:
         assert tokens_in(after, texts) < (1 + limit) * tokens_in(before, texts)
     assert reachable(before) & set(after.tokens) <= reachable(after)

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tokext_assets.checkpoint.context import Context, NewRows
-from tokext_assets.checkpoint.initialisers.subword import mixture_of_pieces
+from tokext_assets.checkpoint.context import Context, NewEmbeddings
+from tokext_assets.checkpoint.initialisers.subword import mixture_of_subtokens
 from tokext_assets.checkpoint.initialisers.word_vectors import load_vectors, word_of
 from tokext_assets.checkpoint.mixture import Mixture
 from tokext_assets.utils.errors import VerificationError
@@ -17,22 +17,24 @@ MIN_VARIANCE = 1e-6
 _TOKENS_AT_ONCE = 64
 
 
-def initialise(context: Context) -> NewRows:
-    settings, plan, inputs = context.job.settings.focus, context.plan, context.tables[0]
+def initialise(context: Context) -> NewEmbeddings:
+    settings, plan, inputs = context.job.settings.focus, context.plan, context.matrices[0]
     pool = inputs.trained
     if settings.candidate_pool == "target":
         pool = context.required_targets(inputs, "focus.candidate_pool=target", "focus.candidate_pool=all")
     model = load_vectors(context)
 
     def unit_vectors(words: list[str]) -> Tensor:
-        vectors = np.stack([model.get_word_vector(word) * bool(word) for word in words])
+        vectors = np.stack(
+            [model.get_word_vector(word) if word else np.zeros(model.get_dimension(), np.float32) for word in words]
+        )
         return torch.nn.functional.normalize(torch.from_numpy(vectors).float(), dim=1)
 
     candidates = unit_vectors([word_of(plan.base, i) for i in pool.tolist()])
     tokens = unit_vectors([word_of(plan.extended, i) for i in plan.new_ids])
-    by_pieces = mixture_of_pieces(context, "uniform")
-    ids, weights = list(by_pieces.ids), list(by_pieces.weights)
-    # A token with no vector, such as part of a character, is equally near to all: it keeps the mean of its pieces.
+    by_subtokens = mixture_of_subtokens(context, "uniform")
+    ids, weights = list(by_subtokens.ids), list(by_subtokens.weights)
+    # A token with no vector, such as part of a character, is equally near to all: it keeps the mean of its subtokens.
     known = tokens.any(dim=1).nonzero()[:, 0]
     for indices in known.split(_TOKENS_AT_ONCE):
         shares = sparsemax(tokens[indices] @ candidates.T / settings.sparsemax_temperature)
@@ -40,13 +42,15 @@ def initialise(context: Context) -> NewRows:
             ids[index], weights[index] = pool[row > 0].tolist(), row[row > 0].tolist()
 
     mixture = Mixture(ids, weights)
-    rows = {table.name: mixture.of(table) for table in context.tables}
-    if not plan.renumbers and (variance := float(rows[inputs.name].var())) < MIN_VARIANCE:
+    embeddings = {matrix.name: mixture.of(matrix) for matrix in context.matrices}
+    if not plan.renumbers and (variance := float(embeddings[inputs.name].var())) < MIN_VARIANCE:
         raise VerificationError(
-            f"the new rows' variance is {variance:.1e}, under {MIN_VARIANCE}: the vectors do not tell the tokens "
+            f"the new embeddings' variance is {variance:.1e}, under {MIN_VARIANCE}: the vectors do not tell the tokens "
             "apart. Use vectors of this language, or lower focus.sparsemax_temperature."
         )
-    return NewRows(rows, mixture, {"pool_size": len(pool), "tokens_without_vector": len(tokens) - len(known)})
+    return NewEmbeddings(
+        embeddings, mixture, {"pool_size": len(pool), "tokens_without_vector": len(tokens) - len(known)}
+    )
 
 
 def sparsemax(scores: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""Weights for a token's pieces, by how close another model finds each piece's meaning to the token's."""
+"""Weights for a token's subtokens, by how close another model finds each subtoken's meaning to the token's."""
 
 import re
 
@@ -19,14 +19,14 @@ from tokext_assets.utils.model_files import model_folder, shard_holding
 from tokext_assets.utils.notices import progress
 
 _BATCH = 128
-_INPUT_TABLE = re.compile(r"^[a-z_.]*(embed_tokens|embed_in|wte|word_embeddings)\.weight$")
+_INPUT_MATRIX = re.compile(r"^[a-z_.]*(embed_tokens|embed_in|wte|word_embeddings)\.weight$")
 
 
-def piece_weights(context: Context, weighting: str) -> list[list[float]]:
+def subtoken_weights(context: Context, weighting: str) -> list[list[float]]:
     plan, settings = context.plan, context.job.settings.subword
     groups = [
-        [plan.extended.text(token), *map(plan.base.text, pieces)] if len(pieces) > 1 else []
-        for token, pieces in zip(plan.new_ids, plan.pieces, strict=True)
+        [plan.extended.text(token), *map(plan.base.text, subtokens)] if len(subtokens) > 1 else []
+        for token, subtokens in zip(plan.new_ids, plan.subtokens, strict=True)
     ]
     texts = sorted({"", *(text for group in groups for text in group)}, key=lambda text: (len(text), text))
     vectors = _encoded(texts, context) if weighting == "bert_weighted" else _embedded(texts, context)
@@ -34,8 +34,8 @@ def piece_weights(context: Context, weighting: str) -> list[list[float]]:
     return [
         (torch.stack([unit[text] for text in group[1:]]) @ unit[group[0]] / settings.temperature).softmax(0).tolist()
         if group
-        else [1.0] * len(pieces)
-        for group, pieces in zip(groups, plan.pieces, strict=True)
+        else [1.0] * len(subtokens)
+        for group, subtokens in zip(groups, plan.subtokens, strict=True)
     ]
 
 
@@ -56,7 +56,7 @@ def _encoded(texts: list[str], context: Context) -> Tensor:
             inputs = tokenizer(batch, padding=True, truncation=True, max_length=512, return_tensors="pt").to(device)
             mask = inputs["attention_mask"][..., None]
             means.append(((encoder(**inputs).last_hidden_state * mask).sum(1) / mask.sum(1).clamp(min=1)).cpu())
-    except Exception as error:  # Falling back to uniform weights would pass for the engine that was asked for.
+    except Exception as error:  # Falling back to uniform weights would pass for the initialiser that was asked for.
         raise UserError(
             f"the encoder {name} failed: {first_line(error)} Set subword.bert_model to one that loads."
         ) from error
@@ -67,8 +67,8 @@ def _embedded(texts: list[str], context: Context) -> Tensor:
     """Reads that model's input embeddings alone."""
     job = context.job
     try:
-        if shard := shard_holding(name := job.settings.subword.gemma_model, _INPUT_TABLE):
-            stored = next(tensor for tensor in read_header(shard).values() if _INPUT_TABLE.search(tensor.name))
+        if shard := shard_holding(name := job.settings.subword.gemma_model, _INPUT_MATRIX):
+            stored = next(tensor for tensor in read_header(shard).values() if _INPUT_MATRIX.search(tensor.name))
         else:
             stored = read_layout(model_folder(name), job.base.trust_remote_code).input
         ids = open_tokenizer(name, job.base.trust_remote_code).encode(texts)

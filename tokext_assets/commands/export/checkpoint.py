@@ -14,7 +14,7 @@ from tokext_assets.commands.export.publishing import clean_reports
 from tokext_assets.commands.export.request import ExportRequest, damaged
 from tokext_assets.config.project import Project
 from tokext_assets.evaluation.comparison import ArmSummary
-from tokext_assets.model.opening import Checkpoint
+from tokext_assets.model.checkpoint import Checkpoint
 from tokext_assets.pipeline.resolve import with_results
 from tokext_assets.pipeline.stages.adapted import ADAPTED
 from tokext_assets.pipeline.stages.adapted_reports import ADAPTED_BPB
@@ -49,7 +49,7 @@ FORMATS = {"huggingface": HUGGINGFACE, "adapter": PEFT_ADAPTER, "gguf": GGUF_FIL
 def export(
     project: Project,
     language: str,
-    method: str,
+    recipe_name: str,
     given_target: str | Path,
     tensor_parallel: int = 1,
     stale: bool = False,
@@ -68,29 +68,32 @@ def export(
         raise UserError(f"{unknown('format', file_format, FORMATS)}.")
     if quantize and file_format != "gguf":
         raise UserError("only a GGUF is quantised. Add --format gguf, or drop --quantize.")
-    method, states, store = method.lower(), States(project), ArtifactStore(project.home)
-    choice = chosen_checkpoint(states, language := with_results(project, language, [method]), method, stage)
+    recipe_name, states, store = recipe_name.lower(), States(project), ArtifactStore(project.home)
+    choice = chosen_checkpoint(states, language := with_results(project, language, [recipe_name]), recipe_name, stage)
     state, trained = choice.state, choice.stage is ADAPTED
     source = _source(store, choice, stale)
     destination = Destination.of(given_target, project.home)
     comparison = states.comparison(language, [state])
     if not (summary := comparison.arms[0]).pretokenizer:
         raise UserError(
-            f"{language}/{method} has lost its fertility result, which the card needs. Run `{state.command}` again."
+            f"{language}/{recipe_name} has lost its fertility result, which the card needs. "
+            f"Run `{state.command}` again."
         )
-    _require_verdict(state, summary, trained, force or bool(state.arm and project.recipe(method, {}).force))
+    _require_verdict(state, summary, trained, force or bool(state.arm and project.recipe(recipe_name, {}).force))
     record = state.records.get((ADAPTED_BPB if trained else BPB).name) or state.records["fertility"]
     checkpoint = Checkpoint(str(source), bool(record.settings.get("trust_remote_code")))
     request = ExportRequest(store, choice, checkpoint, record, destination, tensor_parallel, quantize)
-    report, reading = checkpoint.init_report, _readability(request)
+    report, readability = checkpoint.init_report, _readability(request)
     with destination.staged(MANIFEST, model_files.READ_BY_LOADERS) as folder:
         sums = FORMATS[file_format].write(request, folder)
         changed = clean_reports(folder)
         if FORMATS[file_format].is_for_transformers:
-            changed += _fit_for_other_tools(folder, report, converts_as_its_base(reading, summary.pretokenizer, report))
+            changed += _fit_for_other_tools(
+                folder, report, converts_as_its_base(readability, summary.pretokenizer, report)
+            )
         manifest = describe_export(request, summary, folder, file_format)
         steps = partial(FORMATS[file_format].next_steps, request)
-        manifest |= {"llama_cpp": reading, "sha256": sums, "next_steps": steps(destination.relative.folder)}
+        manifest |= {"llama_cpp": readability, "sha256": sums, "next_steps": steps(destination.relative.folder)}
         if not (manifest["license"] or manifest["licence_files"]):
             warn(f"{report['base_model']} names no licence. Its terms still apply: see its model page.")
         write_bytes(folder / "README.md", model_card(manifest, comparison).encode())
@@ -104,7 +107,7 @@ def export(
 def _source(store: ArtifactStore, choice: Choice, takes_stale: bool) -> Path:
     """The stored checkpoint, if it may be exported."""
     state, trained = choice.state, choice.stage is ADAPTED
-    name, rerun = f"{state.language}/{state.method}", f"`{state.command}`"
+    name, rerun = f"{state.language}/{state.recipe_name}", f"`{state.command}`"
     source = store.folder(Address(choice.stage.name, choice.lineage.get(choice.stage.name, "none")))
     instead = ", or give --stage resized to export the untrained one" if trained else ""
     if source.is_dir() and (damage := damage_of(source)):
@@ -124,7 +127,7 @@ def _source(store: ArtifactStore, choice: Choice, takes_stale: bool) -> Path:
 def _require_verdict(state: ArmState, summary: ArmSummary, trained: bool, force: bool) -> None:
     """Training may have mended what the resized checkpoint failed."""
     judged = summary.adapted if trained and summary.adapted and summary.adapted.training else summary.resized or summary
-    name, reasons = f"{state.language}/{state.method}", "; ".join(unmet(judged, bool(judged.changed_since)))
+    name, reasons = f"{state.language}/{state.recipe_name}", "; ".join(unmet(judged, bool(judged.changed_since)))
     # A verdict from before 0.3 may have been reached the wrong way, and bars nothing.
     if judged.verdict == "fail" and not force and state.records["fertility"].tokext_version:
         raise UserError(f"{name} failed its verdict: {reasons}. Mend that, or export it all the same with --force.")

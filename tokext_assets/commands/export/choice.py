@@ -25,19 +25,19 @@ class Choice:
     stale: list[str]
 
 
-def chosen_checkpoint(states: States, language: str, method: str, name: str | None) -> Choice:
+def chosen_checkpoint(states: States, language: str, recipe_name: str, name: str | None) -> Choice:
     if name and (name := name.lower()) not in STAGES:
         raise UserError(f"{unknown('stage', name, STAGES)}.")
-    state, store = states.of(language, method), ArtifactStore(states.project.home)
+    state, store = states.of(language, recipe_name), ArtifactStore(states.project.home)
     if name != "resized" and (lineage := _trained(state, store)):
-        state = states.around(language, method, lineage)
+        state = states.around(language, recipe_name, lineage)
         counted = [stage for stage in state.stale if not stage.is_optional or ADAPTED in (stage, *stage.needs)]
         return Choice(ADAPTED, lineage, state, state.reasons_of([*counted, ADAPTED]))
     stale = state.reasons_of(stage for stage in state.stale if not stage.is_optional)
     if name != "resized" and state.arm and ADAPTED.is_wanted(state.arm.spec.recipe):
         return Choice(ADAPTED, {}, state, stale)
     if name == "adapted":
-        raise UserError(f"{language}/{method} is not trained. Run it with adapt.tokens=auto.")
+        raise UserError(f"{language}/{recipe_name} is not trained. Run it with adapt.tokens=auto.")
     return Choice(CHECKPOINT, _resized(state, stale), state, stale)
 
 

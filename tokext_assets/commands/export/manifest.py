@@ -11,7 +11,7 @@ from tokext_assets.commands.export.request import ExportRequest
 from tokext_assets.config.spec import without_credentials
 from tokext_assets.evaluation.comparison import ArmSummary
 from tokext_assets.megatron.hand_off import padded_size
-from tokext_assets.model.opening import Checkpoint
+from tokext_assets.model.checkpoint import Checkpoint
 from tokext_assets.pipeline.stages.adapted import ADAPTED
 from tokext_assets.pipeline.state import ArmState
 from tokext_assets.pipeline.store.exports import prior_languages_in
@@ -40,7 +40,7 @@ def describe_export(request: ExportRequest, summary: ArmSummary, folder: Path, f
         "export_id": uuid.uuid4().hex,
         "created_at": datetime.now(UTC).isoformat(timespec="seconds"),
         "language": state.language,
-        "method": state.method,
+        "method": state.recipe_name,
         "base_model": public_name(report["base_model"]),
         "base_is_local": model_files.is_local(report["base_model"]),
         "stage": "adapted" if trained else "resized",

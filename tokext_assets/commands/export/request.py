@@ -7,7 +7,7 @@ from pathlib import Path
 from tokext_assets.commands.export.choice import Choice
 from tokext_assets.commands.export.destination import Destination
 from tokext_assets.evaluation.results import Record
-from tokext_assets.model.opening import Checkpoint
+from tokext_assets.model.checkpoint import Checkpoint
 from tokext_assets.pipeline.state import ArmState
 from tokext_assets.pipeline.store.artifacts import ArtifactStore
 from tokext_assets.pipeline.store.checksums import copy_out, damage_shown_by, recorded_files
@@ -21,7 +21,8 @@ from tokext_assets.utils.files import (
 
 def damaged(state: ArmState, damage: str) -> UserError:
     return UserError(
-        f"the checkpoint of {state.language}/{state.method} is damaged: {damage}. `{state.command}` builds it again."
+        f"the checkpoint of {state.language}/{state.recipe_name} is damaged: {damage}. "
+        f"`{state.command}` builds it again."
     )
 
 

@@ -26,7 +26,7 @@ def with_terms(documents: list[list[str]], terms: list[str]) -> list[list[str]]:
 
 
 @dataclass(frozen=True)
-class Material:
+class EvalData:
     """Every length is counted in the base's tokens, so that the cost is the same in every script."""
 
     documents: list[list[str]]

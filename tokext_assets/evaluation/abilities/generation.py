@@ -36,7 +36,7 @@ def reply_to(lm: CausalLM, files: TokenizerFiles, prompts: Sequence[Prompt], rep
     for text, ids in zip(worded, generate(lm, inputs, limits, stops), strict=True):
         stopped = ids[-1] in stops
         kept = ids[:-1] if stopped and ids[-1] in bpe.added else ids
-        # A padding row is no text at all, which counts as broken.
+        # A padding embedding is no text at all, which counts as broken.
         written = b"".join(bpe.token_bytes[i] if i < len(bpe.tokens) else b"\xff" for i in kept)
         replies.append({"prompt": text, "text": written.decode(errors="replace").strip(), "stopped": stopped})
     return replies

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from tokext_assets.config.evaluation import AbilitySettings
 from tokext_assets.evaluation.abilities.findings import Benchmark
 from tokext_assets.evaluation.statistics import Change, paired_difference
-from tokext_assets.model.opening import Checkpoint
+from tokext_assets.model.checkpoint import Checkpoint
 from tokext_assets.utils.errors import UserError, first_line, needs_extra
 
 if TYPE_CHECKING:

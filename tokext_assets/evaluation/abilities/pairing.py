@@ -6,7 +6,7 @@ from typing import Any
 
 from tokext_assets.config.scripts import Characters
 from tokext_assets.evaluation.abilities.findings import FAULTS, PROBES, Answer, Count, Exchange, Replies
-from tokext_assets.evaluation.abilities.probes import Item, Reading, paired_bits
+from tokext_assets.evaluation.abilities.probes import Item, LogProbs, paired_bits
 from tokext_assets.evaluation.abilities.tasks import Prompt, faults_of, is_right
 from tokext_assets.evaluation.statistics import Change, paired_change, paired_difference
 
@@ -26,22 +26,22 @@ class ProbeBits:
         return paired_change(self.base, self.arm).plus(1)
 
 
-def probe_bits(items: Sequence[Item], base: Sequence[Reading], arm: Sequence[Reading]) -> dict[str, ProbeBits]:
+def probe_bits(items: Sequence[Item], base: Sequence[LogProbs], arm: Sequence[LogProbs]) -> dict[str, ProbeBits]:
     """Leaves out a probe in which the two tokenizers never start a token at the same place."""
     by_probe: dict[str, list[Any]] = {probe: [] for probe in PROBES}
-    for item, *readings in zip(items, base, arm, strict=True):
-        if all((bits := paired_bits(item, *readings))[::2]):
+    for item, *all_log_probs in zip(items, base, arm, strict=True):
+        if all((bits := paired_bits(item, *all_log_probs))[::2]):
             by_probe.setdefault(item.probe, []).append(bits)
     return {probe: ProbeBits(*zip(*found, strict=True)) for probe, found in by_probe.items() if found}
 
 
-def agreement_of(readings: Iterable[Reading]) -> Change | None:
-    by_item = [reading["agreement"] for reading in readings if reading["agreement"]]
+def agreement_of(all_log_probs: Iterable[LogProbs]) -> Change | None:
+    by_item = [log_probs["agreement"] for log_probs in all_log_probs if log_probs["agreement"]]
     return paired_change([len(i) for i in by_item], [sum(i) for i in by_item]).plus(1) if by_item else None
 
 
 def judged_replies(
-    prompts: Sequence[Prompt], base: Sequence[dict[str, Any]], arm: Sequence[dict[str, Any]], markers: Characters
+    prompts: Sequence[Prompt], base: Sequence[dict[str, Any]], arm: Sequence[dict[str, Any]], script_chars: Characters
 ) -> Replies:
     exchanges = []
     for prompt, *replies in zip(prompts, base, arm, strict=True):
@@ -51,7 +51,7 @@ def judged_replies(
             Answer(
                 text=reply["text"],
                 right=is_right(prompt, reply["text"]),
-                faults=faults_of(prompt, reply["text"], reply["stopped"], markers, chars),
+                faults=faults_of(prompt, reply["text"], reply["stopped"], script_chars, chars),
             )
             for reply in replies
         )

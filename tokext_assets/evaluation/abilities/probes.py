@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from tokext_assets.evaluation.abilities.data import CUE_WORDS, Material
+from tokext_assets.evaluation.abilities.data import CUE_WORDS, EvalData
 
 LISTED, PHRASE_WORDS = 4, 5
 
-Reading = dict[str, Any]
+LogProbs = dict[str, Any]
 """A model's `spans` and `nats` for each token of an item that ends after its cue."""
 
 
@@ -31,15 +31,15 @@ class Item:
         return self.cue + self.answer
 
 
-def probe_items(material: Material, count: int) -> list[Item]:
-    sentences = material.sentences(count, seed=1)
+def probe_items(data: EvalData, count: int) -> list[Item]:
+    sentences = data.sentences(count, seed=1)
     items = [Item("alone", "", "".join(words)) for words in sentences]
-    for *before, last in material.passages(count):
+    for *before, last in data.passages(count):
         items.append(Item("context", " ".join(map("".join, before)), " " + "".join(last)))
     for words in sentences:
         cue = min(CUE_WORDS, len(words) // 2)
         items.append(Item("copy", f"{''.join(words)}\n{''.join(words[:cue])}", "".join(words[cue:])))
-    phrases = material.phrases(LISTED * count, PHRASE_WORDS, seed=2)
+    phrases = data.phrases(LISTED * count, PHRASE_WORDS, seed=2)
     for number in range(count):
         listed, asked = phrases[LISTED * number : LISTED * (number + 1)], number % LISTED
         lines = "".join(f"{place + 1}. {phrase}\n" for place, phrase in enumerate(listed))
@@ -47,7 +47,7 @@ def probe_items(material: Material, count: int) -> list[Item]:
     return items
 
 
-def paired_bits(item: Item, base: Reading, arm: Reading) -> tuple[float, float, int]:
+def paired_bits(item: Item, base: LogProbs, arm: LogProbs) -> tuple[float, float, int]:
     """The base's bits and the arm's, and the bytes that they are for.
 
     A token may reach from the cue into the answer, so both start at the first place where neither is inside one.

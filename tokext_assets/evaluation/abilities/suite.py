@@ -9,22 +9,22 @@ from typing import Any
 from tokext_assets.config.evaluation import AbilitySettings, Windowing
 from tokext_assets.config.scripts import Characters
 from tokext_assets.evaluation.abilities import harness, pairing
-from tokext_assets.evaluation.abilities.data import PASSAGE, Material
+from tokext_assets.evaluation.abilities.data import PASSAGE, EvalData
 from tokext_assets.evaluation.abilities.findings import Replies
 from tokext_assets.evaluation.abilities.generation import reply_to
 from tokext_assets.evaluation.abilities.log_probs import read_items
 from tokext_assets.evaluation.abilities.probes import Item, probe_items
 from tokext_assets.evaluation.abilities.tasks import OWN, Prompt, task_prompts
 from tokext_assets.evaluation.metrics.fertility import TextDigest
+from tokext_assets.model.checkpoint import Checkpoint
 from tokext_assets.model.generation import CannotGenerateError
-from tokext_assets.model.opening import Checkpoint
 from tokext_assets.tokenizer.files import TokenizerFiles
 
 _OWN_PROMPTS = ""
 """Their place among the sections, whose names are never empty."""
 
 Answers = dict[str, Any]
-"""One model's, as stored: `readings` and `replies` by section, `benchmarks`, and any `failure` to generate."""
+"""One model's, as stored: `all_log_probs` and `replies` by section, `benchmarks`, and any `failure` to generate."""
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class Section:
 
 
 @dataclass(frozen=True)
-class Exam:
+class EvalSuite:
     base: TokenizerFiles
     items: dict[str, list[Item]]
     prompts: dict[str, list[Prompt]]
@@ -53,7 +53,7 @@ class Exam:
         sections: Sequence[Section],
         own_prompts: Sequence[tuple[str, list[str]]],
         settings: AbilitySettings,
-    ) -> "Exam":
+    ) -> "EvalSuite":
         base = checkpoint.tokenizer.starting_with(text_start)
         context = checkpoint.context_length or sys.maxsize
         # A sentence's worth is left over, since a passage may take more tokens than its sentences do apart.
@@ -66,20 +66,25 @@ class Exam:
                     f"{PASSAGE}: give it more text"
                 )
                 continue
-            material = Material(section.documents, base, sentence_tokens, section.unspaced)
-            items[section.name] = probe_items(material, settings.texts)
+            data = EvalData(section.documents, base, sentence_tokens, section.unspaced)
+            items[section.name] = probe_items(data, settings.texts)
             if section.generates:
-                prompts[section.name] = task_prompts(material, settings.prompts_per_task)
+                prompts[section.name] = task_prompts(data, settings.prompts_per_task)
         if own_prompts:
             prompts[_OWN_PROMPTS] = [Prompt(OWN, text, text, expected) for text, expected in own_prompts]
         return cls(base, items, prompts, unmeasured, settings)
 
-    def taken_by(self, model: Checkpoint, hardware: Windowing, of_base: Answers | None) -> Answers:
+    def answers_of(self, model: Checkpoint, hardware: Windowing, of_base: Answers | None) -> Answers:
         """`of_base` is None for the base itself."""
         lm, files = model.load(hardware), model.tokenizer.starting_with(self.base.text_start)
         base = (self.base, _joined(self.items, of_base["readings"])) if of_base else None
-        readings = read_items(lm, files, _joined(self.items, self.items), hardware.batch_tokens, base)
-        answers: Answers = {"readings": _split(self.items, readings), "replies": {}, "failure": None, "dtype": lm.dtype}
+        all_log_probs = read_items(lm, files, _joined(self.items, self.items), hardware.batch_tokens, base)
+        answers: Answers = {
+            "readings": _split(self.items, all_log_probs),
+            "replies": {},
+            "failure": None,
+            "dtype": lm.dtype,
+        }
         try:  # All sections at once: a step of generation costs little more for more prompts.
             replies = reply_to(lm, files, _joined(self.prompts, self.prompts), self.settings.reply_tokens)
             answers["replies"] = _split(self.prompts, replies)
@@ -90,11 +95,11 @@ class Exam:
             "benchmarks": harness.run_tasks(lm, model, files.start_ids[-1], self.settings) if tasks else []
         }
 
-    def marked(self, base: Answers, arm: Answers, markers: Characters) -> dict[str, Any]:
+    def scored(self, base: Answers, arm: Answers, script_chars: Characters) -> dict[str, Any]:
         """The fields of a record, with `sets` by name."""
         failures = list(dict.fromkeys(filter(None, (base["failure"], arm["failure"]))))
         replies = {
-            name: pairing.judged_replies(prompts, base["replies"][name], arm["replies"][name], markers)
+            name: pairing.judged_replies(prompts, base["replies"][name], arm["replies"][name], script_chars)
             for name, prompts in ({} if failures else self.prompts).items()
         }
         sets = {name: self._set(name, base, arm, replies.get(name)) for name in self.items}

@@ -1,6 +1,6 @@
 """Prompts made from held-out text, and what makes a reply right or faulty.
 
-The wordings are model-written. No engine may train on them, or on anything worded like them.
+The wordings are model-written. No initialiser may train on them, or on anything worded like them.
 """
 
 import json
@@ -13,7 +13,7 @@ from typing import Any
 import regex
 
 from tokext_assets.config.scripts import Characters
-from tokext_assets.evaluation.abilities.data import Material
+from tokext_assets.evaluation.abilities.data import EvalData
 
 OWN, OPEN = "own", "continue"
 WORDINGS = {
@@ -49,14 +49,14 @@ class Prompt:
     """What a reply that picks the wrong phrase holds."""
 
 
-def task_prompts(material: Material, count: int) -> list[Prompt]:
+def task_prompts(data: EvalData, count: int) -> list[Prompt]:
     prompts = []
     for seed, (task, words) in enumerate(_PHRASE_WORDS.items(), start=3):
-        phrases = material.phrases(2 * count, words, seed)
+        phrases = data.phrases(2 * count, words, seed)
         for a, b in zip(phrases[::2], phrases[1::2], strict=True):
             chat, plain = (wording.format(a=a, b=b) for wording in WORDINGS[task])
             prompts.append(Prompt(task, chat, plain, [a], b if task == "extract" else None))
-    for sentence in material.sentences(count, seed=0):
+    for sentence in data.sentences(count, seed=0):
         chat, plain = (wording.format(a="".join(sentence[: 1 + len(sentence) // 2])) for wording in WORDINGS[OPEN])
         prompts.append(Prompt(OPEN, chat, plain, []))
     return prompts
@@ -72,11 +72,11 @@ def is_right(prompt: Prompt, reply: str) -> bool | None:
     return bool(starts) and not (prompt.wrong and _find(prompt.wrong, folded[: min(starts)]))
 
 
-def faults_of(prompt: Prompt, reply: str, stopped: bool, markers: Characters, compared_chars: int) -> list[str]:
+def faults_of(prompt: Prompt, reply: str, stopped: bool, script_chars: Characters, compared_chars: int) -> list[str]:
     """A better tokenizer writes more text within the limit, so loops are sought only in `compared_chars` of it."""
     whole = reply if stopped else reply.removesuffix("\ufffd")  # The limit may fall inside a character.
     given = prompt.chat + "".join(prompt.expected)
-    asked_in, written_in = (not markers.isdisjoint(text) for text in (given, reply))
+    asked_in, written_in = (not script_chars.isdisjoint(text) for text in (given, reply))
     loops = (match[0] for match in _LOOP.finditer(whole[:compared_chars]) if any(map(str.isalpha, match[0])))
     found = {
         "loops": any(loop not in given for loop in loops),
@@ -97,7 +97,8 @@ def _find(answer: str, folded_reply: str) -> Any:
     wanted = _folded(answer)
     before, after = (bool(regex.match(_ALPHANUMERIC, end)) for end in (wanted[:1], wanted[-1:]))
     return regex.search(
-        f"(?<!{_ALPHANUMERIC})" * before + regex.escape(wanted) + f"(?!{_ALPHANUMERIC})" * after, folded_reply
+        (f"(?<!{_ALPHANUMERIC})" if before else "") + regex.escape(wanted) + (f"(?!{_ALPHANUMERIC})" if after else ""),
+        folded_reply,
     )
 
 

@@ -2,7 +2,7 @@
 
 Loss per token cannot compare tokenizers, since a longer token is harder to predict and there are fewer of them.
 Dividing the total by the text's bytes, which no tokenizer changes, can. That holds only if every byte is paid for,
-so each window starts as the model's texts do (`formats/text_start.py`), and the text's first token is scored too.
+so each window starts as the model's texts do (`model/text_start.py`), and the text's first token is scored too.
 """
 
 import math
@@ -21,7 +21,7 @@ from tokext_assets.evaluation.metrics.fertility import TextDigest
 from tokext_assets.evaluation.metrics.windows import Window, split_at, text_cuts, token_windows
 from tokext_assets.model.batching import by_length
 from tokext_assets.model.causal_lm import CausalLM
-from tokext_assets.model.opening import Checkpoint
+from tokext_assets.model.checkpoint import Checkpoint
 from tokext_assets.tokenizer.chat_template import is_chat_model, rendered_if_allowed
 from tokext_assets.tokenizer.files import TokenizerFiles
 from tokext_assets.tokenizer.plain_text import Encoded, TextEncoder
@@ -38,7 +38,7 @@ class Protocol:
     max_length: int
     stride: int
     batch_tokens: int
-    cutters: Sequence[TokenizerFiles]
+    tokenizers: Sequence[TokenizerFiles]
     """For text windows: the tokenizers under which a window must fit."""
 
     @classmethod
@@ -47,14 +47,14 @@ class Protocol:
 
     @classmethod
     def of(
-        cls, settings: Windowing, compared: bool, cutters: Sequence[TokenizerFiles], contexts: Iterable[int | None]
+        cls, settings: Windowing, compared: bool, tokenizers: Sequence[TokenizerFiles], contexts: Iterable[int | None]
     ) -> "Protocol":
         # GLM starts a text with two tokens.
-        extra = max((len(files.added_before_text[1:]) for files in cutters), default=0)
+        extra = max((len(files.added_before_text[1:]) for files in tokenizers), default=0)
         max_length = min([settings.max_length, *(context - extra for context in contexts if context)])
         by_text = settings.windows == "text" or (settings.windows == "auto" and compared)
         stride = min(settings.stride or DEFAULT_STRIDE, max_length)
-        return cls("text" if by_text else "tokens", max_length, stride, settings.batch_tokens, cutters)
+        return cls("text" if by_text else "tokens", max_length, stride, settings.batch_tokens, tokenizers)
 
     def describe(self) -> dict[str, Any]:
         return {"windows": self.windows, "max_length": self.max_length, "stride": self.stride}
@@ -104,18 +104,18 @@ def score_documents(
 ) -> Scores:
     if files.size > len(lm.head.weight):
         raise UserError(
-            f"{files.name} has {files.size:,} tokens but its model has {len(lm.head.weight):,} rows "
-            "(row_count_mismatch). Give the new tokens rows with `tokext init-embeddings`."
+            f"{files.name} has {files.size:,} tokens but its model has {len(lm.head.weight):,} embeddings "
+            "(row_count_mismatch). Give the new tokens embeddings with `tokext init-embeddings`."
         )
     scores, encoder = Scores(), TextEncoder(files)
-    cutters = list(map(TextEncoder, protocol.cutters)) if protocol.windows == "text" else []
+    tokenizers = list(map(TextEncoder, protocol.tokenizers)) if protocol.windows == "text" else []
     with progress("scoring", " tokens", total=0) as bar:
         for batch in batches(map(last_reply, documents)):
             encodings = _encoded(encoder, batch)
             if max_tokens > 0:
                 before = list(accumulate((len(each.ids) for each in encodings), initial=sum(scores.tokens)))
                 batch = batch[: sum(total < max_tokens for total in before[:-1])]
-            windows = list(_started(encoder, batch, _windows(batch, encodings, cutters, protocol, scores), protocol))
+            windows = list(_started(encoder, batch, _windows(batch, encodings, tokenizers, protocol, scores), protocol))
             bar.total += sum(len(window.ids) for _, window in windows)
             nats = np.zeros(len(batch))
             for group in by_length(windows, lambda item: len(item[1].ids), protocol.batch_tokens):
@@ -137,13 +137,13 @@ def score_documents(
 
 
 def _windows(
-    batch: list[str], encodings: list[Encoded], cutters: list[TextEncoder], protocol: Protocol, scores: Scores
+    batch: list[str], encodings: list[Encoded], tokenizers: list[TextEncoder], protocol: Protocol, scores: Scores
 ) -> Iterator[tuple[int, Window]]:
-    by_cutter = [_encoded(cutter, batch) for cutter in cutters]
+    by_tokenizer = [_encoded(each, batch) for each in tokenizers]
     for index, text in enumerate(batch):
-        cuts = text_cuts(text, [_starts(cut[index]) for cut in by_cutter], protocol.max_length)
+        cuts = text_cuts(text, [_starts(cut[index]) for cut in by_tokenizer], protocol.max_length)
         for ids in split_at(encodings[index].ids, _starts(encodings[index]), cuts):
-            scores.split_windows += bool(cutters) and len(ids) > protocol.max_length
+            scores.split_windows += bool(tokenizers) and len(ids) > protocol.max_length
             for window in token_windows(ids, protocol.max_length, protocol.stride):
                 yield index, window
 

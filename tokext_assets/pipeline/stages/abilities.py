@@ -15,7 +15,7 @@ from tokext_assets.evaluation.abilities.findings import TERMS
 from tokext_assets.evaluation.metrics.overlap import unseen_sentences
 from tokext_assets.evaluation.readiness import AbilityMetric
 from tokext_assets.evaluation.results import AbilityRecord, Lineage, Record
-from tokext_assets.model.opening import Checkpoint
+from tokext_assets.model.checkpoint import Checkpoint
 from tokext_assets.pipeline.arm import Step
 from tokext_assets.pipeline.stage import ArtifactStage, Input, Markdown, Report
 from tokext_assets.pipeline.stages.bpb import BPB
@@ -87,7 +87,7 @@ class AbilityReport(Report):
     def findings(self, step: Step, model: Checkpoint, weights: str) -> dict[str, Any]:
         """`weights` is the key of `model`."""
         from tokext_assets.evaluation.abilities.data import with_terms
-        from tokext_assets.evaluation.abilities.suite import Exam, Section
+        from tokext_assets.evaluation.abilities.suite import EvalSuite, Section
 
         settings, texts = step.settings.abilities, scored_texts(step)
         start = prepare_to_score(step)
@@ -98,20 +98,20 @@ class AbilityReport(Report):
         ]
         if terms := own_tokens(step).terms:
             sections.append(Section(TERMS, with_terms(sections[-1].documents, terms), False, generates=True))
-        exam = Exam.of(step.base, start, sections, own_prompts, settings)
+        suite = EvalSuite.of(step.base, start, sections, own_prompts, settings)
         addresses = [_address(step, key) for key in (step.lineage["base"], weights)]
         # The device is taken before any measurement's lock: in the other order, two arms could wait for each other.
         with nullcontext(step.settings.bpb) if all(map(step.store.has, addresses)) else step.device() as hardware:
 
-            def taken_by(name: str, model: Checkpoint, of_base: Any) -> Any:
+            def answers_of(name: str, model: Checkpoint, of_base: Any) -> Any:
                 log.info("%s: testing the abilities of %s", step, name)
-                return exam.taken_by(model, hardware, of_base)
+                return suite.answers_of(model, hardware, of_base)
 
-            base = step.store.measured(addresses[0], lambda: taken_by("the base", step.base, None))
+            base = step.store.measured(addresses[0], lambda: answers_of("the base", step.base, None))
             arm = step.store.measured(
-                addresses[1], lambda: taken_by(f"the {self.scored.asset.replace('_', ' ')}", model, base)
+                addresses[1], lambda: answers_of(f"the {self.scored.asset.replace('_', ' ')}", model, base)
             )
-        found = exam.marked(base, arm, step.language.markers)
+        found = suite.scored(base, arm, step.language.script_chars)
         keys = step.lineage["base"], step.lineage["ability_protocol"]
         return found | {"sets": list(_described(step, texts, found["sets"], keys))}
 
@@ -133,7 +133,7 @@ def _address(step: Step, weights: str) -> Address:
 
 
 def _sentences(step: Step, text: ScoredText) -> list[list[str]]:
-    """By document. Held-out documents may still share sentences with those that an engine trains on."""
+    """By document. Held-out documents may still share sentences with those that an initialiser trains on."""
 
     def find() -> list[list[str]]:
         candidates = first_documents(text.documents(step), CANDIDATE_CHARS, MAX_DOCUMENT_CHARS)

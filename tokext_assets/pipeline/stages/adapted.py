@@ -26,7 +26,7 @@ from tokext_assets.utils.system import usable_memory
 
 _SAMPLE_CHARS = 200_000
 _HOW_IT_RUNS = ("device", "micro_batch_tokens", "activation_checkpointing", "parallel", "processes", "nodes")
-_OF_CHECKS = ("max_reference_bpb_increase", "max_prediction_ratio", "max_recall_ratio", "min_tasks_ratio")
+_OF_VALIDATION = ("max_reference_bpb_increase", "max_prediction_ratio", "max_recall_ratio", "min_tasks_ratio")
 
 
 def _chat_rows(step: Step) -> str | None:
@@ -89,7 +89,7 @@ class AdaptedStage(ArtifactStage):
 
     def ignored(self, settings: Recipe) -> set[str]:
         by_content = ("chat_rows", "carry_from", "carry_base", "control")
-        unread = (key for key in vars(settings.thresholds) if key not in _OF_CHECKS or settings.adapt.carry_from)
+        unread = (key for key in vars(settings.thresholds) if key not in _OF_VALIDATION or settings.adapt.carry_from)
         return {f"adapt.{key}" for key in (*_HOW_IT_RUNS, *by_content)} | {f"thresholds.{key}" for key in unread}
 
     def own_keys(self, step: Step, needs: Lineage) -> Lineage:
@@ -106,7 +106,7 @@ class AdaptedStage(ArtifactStage):
         adds = vocabulary.extension_size or vocabulary.tokens or vocabulary.special_tokens
         if not (adds or settings.carry_from) and "rows" in (settings.recipe, *settings.phases):
             raise UserError(
-                "trim alone adds no rows, so `rows` has nothing to train. Set adapt.recipe=lora, with no phases."
+                "trim alone adds no embeddings, so `rows` has nothing to train. Set adapt.recipe=lora, with no phases."
             )
         if rows := step.settings.adapt.chat_rows:
             if not is_chat_model(step.base.tokenizer):
@@ -119,7 +119,7 @@ class AdaptedStage(ArtifactStage):
         if not (sibling := step.settings.adapt.carry_from):
             self.train(step, folder, None)
             return
-        from tokext_assets.training.sibling import carry
+        from tokext_assets.training.weight_transfer import carry
 
         manifest = step.open(sibling).manifest
         named = None if manifest.get("base_is_local") else manifest["base_model"]

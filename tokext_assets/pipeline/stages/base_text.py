@@ -48,7 +48,7 @@ def sampled_text(step: Step, part: Any, count: int) -> list[str]:
 
         log.info("%s: sampling reference text from the base (%s)", step, part)
         files = step.base.tokenizer.starting_with(start)
-        return sample_documents(lm(), files, part, count, step.language.markers)
+        return sample_documents(lm(), files, part, count, step.language.script_chars)
 
     return _measured(step, sample_address(step, part, count), sample)
 

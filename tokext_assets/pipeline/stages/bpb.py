@@ -20,7 +20,7 @@ from tokext_assets.evaluation.metric import Criterion, Metric
 from tokext_assets.evaluation.results import Lineage
 from tokext_assets.evaluation.statistics import Change
 from tokext_assets.evaluation.tables import CHANGE, Figure
-from tokext_assets.model.opening import Checkpoint
+from tokext_assets.model.checkpoint import Checkpoint
 from tokext_assets.pipeline.arm import Step
 from tokext_assets.pipeline.stage import ArtifactStage, Report
 from tokext_assets.pipeline.stages.checkpoint import CHECKPOINT
@@ -38,13 +38,13 @@ MAX_DOCUMENT_SHARE = 10
 """Under `max_bytes`, a document is cut to this part of it, so that one long one cannot be the whole sample."""
 
 
-def _of_earlier_languages(record: Any) -> Change | None:
+def _of_prior_languages(record: Any) -> Change | None:
     changes = [scored.vs_base for scored in record.sets if scored.role == EARLIER]
     return max(changes, key=lambda change: change.value) if len(changes) == len(record.earlier_languages) else None
 
 
 def _of_a_guessing_base(record: Any, excess: float) -> str | None:
-    """A model that guesses pays log(rows) for each token, so more rows raise its loss whatever they hold."""
+    """A model that guesses pays log(vocabulary size) for each token, so any new token raises its loss."""
     if not (rows := getattr(record, "embedding_rows", None)):
         return None
     loss, chance = next(s.base.loss for s in record.sets if s.role == "reference"), math.log(rows["base"])
@@ -90,7 +90,7 @@ class BpbReport(Report):
             Criterion(
                 "earlier_bpb",
                 "max_reference_bpb_increase",
-                _of_earlier_languages,
+                _of_prior_languages,
                 "an earlier language's BPB {value:+.1%} (at most {threshold:+.1%})",
                 unmeasured="an earlier language of the base is not scored: set corpora.<language>.path",
                 applies=lambda record: bool(getattr(record, "earlier_languages", None)),
@@ -125,7 +125,7 @@ class BpbReport(Report):
     def measure(self, step: Step) -> dict[str, Any]:
         report = step.open(step.folder(CHECKPOINT)).init_report
         kept = {key: report[key] for key in ("parameters_added", "parameters_per_token")} | {"engine": report["method"]}
-        kept |= {"base_parameters": report.get("base_parameters"), "earlier_languages": self.earlier_languages(step)}
+        kept |= {"base_parameters": report.get("base_parameters"), "earlier_languages": self.prior_languages(step)}
         kept["embedding_rows"] = {"base": report["base_rows"], "resized": report["rows"]}
         sets = self.sets(step, step.open(step.folder(self.scored)), step.lineage[self.scored.name])
         if (reference := scored_texts(step)[-1]).sampled_docs:
@@ -134,7 +134,7 @@ class BpbReport(Report):
             )
         return kept | {"sets": sets}
 
-    def earlier_languages(self, step: Step) -> list[str]:
+    def prior_languages(self, step: Step) -> list[str]:
         return [text.name for text in languages_of(step)]
 
     def sets(self, step: Step, model: Checkpoint, weights: str) -> list[dict[str, Any]]:

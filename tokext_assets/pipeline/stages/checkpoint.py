@@ -25,22 +25,22 @@ from tokext_assets.utils.notices import log
 
 def _helpers(step: Step) -> str | None:
     init, found = step.settings.init, []
-    if init.method == "focus" and init.focus.fasttext_model:
+    if init.initialiser == "focus" and init.focus.fasttext_model:
         path = vectors_file(init.focus, step.language, step.inputs.reach == Reach.FETCH)
         found.append(step.inputs.files(str(path), [path]))
-    weightings = {init.subword.input_averaging, init.subword.output_averaging} if init.method == "subword" else ()
+    weightings = {init.subword.input_averaging, init.subword.output_averaging} if init.initialiser == "subword" else ()
     names = {
         "bert_weighted": init.subword.bert_model or step.language.profile.encoder,
         "gemma_weighted": init.subword.gemma_model,
     }
     helpers = [name for weighting, name in names.items() if weighting in weightings]
     found += [step.inputs.other_model(name) or name for name in helpers]
-    if init.method == "focus" and init.focus.fasttext_url == "published":
+    if init.initialiser == "focus" and init.focus.fasttext_url == "published":
         found.append(step.language.profile.fasttext or "")
     return fingerprint(found) if found else None
 
 
-HELPERS = Input("helpers", "the engine's fastText file or helper model", _helpers)
+HELPERS = Input("helpers", "the initialiser's fastText file or helper model", _helpers)
 BASE_FILES = Input(
     "base_files",
     "the base's licence or processor files",
@@ -50,7 +50,7 @@ BASE_FILES = Input(
 
 
 class CheckpointStage(ArtifactStage):
-    """The base with rows for the new tokens, verified: what continued pretraining starts from."""
+    """The base with embeddings for the new tokens, verified: what continued pretraining starts from."""
 
     name, asset = "checkpoint", "resized_checkpoint"
     version = 2
@@ -60,7 +60,7 @@ class CheckpointStage(ArtifactStage):
     kinds = frozenset({"pytorch"})
 
     def ignored(self, settings: Recipe) -> set[str]:
-        return {f"init.{key}" for key in ("device", "hard_links", *settings.init.unused_engines)}
+        return {f"init.{key}" for key in ("device", "hard_links", *settings.init.unused_initialisers)}
 
     def build(self, step: Step, folder: Path) -> None:
         from tokext_assets.checkpoint.context import ResizeJob
@@ -76,7 +76,7 @@ class CheckpointStage(ArtifactStage):
             start = text_start(step)
             reference()  # It may need the device.
         with step.device() as settings:
-            log.info("%s: making the checkpoint (%s)", step, settings.method)
+            log.info("%s: making the checkpoint (%s)", step, settings.initialiser)
             job = ResizeJob(
                 settings=settings,
                 language=step.language,
@@ -88,7 +88,7 @@ class CheckpointStage(ArtifactStage):
                 text_start=lambda: start,
                 resume_file=resume_file,
             )
-            resize_checkpoint(job, INITIALISERS[settings.method], folder)
+            resize_checkpoint(job, INITIALISERS[settings.initialiser], folder)
         resume_file.unlink(missing_ok=True)
 
     def estimated_bytes(self, step: Step, address: Address | None) -> int:

@@ -43,7 +43,7 @@ class CorpusStage(ArtifactStage):
     version = 2
     # The profile counts through each member's own key, so that a mix shares its members' corpora.
     needs = (Input("profile", "", lambda _: None, asset="language"),)
-    by_method = False
+    by_recipe = False
     kinds = frozenset({"parquet"})
 
     def address(self, step: Step, member: Member | None) -> Address:

@@ -9,7 +9,7 @@ from tokext_assets.config.sources import EvaluationSet
 from tokext_assets.config.spec import EARLIER, HELDOUT, REFERENCE
 from tokext_assets.corpus.cleaning import Cleaner, make_cleaner
 from tokext_assets.corpus.documents import read_documents
-from tokext_assets.corpus.prior_languages import EarlierText
+from tokext_assets.corpus.prior_languages import PriorLanguage
 from tokext_assets.corpus.samples import WRITTEN_DOCUMENT_CHARS, documents_to_write
 from tokext_assets.corpus.stored import Corpus
 from tokext_assets.evaluation.metrics.overlap import overlapping_documents
@@ -34,27 +34,25 @@ class ScoredText:
     fingerprint: str
     member: Member | None = None
     own: EvaluationSet | None = None
-    earlier: EarlierText | None = None
+    prior: PriorLanguage | None = None
     sampled_docs: int = 0
     """Of a reference that the base writes itself."""
 
     def corpus(self, step: Step) -> Corpus:
         """That it was held out from."""
-        return corpus_of(step, self.earlier) if self.earlier else CORPUS.text(step, self.member)
+        return corpus_of(step, self.prior) if self.prior else CORPUS.text(step, self.member)
 
     def cleaner(self) -> Cleaner:
         """As that corpus was cleaned."""
         if self.member:
             return make_cleaner(self.member.normalizer, 0, self.member.language.keeps_whitespace)
-        return (
-            make_cleaner(self.earlier.normalizer, 0, self.earlier.keeps_whitespace) if self.earlier else make_cleaner()
-        )
+        return make_cleaner(self.prior.normalizer, 0, self.prior.keeps_whitespace) if self.prior else make_cleaner()
 
     def training_text(self, step: Step) -> list[Corpus]:
         """All that its sentences must not occur in."""
         if self.sampled_docs:
             return []
-        return [self.corpus(step)] if self.earlier else [CORPUS.text(step, each) for each in [*step.members, None]]
+        return [self.corpus(step)] if self.prior else [CORPUS.text(step, each) for each in [*step.members, None]]
 
     def documents(self, step: Step) -> Iterator[str]:
         """Without those that overlap the training text."""
@@ -100,14 +98,14 @@ class ScoredText:
         """As a record has it."""
         bundled = self.role == REFERENCE and is_bundled(step.reference) and not self.sampled_docs
         language = self.member.language if self.member else None
-        named = language or self.earlier
+        named = language or self.prior
         name = named.name if named else "english" if bundled else REFERENCE
         return {
             "eval_set": self.name,
             "role": self.role,
             "source": self.fingerprint,
             "eval_language": (self.own and self.own.language) or name,
-            "unspaced": self.earlier.unspaced if self.earlier else bool(language and language.is_unspaced),
+            "unspaced": self.prior.unspaced if self.prior else bool(language and language.is_unspaced),
             "bundled": bundled,
             "sampled": bool(self.sampled_docs),
         }
@@ -128,7 +126,7 @@ def counted_texts(step: Step) -> list[ScoredText]:
             key = fingerprint(step.text_fingerprint(own), own.parallel and step.text_fingerprint(own.parallel), corpora)
             texts.append(ScoredText(name, "extra", key, member, own))
         texts += [
-            ScoredText(f"{EARLIER}/{text.name}", EARLIER, address_of(step, text).key, earlier=text)
+            ScoredText(f"{EARLIER}/{text.name}", EARLIER, address_of(step, text).key, prior=text)
             for text in available_languages(step)
         ]
         return [*texts, ScoredText(REFERENCE, REFERENCE, CORPUS.address(step, None).key)]

@@ -8,7 +8,7 @@ from typing import Any
 from tokext_assets.config.recipe import Recipe
 from tokext_assets.corpus.documents import first_documents
 from tokext_assets.corpus.stored import Corpus
-from tokext_assets.model.opening import Checkpoint
+from tokext_assets.model.checkpoint import Checkpoint
 from tokext_assets.pipeline.arm import Step
 from tokext_assets.pipeline.stage import ArtifactStage, Input
 from tokext_assets.pipeline.stages.adapted import ADAPTED
@@ -88,9 +88,9 @@ class GgufStage(ArtifactStage):
             served_checkpoint(step)
         if self._expands(step):
             raise UserError(f"llama.cpp cannot read the added tokens of expand, so it has no GGUF. {LLAMA_CPP_REMEDY}")
-        reading = TOKENIZER.opened(step.of(TOKENIZER)).summary.get("llama_cpp")
-        if reading and not reading["readable"]:
-            raise UserError(f"a GGUF is asked for, but {reading['note']}")
+        readability = TOKENIZER.opened(step.of(TOKENIZER)).summary.get("llama_cpp")
+        if readability and not readability["readable"]:
+            raise UserError(f"a GGUF is asked for, but {readability['note']}")
 
     def build(self, step: Step, folder: Path) -> None:
         write_gguf(served_checkpoint(step), self._expands(step), step.settings.gguf.quantize, self.texts(step), folder)
@@ -125,7 +125,7 @@ class GgufStage(ArtifactStage):
         return {key: report[key] for key in ("pattern", "type", "bytes", "verified_texts")} | {"checkpoint": stage}
 
     def _expands(self, step: Step) -> bool:
-        return step.of(TOKENIZER).settings.method == "expand"
+        return step.of(TOKENIZER).settings.vocab_method == "expand"
 
 
 GGUF = GgufStage()

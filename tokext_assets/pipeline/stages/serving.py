@@ -76,8 +76,8 @@ class ServingReport(Report):
                 documents = first_documents(text.documents(step), 16 * read * settings.texts, 16 * read)
                 passages = timing.passages_of(documents, [base, own], settings.texts, read)
                 turns, named = timing.take_turns(pair, passages, written), {"text_fingerprint": fingerprint(passages)}
-                markers, ratios = step.language.markers, timing.ratios(*turns)
-                sides = [named | timing.figures(*each, context, markers) for each in zip(pair, turns, strict=True)]
+                script_chars, ratios = step.language.script_chars, timing.ratios(*turns)
+                sides = [named | timing.figures(*each, context, script_chars) for each in zip(pair, turns, strict=True)]
                 sets.append(
                     text.described(step)
                     | dict(zip(("base", "arm"), sides, strict=True))

@@ -91,7 +91,7 @@ class TokenizerStage(ArtifactStage):
         return {"protect", "tokens", "special_tokens", *settings.unread_keys()}
 
     def check_ready_to_run(self, step: Step) -> None:
-        if step.settings.method == "trim":
+        if step.settings.vocab_method == "trim":
             step.settings.require_sizes(step.base.tokenizer.size)
 
     def build(self, step: Step, folder: Path) -> None:

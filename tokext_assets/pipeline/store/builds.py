@@ -27,13 +27,13 @@ class Builds:
     def languages(self) -> list[str]:
         return sorted({path.parent.name for path in self.folder.glob("*/*.json")})
 
-    def methods(self, language: str) -> list[str]:
+    def recipe_names(self, language: str) -> list[str]:
         return sorted(path.stem for path in (self.folder / language).glob("*.json"))
 
-    def read(self, language: str, method: str) -> LastBuilt | None:
+    def read(self, language: str, recipe_name: str) -> LastBuilt | None:
         """None also where the file is damaged: the arm's results then say what they can, and its next run mends it."""
         with suppress(FileNotFoundError, UserError, ValidationError):
-            return LastBuilt.model_validate(read_versioned(self._path(language, method), FORMAT_VERSION))
+            return LastBuilt.model_validate(read_versioned(self._path(language, recipe_name), FORMAT_VERSION))
         return None
 
     def note(self, build: Build, result: Path | None = None) -> None:
@@ -48,5 +48,5 @@ class Builds:
                 after = LastBuilt(artifacts=artifacts, results=results)
                 write_json(self._path(build.language, build.method), after.model_dump())
 
-    def _path(self, language: str, method: str) -> Path:
-        return self.folder / language / f"{method}.json"
+    def _path(self, language: str, recipe_name: str) -> Path:
+        return self.folder / language / f"{recipe_name}.json"

@@ -6,8 +6,8 @@ from typing import Any
 
 from tokext_assets.config.languages import Language
 from tokext_assets.config.sources import CorpusSettings
-from tokext_assets.corpus.prior_languages import EarlierText, prior_languages
-from tokext_assets.model.opening import Checkpoint
+from tokext_assets.corpus.prior_languages import PriorLanguage, prior_languages
+from tokext_assets.model.checkpoint import Checkpoint
 from tokext_assets.utils.files import read_versioned, write_json
 
 FORMAT_VERSION = 1
@@ -26,6 +26,6 @@ def local_facts(home: Path, export_id: str | None) -> dict[str, Any]:
 
 def prior_languages_in(
     home: Path, base: Checkpoint, language: Language, corpora: Mapping[str, CorpusSettings]
-) -> list[EarlierText]:
+) -> list[PriorLanguage]:
     """With their text where this project last read it."""
     return prior_languages(base.prior, language, corpora, local_facts(home, base.prior.export_id).get("texts", {}))

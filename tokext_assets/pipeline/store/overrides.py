@@ -21,13 +21,13 @@ class LanguageOverrides:
     last_run: list[str] = field(default_factory=list)
     """The methods of the language's latest run."""
 
-    def of(self, method: str, variant: Variant | None = None) -> Tree:
+    def of(self, recipe_name: str, variant: Variant | None = None) -> Tree:
         """An arm that was never run follows the language's latest run, and so learns from the same text.
 
         A variant follows its recipe's arm.
         """
-        if method in self.by_method:
-            return self.by_method[method]
+        if recipe_name in self.by_method:
+            return self.by_method[recipe_name]
         if variant:
             return variant.inheriting(self.of(variant.recipe))
         return self.by_method[self.last_run[0]] if self.last_run else {}
@@ -47,16 +47,16 @@ class OverrideStore:
         stored = read_versioned(path, FORMAT_VERSION)
         return LanguageOverrides(stored["by_method"], stored["last_run"])
 
-    def start_run(self, language: str, methods: list[str], overrides: Tree) -> None:
+    def start_run(self, language: str, recipe_names: list[str], overrides: Tree) -> None:
         with self._editing(language) as state:
-            state.by_method |= dict.fromkeys(methods, overrides)
-            state.last_run = methods
+            state.by_method |= dict.fromkeys(recipe_names, overrides)
+            state.last_run = recipe_names
 
     def keep(self, spec: Spec) -> None:
         """After a build. What an arm inherited becomes its own, so that later runs of others leave it be."""
         with self._editing(spec.language.name) as state:
-            if not (spec.inherited and spec.method in state.by_method):
-                state.by_method[spec.method] = spec.overrides
+            if not (spec.inherited and spec.recipe_name in state.by_method):
+                state.by_method[spec.recipe_name] = spec.overrides
 
     @contextmanager
     def _editing(self, language: str) -> Iterator[LanguageOverrides]:

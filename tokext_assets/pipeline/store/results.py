@@ -26,17 +26,19 @@ class Results:
     def languages(self) -> list[str]:
         return self._folders(self.folder)
 
-    def methods(self, language: str) -> list[str]:
-        return [method for method in self._folders(self.folder / language) if self.files(language, method)]
+    def recipe_names(self, language: str) -> list[str]:
+        return [
+            recipe_name for recipe_name in self._folders(self.folder / language) if self.files(language, recipe_name)
+        ]
 
     def arms(self) -> list[tuple[str, str]]:
-        return [(language, method) for language in self.languages() for method in self.methods(language)]
+        return [(language, recipe_name) for language in self.languages() for recipe_name in self.recipe_names(language)]
 
-    def files(self, language: str | None = None, method: str | None = None, kind: str | None = None) -> list[Path]:
+    def files(self, language: str | None = None, recipe_name: str | None = None, kind: str | None = None) -> list[Path]:
         """Oldest first."""
         found = []
         for each in [language] if language else self.languages():
-            for recipe in [method] if method else self._folders(self.folder / each):
+            for recipe in [recipe_name] if recipe_name else self._folders(self.folder / each):
                 for entry in _entries(folder := self.folder / each / recipe):
                     if not (entry.is_file() and (named := kind_of(entry.name))):
                         self._stray(folder / entry.name)
@@ -44,12 +46,14 @@ class Results:
                         found.append((entry.name, folder))
         return [folder / name for name, folder in sorted(found)]
 
-    def history(self, language: str | None = None, method: str | None = None, kind: str | None = None) -> list[Record]:
-        return list(self._readable(self.files(language, method, kind)))
+    def history(
+        self, language: str | None = None, recipe_name: str | None = None, kind: str | None = None
+    ) -> list[Record]:
+        return list(self._readable(self.files(language, recipe_name, kind)))
 
-    def latest(self, language: str, method: str, kind: str, lineage: Lineage | None = None) -> Record | None:
+    def latest(self, language: str, recipe_name: str, kind: str, lineage: Lineage | None = None) -> Record | None:
         """With `lineage`, the latest of those that were made from it."""
-        records = self._readable(reversed(self.files(language, method, kind)))
+        records = self._readable(reversed(self.files(language, recipe_name, kind)))
         return next((record for record in records if lineage in (None, record.fingerprints)), None)
 
     def path(self, record: Record) -> Path:

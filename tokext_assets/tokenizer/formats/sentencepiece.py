@@ -81,7 +81,8 @@ def _spec(model: Any, roles: dict[str, str]) -> Json:
     normalizers.append(_replace({"String": " "}, METASPACE))
     metaspace = {"type": "Metaspace", "replacement": METASPACE, "prepend_scheme": "first", "split": False}
     decoders = [_replace({"String": METASPACE}, " "), {"type": "ByteFallback"}, {"type": "Fuse"}]
-    decoders += [{"type": "Strip", "content": " ", "start": 1, "stop": 0}] * settings.add_dummy_prefix
+    if settings.add_dummy_prefix:
+        decoders.append({"type": "Strip", "content": " ", "start": 1, "stop": 0})
     bos, fallback = roles.get("bos_token"), model.trainer_spec.byte_fallback
     bpe = {"type": "BPE", "unk_token": roles.get("unk_token"), "fuse_unk": True, "byte_fallback": fallback}
     return {

@@ -18,12 +18,12 @@ GUARD = {"lm_config": {"architectures": [_ADVICE]}, "Architectures": _ADVICE}
 
 
 def converts_as_its_base(
-    reading: Mapping[str, Any] | None, pretokenizer: Mapping[str, Any] | None, init_report: Mapping[str, Any]
+    readability: Mapping[str, Any] | None, pretokenizer: Mapping[str, Any] | None, init_report: Mapping[str, Any]
 ) -> bool:
-    """`reading` and `pretokenizer` are as a tokenizer's summary has them. An earlier extension may have changed one."""
-    if not (reading and pretokenizer) or init_report.get("earlier"):
+    """The first two are as a tokenizer's summary has them. An earlier extension may have changed one."""
+    if not (readability and pretokenizer) or init_report.get("earlier"):
         return False
-    return reading["readable"] and reading["name"] != SENTENCEPIECE.name and not pretokenizer["changed"]
+    return readability["readable"] and readability["name"] != SENTENCEPIECE.name and not pretokenizer["changed"]
 
 
 def guard_conversion(checkpoint: Path) -> None:

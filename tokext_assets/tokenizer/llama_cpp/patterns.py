@@ -116,7 +116,7 @@ def text_steps(bpe: Bpe, pattern: Pattern) -> Json:
     if bpe.byte_level:
         to_bytes = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True, "use_regex": False}
         return {"normalizer": None, "pre_tokenizer": {"type": "Sequence", "pretokenizers": [*pattern.steps, to_bytes]}}
-    steps = [{"type": "Prepend", "prepend": METASPACE}] * adds_space(bpe)
+    steps = [{"type": "Prepend", "prepend": METASPACE}] if adds_space(bpe) else []
     spaces = {"type": "Replace", "pattern": {"String": " "}, "content": METASPACE}
     return {"normalizer": {"type": "Sequence", "normalizers": [*steps, spaces]}, "pre_tokenizer": None}
 

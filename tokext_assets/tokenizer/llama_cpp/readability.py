@@ -86,15 +86,15 @@ class PatternTrials:
 def differences(bpe: Bpe, pattern: Pattern, texts: list[str]) -> int:
     """From the tokenizer's own steps, whatever the vocabulary: texts that are cut elsewhere, and the flag."""
 
-    def units(steps: Json) -> Iterator[list[str]]:
-        cutter = without_vocabulary(steps)
+    def pretokens(steps: Json) -> Iterator[list[str]]:
+        pretokenizer = without_vocabulary(steps)
         for text in texts:
-            text = cutter.normalizer.normalize_str(text) if cutter.normalizer else text
-            cut = cutter.pre_tokenizer.pre_tokenize_str(text) if cutter.pre_tokenizer else [(text, None)]
-            yield [unit for unit, _ in cut if unit]
+            text = pretokenizer.normalizer.normalize_str(text) if pretokenizer.normalizer else text
+            cut = pretokenizer.pre_tokenizer.pre_tokenize_str(text) if pretokenizer.pre_tokenizer else [(text, None)]
+            yield [pretoken for pretoken, _ in cut if pretoken]
 
     own = {key: bpe.files.spec.get(key) for key in ("normalizer", "pre_tokenizer")}
-    pairs = zip(units(own), units(text_steps(bpe, pattern)), strict=True)
+    pairs = zip(pretokens(own), pretokens(text_steps(bpe, pattern)), strict=True)
     return sum(a != b for a, b in pairs) + (bpe.ignore_merges != pattern.ignore_merges)
 
 

@@ -18,7 +18,7 @@ TIMED_STEPS = 10
 
 
 class ResumableTraining(ABC):
-    """Each step must draw from its own seed, so that a resumed run ends with the rows that an unbroken one would."""
+    """Each step must draw from its own seed, so that a resumed run ends as an unbroken one would."""
 
     name: str
     resume_version: int

@@ -1,6 +1,6 @@
 """Keeps the new tokens out of the reference language.
 
-The base is frozen, so text without new tokens has the same hidden states for any rows. They are computed once.
+The base is frozen, so text without new tokens has the same hidden states for any embeddings. They are computed once.
 """
 
 import numpy as np
@@ -17,22 +17,24 @@ from tokext_assets.utils.notices import progress, warn
 
 TEXT_TOKENS = 48
 JITTER = 0.7
-"""Of the difference between two other states. Without it, the rows learn to avoid just the states that were cached."""
+"""Of the difference between two other states. Without it, the embeddings learn to avoid just the cached states."""
 
 
-def leak(student: Student, states: States, rows: Tensor, count: int, rng: np.random.Generator) -> Tensor:
-    """The loss on reference text, as far as the rows change it. `states` and `rows` are whitened."""
+def retention_loss(
+    student: Student, states: States, embeddings: Tensor, count: int, rng: np.random.Generator
+) -> Tensor:
+    """The loss on reference text, as far as the embeddings change it. `states` and `rows` are whitened."""
     batch, one, other = (states[rng.integers(len(states), size=count)] for _ in range(3))
-    slots = student.slots[torch.from_numpy(batch.positions)].to(rows.device)
+    slots = student.slots[torch.from_numpy(batch.positions)].to(embeddings.device)
     noise = JITTER * (one.hidden - other.hidden) * (slots == KEPT)[:, None]
     # Noise that moves all logits together would move the kept tokens' too, and theirs are not computed again.
-    logits = student.lm.finish((batch.hidden + noise) @ rows.T - (noise @ rows.detach().mean(0))[:, None])
+    logits = student.lm.finish((batch.hidden + noise) @ embeddings.T - (noise @ embeddings.detach().mean(0))[:, None])
     written = torch.where(slots == KEPT, batch.kept_log_mass, logits.gather(1, slots.clamp(min=0)[:, None])[:, 0])
     return (torch.logaddexp(batch.kept_log_mass, logits.logsumexp(1)) - written).mean()
 
 
 @torch.no_grad()
-def reference_states(context: Context, student: Student, input_rows: Tensor, tokens: int) -> States:
+def reference_states(context: Context, student: Student, input_embeddings: Tensor, tokens: int) -> States:
     """Of the reference corpus and, where that is short or the model is for chat, of what the base writes from it.
 
     Their `positions` are the ids that follow them.
@@ -52,7 +54,7 @@ def reference_states(context: Context, student: Student, input_rows: Tensor, tok
     for group in progress("forward passes", " batches", items=groups):
         ids = torch.nn.utils.rnn.pad_sequence(group, batch_first=True, padding_value=KEPT)
         labels = ids[:, 1:]
-        hidden = student.hidden(ids[:, :-1].clamp(min=0), input_rows)
+        hidden = student.hidden(ids[:, :-1].clamp(min=0), input_embeddings)
         parts.append(student.states(labels[labels != KEPT].numpy(), hidden[(labels != KEPT).to(hidden.device)]))
     return States.joined(parts)
 
@@ -74,9 +76,9 @@ def _written_by_the_base(
     with torch.random.fork_rng():
         torch.manual_seed(context.job.settings.seed)
         written = generate(lm, prompts, [length] * len(prompts), stop_ids(lm, files), sample=True)
-    markers, extended = context.job.language.markers, context.plan.extended.files
+    script_chars, extended = context.job.language.script_chars, context.plan.extended.files
     whole = (
         files.decode([i for i in prompt + ids if i < files.size]) for prompt, ids in zip(prompts, written, strict=True)
     )
     # A base that knows the target language may wander into it, and there the new tokens belong.
-    return extended.encode([text for text in whole if sum(map(markers.__contains__, text)) <= 1])
+    return extended.encode([text for text in whole if sum(map(script_chars.__contains__, text)) <= 1])

@@ -1,4 +1,4 @@
-"""A peft adapter, and in `base/` the checkpoint that it goes on: the trained rows, and the base's own layers."""
+"""A peft adapter, and in `base/` the checkpoint that it goes on: the trained embeddings, and the base's own layers."""
 
 import shutil
 from dataclasses import replace
@@ -17,7 +17,7 @@ def _write(request: ExportRequest, folder: Path) -> dict[str, str]:
     from tokext_assets.training.writing import write_over
 
     state, adapted = request.choice.state, request.checkpoint
-    name, adapter = f"{state.language}/{state.method}", adapted.folder / model_files.ADAPTER_FOLDER
+    name, adapter = f"{state.language}/{state.recipe_name}", adapted.folder / model_files.ADAPTER_FOLDER
     if not adapter.is_dir():
         raise UserError(f"this checkpoint of {name} has no adapter. Train it with adapt.recipe=lora.")
     resized = request.store.folder(Address(CHECKPOINT.name, request.choice.lineage[CHECKPOINT.name]))
@@ -26,7 +26,9 @@ def _write(request: ExportRequest, folder: Path) -> dict[str, str]:
     for artifact in (adapted.folder, resized):
         request.require_intact(artifact)
     (base := folder / adapters.BASE_FOLDER).mkdir()
-    write_over(replace(adapted, name=str(resized)), {table.name: table.read for table in adapted.layout.tables}, base)
+    write_over(
+        replace(adapted, name=str(resized)), {matrix.name: matrix.read for matrix in adapted.layout.matrices}, base
+    )
     # With the dot, a path that is not there is an error, and no stranger's model on the Hub.
     place = {"base_model_name_or_path": f"./{request.destination.relative.folder / base.name}"}
     write_config(folder / model_files.ADAPTER_CONFIG, read_json(adapter / model_files.ADAPTER_CONFIG) | place)

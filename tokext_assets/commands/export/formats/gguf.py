@@ -59,7 +59,9 @@ def _texts_of(store: ArtifactStore, state: ArmState, lineage: Lineage) -> Texts:
     addresses = [CORPUS.address(step, member) for member in step.members] if step else [own]
     if not all(map(store.has, [*addresses, reference])):
         rerun = f"{state.command} --until tokenizer"
-        raise UserError(f"{state.language}/{state.method} has lost the text that a GGUF is verified on. Run `{rerun}`.")
+        raise UserError(
+            f"{state.language}/{state.recipe_name} has lost the text that a GGUF is verified on. Run `{rerun}`."
+        )
     return texts_to_verify([Corpus(store.folder(each)) for each in addresses], Corpus(store.folder(reference)))
 
 

@@ -10,9 +10,9 @@ from transformers import AutoModelForCausalLM
 
 from tokext_assets.config.evaluation import AbilitySettings, Windowing
 from tokext_assets.corpus.sentences import sentences_of
-from tokext_assets.evaluation.abilities.suite import Exam, Section
+from tokext_assets.evaluation.abilities.suite import EvalSuite, Section
 from tokext_assets.model.causal_lm import CPU_TOKENS_AT_ONCE, GPU_TOKENS_AT_ONCE, batch_that_fits
-from tokext_assets.model.opening import Checkpoint
+from tokext_assets.model.checkpoint import Checkpoint
 from tokext_assets.tokenizer.opening import open_tokenizer
 from tokext_assets.training.initialisers import distill
 from tokext_assets_tests.bases import write_small_pythia
@@ -29,9 +29,9 @@ def trainers(monkeypatch):
     seen, run = [], distill._Trainer.run
 
     def noted(trainer):
-        trainer.first_rows = [rows.detach().clone() for rows in trainer.rows()]
+        trainer.first_rows = [rows.detach().clone() for rows in trainer.embeddings()]
         run(trainer)
-        trainer.last_rows = [rows.detach().clone() for rows in trainer.rows()]
+        trainer.last_rows = [rows.detach().clone() for rows in trainer.embeddings()]
         seen.append(trainer)
 
     monkeypatch.setattr(distill._Trainer, "run", noted)
@@ -57,7 +57,7 @@ def test_the_checkpoint_is_the_model_that_was_trained(model, resize, trainers, n
     saved = AutoModelForCausalLM.from_pretrained("out")
     with torch.no_grad():
         states = student.states(np.arange(ids.shape[1]), student.hidden(ids, inputs)[0])
-        trained, _ = student.log_probabilities(states.whitened(trainer.rows.own.whitening), outputs)
+        trained, _ = student.log_probabilities(states.whitened(trainer.embeddings.own.whitening), outputs)
         torch.testing.assert_close(saved(ids).logits[0].log_softmax(1)[:, plan.new_ids], trained, atol=2e-3, rtol=0)
     base = AutoModelForCausalLM.from_pretrained(folder)
     for table in ("get_input_embeddings", "get_output_embeddings"):
@@ -89,11 +89,13 @@ def test_a_dialogue_teaches_the_replies_and_their_end_and_never_the_prompts(mode
     resize(model("instruct"), "instruct", **SHORT | {"distill__tokens": 1})
     files = open_tokenizer("out")
     for seed in range(20):
-        example = trainers[0].examples.dialogue(np.random.default_rng(seed))
+        example = trainers[0].sampler.dialogue(np.random.default_rng(seed))
         text = files.backend.decode(example.ids.tolist(), skip_special_tokens=False)
         replies = re.findall(r"<\|im_start\|>assistant\n(.*?(?:<\|im_end\|>|\Z))", text, re.DOTALL)
-        taught = files.backend.decode(example.ids[1:][example.taught].tolist(), skip_special_tokens=False)
-        assert taught == "".join(replies) and not (example.scored & ~example.taught).any()
+        distillation_mask = files.backend.decode(
+            example.ids[1:][example.distillation_mask].tolist(), skip_special_tokens=False
+        )
+        assert distillation_mask == "".join(replies) and not (example.loss_mask & ~example.distillation_mask).any()
 
 
 def test_the_teacher_is_read_at_the_last_piece_of_each_token(model, resize, trainers):
@@ -101,13 +103,13 @@ def test_the_teacher_is_read_at_the_last_piece_of_each_token(model, resize, trai
     own, base = open_tokenizer("out"), open_tokenizer(model())
     words = lines(HINDI)[0].split()[:5]
     ids = np.array([[0, *own.encode([" ".join(words)])[0]]])
-    states, taught = trainers[0].losses._teacher(ids, np.ones(ids.shape, bool))
+    states, distillation_mask = trainers[0].losses._teacher(ids, np.ones(ids.shape, bool))
     lm = trainers[0].calibration.student.lm
     for count in range(1, len(words) + 1):
         text = " ".join(words[:count])
         expected = lm.hidden(torch.tensor([[0, *base.encode([text])[0]]]))[0, -1]
         torch.testing.assert_close(states[-1][len(own.encode([text])[0]) - 1], expected, atol=1e-4, rtol=0)
-    assert taught[0].tolist() == [False, *[True] * (ids.shape[1] - 1)]
+    assert distillation_mask[0].tolist() == [False, *[True] * (ids.shape[1] - 1)]
 
 
 @pytest.mark.parametrize("name", ["smol", "instruct"])
@@ -128,12 +130,12 @@ def test_a_real_model_can_copy_what_distill_added_and_not_what_calibrated_did(re
     train = write_lines(Path("train.txt"), texts[8:])
     tokext("extend", model_id=pythia, method="add", extension_size=150, corpus__path=train, output_dir="own")
     section = Section("hindi", list(map(sentences_of, texts[:8])), unspaced=False, generates=False)
-    exam = Exam.of(Checkpoint("./pythia"), ["Ċ"], [section], [], AbilitySettings(texts=6))
-    of_base, copy = exam.taken_by(Checkpoint("./pythia"), Windowing(), None), {}
+    suite = EvalSuite.of(Checkpoint("./pythia"), ["Ċ"], [section], [], AbilitySettings(texts=6))
+    of_base, copy = suite.answers_of(Checkpoint("./pythia"), Windowing(), None), {}
     for engine in ("calibrated", "distill"):
         keys = {"method": engine, "corpus__path": train, "distill__tokens": 8000, "extended_tokenizer": "own/add"}
         assert resize(pythia, **SHORT | keys)["text_start"] == ["Ċ"]
-        found = exam.marked(of_base, exam.taken_by(Checkpoint("./out"), Windowing(), of_base), frozenset())
+        found = suite.scored(of_base, suite.answers_of(Checkpoint("./out"), Windowing(), of_base), frozenset())
         copy[engine] = found["sets"]["hindi"]["ratios"]["copy"].value
     assert copy["distill"] < 0.5 * copy["calibrated"], copy
 

@@ -16,8 +16,8 @@ from tokext_assets.vocab.learn import NewToken
 
 
 class Expansion:
-    def __init__(self, base: Bpe, markers: Characters | None, pretokenizer: Json | None, terms: list[str]) -> None:
-        self.base, self.markers, self._terms = base, markers, "".join(f" {term}\0" for term in terms)
+    def __init__(self, base: Bpe, script_chars: Characters | None, pretokenizer: Json | None, terms: list[str]) -> None:
+        self.base, self.script_chars, self._terms = base, script_chars, "".join(f" {term}\0" for term in terms)
         self.files = _with_one_prefix(replace(base.files, spec=base.files.spec | {"pre_tokenizer": pretokenizer}))
         self.tried = 0
 
@@ -39,7 +39,7 @@ class Expansion:
             text = data.decode()
         except UnicodeDecodeError:
             return None
-        if text.isspace() or (self.markers and self.markers.isdisjoint(text)):
+        if text.isspace() or (self.script_chars and self.script_chars.isdisjoint(text)):
             return None
         if self.base.decodes_as_bytes(text) or text in self._terms:  # It would be matched first, and cut the term.
             return None

@@ -18,23 +18,23 @@ from tokext_assets.tokenizer.files import TokenizerFiles
 from tokext_assets.utils.notices import progress, warn
 from tokext_assets.utils.system import release_memory
 from tokext_assets.vocab import curve
-from tokext_assets.vocab.expand import Expansion
-from tokext_assets.vocab.intermediate_tokens import with_bridges
+from tokext_assets.vocab.added_tokens import Expansion
+from tokext_assets.vocab.intermediate_tokens import with_intermediates
 from tokext_assets.vocab.learn import NewToken, learn_tokens
-from tokext_assets.vocab.patterns import Mode, choose_mode, cutter, saved_pretokenizer
-from tokext_assets.vocab.pretokens import count_units
+from tokext_assets.vocab.patterns import Mode, choose_mode, learning_pretokenizer, saved_pretokenizer
+from tokext_assets.vocab.pretokens import count_pretokens
 from tokext_assets.vocab.runtime_pattern import fit
 from tokext_assets.vocab.specials import with_specials
 from tokext_assets.vocab.splice import append_tokens, prune
-from tokext_assets.vocab.target_script import required_markers
+from tokext_assets.vocab.target_script import required_script_chars
 from tokext_assets.vocab.terms import Terms
 
-BRIDGES_SHARE = 0.25
+INTERMEDIATES_SHARE = 0.25
 """Of the budget, at most."""
 
 
 class Extension:
-    """`start` is the base with all that is not learned: pruned by `replace`, then bridges, terms and special tokens."""
+    """`start` is the base with all that is not learned: pruning, intermediate tokens, terms and special tokens."""
 
     def __init__(
         self,
@@ -44,7 +44,7 @@ class Extension:
         sample: list[str],
         reference: list[str],
         own: OwnTokens,
-        earlier_ids: Collection[int],
+        prior_ids: Collection[int],
     ) -> None:
         self.settings, self.language = settings, language
         self.choice = choose_mode(base, language, settings.pretokenizer, sample)
@@ -52,32 +52,32 @@ class Extension:
             self.choice = replace(self.choice, mode="keep", reason="no tokens are learned")
         self.fitting = None
         # Terms may need a pattern of their own, and llama.cpp matches the tokens of expand in another order.
-        tries = settings.pretokenizer == "auto" and settings.extension_size and settings.method != "expand"
+        tries = settings.pretokenizer == "auto" and settings.extension_size and settings.vocab_method != "expand"
         if settings.runtime or (tries and not own.terms):
             self.fitting = fit(base, language, self.choice, sample, reference, bool(settings.runtime))
         self.base = start = self.fitting.base if self.fitting else base
         self.new_ids: dict[int, int] | None = None
-        if settings.method == "replace":
-            start, self.new_ids = prune(self.base, language.pruned_characters(settings.remove_script), earlier_ids)
+        if settings.vocab_method == "replace":
+            start, self.new_ids = prune(self.base, language.pruned_characters(settings.remove_script), prior_ids)
             if len(self.new_ids) == len(base.tokens):
                 warn(f"replace found no token to prune in {base.files.name}, so it does the same as add.")
         self.first_new = len(start.tokens)
         budget = settings.extension_size if isinstance(settings.extension_size, int) else 4 * curve.AUTO_STEP
-        self.bridged = with_bridges(base, start, reference, int(BRIDGES_SHARE * budget))
-        self.markers = required_markers(language, settings.target_only, sample)
+        self.completed = with_intermediates(base, start, reference, int(INTERMEDIATES_SHARE * budget))
+        self.script_chars = required_script_chars(language, settings.target_only, sample)
         self.mode: Mode = self.choice.mode
         if self.fitting:
             self.choice, self.mode = self.fitting.choice, "keep" if base.byte_level else self.mode
         # Added tokens are matched before the pattern cuts, so expand learns across cuts and leaves the pattern be.
-        stays = settings.method == "expand" or self.fitting
+        stays = settings.vocab_method == "expand" or self.fitting
         pretokenizer = saved_pretokenizer(self.base, language, "keep" if stays else self.mode)
         is_free = not self.fitting and settings.pretokenizer != "keep"
-        self.terms = Terms(own.terms, self.bridged.base, pretokenizer, may_change_pattern=is_free)
+        self.terms = Terms(own.terms, self.completed.base, pretokenizer, may_change_pattern=is_free)
         self.start, self.specials = with_specials(self.terms.base, list(own.specials))
         self.pretokenizer = self.terms.pretokenizer
         self.expansion = None
-        if settings.method == "expand":
-            self.expansion = Expansion(self.start, self.markers, self.pretokenizer, own.terms)
+        if settings.vocab_method == "expand":
+            self.expansion = Expansion(self.start, self.script_chars, self.pretokenizer, own.terms)
 
     @property
     def counting(self) -> Counting:
@@ -86,12 +86,15 @@ class Extension:
         return Counting(self.settings.max_words, chunking, self.settings.min_documents > 1)
 
     def learn(self, counts: WordCounts, budget: int, min_frequency: int) -> list[NewToken]:
-        """Holds no reference to the counts, or to the units, while it merges."""
-        cut, least = cutter(self.start, self.language, self.mode, digits_apart=True), self.settings.min_documents
+        """Holds no reference to the counts, or to the pre-tokens, while it merges."""
+        cut, least = (
+            learning_pretokenizer(self.start, self.language, self.mode, digits_apart=True),
+            self.settings.min_documents,
+        )
         release_memory()
-        units = count_units(counts, self.start, cut, self.language, self.markers)
-        tokens: Iterator[NewToken] = learn_tokens(units, self.start, self.markers, min_frequency, least)
-        del counts, units
+        pretokens = count_pretokens(counts, self.start, cut, self.language, self.script_chars)
+        tokens: Iterator[NewToken] = learn_tokens(pretokens, self.start, self.script_chars, min_frequency, least)
+        del counts, pretokens
         release_memory()
         if self.expansion:
             tokens = self.expansion.usable(tokens)

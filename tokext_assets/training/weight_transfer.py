@@ -6,8 +6,8 @@ from pathlib import Path
 from torch import Tensor
 
 from tokext_assets.checkpoint.plan import ResizePlan
+from tokext_assets.model.checkpoint import Checkpoint
 from tokext_assets.model.layout import stored_tensors
-from tokext_assets.model.opening import Checkpoint
 from tokext_assets.tokenizer.bpe import Bpe
 from tokext_assets.training.adapt import write_report
 from tokext_assets.training.job import TrainingJob
@@ -16,7 +16,7 @@ from tokext_assets.utils.errors import UserError
 
 
 def carry(job: TrainingJob, trained: Checkpoint, its_base: Checkpoint, folder: Path) -> None:
-    """The new rows are taken as they are. Every other weight gains what training added to the sibling's."""
+    """The new embeddings are taken as they are. Every other weight gains what training added to the sibling's."""
     plan, report = job.plan, trained.adapt_report
     _require_same_tokens(plan, trained.bpe, trained.name)
     own, after, before = job.resized.layout.tensors, stored_tensors(trained.folder), stored_tensors(its_base.folder)
@@ -27,18 +27,18 @@ def carry(job: TrainingJob, trained: Checkpoint, its_base: Checkpoint, folder: P
             "architecture and size, and have the same init.untie and init.pad_to_multiple_of."
         )
     layout = job.resized.layout
-    tables = {tensor.name for tensor in layout.tables}
+    matrices = {tensor.name for tensor in layout.matrices}
 
     def carried(name: str) -> Tensor:
         values, theirs = own[name].read().float(), after[name].read().float()
-        if name not in tables:
+        if name not in matrices:
             return values + (theirs - before[name].read().float())
         original = before.get(name, before[layout.input.name]).read()  # A head that `untie` added was the input.
         values[plan.kept_ids] += theirs[plan.kept_ids] - original[plan.old_ids].float()
         values[plan.new_ids] = theirs[plan.new_ids]
         return values
 
-    names = sorted({*report["changed_tensors"], *tables})
+    names = sorted({*report["changed_tensors"], *matrices})
     write_over(job.resized, {name: partial(carried, name) for name in names}, folder)
     untrained = {"tokens_trained": 0, "tokens_kept": 0, "steps_kept": 0, "curve": [], "warnings": []}
     write_report(folder, recipe=report["recipe"], ended="carried", changed_tensors=names, **untrained)
