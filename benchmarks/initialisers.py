@@ -79,7 +79,7 @@ class Examiner:
         start = choose_start(load, open_tokenizer(case.base))["tokens"]
 
         def suite(language: str, count: int) -> EvalSuite:
-            section = Section(language, [read_texts(corpora / language / "ntrex.txt")], unspaced=False, generates=False)
+            section = Section(language, [read_texts(corpora / language / "ntrex.txt")], generates=False)
             settings = AbilitySettings(texts=count, sentence_tokens=case.sentence_tokens)
             return EvalSuite.of(Checkpoint(case.base), start, [section], [], settings)
 

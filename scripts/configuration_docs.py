@@ -59,6 +59,7 @@ SECTIONS: dict[str, type[Settings]] = {
     "Choice of corpora": corpus_choice.CorpusChoice,
     "Sources": sources.Source,
     "Training corpora": sources.CorpusSettings,
+    "Weighted sources": sources.WeightedSource,
     "Evaluation text": sources.EvaluationText,
     "Evaluation sets": sources.EvaluationSet,
     "Initialisers": initialisers.InitialiserSettings,

@@ -9,7 +9,7 @@ from typing import Any
 from tokext_assets.config.steps import EvaluateSettings
 from tokext_assets.corpus.documents import parallel_of, read_documents
 from tokext_assets.corpus.tally import Tally
-from tokext_assets.evaluation.metrics.fertility import FORMAT_VERSION, measure_fertility, parity
+from tokext_assets.evaluation.metrics.fertility import FORMAT_VERSION, measure_fertility, parity, traffic_changes
 from tokext_assets.evaluation.statistics import paired_change
 from tokext_assets.tokenizer.opening import from_pretrained, open_configured
 from tokext_assets.tokenizer.token_ids import new_ids_of
@@ -35,6 +35,7 @@ def evaluate(settings: EvaluateSettings, opened: Mapping[str, Tokenizer] = {}) -
         base_encoder = theirs.as_encoder()
         base = measure_fertility(base_encoder, read_documents(corpus), corpus.label, settings.batch_size)
         compared["tokens_vs_base"] = asdict(paired_change(base.group_tokens, measured.group_tokens))
+        compared |= traffic_changes(base.totals(), measured.totals())
         new_ids = new_ids or list(range(base_encoder.size, encoder.size))
     if settings.parallel_corpus:
         english = parallel_of(corpus, settings.parallel_corpus.required("parallel_corpus"))

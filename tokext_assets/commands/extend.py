@@ -22,6 +22,7 @@ from tokext_assets.corpus.shards import signature_of
 from tokext_assets.corpus.stored import REPORT, Corpus
 from tokext_assets.model.checkpoint import Checkpoint
 from tokext_assets.pipeline.store.exports import prior_languages_in
+from tokext_assets.tokenizer.files import TokenizerFiles
 from tokext_assets.tokenizer.opening import open_configured
 from tokext_assets.tokenizer.tokenizer import Tokenizer
 from tokext_assets.utils.errors import UserError
@@ -55,7 +56,7 @@ def extend(settings: ExtendSettings, project: Path = Path(), opened: Mapping[str
         prior = prior_languages_in(Project(project).home, model, language, settings.corpora) if model else []
         # Whatever can be refused is refused before the corpus is read.
         start = StartingPoint.of(settings, language, base, model, read_own_tokens(settings), prior)
-        text = _without_corpora(settings, members, prior)
+        text = _without_corpora(settings, members, prior, base)
         how_read = [(member.normalizer, member.language.profile.tree()) for member in members], settings.batch_size
         sources = [member.corpus for member in members]
         as_filed = signature_of(sources)
@@ -88,14 +89,16 @@ def _corpus(member: Member, folder: Path, workers: Workers, settings: ExtendSett
     return build_corpus(*options, hold_out=False, batch_size=settings.batch_size, copied_bytes=TEMPORARY_COPY_BYTES)
 
 
-def _without_corpora(settings: ExtendSettings, members: list[Member], prior: list[PriorLanguage]) -> TrainingText:
+def _without_corpora(
+    settings: ExtendSettings, members: list[Member], prior: list[PriorLanguage], base: TokenizerFiles
+) -> TrainingText:
     reference, heldout = reference_of(settings), settings.heldout_corpus
     unchanging = [reference, *(each.corpus for each in prior if each.is_available)]
     return TrainingText(
         members=members,
         corpora=(),
         count=count_corpus,
-        heldout=curve_sample([read_documents(heldout)] if heldout.is_set else []),
+        heldout=curve_sample([read_documents(heldout)] if heldout.is_set else [], base),
         reference=reference_sample(read_documents(reference)),
         unchanging=Blend(samples_of(unchanging, settings)),
         protect=samples_of(settings.protect if settings.prunes else [], settings),

@@ -9,14 +9,15 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-import orjson
 import pyarrow as pa
 import pyarrow.parquet as pq
 import tokenizers
 
-from tokext_assets.corpus.chat import as_chat
-from tokext_assets.corpus.columns import column_of_records
+from tokext_assets.corpus.chat import row_in
+from tokext_assets.corpus.chat_rows import ChatRow, as_json
+from tokext_assets.corpus.columns import column_of_records, without_nested_nulls
 from tokext_assets.corpus.documents import batches
+from tokext_assets.corpus.turns import BadRowError
 from tokext_assets.tokenizer.opening import from_pretrained
 from tokext_assets.tokenizer.tokenizer import Tokenizer
 from tokext_assets.utils import model_files
@@ -24,7 +25,7 @@ from tokext_assets.utils.errors import UserError, is_instance
 from tokext_assets.utils.trees import Tree
 
 _TEXTS = ("corpus", "reference_corpus", "heldout_corpus", "parallel_corpus", "parallel")
-_NAMED_TEXTS = ("corpora", "evaluation_sets")
+_NAMED_TEXTS = ("corpora", "evaluation_sets", "sources")
 _TOKENIZERS = ("model_id", "base_model", "tokenizer", "base_tokenizer", "extended_tokenizer")
 _SCHEMA = pa.schema([("text", pa.large_string())])
 
@@ -112,9 +113,10 @@ def _write_text(key: str, text: Any, text_field: str, path: Path) -> None:
 
 
 def _as_text(value: Any) -> str | None:
-    if isinstance(value, list) and as_chat(value):
-        # With all of its fields, so that the reader sees a tool call or an image, and counts it.
-        return orjson.dumps(value, default=lambda _: None, option=orjson.OPT_NON_STR_KEYS).decode()
+    """A chat keeps all of its fields, so that the reader sees an image, and counts it."""
+    if isinstance(row := row_in(value) if isinstance(value, list) else value, ChatRow):
+        with suppress(BadRowError):
+            return as_json(row).decode()
     return value if isinstance(value, str) else None
 
 
@@ -126,6 +128,8 @@ def _documents(key: str, text: Any, text_field: str) -> Iterator[Any]:
     if isinstance(first, os.PathLike) or (isinstance(first, str) and os.path.isfile(first)):  # noqa: PTH113 (never raises)
         raise UserError(f"{key} is a list of file names, and a list is taken as documents. Give a folder or a glob.")
     items = chain([first], items)
+    if is_instance(text, "datasets", "Dataset", "IterableDataset"):
+        items = without_nested_nulls(items)
     return column_of_records(items, text_field, key) if isinstance(first, Mapping) else items
 
 

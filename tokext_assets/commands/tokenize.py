@@ -11,7 +11,7 @@ from tokext_assets.pipeline.arm import Arm, Step
 from tokext_assets.pipeline.inputs import Inputs
 from tokext_assets.pipeline.resolve import partition_spec, with_results
 from tokext_assets.pipeline.stages.fertility import FERTILITY
-from tokext_assets.pipeline.stages.tokenized import TOKENIZED, train_split
+from tokext_assets.pipeline.stages.tokenized import TOKENIZED, reference_splits, train_split
 from tokext_assets.pipeline.stages.tokenizer import TOKENIZER
 from tokext_assets.pipeline.state import States
 from tokext_assets.pipeline.store.checksums import copy_out, damage_shown_by, recorded_files
@@ -49,7 +49,7 @@ def _copy_out(step: Step, recipe_name: str, destination: Destination) -> dict[st
         warn(warning)
     names = sorted((recorded_files(source) or {}).keys() - {TOKENIZED_REPORT})
     languages = {train_split(step, member): member.weight for member in step.members}
-    weights = blend_weights(languages, report["splits"], step.settings.tokenize.reference_share)
+    weights = blend_weights(languages, reference_splits(step), report["splits"], step.settings.tokenize.reference_share)
 
     def flags(place: Destination) -> dict[str, str]:
         return data_flags(place.folder, place.address, weights, step.lineage[TOKENIZED.name])

@@ -14,6 +14,7 @@ from tokext_assets.utils.errors import UserError
 SAMPLES = Path(__file__).parent.parent / "samples"
 DEMO_TEXT = SAMPLES / "demo"
 BUNDLED_ENGLISH = SAMPLES / "english.txt"
+_OF_THE_TEXT = (*Source.model_fields, "sources")
 
 
 class CorpusChoice(Settings):
@@ -31,12 +32,20 @@ class CorpusChoice(Settings):
 
 @dataclass(frozen=True)
 class Member:
-    """One language's share of the training text. A language that is not a mix is its own only member."""
+    """One source of one language, with its share of the training text."""
 
     language: Language
     corpus: CorpusSettings
     weight: float
     normalizer: str
+    source_name: str
+    """Empty where the language has one source."""
+    whole: CorpusSettings
+    """All sources of its language."""
+
+    @property
+    def name(self) -> str:
+        return "/".join(filter(None, (self.language.name, self.source_name)))
 
 
 def members_of(language: Language, choice: CorpusChoice, normalizer: str | None) -> list[Member]:
@@ -44,7 +53,7 @@ def members_of(language: Language, choice: CorpusChoice, normalizer: str | None)
     for member in language.members:
         own, keys = choice.corpora.get(member.name), member.profile.corpus.given()
         if own and own.is_set and choice.corpus.is_set:  # The keys that describe the other text do not fit this one.
-            keys = layered(keys, {key: value for key, value in shared.items() if key not in Source.model_fields})
+            keys = layered(keys, {key: value for key, value in shared.items() if key not in _OF_THE_TEXT})
         elif language.mixed and choice.corpus.is_set:
             names = ", ".join(f"corpora.{name}.path" for name in language.mixed)
             raise UserError(f"{language.name} is a mix, so one `corpus` cannot be weighted. Set {names} instead.")
@@ -53,7 +62,10 @@ def members_of(language: Language, choice: CorpusChoice, normalizer: str | None)
         corpus = validate(CorpusSettings, layered(keys, without_null_path(own.given())) if own else keys, "corpus")
         corpus.required(f"corpora.{member.name}" if language.mixed else "corpus")
         weight = language.profile.mix.get(member.name, 1.0)
-        members.append(Member(member, corpus, weight, normalizer or member.profile.normalizer))
+        members += [
+            Member(member, own, weight * share, normalizer or member.profile.normalizer, name, corpus)
+            for name, (own, share) in corpus.by_source().items()
+        ]
     return members
 
 

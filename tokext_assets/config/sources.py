@@ -1,14 +1,14 @@
 """Where text comes from, and how much of it is taken."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, model_validator
+from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from tokext_assets.config.settings import Settings
 from tokext_assets.utils.errors import UserError
 from tokext_assets.utils.remote import refuse_credentials
-from tokext_assets.utils.trees import Tree
+from tokext_assets.utils.trees import Tree, merged
 
 
 def lower_case(value: Any) -> Any:
@@ -66,6 +66,11 @@ class Source(Settings):
     def label(self) -> str:
         return self.path or f"hf:{self.hf_dataset}:{self.hf_name or '-'}:{self.hf_split or 'train'}"
 
+    @property
+    def singles(self) -> Sequence["Source"]:
+        """A corpus may be made of several sources."""
+        return [self]
+
     def required(self, key: str) -> Self:
         if not self.is_set:
             raise UserError(
@@ -75,7 +80,14 @@ class Source(Settings):
         return self
 
 
+class WeightedSource(Source):
+    weight: PositiveFloat = Field(1, description="Its share of the text, relative to the others, whatever its size.")
+
+
 class CorpusSettings(Source):
+    sources: dict[Name, WeightedSource] = Field(
+        {}, description="Several sources by name, in place of one. The other keys here hold for each."
+    )
     samples: PositiveInt = Field(1_000_000, description="The most documents to keep, after cleaning.")
     max_doc_chars: NonNegativeInt = Field(
         0, description="Cuts training documents to this many characters. 0 is no limit."
@@ -94,6 +106,45 @@ class CorpusSettings(Source):
         None, description="Stores a copy of the cleaned text. Unset: only of a small corpus, or of a small sample."
     )
 
+    @model_validator(mode="before")
+    @classmethod
+    def _no_list(cls, data: Any) -> Any:
+        if isinstance(data, list) or (isinstance(data, dict) and isinstance(data.get("sources"), list)):
+            raise ValueError("several sources go by name: `sources: {wiki: {path: a}, logs: {path: b, weight: 2}}`")
+        return data
+
+    @model_validator(mode="after")
+    def _one_or_several(self) -> Self:
+        if self.sources and (self.path or self.hf_dataset):
+            raise ValueError(f"both sources and {self.path or self.hf_dataset} are set. Make that one of the sources")
+        if unset := [name for name, source in self.sources.items() if not source.is_set]:
+            raise ValueError(f"sources.{unset[0]} names no text. Set its path or its hf_dataset")
+        return self
+
+    @property
+    def is_set(self) -> bool:
+        return bool(self.sources) or super().is_set
+
+    @property
+    def label(self) -> str:
+        return " + ".join(source.label for source in self.sources.values()) or super().label
+
+    def by_source(self) -> dict[str, tuple["CorpusSettings", float]]:
+        """Each as a corpus of its own, with its share. One that is not made of several has the name ""."""
+        shared: Tree = self.given() | {"sources": {}}
+        total = sum(source.weight for source in self.sources.values())
+        return {
+            name: (
+                CorpusSettings(**shared | own.model_dump(exclude_unset=True, exclude={"weight"})),
+                own.weight / total,
+            )
+            for name, own in sorted(self.sources.items())
+        } or {"": (self, 1.0)}
+
+    @property
+    def singles(self) -> Sequence[Source]:
+        return [corpus for corpus, _ in self.by_source().values()]
+
 
 class EvaluationText(Source):
     skip_docs: NonNegativeInt = Field(0, description="Non-blank documents to skip.")
@@ -108,10 +159,12 @@ class EvaluationSet(EvaluationText):
 def layered(lower: Tree, upper: Tree) -> Tree:
     """One source's keys over another's. Naming other text drops the keys that described the text before it."""
     renames_text = upper.get("path") or (upper.get("hf_dataset") not in (None, lower.get("hf_dataset")))
-    if renames_text and (lower.get("path") or lower.get("hf_dataset")):
-        same_kind = upper.get("path") and lower.get("path")
-        dropped = () if same_kind else ("path", "glob", "format", "text_field", "hf_config", *HUB_KEYS)
+    if (renames_text or upper.get("sources")) and any(map(lower.get, ("path", "hf_dataset", "sources"))):
+        same_kind = any(upper.get(key) and lower.get(key) for key in ("path", "sources"))
+        dropped = () if same_kind else ("path", "sources", "glob", "format", "text_field", "hf_config", *HUB_KEYS)
         lower = {key: value for key, value in lower.items() if key not in dropped}
+    if isinstance(below := lower.get("sources"), dict) and isinstance(above := upper.get("sources"), dict):
+        upper = upper | {"sources": merged(below, above)}
     return lower | upper
 
 

@@ -52,7 +52,7 @@ class Spec:
 
     def shown(self) -> Tree:
         """Every setting with its value, and with any credential blanked."""
-        corpora = {member.language.name: member.corpus.tree() for member in self.members}
+        corpora = {member.language.name: member.whole.tree() for member in self.members}
         texts = {"corpora": corpora, "reference_corpus": self.reference.tree()}
         recipe = {key: value for key, value in self.recipe.tree().items() if key != "corpus"}
         return without_credentials({"language": self.language.name, "recipe": self.recipe_name} | recipe | texts)
@@ -77,7 +77,9 @@ class Spec:
         return reference_of(self.recipe)
 
     def set_name(self, member: Member, name: str) -> str:
-        return f"{member.language.name}/{name}" if self.language.mixed else name
+        """Of a member's own text, or of a set of its language."""
+        language = member.language.name if self.language.mixed else ""
+        return "/".join(filter(None, (language, member.source_name if name == HELDOUT else "", name)))
 
     @cached_property
     def evaluation_sets(self) -> dict[str, tuple[Member, EvaluationSet]]:

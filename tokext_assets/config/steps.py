@@ -150,5 +150,5 @@ def resolved(settings: Settings, root: Path) -> Tree:
         language = load_language(settings.language or "hindi", root)
         if settings.language and not language.mixed:
             with suppress(UserError):  # Printing settings needs no corpus.
-                tree["corpus"] = members_of(language, settings, None)[0].corpus.tree()
+                tree["corpus"] = members_of(language, settings, None)[0].whole.tree()
     return tree

@@ -1,5 +1,6 @@
 """Settings of the training stage."""
 
+import sys
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
@@ -44,8 +45,13 @@ class AdaptSettings(Hardware):
         0.25, description="The share of target-language text examples that repeat their own text."
     )
     chat_share: Share = Field(0.5, description="The share of a chat model's examples that use its chat template.")
-    chat_rows: str | None = Field(None, description="A file of your own conversations, in the column `messages`.")
-    length: int = Field(128, ge=16, le=131_072, description="Tokens in an example; never more than the model takes.")
+    chat_rows: str | None = Field(None, description="A file of your own conversations, in any form of chat rows.")
+    chat_length: PositiveInt | None = Field(
+        None, description="A reply that ends later in its conversation is not taught. Unset: the model's context."
+    )
+    length: int = Field(
+        128, ge=16, le=131_072, description="Tokens in an example of text. A conversation has its own length."
+    )
     batch_tokens: PositiveInt | None = Field(
         None, description="Tokens per step, over all processes. Unset: chosen from `tokens`."
     )
@@ -87,6 +93,8 @@ class AdaptSettings(Hardware):
             raise ValueError(
                 "the base has no new embeddings, so recipe=rows leaves a control nothing to train. Drop control"
             )
+        if self.chat_rows and not self.chat_share:
+            raise ValueError("chat_share=0 leaves no place for chat_rows. Raise it, or unset them")
         return self
 
     @property
@@ -96,6 +104,9 @@ class AdaptSettings(Hardware):
     def budget(self, new_tokens: int) -> int:
         """For `auto` it is the most: a small corpus lowers it."""
         return max(LEAST_TOKENS, TOKENS_PER_NEW_TOKEN * new_tokens) if self.tokens == "auto" else self.tokens
+
+    def chat_limit(self, context: int | None) -> int:
+        return min(self.chat_length or sys.maxsize, context or sys.maxsize)
 
     def unused_settings(self) -> list[str]:
         used = {self.recipe, *self.phases}

@@ -1,6 +1,7 @@
 """The corpus stage: a source in, a folder of distinct training and held-out documents out."""
 
 import math
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from functools import partial
@@ -14,6 +15,7 @@ import pyarrow.compute as pc
 from tokext_assets.config.languages import Language
 from tokext_assets.config.sources import CorpusSettings
 from tokext_assets.corpus import shards as sharding
+from tokext_assets.corpus.chat import dialogue_text
 from tokext_assets.corpus.cleaning import Cleaning
 from tokext_assets.corpus.diagnosis import script_share
 from tokext_assets.corpus.documents import batches
@@ -21,7 +23,7 @@ from tokext_assets.corpus.parts import MESSAGES, RAW, TEXT, SourcePart, StoredPa
 from tokext_assets.corpus.sampling import draw_sample, notice_of
 from tokext_assets.corpus.scanning import Scan, Scanner
 from tokext_assets.corpus.selection import Selection
-from tokext_assets.corpus.stored import CHOSEN, FORMAT_VERSION, HELDOUT, REPORT, Corpus, part_name
+from tokext_assets.corpus.stored import CHOSEN, FORMAT_VERSION, HELDOUT, REPORT, SOURCES, Corpus, part_name
 from tokext_assets.utils.errors import UserError
 from tokext_assets.utils.files import link_or_copy, write_json
 from tokext_assets.utils.notices import collected_warnings, log, warn
@@ -59,6 +61,14 @@ def build_corpus(
 ) -> Corpus:
     """`name` is that of the job: a build with the same one resumes this one."""
     folder.mkdir(parents=True, exist_ok=True)
+    if settings.sources:
+        options: Any = {"hold_out": hold_out, "enough_chars": enough_chars, "copied_bytes": copied_bytes}
+        reports = [
+            build_corpus(own, folder / SOURCES / key, cleaning, language, workers, f"{name}-{key}", **options).report
+            for key, (own, _) in settings.by_source().items()
+        ]
+        write_json(folder / REPORT, _of_all_sources(settings, reports))
+        return Corpus(folder, settings, workers)
     with collected_warnings() as warnings, workers.job(f"{name}-{sharding.signature_of([settings])}") as job:
         shards = sharding.even_shards(settings, sharding.SHARD_BYTES)
         size = sum(shard.size for shard in shards)
@@ -98,10 +108,23 @@ def build_corpus(
         write_json(folder / REPORT, report)
         share = None
         if language:
-            texts = Corpus(folder, settings).train_sample(100_000)
-            share = script_share(texts, language, settings)
+            corpus = Corpus(folder, settings)
+            texts, chats = corpus.train_sample(100_000), list(map(dialogue_text, corpus.chats(100_000, 2000)))
+            share = script_share(chats if 2 * len(chats) > len(texts) else texts, language, settings)
     write_json(folder / REPORT, report | {"script_share": share, "warnings": warnings})
     return Corpus(folder, settings, workers)
+
+
+def _of_all_sources(settings: CorpusSettings, reports: list[dict[str, Any]]) -> dict[str, Any]:
+    counted = ("rows_read", "train_docs", "train_chars", "heldout_docs", "heldout_chars")
+    return {
+        "format_version": FORMAT_VERSION,
+        "source": settings.label,
+        "sources": {name: share for name, (_, share) in settings.by_source().items()},
+        **{key: sum(report[key] for report in reports) for key in counted},
+        "dropped": dict(sum((Counter(report["dropped"]) for report in reports), Counter[str]())),
+        "warnings": [warning for report in reports for warning in report["warnings"]],
+    }
 
 
 def _require_text(settings: CorpusSettings, selection: Selection, kept: int) -> None:

@@ -1,68 +1,96 @@
-"""Chat rows as documents. Whatever reads only text sees the turns one after another; the roles stay attached."""
+"""Conversations as documents. Whatever reads only text sees all that is said, one part after another."""
 
-import unicodedata
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
 import orjson
 
-Conversation = list[dict[str, str]]
+from tokext_assets.corpus.chat_rows import ChatRow, are_turns, as_json, conversation_of
+from tokext_assets.corpus.cleaning import content_hash
+from tokext_assets.corpus.turns import BadRowError, parsed
+from tokext_assets.tokenizer.conversation import THOUGHT, Conversation, Turn, functions_called, strings_in
+from tokext_assets.tokenizer.thoughts import split_thought
 
-CHAT_COLUMNS = ("messages", "conversations")
-UNREAD_PARTS = "a tool call, an image or a turn with no content"
-_SHAREGPT_ROLES = {"human": "user", "gpt": "assistant", "observation": "tool"}
+_STORED = '{"messages":'
 
 
 class Chat(str):
-    turns: Conversation
-    is_whole: bool
-    """False if a turn holds more than its text. Through a template, it would teach a reply with that part missing."""
+    conversation: Conversation
+
+    @classmethod
+    def of(cls, conversation: Conversation) -> "Chat":
+        # The rest of a tool is its schema.
+        described = (text for text in strings_in(conversation.tools) if not text.isascii())
+        said = (text for turn in conversation.turns for text in (turn.get(THOUGHT, ""), *_said_in(turn)))
+        chat = cls("\n\n".join(filter(None, (*described, *strings_in(conversation.documents), *said))))
+        chat.conversation = conversation
+        return chat
 
     def as_json(self) -> str:
-        return orjson.dumps(self.turns).decode()
+        return as_json(self.conversation.as_row()).decode()
 
 
 class Reply(str):
-    """An assistant's turn."""
+    """The text of an assistant's turn."""
 
-    earlier_turns: Conversation
+    asked: Conversation
+    """Ends with that turn."""
+
+
+def row_in(value: Any) -> ChatRow | None:
+    """That a column of text holds, as a list of turns or through `as_json`. Other text may look like JSON too."""
+    if isinstance(value, str) and value.startswith(_STORED) and isinstance(row := parsed(value), dict):
+        return ChatRow.of(row)
+    return ChatRow(messages=turns) if are_turns(turns := parsed(value) if value[:1] == "[" else value) else None
 
 
 def as_chat(value: Any) -> Chat | None:
-    """From a list of turns in OpenAI's or ShareGPT's form, or from its JSON, as a CSV cell holds it."""
-    with suppress(orjson.JSONDecodeError, AttributeError, KeyError, TypeError):
-        listed = orjson.loads(value) if isinstance(value, str) else value
-        if isinstance(listed, list) and listed:
-            turns, are_whole = zip(*map(_turn, listed), strict=True)
-            chat = Chat("\n\n".join(turn["content"] for turn in turns if turn["content"]))
-            chat.turns, chat.is_whole = list(turns), all(are_whole)
-            return chat
+    with suppress(BadRowError):
+        if isinstance(value, str | list) and (row := row_in(value)):
+            return Chat.of(conversation_of(row))
     return None
 
 
-def reply_after(earlier_turns: Conversation, text: str) -> Reply:
+def dialogue_text(document: str) -> str:
+    """What the user and the assistant say to each other. The rest is often the same in all rows, and in English."""
+    if not isinstance(document, Chat):
+        return document
+    turns = (turn for turn in document.conversation.turns if turn["role"] in ("user", "assistant"))
+    return "\n\n".join(split_thought(text)[1] for turn in turns for text in _said_in(turn) if text) or document
+
+
+def place_of(chat: Chat) -> str:
+    """Where its row's number is no longer known."""
+    return f"the one with {dialogue_text(chat)[:60]!r}"
+
+
+def document_hash(document: str, cleaned: bytes) -> int:
+    """Two chats with the same text differ if their tools or their calls do."""
+    if isinstance(document, Chat):
+        calls = [function for turn in document.conversation.turns for function in functions_called(turn)]
+        if calls or document.conversation.tools:
+            cleaned += orjson.dumps([document.conversation.tools, calls])
+    return content_hash(cleaned)
+
+
+def reply_after(asked: Conversation, text: str) -> Reply:
     reply = Reply(text)
-    reply.earlier_turns = earlier_turns
+    reply.asked = asked
     return reply
 
 
 def last_reply(document: str) -> str:
-    """The document itself, unless it is a chat in which the assistant answers."""
-    for number, turn in reversed(list(enumerate(turns := getattr(document, "turns", [])))):
-        if number and turn["role"] == "assistant" and turn["content"].strip():
-            return reply_after(turns[:number], turn["content"])
+    """The document itself, unless it is a chat in which the assistant answers with text."""
+    if isinstance(document, Chat):
+        turns = (conversation := document.conversation).turns
+        for number in reversed(conversation.taught_replies):
+            if (text := split_thought(turns[number]["content"])[1]).strip():
+                return reply_after(conversation.with_turns(turns[: number + 1]), text)
     return document
 
 
-def _turn(given: dict[str, Any]) -> tuple[dict[str, str], bool]:
-    """With whether that is all of it."""
-    fields = {key.strip().lower(): value for key, value in given.items()}
-    role = unicodedata.normalize("NFKC", fields.get("role") or fields["from"]).strip().rstrip(".:").lower()
-    if not role:
-        raise KeyError("role")
-    if calls := bool(role == "function_call" or fields.get("tool_calls") or fields.get("function_call")):
-        fields.setdefault("content", None)
-    content = fields.get("value") or fields["content" if "content" in fields else "value"]
-    parts = [content] if isinstance(content, str | None) else [part.get("text") for part in content]
-    turn = {"role": _SHAREGPT_ROLES.get(role, role), "content": "".join(filter(None, parts))}
-    return turn, not calls and None not in parts
+def _said_in(turn: Turn) -> Iterator[str]:
+    yield turn["content"]
+    for function in functions_called(turn):
+        yield from strings_in(function["arguments"])

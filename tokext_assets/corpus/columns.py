@@ -1,10 +1,15 @@
-"""Finds the text column of a table or of records, in any letter case."""
+"""Finds the text column of a table or of records, in any letter case, or else the columns of a conversation."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from tokext_assets.corpus.chat import CHAT_COLUMNS
+from tokext_assets.corpus import chat_rows
+from tokext_assets.corpus.chat import row_in
+from tokext_assets.corpus.chat_rows import CHAT_COLUMNS, ChatRow
 from tokext_assets.utils.errors import UserError
+
+_ANY_LAYOUT = ("text", *CHAT_COLUMNS)
+"""If the `text_field` is one of these and is missing, the columns may make a conversation in any way."""
 
 
 def matching_column(columns: Sequence[str], text_field: str) -> str | None:
@@ -15,8 +20,8 @@ def matching_column(columns: Sequence[str], text_field: str) -> str | None:
 
 
 def found_column(columns: Sequence[str], text_field: str) -> str | None:
-    names = (text_field, text_field.split(".")[0], *(CHAT_COLUMNS if text_field in ("text", *CHAT_COLUMNS) else ()))
-    return next(filter(None, (matching_column(columns, name) for name in names)), None)
+    named = matching_column(columns, text_field) or matching_column(columns, text_field.split(".")[0])
+    return named or (chat_rows.main_column(columns) if text_field in _ANY_LAYOUT else None)
 
 
 def required_column(columns: Sequence[str], text_field: str, origin: object) -> str:
@@ -30,20 +35,48 @@ def required_column(columns: Sequence[str], text_field: str, origin: object) -> 
     return column
 
 
+def columns_to_read(columns: Sequence[str], text_field: str, origin: object) -> list[str]:
+    """The first is the main one."""
+    column = required_column(columns, text_field, origin)
+    beside = () if column.strip().lower() == "text" else columns
+    return [column, *(other for other in beside if other != column and other.strip().lower() in chat_rows.COLUMNS)]
+
+
 def column_of_records(records: Iterable[Any], text_field: str, origin: object, is_start: bool = True) -> Iterator[Any]:
     """Only the first record of a file must have the column."""
     column = None
     for record in records:
         if isinstance(record, dict) and (column or is_start or found_column(list(record), text_field)):
             column = column or required_column(list(record), text_field, origin)
-            record = record.get(column) if "." not in text_field else field_of(record, column, text_field, origin)
+            is_plain = column == text_field == "text" and isinstance(record.get(column), str)
+            record = record[column] if is_plain else value_of(record, column, text_field, origin)
         yield record
 
 
-def field_of(record: dict[str, Any], column: str, text_field: str, origin: object) -> Any:
-    value = record.get(column)
-    for key in () if matching_column([column], text_field) else text_field.split(".")[1:]:
+def value_of(record: dict[str, Any], column: str, text_field: str, origin: object) -> Any:
+    """The value of the text field, or a `ChatRow`."""
+    is_named = bool(matching_column([column], text_field))
+    if text_field in _ANY_LAYOUT and not is_named:
+        return ChatRow.of(record) or ""
+    parent, value = {}, record.get(column)
+    for key in () if is_named else text_field.split(".")[1:]:
         if value is not None and not isinstance(value, dict):
             raise UserError(f"{column} of {origin} has no field '{key}' (wrong_text_field). Check text_field.")
-        value = value.get(matching_column(list(value), key) or key) if value else None
+        parent, value = value or {}, value.get(matching_column(list(value), key) or key) if value else None
+    is_text = isinstance(value, str) and value.strip() and not value.lstrip().startswith("[")
+    if text_field in CHAT_COLUMNS and not is_text:
+        return ChatRow.of(record) or ""
+    if isinstance(value, str | list) and (row := row_in(value)):
+        return ChatRow(ChatRow.of(record) | ChatRow.of(parent) | row)
     return value
+
+
+def without_nulls(value: Any) -> Any:
+    """Arrow gives each object every field that any other in its column has, such as another tool's arguments."""
+    if isinstance(value, dict):
+        return {key: without_nulls(item) for key, item in value.items() if item is not None}
+    return list(map(without_nulls, value)) if isinstance(value, list) else value
+
+
+def without_nested_nulls(records: Iterable[dict[str, Any]]) -> Iterator[dict[str, Any]]:
+    return ({column: without_nulls(value) for column, value in record.items()} for record in records)

@@ -132,6 +132,8 @@ def _visible_files(folder: Path) -> Iterator[Path]:
 
 def is_available(source: Source) -> bool:
     try:
-        return bool(source.hf_dataset or is_address(source.path) or (source.path and find_files(source)))
+        return all(
+            each.hf_dataset or is_address(each.path) or (each.path and find_files(each)) for each in source.singles
+        )
     except UserError:
         return False

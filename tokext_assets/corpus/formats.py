@@ -16,7 +16,15 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tokext_assets.config.sources import FileFormat, Source
-from tokext_assets.corpus.columns import column_of_records, field_of, found_column, matching_column, required_column
+from tokext_assets.corpus.columns import (
+    column_of_records,
+    columns_to_read,
+    found_column,
+    matching_column,
+    required_column,
+    value_of,
+    without_nulls,
+)
 from tokext_assets.corpus.compression import File, is_compressed, open_bytes, size_of
 from tokext_assets.corpus.tally import Tally
 from tokext_assets.utils.errors import UserError, first_line
@@ -144,18 +152,18 @@ def _read_parquet(path: File, text_field: str, tally: Tally, span: Span) -> Iter
     with open_bytes(path) as file:
         # Without a buffer, Arrow holds a whole row group, which is often the whole file.
         parquet = pq.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)
-        column = required_column(parquet.schema_arrow.names, text_field, path)
+        columns = columns_to_read(parquet.schema_arrow.names, text_field, path)
         groups = span.of(parquet.num_row_groups)
         for group in map(parquet.metadata.row_group, groups):
             for chunk in map(group.column, range(group.num_columns)):
                 # Before anything is unpacked.
                 if (
-                    chunk.path_in_schema in (column, text_field)
+                    chunk.path_in_schema in (*columns, text_field)
                     and chunk.total_uncompressed_size > 4 * MAX_RECORD_CHARS * group.num_rows > 0
                 ):
                     raise too_long(path)
-        for batch in parquet.iter_batches(64, list(groups), [column], use_threads=False) if groups else ():
-            yield from _column_of(batch, column, text_field, path)
+        for batch in parquet.iter_batches(64, list(groups), columns, use_threads=False) if groups else ():
+            yield from _column_of(batch, columns, text_field, path)
 
 
 def _read_arrow(path: File, text_field: str, tally: Tally) -> Iterator[Any]:
@@ -165,14 +173,15 @@ def _read_arrow(path: File, text_field: str, tally: Tally) -> Iterator[Any]:
         if file.peek(6).startswith(b"ARROW1"):
             file.read(8)
         stream = pa.ipc.open_stream(file)
-        column = required_column(stream.schema.names, text_field, path)
+        columns = columns_to_read(stream.schema.names, text_field, path)
         for batch in stream:
-            yield from _column_of(batch, column, text_field, path)
+            yield from _column_of(batch, columns, text_field, path)
 
 
-def _column_of(batch: pa.RecordBatch, column: str, text_field: str, path: File) -> Iterable[Any]:
-    values = batch.column(column).to_pylist()
-    return (field_of({column: value}, column, text_field, path) for value in values) if "." in text_field else values
+def _column_of(batch: pa.RecordBatch, columns: list[str], text_field: str, path: File) -> Iterable[Any]:
+    if columns == [text_field] == ["text"] and not pa.types.is_nested(batch.schema.field(text_field).type):
+        return batch.column(text_field).to_pylist()
+    return (value_of(without_nulls(row), columns[0], text_field, path) for row in batch.select(columns).to_pylist())
 
 
 def _read_json_lines(path: File, text_field: str, tally: Tally, span: Span) -> Iterator[Any]:
@@ -261,7 +270,7 @@ def _read_table(path: File, text_field: str, tally: Tally, quoted: bool = True) 
                 elif column >= len(row) or any(row[len(header) :]):
                     tally.unparsable(f"{path} line {rows.line_num + header_row + 1}")
                 else:
-                    yield row[column]
+                    yield value_of(dict(zip(header, row, strict=False)), header[column], text_field, path)
         except csv.Error as error:
             raise UserError(
                 f"{path} line {rows.line_num + header_row + 1} is not valid CSV ({error}). Close or double its "

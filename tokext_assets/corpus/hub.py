@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from tokext_assets.config.sources import Source
-from tokext_assets.corpus.columns import column_of_records, required_column
+from tokext_assets.corpus.columns import column_of_records, columns_to_read, without_nested_nulls
 from tokext_assets.utils.errors import UserError, first_line
 from tokext_assets.utils.retry import is_transient, retried, short_delays
 
@@ -35,7 +35,7 @@ def open_shards(source: Source) -> list[Any]:
             "Check hf_dataset, hf_name and hf_split, or set `path` to local files."
         ) from error
     if dataset.column_names:
-        dataset = dataset.select_columns([required_column(dataset.column_names, source.text_field, source.label)])
+        dataset = dataset.select_columns(columns_to_read(dataset.column_names, source.text_field, source.label))
     if not source.streaming:
         dataset = dataset.to_iterable_dataset(num_shards=max(1, min(len(dataset), CACHED_SHARDS)))
     return [dataset.shard(dataset.num_shards, index) for index in range(dataset.num_shards)]
@@ -53,7 +53,7 @@ def _load(datasets: Any, source: Source, options: dict[str, Any]) -> Any:
 
 def read_shard(shard: Any, source: Source) -> Iterator[Any]:
     try:
-        yield from column_of_records(shard, source.text_field, source.label)
+        yield from column_of_records(without_nested_nulls(shard), source.text_field, source.label)
     except UserError:
         raise
     except Exception as error:

@@ -18,7 +18,7 @@ from tokext_assets.utils.errors import UserError
 from tokext_assets.utils.files import replacing
 
 TEXT, MESSAGES, RAW = "text", "messages", "raw"
-"""The columns: cleaned text; a chat's turns as JSON; and the text before cleaning, where that differs."""
+"""The columns: cleaned text; a chat as JSON; and the text before cleaning, where that differs."""
 
 
 @dataclass(frozen=True)

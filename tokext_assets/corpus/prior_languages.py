@@ -51,6 +51,8 @@ def prior_languages(
     for text in (text for extension in prior.extensions for text in extension["texts"]):
         # A stranger's model must not choose which of this machine's files are read.
         keys = remembered.get(text["name"]) or (text["corpus"] if model_files.is_local(prior.model) else {})
+        if not all(each.get("path") or each.get("hf_dataset") for each in keys.get("sources", {}).values()):
+            keys = {}  # An export names no path.
         if text["name"] in corpora:
             keys = layered(keys, corpora[text["name"]].given())
         corpus = validate(CorpusSettings, keys, f"{prior.model}/{model_files.MANIFEST}")

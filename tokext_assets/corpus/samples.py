@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import chain, zip_longest
-from typing import Protocol
+from itertools import chain, cycle, islice, zip_longest
+from typing import Protocol, TypeVar
 
 from tokext_assets.corpus.documents import first_documents
 from tokext_assets.corpus.stored import Corpus
@@ -11,6 +11,7 @@ from tokext_assets.corpus.stored import Corpus
 WRITTEN_CHARS_PER_TOKEN, WRITTEN_DOCUMENT_CHARS = 4, 500
 """About what a base writes of English."""
 LEAST_WRITTEN_DOCUMENTS = 16
+T = TypeVar("T")
 
 
 class Sampled(Protocol):
@@ -68,3 +69,13 @@ def text_to_keep(
 
 def documents_to_write(chars: int) -> int:
     return max(LEAST_WRITTEN_DOCUMENTS, -(-chars // WRITTEN_DOCUMENT_CHARS))
+
+
+def repeats(sizes: Sequence[int], weights: Sequence[float]) -> list[float]:
+    """How often each sample must be gone through for the sizes to follow the weights. The amplest goes once."""
+    most = max((size / weight for size, weight in zip(sizes, weights, strict=True)), default=0)
+    return [most * weight / size if size else 0 for size, weight in zip(sizes, weights, strict=True)]
+
+
+def repeated(items: list[T], times: float) -> list[T]:
+    return list(islice(cycle(items), round(times * len(items))))

@@ -10,8 +10,8 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from tokext_assets.corpus.chat import Chat
-from tokext_assets.corpus.cleaning import Cleaning, content_hash
+from tokext_assets.corpus.chat import Chat, document_hash
+from tokext_assets.corpus.cleaning import Cleaning
 from tokext_assets.corpus.documents import batches
 from tokext_assets.corpus.parts import table_of, write_tables
 from tokext_assets.corpus.shards import Shard
@@ -93,7 +93,7 @@ def _scan(
         nonlocal chars, is_whole, has_chats
         for raw in progress("reading", " docs", items=shard.documents(tally)):
             text, data = cleaned = clean(raw)
-            hashes.append(content_hash(data) if data else EMPTY)
+            hashes.append(document_hash(raw, data) if data else EMPTY)
             lengths.append(len(text))
             chars, has_chats = chars + len(text), has_chats or isinstance(raw, Chat)
             yield raw, cleaned

@@ -10,11 +10,13 @@ import xxhash
 
 from tokext_assets.config.sources import CorpusSettings, FileFormat, Source
 from tokext_assets.corpus import hub
-from tokext_assets.corpus.chat import as_chat
+from tokext_assets.corpus.chat import Chat, row_in
+from tokext_assets.corpus.chat_rows import ChatRow, conversation_of, text_beside_media
 from tokext_assets.corpus.compression import File, is_compressed, size_of
 from tokext_assets.corpus.discovery import find_files
 from tokext_assets.corpus.formats import MAX_RECORD_CHARS, SPLITTABLE, WHOLE, Span, format_of, read_values, too_long
 from tokext_assets.corpus.tally import Tally
+from tokext_assets.corpus.turns import BadRowError, NotOnlyTextError
 from tokext_assets.corpus.typed import typed_form
 from tokext_assets.utils.errors import UserError, listed
 from tokext_assets.utils.files import files_under, stat_signature
@@ -30,6 +32,10 @@ class Piece:
     file: File
     format: FileFormat
     span: Span = WHOLE
+
+    @property
+    def name(self) -> str:
+        return f"{self.file}" + (f" (part {self.span.number + 1} of {self.span.parts})" if self.span.number else "")
 
     @property
     def size(self) -> int:
@@ -48,7 +54,7 @@ class FileShard:
     def documents(self, tally: Tally) -> Iterator[str]:
         for piece in self.pieces:
             values = read_values(piece.file, piece.format, self.text_field, tally, piece.span)
-            yield from _documents(values, piece.file, tally, self.as_typed)
+            yield from _documents(values, piece.name, tally, self.as_typed)
 
 
 @dataclass(frozen=True)
@@ -110,7 +116,7 @@ def signature_of(sources: Iterable[Source], folders: Iterable[Path] = ()) -> str
     It is part of the name of any job that reads them, since a shard that was read during a copy lacks documents.
     """
     found: list[Any] = [list(map(stat_signature, files_under(folder))) for folder in folders]
-    for source in sources:
+    for source in (single for each in sources for single in each.singles):
         files: Sequence[File] = ()
         with suppress(UserError):  # Reading it says why.
             if source.path:
@@ -127,9 +133,20 @@ def _is_retyped(source: Source) -> bool:
 
 
 def _documents(values: Iterable[Any], origin: object, tally: Tally, as_typed: bool) -> Iterator[str]:
+    before = tally.rows
     for value in values:
-        if isinstance(value, list) or (isinstance(value, str) and value.startswith("[")):
-            value = _chat_or_text(value, tally)
+        if isinstance(value, list) or (isinstance(value, str) and value.startswith(("[", "{"))):
+            value = row_in(value) or value
+        if isinstance(value, ChatRow):
+            try:
+                value = Chat.of(conversation_of(value))
+            except BadRowError as error:
+                place = f"row {tally.rows - before + 1:,} of {origin}"
+                if not (value := text_beside_media(value) if isinstance(error, NotOnlyTextError) else ""):
+                    tally.drop_row("bad_conversation")
+                    tally.chats.add(f"{error}, and were skipped", place)
+                    continue
+                tally.chats.add(f"{error}, so their text is used without the chat template", place)
         if not isinstance(value, str):
             tally.drop_row("not_text")
         elif not value or value.isspace():
@@ -142,10 +159,3 @@ def _documents(values: Iterable[Any], origin: object, tally: Tally, as_typed: bo
                 tally.retyped += 1
                 value = typed
             yield value
-
-
-def _chat_or_text(value: Any, tally: Tally) -> Any:
-    if (chat := as_chat(value)) is None:
-        return value
-    tally.partial_chats += not chat.is_whole
-    return chat if chat.is_whole else str(chat)

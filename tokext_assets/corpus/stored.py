@@ -11,10 +11,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import xxhash
 
-from tokext_assets.config.sources import Source
+from tokext_assets.config.sources import CorpusSettings, Source
 from tokext_assets.corpus.chat import Chat, as_chat
 from tokext_assets.corpus.cleaning import Cleaning
-from tokext_assets.corpus.documents import first_documents, read_documents
+from tokext_assets.corpus.documents import first_documents, interleaved, read_documents
 from tokext_assets.corpus.parts import MESSAGES, TEXT, Part, SourcePart, StoredPart
 from tokext_assets.corpus.shards import even_shards, signature_of
 from tokext_assets.utils.files import read_versioned
@@ -22,9 +22,10 @@ from tokext_assets.utils.workers import Work, Workers
 
 R = TypeVar("R")
 
-FORMAT_VERSION = 2
-"""Version 1 is always a copy, in one part, with no chats."""
+FORMAT_VERSION = 3
+"""Version 1 is always a copy, in one part, with no chats. Version 2 holds a chat as its turns alone."""
 REPORT, HELDOUT, CHOSEN = "corpus_report.json", "heldout.parquet", "chosen.npz"
+SOURCES = "sources"
 _SAMPLED_GROUPS, _CHARS_PER_GROUP = 24, 4000
 
 
@@ -34,10 +35,13 @@ def part_name(number: int) -> str:
 
 @dataclass(frozen=True)
 class Corpus:
-    """Of a large source, the folder holds only a sample of the training text, and which documents make up the rest."""
+    """Of a large source, the folder holds only a sample of the training text, and which documents make up the rest.
+
+    One that is made of several sources has a corpus in a folder for each.
+    """
 
     folder: Path
-    source: Source | None = field(default=None, compare=False)
+    source: CorpusSettings | None = field(default=None, compare=False)
     """Where the source is today. It may have moved since."""
     workers: Workers = field(default_factory=Workers, compare=False)
 
@@ -45,8 +49,19 @@ class Corpus:
     def report(self) -> dict[str, Any]:
         return read_versioned(self.folder / REPORT, FORMAT_VERSION)
 
+    @cached_property
+    def by_source(self) -> list[tuple["Corpus", float]]:
+        """With their shares."""
+        settings = self.source.by_source() if self.source else {}
+        return [
+            (Corpus(self.folder / SOURCES / name, settings[name][0] if settings else None, self.workers), share)
+            for name, share in sorted(self.report.get("sources", {}).items())
+        ] or [(self, 1.0)]
+
     def heldout(self) -> Iterator[str]:
         """Raw documents, in order of their hashes, so that any prefix is a fair sample."""
+        if "sources" in self.report:
+            return interleaved([(corpus.heldout(), share) for corpus, share in self.by_source])
         return read_documents(Source(path=str(self.folder / HELDOUT)))
 
     def train(self) -> Iterator[str]:
@@ -59,24 +74,29 @@ class Corpus:
 
     def train_sample(self, max_chars: int, max_doc_chars: int = 2000) -> list[str]:
         """Training documents from even steps through the corpus."""
+        if "sources" in self.report:
+            samples = ((c.train_sample(1 + int(max_chars * w), max_doc_chars), w) for c, w in self.by_source)
+            return list(interleaved(list(samples)))
         return first_documents(self._sample(TEXT, max_chars, max_doc_chars), max_chars, max_doc_chars)
 
-    def chats(self, max_chars: int, max_doc_chars: int) -> list[Chat]:
+    def chats(self, max_chars: int, max_doc_chars: int) -> Iterator[Chat]:
         """Those of the same sample that are chats, as they were before cleaning."""
         rows = self._sample(MESSAGES, max_chars, max_doc_chars) if self.report.get("has_chats") else ()
-        return list(filter(None, map(as_chat, rows)))
+        return filter(None, map(as_chat, rows))
 
     def map(self, label: str, identity: bytes, work: Work[tuple[int, Part], R]) -> Iterator[R]:
         """Each task is a part, after the number of its first document. `identity` tells this work from any other."""
         firsts = np.cumsum([0, *(part.docs for part in self.parts)]).tolist()
         tasks = {f"part-{number}": task for number, task in enumerate(zip(firsts, self.parts, strict=False))}
-        read_again = [self.source] if self.source and self.report.get("in_place") else []
+        read_again = [each.source for each, _ in self.by_source if each.source and each.report.get("in_place")]
         layout = repr((self.folder.name, firsts, signature_of(read_again))).encode()
         with self.workers.job(xxhash.xxh3_128_hexdigest(layout + identity)) as job:
             yield from job.map(label, work, tasks, self.report["train_chars"])
 
     @cached_property
     def parts(self) -> list[Part]:
+        if "sources" in self.report:
+            return [part for corpus, _ in self.by_source for part in corpus.parts]
         if not (in_place := self.report.get("in_place")):
             return list(self._stored)
         assert self.source, "a corpus that was not copied needs its source"

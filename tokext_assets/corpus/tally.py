@@ -4,13 +4,36 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from tokext_assets.corpus.chat import UNREAD_PARTS
 from tokext_assets.utils.errors import UserError
 from tokext_assets.utils.notices import warn
 
 UNPARSABLE_SHARE = 0.01
 UNPARSABLE_ALWAYS_ALLOWED = 3
-PLACES_NAMED = 5
+PLACES_NAMED, CAUSES_NAMED = 5, 8
+
+
+@dataclass
+class Findings:
+    """What was found in rows, counted by cause, with the first row of each."""
+
+    counts: Counter[str] = field(default_factory=Counter)
+    firsts: dict[str, str] = field(default_factory=dict)
+
+    def add(self, cause: str, place: str, count: int = 1) -> None:
+        self.counts[cause] += count
+        self.firsts.setdefault(cause, place)
+
+    def update(self, other: "Findings") -> None:
+        for cause, count in other.counts.items():
+            self.add(cause, other.firsts[cause], count)
+
+    def sentences(self, total: int) -> list[str]:
+        found = self.counts.most_common()
+        named = [
+            f"{n:,} of {total:,} rows {cause}. The first is {self.firsts[cause]}." for cause, n in found[:CAUSES_NAMED]
+        ]
+        others = sum(count for _, count in found[CAUSES_NAMED:])
+        return [*named, f"{others:,} more rows have other such faults."] if others else named
 
 
 @dataclass
@@ -19,7 +42,7 @@ class Tally:
     dropped: Counter[str] = field(default_factory=Counter)
     unparsable_at: list[object] = field(default_factory=list)
     """Each is put into words only when it is shown."""
-    partial_chats: int = 0
+    chats: Findings = field(default_factory=Findings)
     retyped: int = 0
     """Documents that were turned into the form that people type."""
 
@@ -29,7 +52,7 @@ class Tally:
         for tally in tallies:
             total.rows += tally.rows
             total.dropped += tally.dropped
-            total.partial_chats += tally.partial_chats
+            total.chats.update(tally.chats)
             total.retyped += tally.retyped
             total.unparsable_at = (total.unparsable_at + tally.unparsable_at)[:PLACES_NAMED]
         return total
@@ -60,8 +83,7 @@ class Tally:
                 f"{self.retyped:,} of {self.rows:,} rows are in decomposed Unicode or in presentation forms, and were "
                 "read as people type them."
             )
-        if self.partial_chats:
-            warn(
-                f"{self.partial_chats:,} of {self.rows:,} rows are chats with {UNREAD_PARTS}, which tokext does not "
-                "read. The rest of each is used as plain text, without the chat template."
-            )
+        for sentence in (sentences := self.chats.sentences(self.rows)):
+            if self.dropped["bad_conversation"] == self.rows - self.dropped["blank"]:
+                raise UserError(f"no row is a conversation. {' '.join(sentences)} Repair them, or set text_field.")
+            warn(sentence)

@@ -8,7 +8,7 @@ also rewrite x², Thai ำ and joiners.
 import re
 import unicodedata
 
-from tokext_assets.corpus.chat import Chat, as_chat
+from tokext_assets.corpus.chat import Chat
 
 LOOKED_AT = 400
 """Characters. A document in such a form shows it at once, and searching all of each would slow every corpus."""
@@ -31,7 +31,7 @@ def typed_form(document: str) -> str:
     if not _SHAPES.search(head) and len(unicodedata.normalize("NFC", head)) >= len(head):
         return document
     if isinstance(document, Chat):
-        return as_chat([turn | {"content": _typed(turn["content"])} for turn in document.turns]) or document
+        return Chat.of(document.conversation.map_text(_typed))
     return _typed(document)
 
 

@@ -3,6 +3,7 @@
 from typing import Any
 
 from tokext_assets.config.vocabulary import LOWER_BOUND_TOLERANCE
+from tokext_assets.evaluation.results import FertilityRecord
 
 ENOUGH_OF_THE_SAVING = 0.99
 STILL_FALLING = 0.01
@@ -58,3 +59,8 @@ def of_decomposed(found: dict[str, float] | None) -> list[str]:
         f"On decomposed text (NFD), the saving falls from {found['saving']:.0%} to {found['saving_decomposed']:.0%} "
         "of tokens. Normalize the model's input to NFC."
     ]
+
+
+def of_traffic(record: FertilityRecord) -> str:
+    changes = [each.vs_base.value for each in record.sets if each.role == "heldout" and each.dialogue_vs_base]
+    return f" in what is said, and {-max(changes):.1%} fewer in all the traffic" if changes else ""

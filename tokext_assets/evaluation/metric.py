@@ -24,6 +24,8 @@ class Criterion:
     is_usual: bool = True
     """Whether it is taken to apply while there is no record to tell by."""
     remedy: Callable[[Any], str] | None = None
+    remark: Callable[[Any], str] = lambda record: ""
+    """Follows the wording."""
     says_nothing: Callable[[Any, float], str | None] | None = None
     """Given the record and by how much it fails: why that is no evidence against the arm, if it is none."""
 
@@ -34,7 +36,7 @@ class Criterion:
         figure = found if isinstance(found, Change) else Change(found, None, None)
         if limit is None:
             return Check(self.name, figure.value, None, None, "the thresholds cannot be read")
-        wording = self.wording.format(value=figure.value, threshold=limit)
+        wording = self.wording.format(value=figure.value, threshold=limit) + self.remark(record)
         check = judged(self.name, figure, limit, wording, at_least=self.threshold.startswith("min_"))
         if (
             check.passed is False

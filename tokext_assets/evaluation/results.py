@@ -86,6 +86,8 @@ class TokenCounts(Figures):
 
 class CountedSet(ScoredSet[TokenCounts]):
     overlapping_docs: int
+    dialogue_vs_base: Change | None = None
+    """Of conversations: the change in what the user and the assistant say. `vs_base` is that of all the traffic."""
 
 
 class FertilityRecord(Record):

@@ -13,6 +13,7 @@ SPEED_FIGURES = {
     WRITING: ("characters written per second", "{:,.1f}"),
     "writing_tokens_per_second": ("tokens written per second", "{:,.1f}"),
     "first_token_seconds": ("seconds to the first token", "{:,.3f}"),
+    "request_seconds": ("seconds for a logged request", "{:,.3f}"),
     "context_chars": ("characters that fit the context", "{:,.0f}"),
     "memory_bytes": ("bytes of memory", "{:,.0f}"),
     "new_token_share": ("written text in new tokens", "{:.0%}"),

@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from tokext_assets.config.spec import REFERENCE
 from tokext_assets.config.training import AUTO_EPOCHS
 from tokext_assets.utils.model_files import METADATA
 from tokext_assets.utils.notices import warn
@@ -49,24 +48,28 @@ def checkpoint_flags(folder: Path, vocab_size: int, rows: int, tensor_parallel: 
     }
 
 
-def blend_weights(languages: Mapping[str, float], splits: dict[str, Any], share: float | None) -> dict[str, float]:
-    """Both by the files' prefix. They add up to one. `share` is the reference corpus's, if the user gave it."""
+def blend_weights(
+    languages: Mapping[str, float], reference: Mapping[str, float], splits: dict[str, Any], share: float | None
+) -> dict[str, float]:
+    """All by the files' prefix. They add up to one. `share` is the reference corpus's, if the user gave it."""
     own = {name: weight / sum(languages.values()) for name, weight in languages.items()}
-    if REFERENCE not in splits:
+    if not reference:
         warn("no reference_corpus is set, so the blend holds no other language for the model to keep.")
         return own
-    tokens, repeated = sum(splits[name]["tokens"] for name in own), AUTO_EPOCHS * splits[REFERENCE]["tokens"]
+    kept = min(splits[name]["tokens"] / weight for name, weight in reference.items())
+    tokens, repeated = sum(splits[name]["tokens"] for name in own), AUTO_EPOCHS * kept
     most = repeated / (tokens + repeated)
     if share is None:
         if (share := min(REFERENCE_SHARE, most)) < REFERENCE_SHARE:
             warn(f"the reference corpus is small, so its weight is {share:.2g}. More would have it memorised.")
     elif share > most:
-        repeats = share / (1 - share) * tokens / splits[REFERENCE]["tokens"]
+        repeats = share / (1 - share) * tokens / kept
         warn(
             f"this blend repeats the reference corpus {repeats:,.0f} times for each pass through the corpus. Give more "
             "reference text, or unset tokenize.reference_share."
         )
-    return {name: (1 - share) * weight for name, weight in own.items()} | ({REFERENCE: share} if share else {})
+    blend = {name: (1 - share) * weight for name, weight in own.items()}
+    return blend | {name: share * weight for name, weight in reference.items() if share}
 
 
 def data_flags(local: Path, address: str | None, weights: dict[str, float], fingerprint: str) -> dict[str, str]:

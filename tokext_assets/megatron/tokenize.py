@@ -7,7 +7,7 @@ indentation, only decides which documents are equal.
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import lru_cache, partial
+from functools import lru_cache
 from itertools import chain, groupby
 from pathlib import Path
 from typing import Any
@@ -17,14 +17,15 @@ import numpy as np
 from tokext_assets.config.sources import CorpusSettings
 from tokext_assets.config.tokenizing import TokenizeSettings
 from tokext_assets.corpus import shards as sharding
-from tokext_assets.corpus.chat import Chat
-from tokext_assets.corpus.cleaning import Cleaning, content_hash, make_normalizer
+from tokext_assets.corpus.chat import Chat, document_hash, place_of
+from tokext_assets.corpus.cleaning import Cleaning, make_normalizer
 from tokext_assets.corpus.documents import batches
 from tokext_assets.corpus.parts import SourcePart
 from tokext_assets.corpus.sampling import draw_sample
 from tokext_assets.corpus.scanning import Scanner
 from tokext_assets.corpus.selection import Selection
 from tokext_assets.corpus.stored import Corpus
+from tokext_assets.corpus.tally import Findings
 from tokext_assets.megatron.encoders import (
     Encoded,
     PlainEncoder,
@@ -34,8 +35,9 @@ from tokext_assets.megatron.encoders import (
 )
 from tokext_assets.megatron.indexed import id_type, write_indexed
 from tokext_assets.tokenizer.bpe import Bpe
-from tokext_assets.tokenizer.chat_template import is_chat_model, rendered_if_allowed
+from tokext_assets.tokenizer.exchanges import ChatTemplate
 from tokext_assets.tokenizer.files import TokenizerFiles
+from tokext_assets.tokenizer.fitting import UnfitError
 from tokext_assets.tokenizer.formats.huggingface import read_folder
 from tokext_assets.tokenizer.long_text import LONG_CHARS
 from tokext_assets.tokenizer.plain_text import Escaped, TextEncoder
@@ -62,8 +64,12 @@ _Document = tuple[str, bool]
 @dataclass(frozen=True)
 class Text:
     corpus: Corpus
-    source: CorpusSettings
     cleaning: Cleaning
+
+    @property
+    def source(self) -> CorpusSettings:
+        assert self.corpus.source
+        return self.corpus.source
 
 
 @dataclass(frozen=True)
@@ -74,6 +80,7 @@ class Written:
     lengths: Path
     counts: Counter[str]
     new_token_counts: np.ndarray
+    chats: Findings
 
 
 @dataclass(frozen=True)
@@ -86,7 +93,7 @@ class Writer:
     normalizer: str = "none"
 
     def __call__(self, part: SourcePart | list[str], stem: Path) -> Iterator[Written]:
-        files, counts = (bpe := _opened(self.tokenizer)).files, Counter[str]()
+        files, counts, findings = (bpe := _opened(self.tokenizer)).files, Counter[str](), Findings()
         encoder, uses = (WordEncoder if self.by_words else PlainEncoder)(bpe), np.zeros(files.size, np.int64)
         documents = progress(
             "tokenizing", " docs", items=part.raw_documents() if isinstance(part, SourcePart) else part
@@ -95,7 +102,7 @@ class Writer:
         with replacing(paths[0]) as a, replacing(paths[1]) as b, a.open("wb") as of_ids, b.open("wb") as of_lengths:
             text, end = TextEncoder(files, set(self.new_ids.tolist())), files.special_id("eos_token")
             for batch in batches(
-                self._texts(text, documents, counts), _BATCH_DOCS, _BATCH_CHARS, lambda each: len(each[0])
+                self._texts(text, documents, counts, findings), _BATCH_DOCS, _BATCH_CHARS, lambda each: len(each[0])
             ):
                 for is_usual, group in groupby(batch, lambda each: _is_usual(each[0])):
                     for ids, lengths in (
@@ -105,7 +112,7 @@ class Writer:
                         lengths.astype("<i4").tofile(of_lengths)
                         uses += np.bincount(ids, minlength=files.size)
                         counts.update(docs=len(lengths), tokens=len(ids))
-        yield Written(*paths, counts, uses[self.new_ids])
+        yield Written(*paths, counts, uses[self.new_ids], findings)
 
     def _usual(self, encoder: PlainEncoder | WordEncoder, documents: list[_Document], end: Any) -> Iterator[Encoded]:
         """With an end after each document, and the start before each plain one."""
@@ -125,17 +132,27 @@ class Writer:
                 yield Encoded(np.array(ids, np.int32), np.empty(0, np.int64))
             yield Encoded(np.array([end], np.int32), np.array([length]))
 
-    def _texts(self, encoder: TextEncoder, documents: Iterable[str], counts: Counter[str]) -> Iterator[_Document]:
-        normalize, has_template = make_normalizer(self.normalizer), is_chat_model(encoder.files)
-        render = partial(rendered_if_allowed, encoder.files)
+    def _texts(
+        self, encoder: TextEncoder, documents: Iterable[str], counts: Counter[str], findings: Findings
+    ) -> Iterator[_Document]:
+        normalize, template = make_normalizer(self.normalizer), ChatTemplate(encoder)
+        end = encoder.files.token(_required_id(encoder.files, "eos_token"))
         for document in documents:
             if isinstance(document, Chat):
-                turns = [turn | {"content": normalize(turn["content"])} for turn in document.turns]
-                if has_template and (text := encoder.as_chat(turns, render)):
+                place = place_of(document)
+                try:
+                    served = template.serve(document.conversation.map_text(normalize))
+                    text = served.whole()
+                except UnfitError as error:
+                    counts["chats_as_plain_text"] += 1
+                    findings.add(f"were tokenized without roles, since {error}", place)
+                else:
                     counts["chats_in_template"] += 1
-                    yield text, False
+                    for note in sorted(served.notes):
+                        findings.add(f"were changed: {note}", place)
+                    # Every document is given an end.
+                    yield encoder.without_last(text, end), False
                     continue
-                counts["chats_as_plain_text"] += 1
             yield encoder.as_text(normalize(document)), True
 
 
@@ -147,18 +164,18 @@ def tokenize_corpus(
     tokenizer: Path,
     new_ids: Sequence[int],
     own: Mapping[str, Text],
-    reference: Text | None,
+    reference: Mapping[str, Text],
     settings: TokenizeSettings,
     workers: Workers,
     name: str,
     folder: Path,
 ) -> None:
-    """`own` are by the prefix of their files. `name` is that of the job: a call with the same one resumes this one."""
+    """`own` and `reference` are by the prefix of their files. A call with the same job `name` resumes this one."""
     files = (bpe := _opened(tokenizer)).files
     end, start = _required_id(files, "eos_token"), _start_of_documents(files, settings)
     by_words = encodes_words_alone(bpe, [text for each in own.values() for text in each.corpus.train_sample(100_000)])
     writer = Writer(tokenizer.resolve(), np.array(new_ids, np.int64), start, by_words)
-    texts = {**own, REFERENCE: reference} if reference else dict(own)
+    texts = {**own, **reference}
     as_filed = sharding.signature_of(text.source for text in texts.values())
     with collected_warnings() as warnings, workers.job(f"{name}-{as_filed}") as job:
         try:
@@ -182,8 +199,9 @@ def tokenize_corpus(
             },
             "new_tokens": _of_new_tokens(counts),
         }
-        if plain := sum(splits[split].counts["chats_as_plain_text"] for split in own):
-            warn(f"{plain:,} chat rows were tokenized without roles: the chat template is missing, or refuses them.")
+        for split, found in splits.items():
+            for sentence in found.chats.sentences(found.counts["docs"]):
+                warn(f"{split}: {sentence}")
     write_json(folder / TOKENIZED_REPORT, report | {"warnings": warnings})
 
 
@@ -205,16 +223,18 @@ class _Split:
     parts: list[tuple[Path, Path]] = field(default_factory=list)
     counts: Counter[str] = field(default_factory=Counter)
     dropped: Counter[str] = field(default_factory=Counter)
+    chats: Findings = field(default_factory=Findings)
 
     def add(self, shards: Iterable[Written]) -> None:
         for written in shards:
             self.parts.append((written.ids, written.lengths))
             self.counts += written.counts
+            self.chats.update(written.chats)
             self.new_token_counts += written.new_token_counts
 
 
 def _splits(job: ShardJob, writer: Writer, texts: dict[str, Text], settings: TokenizeSettings) -> dict[str, _Split]:
-    names = sorted([*texts, HELDOUT], key=lambda name: (name == REFERENCE, name == HELDOUT))
+    names = sorted([*texts, HELDOUT], key=lambda name: (name.startswith(REFERENCE), name == HELDOUT))
     splits = {name: _Split(np.zeros(len(writer.new_ids), np.int64)) for name in names}
     for split, text in texts.items():
         (folder := job.folder / split).mkdir(exist_ok=True)
@@ -223,14 +243,15 @@ def _splits(job: ShardJob, writer: Writer, texts: dict[str, Text], settings: Tok
         scanner = Scanner(own_job, sharding.even_shards(text.source, sharding.SHARD_BYTES), label, text.cleaning, [])
         selection, heldout = _select(scanner, text.source, settings), list(text.corpus.heldout())
         clean = text.cleaning.cleaner()
-        selection.drop(selection.among([content_hash(clean(document)[1]) for document in heldout]), "held_out")
+        unseen = (document for each in texts.values() for document in each.corpus.heldout())  # Of any source.
+        selection.drop(selection.among([document_hash(each, clean(each)[1]) for each in unseen]), "held_out")
         tasks: dict[str, Any] = {
             f"{prefix}-{shard}": SourcePart(scanner.shards[shard], text.cleaning, bits)
             for shard, bits in selection.chosen().items()
         }
         splits[split].add(own_job.map(f"tokenizing {label}", work, tasks, _COST_TO_READING * selection.chars()))
         splits[split].dropped += selection.tally.dropped
-        if split != REFERENCE:
+        if not split.startswith(REFERENCE):
             splits[HELDOUT].add(work(heldout, folder / HELDOUT))
     return splits
 

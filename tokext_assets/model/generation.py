@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 from tokext_assets.model.causal_lm import CausalLM
+from tokext_assets.tokenizer import thoughts
 from tokext_assets.tokenizer.files import TokenizerFiles
 from tokext_assets.utils.errors import UserError, first_line
 from tokext_assets.utils.notices import progress
@@ -45,6 +46,28 @@ def generate(
             waiting = [i for i in waiting if i not in replies]
             bar.update(len(batch))
     return [replies[i] for i in range(len(prompts))]
+
+
+def generate_replies(
+    lm: CausalLM, files: TokenizerFiles, prompts: Sequence[list[int]], limits: Sequence[int], sample: bool = False
+) -> list[list[int]]:
+    """Likewise for prompts in a chat template. A model that thinks though it was asked not to gets room for that."""
+    stops = stop_ids(lm, files)
+    replies = generate(lm, prompts, limits, stops, sample)
+
+    def text(ids: list[int]) -> str:
+        return files.decode([i for i in ids if i < files.size])
+
+    cut = [
+        i
+        for i, (prompt, reply) in enumerate(zip(prompts, replies, strict=True))
+        if reply[-1] not in stops and len(prompt) + len(reply) < lm.context_length
+        if thoughts.opened_by(text(prompt)) or thoughts.leading(text(reply))
+    ]
+    rests = generate(lm, [prompts[i] + replies[i] for i in cut], [thoughts.THOUGHT_TOKENS] * len(cut), stops, sample)
+    for i, rest in zip(cut, rests, strict=True):
+        replies[i] += rest
+    return replies
 
 
 def _written(lm: CausalLM, prompts: list[list[int]], limit: int, stops: Set[int], sample: bool) -> list[list[int]]:

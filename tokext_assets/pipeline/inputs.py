@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 from tokext_assets.config.keyed import keyed
-from tokext_assets.config.sources import Source
+from tokext_assets.config.sources import CorpusSettings, Source
 from tokext_assets.corpus import hub
 from tokext_assets.corpus.discovery import find_files
 from tokext_assets.corpus.formats import format_of
@@ -28,7 +28,7 @@ S = TypeVar("S", bound=Source)
 T = TypeVar("T")
 
 # Where text lies and how it is fetched change nothing that is made from it; `min_frequency` acts later.
-_NOT_CONTENT = {"path", "glob", "streaming", "min_frequency", "parallel", "language"}
+_NOT_CONTENT = {"path", "glob", "streaming", "min_frequency", "parallel", "language", "sources"}
 
 
 class Reach(Enum):
@@ -57,6 +57,8 @@ class Inputs:
         self._watched: list[tuple[str, Callable[[Inputs], Any], Any]] = []
 
     def text(self, source: Source) -> str:
+        if isinstance(source, CorpusSettings) and source.sources:
+            return fingerprint([(name, self.text(own), share) for name, (own, share) in source.by_source().items()])
         return self._once("text", source.model_dump_json(), lambda inputs: inputs._text(source), source.label)
 
     def checkpoint(self, model: str, trust_remote_code: bool) -> Checkpoint:
@@ -65,6 +67,8 @@ class Inputs:
 
     def pinned(self, source: S) -> S:
         """The source at the commit that its fingerprint names."""
+        if isinstance(source, CorpusSettings) and source.sources:
+            return source.model_copy(update={"sources": {k: self.pinned(own) for k, own in source.sources.items()}})
         commit = self._commit(source)
         return source.model_copy(update={"hf_revision": commit}) if commit else source
 

@@ -18,6 +18,8 @@ def title_of(recipe_name: str, found: dict[str, Any]) -> str:
         f"{f' ({where})' if where else ''}: {found['passages']:,} passages of up to {found['prompt_tokens']:,} tokens, "
         f"and {found['written_tokens']:,} tokens written after the start of each."
     )
+    if any(scored["arm"].get("request_seconds") for scored in found["sets"]):
+        title += " Conversations are timed as their requests: the whole prompt, and a reply as long as the logged one."
     return title + (f" Why not llama.cpp: {found['engine_reason']}" if found["engine_reason"] else "")
 
 
@@ -31,6 +33,6 @@ def cells_of(found: dict[str, Any]) -> Cells:
         ]
         for scored in found["sets"]
         for name, (title, form) in SPEED_FIGURES.items()
-        if scored["arm"][name] is not None
+        if scored["arm"].get(name) is not None
     ]
     return ["text", "figure", "base", "arm", "against the base (95%)"], rows

@@ -64,7 +64,9 @@ def _of_own_tokens(own: dict[str, Any]) -> list[str]:
     lines = [f"{special['token']} is id {special['id']}." for special in own["special_tokens"][:20]]
     if own["terms"]:
         whole = own["terms"] - len(own["not_one_token"])
-        lines.append(f"{whole:,} of {own['terms']:,} terms are one token, which took {own['rows_for_terms']:,} new tokens.")
+        lines.append(
+            f"{whole:,} of {own['terms']:,} terms are one token, which took {own['rows_for_terms']:,} new tokens."
+        )
     lines += [f"{each['token']!r} is {each['reason']}." for each in own["not_one_token"][:20]]
     return lines + ([f"{own['repeats']:,} entries were repeats."] if own["repeats"] else [])
 

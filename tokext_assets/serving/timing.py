@@ -1,4 +1,4 @@
-"""Times a base and an arm in turns on the same passages. Writing is timed on what each really writes."""
+"""Times a base and an arm in turns on the same passages or requests. Writing is timed on what each really writes."""
 
 import time
 from collections.abc import Container, Iterable, Sequence
@@ -9,6 +9,7 @@ import numpy as np
 
 from tokext_assets.config.scripts import Characters
 from tokext_assets.config.serving import ServingSettings
+from tokext_assets.corpus.traffic import Traffic
 from tokext_assets.evaluation.statistics import Change, paired_change, paired_rate_change
 from tokext_assets.serving.engines import Engine, Written
 from tokext_assets.tokenizer.bpe import Bpe
@@ -31,6 +32,14 @@ class Contestant:
 
 
 @dataclass(frozen=True)
+class Request:
+    """Of a conversation. Each model writes as many tokens as the logged reply takes it."""
+
+    prompt: str
+    reply: str
+
+
+@dataclass(frozen=True)
 class Turn:
     """One model on one passage."""
 
@@ -40,6 +49,7 @@ class Turn:
     written: Written
     writing_seconds: float
     memory_bytes: int | None
+    request_seconds: float | None = None
 
     @property
     def written_chars(self) -> float:
@@ -65,17 +75,37 @@ def passages_of(documents: Iterable[str], bpes: Sequence[Bpe], count: int, token
     return passages
 
 
+def requests_of(documents: Iterable[str], bpes: Sequence[Bpe], count: int, context: int | None) -> list[Request]:
+    """One of each conversation, of those that fit the context. None if the documents are mostly plain text."""
+    files, rng = bpes[0].files, np.random.default_rng(0)
+    traffic, found, plain = Traffic.of(files), list[Request](), 0
+    start = "".join(map(files.token, files.added_before_text))  # An engine adds it again.
+    for document in documents:
+        logged = [
+            Request(prompt.removeprefix(start), reply) for prompt, reply, _ in traffic.requests(document) if reply
+        ]
+        fitting = [each for each in logged if not context or tokens_of(each, bpes) <= context]
+        found += [fitting[rng.integers(len(fitting))]] if fitting else []
+        if (plain := plain + (not logged)) > count or len(found) == count:
+            break
+    return found if len(found) > max(1, plain) else []
+
+
+def tokens_of(request: Request, bpes: Sequence[Bpe]) -> int:
+    return SPARE_TOKENS + max(sum(map(len, bpe.files.encode([request.prompt, request.reply]))) for bpe in bpes)
+
+
 def sizes(settings: ServingSettings, context: int | None) -> tuple[int, int]:
     """The tokens to read, and to write."""
     room = (context or settings.prompt_tokens + 2 * settings.written_tokens + SPARE_TOKENS) - SPARE_TOKENS
     return min(settings.prompt_tokens, room - 1), min(settings.written_tokens, room // 2)
 
 
-def take_turns(pair: Sequence[Contestant], passages: list[str], written_tokens: int) -> list[list[Turn]]:
+def take_turns(pair: Sequence[Contestant], passages: Sequence[str | Request], written_tokens: int) -> list[list[Turn]]:
     """By contestant. They take turns to go first, so that a machine that warms up or grows busy favours neither."""
     turns: list[list[Turn]] = [[] for _ in pair]
     for contestant in pair:
-        contestant.engine.write(passages[-1], 2, 0)
+        contestant.engine.write(last.prompt if isinstance(last := passages[-1], Request) else last, 2, 0)
     for number, passage in enumerate(progress("timing", " passages", items=passages)):
         for side in range(len(pair))[:: -1 if number % 2 else 1]:
             turns[side].append(_turn(pair[side], passage, written_tokens, number))
@@ -96,6 +126,7 @@ def figures(contestant: Contestant, turns: list[Turn], context: int | None, scri
         "writing_chars_per_second": total("written_chars") / total("writing_seconds"),
         "writing_tokens_per_second": total("written_tokens") / total("writing_seconds"),
         "first_token_seconds": total("first_token_seconds") / len(turns),
+        "request_seconds": total("request_seconds") / len(turns) or None,
         "context_chars": context and round(context * total("read_chars") / total("read_tokens")),
         "memory_bytes": round(total("memory_bytes") / len(turns)) or None,
         "new_token_share": sum(len(data[i]) for i in ids if i in contestant.new_ids)
@@ -120,15 +151,20 @@ def ratios(base: list[Turn], arm: list[Turn]) -> dict[str, dict[str, Any]]:
         "writing_tokens_per_second": rate("written_tokens", "writing_seconds"),
         "first_token_seconds": paired_change(*column("first_token_seconds")),
         "context_chars": rate("read_chars", "read_tokens"),
-    } | ({"memory_bytes": paired_change(*column("memory_bytes"))} if base[0].memory_bytes else {})
+    } | {name: paired_change(*column(name)) for name in ("memory_bytes", "request_seconds") if getattr(base[0], name)}
     return {name: asdict(change.plus(1)) for name, change in found.items()}
 
 
-def _turn(contestant: Contestant, passage: str, tokens: int, seed: int) -> Turn:
+def _turn(contestant: Contestant, passage: str | Request, tokens: int, seed: int) -> Turn:
     def timed(prompt: str, count: int) -> tuple[Written, float]:
         started = time.perf_counter()
         return contestant.engine.write(prompt, count, seed), time.perf_counter() - started
 
+    if isinstance(passage, Request):
+        read_tokens, logged = map(len, contestant.bpe.files.encode([passage.prompt, passage.reply]))
+        (_, first_token), (written, whole) = timed(passage.prompt, 1), timed(passage.prompt, max(2, logged))
+        writing, memory = max(whole - first_token, _LEAST_SECONDS), contestant.engine.memory_bytes()
+        return Turn(len(passage.prompt), read_tokens, first_token, written, writing, memory, whole)
     opening = _whole_words(passage, max(1, len(passage) // OPENING_SHARE))
     (_, first_token), (_, of_opening), (written, whole) = timed(passage, 1), timed(opening, 1), timed(opening, tokens)
     read_tokens, writing = len(contestant.bpe.files.encode([passage])[0]), max(whole - of_opening, _LEAST_SECONDS)

@@ -1,16 +1,15 @@
 """Conversations as text, through a model's chat template. Templates run in Jinja's sandbox."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from datetime import date
 from typing import Any, Protocol
 
+from tokext_assets.tokenizer.conversation import Conversation
 from tokext_assets.tokenizer.files import TokenizerFiles
 from tokext_assets.utils.errors import UserError, first_line
 
 ROLES = ("bos_token", "eos_token", "unk_token", "pad_token", "mask_token", "cls_token", "sep_token")
-_REPEATABLE = {"enable_thinking": False}
-"""Some templates open a long chain of thought."""
+THINKING_SWITCHES = ("enable_thinking", "thinking")
 _DAY = date(2025, 1, 1)
 _DIRECTIVES = [f"%{flag}{letter}" for letter in "aAbBcdDeFHIjmMpSTuUwWxXyY" for flag in ("", "-")]
 _FIXED_DAY = (
@@ -53,21 +52,21 @@ def is_chat_model(files: TokenizerFiles) -> bool:
 
 def dialogue(files: TokenizerFiles, turns: Sequence[str]) -> str:
     """The user and the model speak in turn. If the user spoke last, it ends where the reply starts."""
-    conversation = [{"role": ("user", "assistant")[i % 2], "content": turn} for i, turn in enumerate(turns)]
-    return rendered(files, conversation, len(turns) % 2 == 1)
+    return rendered(files, Conversation.alternating(*turns), len(turns) % 2 == 1)
 
 
-def rendered(files: TokenizerFiles, conversation: Sequence[Mapping[str, Any]], add_generation_prompt: bool) -> str:
-    template = files.named_templates()["default"]
-    if "strftime_now" in template:
+def template_for(files: TokenizerFiles, conversation: Conversation) -> str:
+    """As Transformers chooses it."""
+    named = files.named_templates()
+    return named.get("tool_use" if conversation.tools else "default") or named["default"]
+
+
+def rendered(
+    files: TokenizerFiles, conversation: Conversation, add_generation_prompt: bool = False, thinks: bool = False
+) -> str:
+    """The conversation's own variables beat `thinks`."""
+    if "strftime_now" in (template := template_for(files, conversation)):
         template = _FIXED_DAY + template
-    return render_chat(files, template, conversation, add_generation_prompt, files.name, _REPEATABLE)
-
-
-def rendered_if_allowed(
-    files: TokenizerFiles, conversation: Sequence[Mapping[str, Any]], add_generation_prompt: bool = False
-) -> str | None:
-    """Some templates refuse a system turn, or two turns of one role in a row."""
-    with suppress(UserError):
-        return rendered(files, conversation, add_generation_prompt)
-    return None
+    variables = dict.fromkeys(THINKING_SWITCHES, thinks) | conversation.variables
+    variables |= {"tools": conversation.tools or None, "documents": conversation.documents or None}
+    return render_chat(files, template, conversation.turns, add_generation_prompt, files.name, variables)

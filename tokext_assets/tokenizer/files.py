@@ -157,8 +157,9 @@ class TokenizerFiles:
         if not token:
             return None
         # Special tokens are nearly always added ones, which spares loading the backend.
-        added = next((t["id"] for t in self.spec["added_tokens"] if t["content"] == content_of(token)), None)
-        return self.backend.token_to_id(content_of(token)) if added is None else added
+        content = content_of(token)
+        added = next((t["id"] for t in self.spec["added_tokens"] if t["content"] == content), None)
+        return self.backend.token_to_id(content) if added is None else added
 
     def save(self, folder: Path) -> None:
         write_bytes(folder / "tokenizer.json", orjson.dumps(self.spec))

@@ -5,21 +5,23 @@ stand-in for their first character, which leaves every offset as it was.
 """
 
 import re
-from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property
-from typing import Any, NamedTuple
+from functools import cached_property, partial
+from typing import NamedTuple
 
 from tokenizers import AddedToken
 
-from tokext_assets.tokenizer.chat_template import ROLES, rendered_if_allowed
+from tokext_assets.tokenizer.chat_template import ROLES, rendered
+from tokext_assets.tokenizer.conversation import Conversation, strings_in
 from tokext_assets.tokenizer.files import TokenizerFiles
 from tokext_assets.tokenizer.long_text import ids_by_window
+from tokext_assets.tokenizer.thoughts import MARKS
+from tokext_assets.utils.errors import UserError
 
-Turns = Sequence[Mapping[str, Any]]
 _OURS, _THEIRS = 0xF0000, 0x100000
 """Unicode's two planes for private use."""
-_EXCHANGE = [{"role": "user", "content": "?"}, {"role": "assistant", "content": "."}]
 
 
 class Escaped(str):
@@ -44,25 +46,38 @@ class TextEncoder:
     def without_control(self, text: str) -> str:
         return self._pattern.sub("", text)
 
-    def as_chat(self, turns: Turns, render: Callable[[Turns], str | None]) -> str | None:
-        """A model writes some control tokens, as in a tool call. Its turns keep all but those that frame a turn."""
-        if not any(self._holds_control(turn["content"]) for turn in turns):
-            return render(turns)
+    def hidden(self, conversation: Conversation) -> Conversation:
+        """To be rendered, and then `revealed`. The same object, if it spells no control token.
 
-        def hidden(turn: Mapping[str, Any]) -> Mapping[str, Any]:
-            pattern = self._framing if turn["role"] == "assistant" else self._pattern
-            return {**turn, "content": pattern.sub(lambda found: _moved(found[0], _THEIRS), turn["content"])}
+        A model writes some control tokens, as in a tool call. Its turns keep all but those that frame a turn.
+        """
+        if not any(map(self._holds_control, strings_in(conversation.as_row()))):
+            return conversation
 
-        if (text := render(list(map(hidden, turns)))) is None:
-            return None
-        text = self._pattern.sub(lambda found: _moved(found[0], _OURS), text)
-        return Escaped(text.translate({_THEIRS + ord(first): first for first in self._firsts}))
+        def hide(pattern: re.Pattern[str], text: str) -> str:
+            return pattern.sub(lambda found: _moved(found[0], _THEIRS), text)
+
+        return conversation.map_text(partial(hide, self._pattern), partial(hide, self._framing))
+
+    def revealed(self, *parts: str) -> list[str]:
+        """Of one rendered text. If anything in it was hidden, all its parts are `Escaped`."""
+        firsts = {_THEIRS + ord(first) % 0xFFFE: first for first in self._firsts}
+        if not any(chr(hidden) in part for hidden in firsts for part in parts):
+            return list(parts)
+        moved = (self._pattern.sub(lambda found: _moved(found[0], _OURS), part) for part in parts)
+        return [Escaped(part.translate(firsts)) for part in moved]
+
+    def without_last(self, text: str, token: str) -> str:
+        """Of what `revealed` returns, if it ends with that control token."""
+        if isinstance(text, Escaped) and token in self._control:
+            return Escaped(text.removesuffix(_moved(token, _OURS)))
+        return type(text)(text.removesuffix(token))
 
     def encode_text(self, texts: Iterable[str]) -> list[list[int]]:
         return self.encode(list(map(self.as_text, texts)))
 
     def encode(self, texts: list[str]) -> list[list[int]]:
-        """Of what `as_text` and `as_chat` return."""
+        """Of what `as_text` and `revealed` return."""
         usual = self.files.encode(["" if isinstance(text, Escaped) else text for text in texts])
         return [
             self._real(self._escaping[0].encode([text])[0]) if isinstance(text, Escaped) else ids
@@ -96,9 +111,10 @@ class TextEncoder:
 
     @cached_property
     def _framing(self) -> re.Pattern[str]:
-        named = [self.files.token(i) for role in ROLES if (i := self.files.special_id(role)) is not None]
-        frame = " ".join([*named, rendered_if_allowed(self.files, _EXCHANGE) or ""])
-        return _any_of(set(self._pattern.findall(frame)))
+        frame = [self.files.token(i) for role in ROLES if (i := self.files.special_id(role)) is not None]
+        with suppress(UserError):
+            frame.append(rendered(self.files, Conversation.alternating("?", ".", "?")))
+        return _any_of(set(self._pattern.findall(" ".join(frame))).difference(*MARKS))
 
     @cached_property
     def _escaping(self) -> tuple[TokenizerFiles, dict[int, int]]:

@@ -34,7 +34,7 @@ class PriorExtensions:
 
 def described(member: Member) -> Tree:
     """As a manifest holds it."""
-    return _text_of(member.language, member.corpus.given(), member.normalizer)
+    return _text_of(member.language, member.whole.given(), member.normalizer)
 
 
 def _text_of(language: Language, corpus: Tree, normalizer: str) -> Tree:

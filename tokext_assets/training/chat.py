@@ -4,18 +4,17 @@ The wordings are model-written. They must stay unlike those of `evaluation/abili
 """
 
 from collections.abc import Iterable, Iterator
-from functools import partial
 
 import numpy as np
 import torch
 
-from tokext_assets.corpus.chat import Conversation
 from tokext_assets.corpus.sentences import words_of
 from tokext_assets.model.causal_lm import CausalLM
-from tokext_assets.model.generation import generate, stop_ids
-from tokext_assets.tokenizer.chat_template import dialogue, rendered
+from tokext_assets.model.generation import generate_replies
+from tokext_assets.tokenizer.chat_template import dialogue
+from tokext_assets.tokenizer.exchanges import EncodedExchange, Exchange
 from tokext_assets.tokenizer.files import TokenizerFiles
-from tokext_assets.tokenizer.plain_text import Escaped, TextEncoder
+from tokext_assets.tokenizer.plain_text import TextEncoder
 from tokext_assets.training.examples import Example
 
 PROMPTS = (
@@ -31,43 +30,38 @@ PROMPTS = (
 PROMPT_WORDS, PROMPT_CHARS, REPLY_TOKENS = (2, 12), 120, 48
 
 
-def replies_of_base(
-    lm: CausalLM, base: TokenizerFiles, texts: list[str], unspaced: bool, count: int, seed: int
-) -> Iterator[tuple[Conversation, bool]]:
-    """Each with whether the base finished its reply."""
+def replies_of_base(lm: CausalLM, base: TokenizerFiles, texts: list[str], count: int, seed: int) -> Iterator[Exchange]:
+    """As it wrote them, with its thoughts, and with the token that ends each if it came."""
     rng, asked = np.random.default_rng(seed), []
     for number in range(count):
-        words = words_of(texts[rng.integers(len(texts))], unspaced)
+        words = words_of(texts[rng.integers(len(texts))])
         start = rng.integers(len(words))
         snippet = "".join(words[start : start + rng.integers(*PROMPT_WORDS)]).strip()[:PROMPT_CHARS]
         asked.append(PROMPTS[number % len(PROMPTS)].format(text=snippet))
-    encoded = zip(asked, base.encode([dialogue(base, [prompt]) for prompt in asked]), strict=True)
-    fitting, stops = [pair for pair in encoded if len(pair[1]) < lm.context_length], stop_ids(lm, base)
+    encoder = TextEncoder(base)
+    prompts = [dialogue(base, [encoder.without_control(text)]) for text in asked]
+    fitting = [pair for pair in zip(prompts, base.encode(prompts), strict=True) if len(pair[1]) < lm.context_length]
     with torch.random.fork_rng():
         torch.manual_seed(seed)
-        written = generate(lm, [ids for _, ids in fitting], [REPLY_TOKENS] * len(fitting), stops, sample=True)
-    for (prompt, _), ids in zip(fitting, written, strict=True):
-        reply = base.decode([i for i in ids if i < base.size and i not in stops]).replace("\ufffd", "")
-        yield [{"role": "user", "content": prompt}, {"role": "assistant", "content": reply}], ids[-1] in stops
+        written = generate_replies(lm, base, [ids for _, ids in fitting], [REPLY_TOKENS] * len(fitting), sample=True)
+    for (prompt, prompt_ids), ids in zip(fitting, written, strict=True):
+        # Decoded alone, a reply would lose the space that SentencePiece starts it with.
+        whole = base.decode(prompt_ids + [i for i in ids if i < base.size])
+        if reply := whole.removeprefix(base.decode(prompt_ids)).replace("\ufffd", ""):
+            yield Exchange(prompt, reply)
 
 
-def examples_of_chats(
-    encoder: TextEncoder, conversations: Iterable[tuple[Conversation, bool]], own: bool, replay: bool = False
-) -> Iterator[Example]:
-    """Only the assistant's turns count. The user's `own` are taught as written, and the base's as it would write."""
-    render = partial(rendered, encoder.files, add_generation_prompt=False)
-    for turns, finished in conversations:
-        (encoding,) = encoder.with_offsets([escaped := encoder.as_chat(turns, render) or ""])
-        text = render(turns) if isinstance(escaped, Escaped) else escaped  # The two have the same offsets.
-        ends = np.array(encoding.offsets)[:, 1]
-        counted, end = np.zeros(len(ends) - 1, bool), 0
-        for number, turn in enumerate(turns):
-            # A short reply may also be spelled somewhere in the template, so the search starts where the turn does.
-            if speaks := turn["role"] == "assistant" and number > 0:
-                opening = rendered(encoder.files, turns[:number], True)
-                end = len(opening) if text.startswith(opening) else end
-            if (start := text.find(content := turn["content"].strip(), end)) >= 0:
-                end = start + len(content)
-                counted |= speaks & (ends[1:] > start) & (ends[:-1] <= end if finished else ends[1:] <= end)
-        length = int(np.flatnonzero(counted).max(initial=-1)) + 1
-        yield Example(np.array(encoding.ids), counted & own, counted & (not own), replay).cut(length)
+def examples_of(exchanges: Iterable[EncodedExchange], own: bool, replay: bool = False) -> list[Example]:
+    """The user's `own` replies are taught as written, and the base's as it would write.
+
+    Replies share an example for as long as each prompt goes on from the reply before it, token for token.
+    """
+    runs: list[tuple[list[int], list[bool]]] = []
+    for exchange in exchanges:
+        if not (runs and exchange.follows(runs[-1][0])):
+            runs.append(([], []))
+        ids, taught = runs[-1]
+        taught += [False] * (len(exchange.prompt) - len(ids)) + exchange.taught.tolist()
+        ids[:] = exchange.prompt + exchange.reply
+    masks = ((np.array(ids, np.int32), np.array(taught[1:])) for ids, taught in runs)
+    return [Example(ids, mask & own, mask & (not own), replay) for ids, mask in masks]

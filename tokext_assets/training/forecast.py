@@ -31,7 +31,13 @@ LOGIT_TENSORS, SUBTOKENS, TIMED_STEPS = 8, 3, 3
 
 
 def memory_bytes(
-    folder: Path, settings: AdaptSettings, new_tokens: int, processes: int, on_gpu: bool, trust_remote_code: bool
+    folder: Path,
+    settings: AdaptSettings,
+    new_tokens: int,
+    processes: int,
+    on_gpu: bool,
+    trust_remote_code: bool,
+    longest_chat: int = 0,
 ) -> int:
     """Of one process's tensors, from the config alone."""
     config, dtype = read_config(folder, trust_remote_code), settings.dtype or "float32"
@@ -48,7 +54,7 @@ def memory_bytes(
     )
     head, depth = skeleton.get_output_embeddings().weight, len(backbone.layers)
     rows = 2 * new_tokens * head.shape[1] * (8 + OPTIMIZER_BYTES) + (0 if dtype == "float32" else 4 * head.numel())
-    tokens = max(settings.length, settings.micro_batch_tokens or CPU_TOKENS_AT_ONCE)
+    tokens = max(settings.length, longest_chat, settings.micro_batch_tokens or CPU_TOKENS_AT_ONCE)
     vectors = ACTIVATIONS_PER_LAYER + depth if settings.activation_checkpointing else ACTIVATIONS_PER_LAYER * depth
     logits = LOGIT_TENSORS * (GPU_LOGITS_AT_ONCE if on_gpu else CPU_LOGITS_AT_ONCE)
     return int(weights + rows + 4 * (tokens * vectors * head.shape[1] + logits))

@@ -22,7 +22,6 @@ class TrainingJob:
     resized: Checkpoint
     work: Path
     """Holds all that a later run needs to go on after a kill."""
-    unspaced: bool
     text_start: list[str]
     control_steps: int | None = None
     """Makes it a control: the base, with no new embeddings, reads the text of this many of the arm's steps."""

@@ -98,11 +98,9 @@ class Trainer:
         """One step. False, with nothing changed, if the loss is not finite."""
         own, process_group, started = self.progress, self.process_group, time.monotonic()
         numbers = range(own.step * self.batch, (own.step + 1) * self.batch)[process_group.rank :: process_group.size]
-        rounds = math.ceil(self.batch / (process_group.size * self.micro_batch))
-        sums = torch.zeros(len(LOSSES), 2, device=process_group.device)
-        for round_ in range(rounds):
-            examples = list(map(self._example, numbers[round_::rounds])) or [_NOTHING]
-            with process_group.accumulating(self.forward, round_ == rounds - 1):
+        passes, sums = self._passes(numbers), torch.zeros(len(LOSSES), 2, device=process_group.device)
+        for count, examples in enumerate(passes, 1):
+            with process_group.accumulating(self.forward, count == len(passes)):
                 loss, totals = self.forward(examples)
                 # Gradients are averaged over the processes, and each has other examples.
                 (loss * process_group.size / (self.batch * self.prepared.length)).backward()
@@ -114,9 +112,19 @@ class Trainer:
         own.step, own.seconds = own.step + 1, own.seconds + time.monotonic() - started
         return True
 
-    def _example(self, number: int) -> Example:
-        example, model = self.mixture[number], self.model
-        return model.spelling.for_the_base(example).cut(model.lm.context_length) if self.job.is_control else example
+    def _passes(self, numbers: range) -> list[list[Example]]:
+        """Equally many in every process. A long conversation has one to itself, or all beside it would be padded."""
+        rounds, model = math.ceil(self.batch / (self.process_group.size * self.micro_batch)), self.model
+        examples = list(filter(None, map(self.mixture.__getitem__, numbers)))
+        short = [each for each in examples if len(each.loss_mask) <= self.prepared.length]
+        passes = [short[start::rounds] for start in range(rounds)]
+        passes = [*filter(None, passes), *([each] for each in examples if len(each.loss_mask) > self.prepared.length)]
+        if self.job.is_control:
+            passes = [
+                [model.spelling.for_the_base(each).cut(model.lm.context_length) for each in own] for own in passes
+            ]
+        needed = self.process_group.largest(len(passes)) if self.mixture.has_long_examples else rounds
+        return passes + [[_NOTHING]] * (max(1, needed) - len(passes))
 
     def _is_validation(self, step: int) -> bool:
         checks = self.job.settings.checks

@@ -15,7 +15,7 @@ BY_TOKEN_SHARE = 0.2
 """Of running text, the part that is drawn by token. More would skew the frequencies that the model learns."""
 OWN_CHATS_SHARE, REPLIES_SHARE = 0.6, 0.25
 """Of the examples inside the template, those that are whole conversations. The rest are made up around snippets."""
-_SPREAD = np.array([0.8191725134, 0.6710436067, 0.5497004779])
+_SPREAD = np.array([0.8191725134, 0.6710436067, 0.5497004779, 0.4142135624])
 """Multiples of these spread evenly over a cube, so that every few steps hold each kind of example in its share."""
 
 
@@ -28,21 +28,24 @@ class DataMixture:
                 TokenStream(documents, files.start_ids, prepared.length),
                 plan,
                 prepared.length,
-                job.unspaced and name == TARGET,
                 job.settings.seed,
                 BY_TOKEN_SHARE if name == TARGET else 0,
             )
             for name, documents in prepared.documents.items()
         }
+        lengths = {name: [len(each.loss_mask) for each in own] for name, own in self.conversations.items() if own}
+        self._frequency = {name: prepared.length / np.mean(own) for name, own in lengths.items()}
+        self.has_long_examples = any(max(own) > prepared.length for own in lengths.values())
 
-    def __getitem__(self, number: int) -> Example:
+    def __getitem__(self, number: int) -> Example | None:
+        """Conversations that are ten examples long fill one of their places in ten, so that the budget holds."""
         settings, rng = self.settings, np.random.default_rng([self.settings.seed, number])
-        language, form, kind = (number + 1) * _SPREAD % 1
+        language, form, kind, turn = (number + 1) * _SPREAD % 1
         name = REFERENCE if (replay := bool(language < settings.replay_share)) else TARGET
         sampler, conversations = self.samplers[name], self.conversations.get(name)
         if form < self.chat_share:
-            if conversations and kind < (OWN_CHATS_SHARE if settings.chat_rows and not replay else REPLIES_SHARE):
-                return conversations[rng.integers(len(conversations))]
+            if conversations and kind < (OWN_CHATS_SHARE if conversations[0].loss_mask.any() else REPLIES_SHARE):
+                return conversations[rng.integers(len(conversations))] if turn < self._frequency[name] else None
             made = sampler.dialogue(rng)
             return _example(made, made.distillation_mask & ~made.loss_mask, replay)
         if kind < settings.echo_share:

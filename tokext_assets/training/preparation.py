@@ -1,8 +1,10 @@
 """All that is made once, before any process trains: token ids, conversations, validation texts, whitening."""
 
 import io
-from collections.abc import Iterable, Sequence
+import sys
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
+from itertools import chain, zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -11,31 +13,28 @@ import torch
 from torch import Tensor
 
 from tokext_assets.checkpoint.plan import ResizePlan
-from tokext_assets.corpus.chat import Conversation
 from tokext_assets.corpus.cleaning import make_cleaner
-from tokext_assets.corpus.conversations import is_teachable, read_conversations
 from tokext_assets.corpus.documents import batches, first_documents
-from tokext_assets.corpus.samples import Sampled, mixed_sample
-from tokext_assets.corpus.sentences import sentences_of
+from tokext_assets.corpus.samples import Sampled, repeated, repeats
 from tokext_assets.corpus.stored import Corpus
 from tokext_assets.evaluation.abilities.data import PASSAGE
 from tokext_assets.evaluation.abilities.probes import Item
 from tokext_assets.evaluation.abilities.tasks import Prompt
 from tokext_assets.evaluation.metrics.overlap import unseen_sentences
+from tokext_assets.model.causal_lm import CausalLM
 from tokext_assets.model.generation import CannotGenerateError
-from tokext_assets.tokenizer.chat_template import dialogue, is_chat_model, rendered_if_allowed
-from tokext_assets.tokenizer.files import TokenizerFiles
-from tokext_assets.tokenizer.plain_text import TextEncoder
+from tokext_assets.tokenizer.chat_template import dialogue, is_chat_model
+from tokext_assets.tokenizer.exchanges import ChatTemplate
 from tokext_assets.training import chat
 from tokext_assets.training.embeddings import TrainableEmbeddings
 from tokext_assets.training.examples import Example
 from tokext_assets.training.generation_eval import generation_prompts
 from tokext_assets.training.job import TrainingJob
 from tokext_assets.training.joins import log_share_apart
+from tokext_assets.training.own_chats import own_chats
 from tokext_assets.training.student import Student
 from tokext_assets.training.token_stream import TokenStream
 from tokext_assets.training.validation import REFERENCE, TARGET, validation_data, validation_items
-from tokext_assets.utils.errors import UserError
 from tokext_assets.utils.files import write_bytes
 from tokext_assets.utils.notices import warn
 
@@ -98,37 +97,34 @@ def prepare(
     job: TrainingJob, plan: ResizePlan, corpora: Sequence[tuple[Corpus, float]], reference: Sampled
 ) -> Prepared:
     settings, files, encoder = job.settings, plan.extended.files, plan.text_encoder
-    lm, budget = job.base.load(settings), settings.budget(len(plan.new_ids))
+    budget, context = settings.budget(len(plan.new_ids)), job.base.context_length or sys.maxsize
     opening = len(files.encode([dialogue(files, ["?"])])[0]) + EXCHANGE_TOKENS if is_chat_model(files) else 0
-    length = min(max(settings.length, opening), lm.context_length)
-    documents, conversations, items, prompts = {}, {}, {}, []
+    length = min(max(settings.length, opening), context)
+    documents, texts, conversations, items, prompts = {}, {}, {}, {}, []
     for name, own, share in ((TARGET, corpora, 1.0), (REFERENCE, [(reference, 1.0)], settings.replay_share)):
-        chars = int(np.clip(CHARS_PER_TOKEN * budget * share, LEAST_CHARS, MOST_CHARS))
-        texts, withheld = _split(mixed_sample(own, chars, MAX_DOCUMENT_CHARS))
-        unspaced = job.unspaced and name == TARGET
-        documents[name] = [np.array(ids, np.int32) for batch in batches(texts) for ids in encoder.encode_text(batch)]
-        if name == TARGET and (epochs := budget / sum(map(len, documents[name]))) > MAX_EPOCHS:
-            warn(f"adapt.tokens goes through the corpus {epochs:,.0f} times, and will memorise it. Use auto.")
-        data = validation_data(withheld, plan.base.files, unspaced, lm.context_length, name)
-        items[name] = validation_items(data, settings.check_texts, lm.context_length) if data else []
+        chars, weights = int(np.clip(CHARS_PER_TOKEN * budget * share, LEAST_CHARS, MOST_CHARS)), [w for _, w in own]
+        splits = [_split(text.train_sample(1 + int(chars * w / sum(weights)), MAX_DOCUMENT_CHARS)) for text, w in own]
+        withheld = list(filter(None, chain.from_iterable(zip_longest(*(aside for _, aside in splits)))))
+        times = repeats([sum(len(text.encode()) for text in kept) for kept, _ in splits], weights)
+        encoded = [
+            [np.array(ids, np.int32) for batch in batches(kept) for ids in encoder.encode_text(batch)]
+            for kept, _ in splits
+        ]
+        texts[name] = [text for (kept, _), count in zip(splits, times, strict=True) for text in repeated(kept, count)]
+        documents[name] = [ids for kept, count in zip(encoded, times, strict=True) for ids in repeated(kept, count)]
+        if name == TARGET and (epochs := max(times) * budget / sum(map(len, documents[name]))) > MAX_EPOCHS:
+            what, remedy = ("a source", "Lower its weight") if own[1:] else ("the corpus", "Use auto")
+            warn(f"adapt.tokens goes through {what} {epochs:,.0f} times, and will memorise it. {remedy}.")
+        data = validation_data(withheld, plan.base.files, context, name)
+        items[name] = validation_items(data, settings.check_texts, context) if data else []
         if data and name == TARGET:
             prompts = generation_prompts(data, 2 * settings.check_texts)
-        if name == TARGET and settings.chat_rows:
-            given = read_conversations(Path(settings.chat_rows))
-            conversations[name] = _own_conversations(given, settings.chat_rows, encoder, length)
-        elif name == TARGET and settings.chat_share and (chats := _chats_of(corpora, files, chars, withheld)):
-            conversations[name] = _own_conversations(chats, None, encoder, length)
-        elif is_chat_model(files) and settings.chat_share and share:
-            count = int(np.clip(budget // TOKENS_PER_REPLY, 4, MOST_REPLIES))
-            try:
-                replies = list(chat.replies_of_base(lm, plan.base.files, texts, unspaced, count, settings.seed))
-            except CannotGenerateError as error:
-                warn(f"{error} So it is trained without its own replies.")
-            else:
-                examples = chat.examples_of_chats(encoder, replies, own=False, replay=name == REFERENCE)
-                conversations[name] = [
-                    example.cut(length) for example in examples if example.distillation_mask[:length].any()
-                ]
+        if name == TARGET and is_chat_model(files) and settings.chat_share:
+            conversations[name] = own_chats(job, corpora, budget, withheld)
+    lm = job.base.load(settings)
+    for name, share in ((TARGET, 1.0), (REFERENCE, settings.replay_share)):
+        if is_chat_model(files) and settings.chat_share and share and not conversations.get(name):
+            conversations[name] = _replies_of_base(job, lm, texts[name], name)
     embeddings = _whitened_embeddings(job, plan, Student(lm, plan), documents, length)
     return Prepared(
         length, documents, conversations, items, prompts, embeddings, log_share_apart(plan, documents[TARGET])
@@ -145,39 +141,16 @@ def _split(texts: list[str]) -> tuple[list[str], list[list[str]]]:
     )
 
 
-def _chats_of(
-    corpora: Sequence[tuple[Corpus, float]], files: TokenizerFiles, chars: int, withheld: list[list[str]]
-) -> list[Conversation]:
-    """The corpus's own chat rows, without those that validation reads."""
-    if not is_chat_model(files):
+def _replies_of_base(job: TrainingJob, lm: CausalLM, texts: list[str], name: str) -> list[Example]:
+    plan, settings, template = job.plan, job.settings, ChatTemplate(job.plan.text_encoder)
+    count = int(np.clip(settings.budget(len(plan.new_ids)) // TOKENS_PER_REPLY, 4, MOST_REPLIES))
+    try:
+        replies = list(chat.replies_of_base(lm, plan.base.files, texts, count, settings.seed))
+    except CannotGenerateError as error:
+        warn(f"{error} So it is trained without its own replies.")
         return []
-    checked, clean = {sentence for sentences in withheld for sentence in sentences}, make_cleaner()
-    chats = [row for corpus, _ in corpora for row in corpus.chats(chars // len(corpora), MAX_DOCUMENT_CHARS)]
-    unchecked = [row.turns for row in chats if checked.isdisjoint(map(str.strip, sentences_of(clean(row)[0])))]
-    usable = [turns for turns in unchecked if is_teachable(turns) and rendered_if_allowed(files, turns)]
-    if len(usable) < len(unchecked):
-        warn(
-            f"{len(unchecked) - len(usable):,} of {len(unchecked):,} chat rows have no assistant turn, or the chat "
-            "template refuses their roles. They are trained on as plain text only."
-        )
-    return usable
-
-
-def _own_conversations(
-    chats: Iterable[Conversation], path: str | None, encoder: TextEncoder, length: int
-) -> list[Example]:
-    """With no `path` they are the corpus's, which is also trained on as running text. So nothing is refused then."""
-    examples = list(chat.examples_of_chats(encoder, ((turns, True) for turns in chats), own=True))
-    usable = [example.cut(length) for example in examples if example.loss_mask[:length].any()]
-    cut = sum(len(example.loss_mask) > length for example in examples)
-    found = f"{cut:,} of {len(examples):,} rows of {path or 'the corpus'}"
-    found += f" are cut to {length:,} tokens, and {len(examples) - len(usable):,} are left with no reply to learn from."
-    remedy = f"Raise adapt.length: the longest has {max(len(example.loss_mask) for example in examples):,}."
-    if path and 2 * len(usable) < len(examples):
-        raise UserError(f"adapt.chat_rows: {found} {remedy}")
-    if len(usable) < len(examples) or cut:
-        warn(f"{found} {remedy}")
-    return usable
+    examples = (chat.examples_of([template.encode(reply)], own=False, replay=name == REFERENCE) for reply in replies)
+    return [example.cut(lm.context_length) for (example,) in examples]
 
 
 def _whitened_embeddings(

@@ -69,6 +69,12 @@ class ProcessGroup:
             dist.all_reduce(tensor)
         return tensor
 
+    def largest(self, number: int) -> int:
+        if self.size == 1:
+            return number
+        dist.all_reduce(tensor := torch.tensor(number, device=self.device), dist.ReduceOp.MAX)
+        return int(tensor)
+
     def agreed(self, value: T) -> T:
         """The first process's. Clocks and rounding differ, and a process that alone took a branch would hang all."""
         values = [value]

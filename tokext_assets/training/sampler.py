@@ -6,7 +6,8 @@ import numpy as np
 
 from tokext_assets.checkpoint.plan import ResizePlan
 from tokext_assets.corpus.sentences import words_of
-from tokext_assets.tokenizer.chat_template import dialogue
+from tokext_assets.tokenizer.conversation import Conversation
+from tokext_assets.tokenizer.exchanges import ChatTemplate, ServedConversation
 from tokext_assets.training.dialogues import FORMS, SNIPPET_WORDS
 from tokext_assets.training.token_stream import LABELS, TokenStream
 
@@ -33,15 +34,16 @@ class ExampleSampler:
     """Each follows from `turn` and the `rng` that it is given, so that a step can be made again."""
 
     def __init__(
-        self, stream: TokenStream, plan: ResizePlan, length: int, unspaced: bool, seed: int, by_token_share: float = 0.5
+        self, stream: TokenStream, plan: ResizePlan, length: int, seed: int, by_token_share: float = 0.5
     ) -> None:
-        self.stream, self.plan, self.length, self.unspaced = stream, plan, length, unspaced
+        self.stream, self.plan, self.length = stream, plan, length
         self.by_token_share = by_token_share
         # `trim` alone adds no token, and then those of the text stand in.
         self._new_ids = np.random.default_rng(seed).permutation(plan.new_ids or np.unique(stream.ids))
         self._by_token = np.argsort(stream.ids, kind="stable")
         self._bounds = np.searchsorted(stream.ids[self._by_token], np.arange(len(plan.extended.tokens) + 1))
         self._separators = plan.extended.files.encode(_SEPARATORS)
+        self._template = ChatTemplate(plan.text_encoder)
         self.turn = 0
         """How many tokens have been swapped in."""
 
@@ -75,27 +77,22 @@ class ExampleSampler:
 
     def dialogue(self, rng: np.random.Generator) -> LabelledExample:
         """As many exchanges as fill it, so that the template's opening is paid for once."""
-        files, turns, quoted = self.plan.extended.files, [], []
-        for _ in range(self.length):
+        turns, read, taught, quoted = list[str](), list[int](), list[bool](), list[bool]()
+        while len(read) <= self.length:
             snippets = self._snippets(rng)
             prompt, reply = FORMS[rng.integers(len(FORMS))]
             turns += [prompt.format(**snippets), reply.format(**snippets)]
-            quoted.append([snippet for name, snippet in snippets.items() if f"{{{name}}}" in reply])
-            encoding = files.backend.encode(text := dialogue(files, turns), add_special_tokens=False)
-            if len(encoding) > self.length:
-                break
-        ids, ends = np.array(encoding.ids[: self.length + 1]), np.array(encoding.offsets)[1 : self.length + 1, 1]
-        loss_mask, distillation_mask, end = np.zeros(len(ends), bool), np.zeros(len(ends), bool), 0
-        for prompt, reply, snippets_of_reply in zip(turns[::2], turns[1::2], quoted, strict=True):
-            asked = text.find(prompt, end)
-            if asked < 0 or (start := text.find(reply, asked + len(prompt))) < 0:
-                break  # The template rewrote it.
-            end = start + len(reply)
-            distillation_mask |= (ends > start) & (
-                np.pad(ends[:-1], (1, 0)) <= end
-            )  # With the token that ends the reply.
-            for at, snippet in ((start + reply.find(snippet), snippet) for snippet in snippets_of_reply):
-                loss_mask |= (ends > at) & (ends <= at + len(snippet))
+            exchange = ServedConversation(self._template, Conversation.alternating(*turns)).exchange(len(turns) - 1)
+            if not (encoded := self._template.encode(exchange)).follows(read):
+                break  # The template writes the earlier replies anew.
+            unasked, of_snippets = [False] * (len(encoded.prompt) - len(read)), np.zeros_like(encoded.taught)
+            for snippet in (snippet for name, snippet in snippets.items() if f"{{{name}}}" in reply):
+                if (at := exchange.reply.find(snippet, exchange.given)) >= 0:
+                    of_snippets |= (encoded.ends > at) & (encoded.ends <= at + len(snippet))
+            taught, quoted = taught + unasked + encoded.taught.tolist(), quoted + unasked + of_snippets.tolist()
+            read = encoded.prompt + encoded.reply
+        ids = np.array(read[: self.length + 1])
+        loss_mask, distillation_mask = (np.array(mask[1 : self.length + 1]) for mask in (quoted, taught))
         ids = np.pad(ids, (0, missing := self.length + 1 - len(ids)), constant_values=self.stream.start[-1])
         labels = np.repeat(ids[1:, None], 1 + DRAWN_LABELS, axis=1)
         return LabelledExample(ids, labels, np.pad(loss_mask, (0, missing)), np.pad(distillation_mask, (0, missing)))
@@ -136,7 +133,7 @@ class ExampleSampler:
         for name, (fewest, most) in SNIPPET_WORDS.items():
             ids = self.stream.ids[self._window(8 * most, rng)]
             text = b"".join(b" " if i in self.stream.start else token_bytes[i] for i in ids).decode(errors="ignore")
-            words = words_of(" ".join(self.plan.text_encoder.without_control(text).split()), self.unspaced)
+            words = words_of(" ".join(self.plan.text_encoder.without_control(text).split()))
             words, taken = words[1:] or words, rng.integers(fewest, most + 1)  # The first may be half a word.
             snippet = "".join(words[:taken]).strip()
             snippets[name] = snippet.title() if name in ("name", "other") and rng.random() < 0.5 else snippet

@@ -27,16 +27,14 @@ REPLY_FORMS = (
 """A prompt, and how its reply starts. What follows is `a`."""
 
 
-def validation_data(
-    documents: list[list[str]], base: TokenizerFiles, unspaced: bool, context: int, name: str
-) -> EvalData | None:
+def validation_data(documents: list[list[str]], base: TokenizerFiles, context: int, name: str) -> EvalData | None:
     if sum(map(len, documents)) < PASSAGE:
         warn(
             f"the {name} text is too small to spare sentences for validation, so training runs to its end. "
             "Give it more."
         )
         return None
-    return EvalData(documents, base, min(SENTENCE_TOKENS, context // (PASSAGE + 1)), unspaced)
+    return EvalData(documents, base, min(SENTENCE_TOKENS, context // (PASSAGE + 1)))
 
 
 def validation_items(data: EvalData, count: int, context: int) -> list[Item]:

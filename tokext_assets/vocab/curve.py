@@ -8,6 +8,7 @@ import numpy as np
 from tokenizers import Tokenizer
 
 from tokext_assets.config.vocabulary import AUTO_MAX
+from tokext_assets.corpus.sentences import count_of_words
 from tokext_assets.vocab.learn import NewToken
 
 AUTO_STEP = 1000
@@ -88,6 +89,6 @@ class Curve:
 
 
 def density(tokens: int, texts: list[str]) -> dict[str, float | None]:
-    words = sum(len(text.split()) for text in texts)
+    words = sum(map(count_of_words, texts))
     size = sum(len(text.encode()) for text in texts)
     return {"tokens": tokens, "fertility": round(tokens / words, 4), "bytes_per_token": round(size / tokens, 4)}

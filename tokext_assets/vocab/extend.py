@@ -84,7 +84,7 @@ def _written(
     matrices = 0 if settings.prunes else 1 if facts.tied else 2
     per_token = facts.hidden_size and facts.hidden_size * matrices
     summary = describe_settings(settings, language, text.members) | {
-        "corpus_counts": {m.language.name: c.report for m, c in zip(text.members, text.corpora, strict=True)},
+        "corpus_counts": {m.name: c.report for m, c in zip(text.members, text.corpora, strict=True)},
         "family": base.family,
         "base_vocab_size": len(base.tokens),
         "final_vocab_size": len(extended.tokens),

@@ -15,7 +15,7 @@ FORMAT_VERSION = 1
 
 def describe_settings(settings: VocabularySettings, language: Language, members: Sequence[Member]) -> dict[str, Any]:
     profile = language.profile
-    corpora = {member.language.name: member.corpus.tree() | {"weight": member.weight} for member in members}
+    corpora = {member.name: member.corpus.tree() | {"weight": member.weight} for member in members}
     return {
         "method": settings.vocab_method,
         "language": language.name,
@@ -34,7 +34,7 @@ def describe_settings(settings: VocabularySettings, language: Language, members:
         },
         "extension_size": settings.extension_size,
         "min_documents": settings.min_documents,
-        "corpus": corpora if language.mixed or not members else members[0].corpus.tree(),
+        "corpus": corpora if language.mixed or not members else members[0].whole.tree(),
     }
 
 

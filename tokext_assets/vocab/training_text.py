@@ -13,6 +13,8 @@ from tokext_assets.corpus.counting import Counting, WordCounts, count_words, wei
 from tokext_assets.corpus.documents import first_documents, spread_sample
 from tokext_assets.corpus.samples import Blend, Documents, Sampled
 from tokext_assets.corpus.stored import Corpus
+from tokext_assets.corpus.traffic import Traffic
+from tokext_assets.tokenizer.files import TokenizerFiles
 
 SAMPLE_CHARS = 100_000
 CURVE_CHARS = 2_000_000
@@ -65,8 +67,10 @@ class TrainingText:
         return weighted(parts, [member.weight for member in self.members], counting.max_words)
 
 
-def curve_sample(sets: Sequence[Iterable[str]]) -> list[str]:
-    return [text for documents in sets for text in first_documents(documents, CURVE_CHARS // len(sets), 20_000)]
+def curve_sample(sets: Sequence[Iterable[str]], base: TokenizerFiles) -> list[str]:
+    """Conversations are in it as they are served, so that the curve promises what the traffic will save."""
+    served = (Traffic.of(base).as_documents(documents) for documents in sets)
+    return [text for documents in served for text in first_documents(documents, CURVE_CHARS // len(sets), 20_000)]
 
 
 def reference_sample(documents: Iterable[str]) -> list[str]:

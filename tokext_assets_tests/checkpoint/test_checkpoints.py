@@ -51,6 +51,8 @@ def is_tied(model):
 @pytest.mark.usefixtures("short_fit")
 def test_the_checkpoint_reloads_and_is_the_base_on_old_tokens(base, model, resize, architecture, how, engine):
     name, model_type, keys = ARCHITECTURES[architecture]
+    if architecture == "hybrid":
+        pytest.importorskip("transformers", "5.6", "its Nemotron-H has no MLP layers")
     folder = model(name, model_type, **{k: vocab_size(base(name)) if v is ROWS else v for k, v in keys.items()})
     report = resize(folder, name, how, method=engine, **SMALL_BUDGETS | {"calibrated__tokens": 200})
     before, after = reloaded(folder), reloaded("out")

@@ -129,7 +129,7 @@ def test_a_real_model_can_copy_what_distill_added_and_not_what_calibrated_did(re
     pythia = write_small_pythia(Path("pythia"), [*lines(ENGLISH), *texts, "1. \n2. \n3. \n4. "])
     train = write_lines(Path("train.txt"), texts[8:])
     tokext("extend", model_id=pythia, method="add", extension_size=150, corpus__path=train, output_dir="own")
-    section = Section("hindi", list(map(sentences_of, texts[:8])), unspaced=False, generates=False)
+    section = Section("hindi", list(map(sentences_of, texts[:8])), generates=False)
     suite = EvalSuite.of(Checkpoint("./pythia"), ["Ċ"], [section], [], AbilitySettings(texts=6))
     of_base, copy = suite.answers_of(Checkpoint("./pythia"), Windowing(), None), {}
     for engine in ("calibrated", "distill"):

@@ -162,6 +162,7 @@ def test_an_engine_that_runs_no_model_needs_none_of_its_packages(folder, resize,
 
 
 def test_a_key_for_a_part_that_the_model_lacks_is_no_second_vocabulary(base, resize, tmp_path):
+    pytest.importorskip("transformers.models.qwen4_moe")
     folder = tmp_path / "base"
     assert not write_architecture("qwen4_moe_text", base("llama3"), folder)
     assert load(folder / "config.json")["ngram_vocab_size_base"] > 1e6 and resize(folder, "llama3")["new_rows"] == 200

@@ -12,7 +12,9 @@ WORDS = {
     "gujarati": "ગુજરાતી", "tamil": "தமிழ்", "telugu": "తెలుగు", "kannada": "ಕನ್ನಡ", "malayalam": "അവന്\u200d",
     "punjabi": "ਪੰਜਾਬੀ", "odia": "ଓଡ଼ିଆ", "urdu": "اردو", "vietnamese": "Tiếng", "thai": "น้ำ", "khmer": "ខ្មែរ",
     "burmese": "မြန်မာ", "korean": "한국어", "arabic": "عَرَبِيّ", "ukrainian": "п’ять", "amharic": "አማርኛ",
-    "georgian": "ქართული", "swahili": "Kiswahili",
+    "georgian": "ქართული", "swahili": "Kiswahili", "japanese": "人々のコーヒー", "chinese": "汉语漢語",
+    "turkish": "İçöğüış", "persian": "می‌گویم", "hebrew": "עִבְרִית", "greek": "Ελληνικά", "indonesian": "Bahasa",
+    "polish": "żółćęśląźń", "czech": "příšerněžluťoučký", "russian": "ёлка",
 }  # fmt: skip
 
 
@@ -26,8 +28,8 @@ def profile(tmp_path, text, name="mine"):
 def test_each_shipped_profile_covers_its_words_and_has_a_streamed_corpus(name):
     language = load_language(name.upper(), Path())
     assert language.word_characters.issuperset(WORDS[name])
-    assert language.script_chars.isdisjoint(WORDS[name]) == (name == "swahili")
-    assert language.is_unspaced == (name in ("thai", "khmer", "burmese"))
+    assert language.script_chars.isdisjoint(WORDS[name]) == (name in ("swahili", "indonesian"))
+    assert language.is_unspaced == (name in ("thai", "khmer", "burmese", "japanese", "chinese"))
     assert language.profile.corpus.hf_dataset and language.profile.corpus.streaming
 
 

@@ -36,7 +36,7 @@ def suite_of(base):
     return EvalSuite.of(
         Checkpoint(str(base)),
         ["<|endoftext|>"],
-        [Section("text", list(map(sentences_of, lines(HINDI))), False, True)],
+        [Section("text", list(map(sentences_of, lines(HINDI))), True)],
         [],
         SMALL,
     )
@@ -185,9 +185,9 @@ def test_a_sentence_that_is_trained_on_or_repeated_is_not_tested_on():
     assert unseen_sentences(documents, [f"Before it. {seen} After it."], make_cleaner("none")) == [[fresh], [other]]
 
 
-@given(st.text("aकि่ก \n", max_size=30), st.booleans())
-def test_words_spell_their_text(text, unspaced):
-    assert "".join(words_of(text, unspaced)).strip() == text.strip()
+@given(st.text("aकि่ก漢の。 \n", max_size=30))
+def test_words_spell_their_text(text):
+    assert "".join(words_of(text)).strip() == text.strip()
 
 
 @pytest.mark.parametrize(

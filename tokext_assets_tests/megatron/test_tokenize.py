@@ -100,6 +100,7 @@ def test_chat_rows_go_through_the_template(project, read):
     write_lines(Path("chats.jsonl"), (json.dumps({"messages": turns}) for turns in chats()))
     build("add", until="tokenized", corpora={"hindi": {"path": "chats.jsonl"}})
     (folder,), ours = stored("tokenized"), tokext_assets.from_pretrained(stored("tokenizer")[0])
+    # This template ends no reply, so the end of the document does.
     expected = [[*ours.apply_chat_template(turns), ours.eod] for turns in chats()]
     assert sorted(read(folder / "train") + read(folder / "heldout")) == sorted(expected)
 

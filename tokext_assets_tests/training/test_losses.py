@@ -7,7 +7,6 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM
 
-from tokext_assets.corpus.conversations import read_conversations
 from tokext_assets.evaluation.abilities.tasks import WORDINGS
 from tokext_assets.model import causal_lm
 from tokext_assets.pipeline.stages.corpus import CORPUS
@@ -16,7 +15,6 @@ from tokext_assets.training import chat, generation_eval, validation
 from tokext_assets.training.dialogues import FORMS
 from tokext_assets.training.examples import Example
 from tokext_assets.training.joins import log_share_apart
-from tokext_assets.utils.errors import UserError
 from tokext_assets_tests.conftest import ENGLISH, HINDI, build, chats, lines, write_lines
 
 TURNS = [
@@ -122,19 +120,19 @@ def test_the_checks_read_neither_what_is_trained_on_nor_what_judges_the_result(t
 
 def test_chat_rows_are_trained_inside_the_template_on_the_assistants_turns_alone(rebase, train, trainers):
     rebase("instruct")
-    long = [{"role": "user", "content": "hello " * 300}, TURNS[1]]
+    long = [{"role": "user", "content": "hello " * 3000}, TURNS[1]]
     Path("chat.jsonl").write_text("\n".join(json.dumps({"messages": turns}) for turns in (TURNS, TURNS, long)))
     _, report = train(tokens=1, chat_rows="chat.jsonl")
     example, decode = trainers[0].prepared.conversations["target"][0], open_tokenizer("out").backend.decode
     assert decode(example.ids[1:][example.loss_mask].tolist(), False) == "a<|im_end|>मैं ठीक हूँ।<|im_end|>"
     assert "<|im_start|>user\na नमस्ते<|im_end|>" in decode(example.ids.tolist(), False)
-    assert "1 of 3 rows" in str(report["warnings"]) and "1 are left with no reply" in str(report["warnings"])
+    assert "1 of 3 rows" in str(report["warnings"]) and "are not taught. The first is row 3" in str(report["warnings"])
 
 
 def test_a_corpus_of_chat_rows_is_trained_inside_the_template_too(rebase, train, trainers):
     rebase("instruct")
     write_lines(Path("chat.jsonl"), (json.dumps({"messages": turns}) for turns in chats()))
-    train(tokens=1, length=1000, arm={"corpora": {"hindi": {"path": "chat.jsonl"}}})
+    train(tokens=1, arm={"corpora": {"hindi": {"path": "chat.jsonl"}}})
     decode, prepared = open_tokenizer("out").backend.decode, trainers[0].prepared
     distillation_mask = {
         decode(each.ids[1:][each.loss_mask].tolist(), False) for each in prepared.conversations["target"]
@@ -148,31 +146,28 @@ def test_a_corpus_of_chat_rows_is_trained_inside_the_template_too(rebase, train,
     )
 
 
-def test_chat_rows_are_read_as_people_save_them(tmp_path):
-    shouted = [{"Role": turn["role"].upper(), "Content": turn["content"]} for turn in TURNS]
-    cell = json.dumps(TURNS).replace('"', '""')
-    files = {
-        "a.jsonl": f"\ufeff{json.dumps({'Messages': shouted})}\r\n\r\n",
-        "a.json": json.dumps([{"messages": TURNS}], indent=2),
-        "a.csv": f'\ufeffMy chats\r\nid,messages\r\n\r\n1,"{cell}"\r\n',
-    }
-    for name, content in files.items():
-        (tmp_path / name).write_text(content, encoding="utf-8")
-        assert list(read_conversations(tmp_path / name)) == [TURNS], name
+def test_long_conversations_are_whole_and_take_only_their_share_of_the_budget(rebase, train, trainers):
+    rebase("instruct")
+    write_lines(Path("chat.jsonl"), (json.dumps({"system": "Be brief. " * 200, "messages": t}) for t in chats()))
+    train(tokens=1, chat_rows="chat.jsonl", replay_share=0)
+    (trainer,), end = trainers, open_tokenizer("out").special_id("eos_token")
+    length, examples = trainer.prepared.length, list(filter(None, map(trainer.mixture.__getitem__, range(1000))))
+    long = [each for each in examples if len(each.ids) > 600]
+    assert all(each.ids[-1] == end and each.loss_mask[-1] for each in long)
+    assert sum(len(each.loss_mask) for each in long) / (1000 * length) == pytest.approx(0.5 * 0.6, abs=0.04)
+    passes = trainer._passes(range(200))
+    assert (
+        all(len(own) == 1 for own in passes if len(own[0].ids) > 600) and max(len(own[0].ids) for own in passes) > 600
+    )
 
 
-@pytest.mark.parametrize(
-    "messages",
-    [
-        "hello",
-        [TURNS[0]],
-        [{"from": "human", "value": "hi"}],
-        None,
-        [TURNS[1] | {"content": 1}],
-        [TURNS[0] | {"role": "narrator"}, TURNS[1]],
-    ],
-)
-def test_a_row_that_is_no_conversation_is_refused_by_its_number(tmp_path, messages):
-    (path := tmp_path / "chat.jsonl").write_text("\n".join(json.dumps({"messages": m}) for m in (TURNS, messages)))
-    with pytest.raises(UserError, match="row 2 of .*chat.jsonl is not a conversation"):
-        list(read_conversations(path))
+def test_chat_rows_that_are_also_the_corpus_do_not_teach_its_held_out_rows(rebase, train, trainers):
+    rebase("instruct")
+    write_lines(Path("chat.jsonl"), (json.dumps({"messages": turns}) for turns in chats()))
+    corpus = {"corpora": {"hindi": {"path": "chat.jsonl", "heldout_fraction": 0.3}}}
+    _, report = train(chat_rows="chat.jsonl", arm=corpus)
+    step, decode = build("add", until="tokenizer", **corpus), open_tokenizer("out").decode
+    taught = [decode(each.ids.tolist()) for each in trainers[0].prepared.conversations["target"]]
+    heldout = [chat.conversation.turns for chat in CORPUS.text(step, step.members[0]).heldout()]
+    assert taught and heldout and "are held out" in str(report["warnings"])
+    assert not any(all(turn["content"] in text for turn in turns) for turns in heldout for text in taught)

@@ -108,7 +108,7 @@ def test_a_control_reads_the_same_text_in_the_bases_tokens(train, trainers):
     _, report = train("control", recipe="edges", control_steps=5)
     arm, control = trainers
     for number in range(12):
-        own, spelled = arm._example(number), control._example(number)
+        ((own,), *_), ((spelled,), *_) = (each._passes(range(number, number + 1)) for each in (arm, control))
         assert open_tokenizer("out").decode(own.ids.tolist()) == open_tokenizer("base").decode(spelled.ids.tolist())
         assert len(spelled.loss_mask) == len(spelled.ids) - 1 and np.any(spelled.loss_mask) == np.any(own.loss_mask)
     assert report["steps_kept"] == 5 and changed("base", "control") == {n for n in weights("base") if ".layers." in n}

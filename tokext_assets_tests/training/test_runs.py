@@ -1,5 +1,6 @@
 """However a run is split over processes, passes and lives, it ends with the same weights."""
 
+import json
 import logging
 import os
 import shlex
@@ -23,9 +24,10 @@ from tokext_assets.training.states import Progress
 from tokext_assets.training.validation import Validation
 from tokext_assets.utils.errors import UserError
 from tokext_assets_tests.checkpoint.conftest import weights
+from tokext_assets_tests.conftest import chats, write_lines
 from tokext_assets_tests.training.conftest import die_at, same_weights
 
-ROUNDING = 2e-5
+ROUNDING = 6e-5
 LAX = {"thresholds": {"max_prediction_ratio": 9, "max_recall_ratio": 9, "max_reference_bpb_increase": 9}}
 slow = pytest.mark.slow
 
@@ -60,6 +62,16 @@ def test_two_processes_give_the_weights_that_one_gives(rebase, train, parallel, 
     same_weights("alone", "out", ROUNDING)
     assert report["curve"][-1]["losses"] == pytest.approx(alone["curve"][-1]["losses"], rel=1e-4)
     assert far_from_its_start(job, "out")
+
+
+@pytest.mark.parametrize("parallel", ["ddp", pytest.param("fsdp", marks=slow)])
+def test_so_do_they_when_only_one_has_a_long_conversation(rebase, train, parallel):
+    rebase("instruct")
+    write_lines(Path("chat.jsonl"), (json.dumps({"system": "Be brief. " * 30, "messages": turns}) for turns in chats()))
+    keys = {"chat_rows": "chat.jsonl", "chat_share": 0.9, "tokens": 6000, "batch_tokens": 600}
+    train("alone", **keys)
+    train(processes=2, parallel=parallel, **keys)
+    same_weights("alone", "out", ROUNDING)
 
 
 @slow

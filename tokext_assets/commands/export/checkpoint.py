@@ -125,11 +125,12 @@ def _source(store: ArtifactStore, choice: Choice, takes_stale: bool) -> Path:
 
 
 def _require_verdict(state: ArmState, summary: ArmSummary, trained: bool, force: bool) -> None:
-    """Training may have mended what the resized checkpoint failed."""
-    judged = summary.adapted if trained and summary.adapted and summary.adapted.training else summary.resized or summary
+    """The verdict is the resized checkpoint's, and training may have mended what that failed."""
+    resized = summary.resized or summary
+    judged = summary.adapted if trained and summary.adapted and summary.adapted.training else resized
     name, reasons = f"{state.language}/{state.recipe_name}", "; ".join(unmet(judged, bool(judged.changed_since)))
     # A verdict from before 0.3 may have been reached the wrong way, and bars nothing.
-    if judged.verdict == "fail" and not force and state.records["fertility"].tokext_version:
+    if resized.verdict == judged.verdict == "fail" and not force and state.records["fertility"].tokext_version:
         raise UserError(f"{name} failed its verdict: {reasons}. Mend that, or export it all the same with --force.")
     if judged.verdict != "pass":
         warn(f"{name} has not passed every check: {reasons}.")

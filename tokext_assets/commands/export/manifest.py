@@ -86,4 +86,5 @@ def local_facts_of(state: ArmState, report: dict[str, Any], home: Path) -> dict[
 
 
 def _texts(state: ArmState) -> list[dict[str, Any]]:
-    return [without_credentials(described(member)) for member in state.arm.spec.members] if state.arm else []
+    by_language = {member.language.name: member for member in state.arm.spec.members} if state.arm else {}
+    return [without_credentials(described(member)) for member in by_language.values()]

@@ -32,7 +32,6 @@ class EvalData:
     documents: list[list[str]]
     base: TokenizerFiles
     sentence_tokens: int
-    unspaced: bool
 
     def passages(self, count: int) -> list[list[list[str]]]:
         """Runs of sentences, as words. Those within one document come first, and those that overlap come last."""
@@ -57,7 +56,7 @@ class EvalData:
         """Without digits or punctuation where the text allows, so that they are the language's own."""
         rng, flat, found = np.random.default_rng(seed), list(chain.from_iterable(self.documents)), []
         for index in np.resize(self._shuffled(len(flat), seed), count):
-            every = words_of(flat[index], self.unspaced)
+            every = words_of(flat[index])
             runs = [every[start : start + words] for start in range(max(1, len(every) - words + 1))]
             runs = [run for run in runs if all(map(_PLAIN_WORD.fullmatch, run))] or runs
             phrase = "".join(runs[rng.integers(len(runs))]).strip()
@@ -67,7 +66,7 @@ class EvalData:
     def _cut(self, text: str, tokens: int) -> list[str]:
         offsets = self.base.backend.encode(text, add_special_tokens=False).offsets
         limit = max(1, offsets[tokens][0]) if len(offsets) > tokens else len(text)
-        words = words_of(text, self.unspaced)
+        words = words_of(text)
         return words[: bisect_right(list(accumulate(map(len, words))), limit)] or [text[:limit]]
 
     @staticmethod

@@ -5,11 +5,12 @@ from typing import Any
 
 from tokext_assets.evaluation.abilities.tasks import OWN, Prompt
 from tokext_assets.model.causal_lm import CausalLM
-from tokext_assets.model.generation import CannotGenerateError, generate, stop_ids
+from tokext_assets.model.generation import CannotGenerateError, generate, generate_replies, stop_ids
 from tokext_assets.tokenizer.bpe import Bpe
 from tokext_assets.tokenizer.chat_template import dialogue, is_chat_model
 from tokext_assets.tokenizer.files import TokenizerFiles
 from tokext_assets.tokenizer.plain_text import TextEncoder
+from tokext_assets.tokenizer.thoughts import answer_in
 from tokext_assets.utils.errors import UserError
 
 Reply = dict[str, Any]
@@ -20,7 +21,7 @@ def reply_to(lm: CausalLM, files: TokenizerFiles, prompts: Sequence[Prompt], rep
     chat, stops, bpe = is_chat_model(files), stop_ids(lm, files), Bpe(files)
     worded = [prompt.chat if chat else prompt.plain for prompt in prompts]
     if chat:
-        inputs = files.encode([dialogue(files, [text]) for text in worded])
+        inputs = files.encode(served := [dialogue(files, [text]) for text in worded])
     else:  # Such a model has answered when its line ends.
         inputs = [files.start_ids + ids for ids in TextEncoder(files).encode_text(worded)]
         stops |= {i for i, data in enumerate(bpe.token_bytes) if b"\n" in data}
@@ -33,10 +34,12 @@ def reply_to(lm: CausalLM, files: TokenizerFiles, prompts: Sequence[Prompt], rep
             raise CannotGenerateError(f"a context of {lm.context_length} tokens is too short for the tasks")
         limits.append(answer + reply_tokens)
     replies = []
-    for text, ids in zip(worded, generate(lm, inputs, limits, stops), strict=True):
+    generated = generate_replies(lm, files, inputs, limits) if chat else generate(lm, inputs, limits, stops)
+    for number, ids in enumerate(generated):
         stopped = ids[-1] in stops
         kept = ids[:-1] if stopped and ids[-1] in bpe.added else ids
         # A padding embedding is no text at all, which counts as broken.
-        written = b"".join(bpe.token_bytes[i] if i < len(bpe.tokens) else b"\xff" for i in kept)
-        replies.append({"prompt": text, "text": written.decode(errors="replace").strip(), "stopped": stopped})
+        text = b"".join(bpe.token_bytes[i] if i < len(bpe.tokens) else b"\xff" for i in kept).decode(errors="replace")
+        text = answer_in(served[number], text) if chat else text
+        replies.append({"prompt": worded[number], "text": text.strip(), "stopped": stopped})
     return replies

@@ -33,7 +33,6 @@ class Section:
 
     name: str
     documents: list[list[str]]
-    unspaced: bool
     generates: bool
 
 
@@ -66,7 +65,7 @@ class EvalSuite:
                     f"{PASSAGE}: give it more text"
                 )
                 continue
-            data = EvalData(section.documents, base, sentence_tokens, section.unspaced)
+            data = EvalData(section.documents, base, sentence_tokens)
             items[section.name] = probe_items(data, settings.texts)
             if section.generates:
                 prompts[section.name] = task_prompts(data, settings.prompts_per_task)

@@ -7,6 +7,7 @@ so each window starts as the model's texts do (`model/text_start.py`), and the t
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import accumulate
 from typing import Any, Literal
@@ -15,16 +16,18 @@ import numpy as np
 import torch
 
 from tokext_assets.config.evaluation import Windowing
-from tokext_assets.corpus.chat import Conversation, Reply, last_reply
+from tokext_assets.corpus.chat import Chat, Reply, last_reply
 from tokext_assets.corpus.documents import batches
 from tokext_assets.evaluation.metrics.fertility import TextDigest
 from tokext_assets.evaluation.metrics.windows import Window, split_at, text_cuts, token_windows
 from tokext_assets.model.batching import by_length
 from tokext_assets.model.causal_lm import CausalLM
 from tokext_assets.model.checkpoint import Checkpoint
-from tokext_assets.tokenizer.chat_template import is_chat_model, rendered_if_allowed
+from tokext_assets.tokenizer.exchanges import ChatTemplate
 from tokext_assets.tokenizer.files import TokenizerFiles
+from tokext_assets.tokenizer.fitting import UnfitError
 from tokext_assets.tokenizer.plain_text import Encoded, TextEncoder
+from tokext_assets.tokenizer.thoughts import split_thought
 from tokext_assets.utils.errors import UserError
 from tokext_assets.utils.notices import progress
 
@@ -156,11 +159,11 @@ def _started(
     encoder: TextEncoder, batch: list[str], windows: Iterable[tuple[int, Window]], protocol: Protocol
 ) -> Iterator[tuple[int, Window]]:
     """Each with what is read before it. A reply's first one gets as much of the turns before it as fits."""
-    previous, start = None, encoder.files.start_ids
+    previous, start, template = None, encoder.files.start_ids, ChatTemplate(encoder)
     for index, window in windows:
         before = start
         if index != previous and isinstance(reply := batch[index], Reply):
-            prompt, is_templated = _prompt(encoder, reply.earlier_turns)
+            prompt, is_templated = _prompt(template, reply)
             room = protocol.max_length - len(window.ids)
             # A template starts a conversation in its own way, with a BOS or without.
             fits = is_templated and len(prompt) <= room + 1
@@ -169,12 +172,15 @@ def _started(
         yield index, Window(before + window.ids, len(before) + window.context)
 
 
-def _prompt(encoder: TextEncoder, turns: Conversation) -> tuple[list[int], bool]:
-    """With whether it is in the chat template."""
-    files = encoder.files
-    if is_chat_model(files) and (text := encoder.as_chat(turns, lambda each: rendered_if_allowed(files, each, True))):
-        return encoder.encode([text])[0], True
-    return encoder.encode_text(["".join(f"{turn['content']}\n\n" for turn in turns)])[0], False
+def _prompt(template: ChatTemplate, reply: Reply) -> tuple[list[int], bool]:
+    """All that is before the reply's text, its thought too; with whether that is in the chat template."""
+    encoder, turns = template.encoder, reply.asked.turns
+    with suppress(UnfitError):
+        served = template.serve(reply.asked)
+        exchange = served.exchange(len(served.conversation.turns) - 1)
+        encoded, start = template.encode(exchange), exchange.reply.rfind(split_thought(turns[-1]["content"])[1].strip())
+        return encoded.prompt + encoded.reply[: np.count_nonzero(encoded.ends <= start)], True
+    return encoder.encode_text([f"{Chat.of(reply.asked.with_turns(turns[:-1]))}\n\n"])[0], False
 
 
 def _starts(encoding: Encoded) -> list[int]:

@@ -1,8 +1,11 @@
-"""Fertility: tokens per word, over raw text with no special tokens. Streams, in constant memory."""
+"""Fertility: tokens per word, over raw text with no special tokens. Streams, in constant memory.
 
-import re
+A conversation counts as its traffic: the prompt and the completion of every request, in the chat template.
+"""
+
 import time
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain, compress
 from typing import Any
@@ -11,6 +14,8 @@ import numpy as np
 import xxhash
 
 from tokext_assets.corpus.documents import batches
+from tokext_assets.corpus.sentences import count_of_words
+from tokext_assets.corpus.traffic import Traffic
 from tokext_assets.evaluation.statistics import MAX_GROUPS
 from tokext_assets.tokenizer.tokenizer import Encoder
 from tokext_assets.utils.errors import UserError
@@ -48,13 +53,16 @@ class Fertility:
     """Tokens by group of documents, for a paired interval."""
     text_fingerprint: str
     elapsed_sec: float
+    traffic: dict[str, int]
+    """`requests`, `prompt_tokens` and `completion_tokens`. Empty for text with no conversation."""
 
     @property
     def tokens(self) -> int:
         return int(self.uses.sum())
 
     def totals(self) -> dict[str, int]:
-        return {"docs": self.docs, "words": self.words, "tokens": self.tokens, "chars": self.chars, "bytes": self.bytes}
+        counts = {"docs": self.docs, "words": self.words, "tokens": self.tokens, "chars": self.chars}
+        return counts | {"bytes": self.bytes} | self.traffic
 
     def metrics(self, new_ids: Sequence[int] = ()) -> dict[str, Any]:
         unique = int(np.count_nonzero(self.uses))
@@ -74,30 +82,40 @@ def measure_fertility(encoder: Encoder, documents: Iterable[str], origin: str, b
     started = time.perf_counter()
     uses, groups = np.zeros(encoder.size, np.int64), np.zeros(MAX_GROUPS, np.int64)
     docs = words = chars = size = 0
-    digest = TextDigest()
-    for batch in batches(progress("counting tokens", " docs", items=documents), batch_size):
-        whole = [len(document) <= LONG_DOCUMENT_CHARS for document in batch]
-        ids = encoder.encode([document if short else "" for document, short in zip(batch, whole, strict=True)])
+    digest, traffic, by_kind = TextDigest(), Traffic.of(encoder), Counter[str]()
+
+    def texts() -> Iterator[tuple[int, str, str]]:
+        nonlocal docs
+        for document in progress("counting tokens", " docs", items=documents):
+            digest.add(document.encode())
+            yield from ((docs, kind, text) for kind, text in traffic.texts(document))
+            docs += 1
+
+    for batch in batches(texts(), batch_size, length=lambda item: len(item[2])):
+        whole = [len(text) <= LONG_DOCUMENT_CHARS for _, _, text in batch]
+        ids = encoder.encode([text if short else "" for (_, _, text), short in zip(batch, whole, strict=True)])
         np.add.at(uses, np.fromiter(chain.from_iterable(compress(ids, whole)), np.int64), 1)
-        lengths = [
-            len(own) if short else _count_in_parts(encoder, text, uses)
-            for own, short, text in zip(ids, whole, batch, strict=True)
-        ]
-        np.add.at(groups, np.arange(docs, docs + len(batch)) % MAX_GROUPS, lengths)
-        docs += len(batch)
-        for document in batch:
-            digest.add(encoded := document.encode())
-            size += len(encoded)
-            chars += len(document)
-            words += (
-                len(document.split())
-                if len(document) <= LONG_DOCUMENT_CHARS
-                else sum(1 for _ in re.finditer(r"\S+", document))
-            )
+        for own, short, (number, kind, text) in zip(ids, whole, batch, strict=True):
+            tokens = len(own) if short else _count_in_parts(encoder, text, uses)
+            groups[number % MAX_GROUPS] += tokens
+            words, chars, size = words + count_of_words(text), chars + len(text), size + len(text.encode())
+            if kind != "text":
+                by_kind.update({"requests": kind == "prompt", f"{kind}_tokens": tokens})
+    traffic.settle(origin)
     if not words or not uses.any():
         raise UserError(f"no words were scored in {origin} (wrong_text_field). Check text_field and skip_docs.")
     elapsed = round(time.perf_counter() - started, 2)
-    return Fertility(docs, words, chars, size, uses, groups[:docs].tolist(), str(digest), elapsed)
+    return Fertility(
+        docs,
+        words,
+        chars,
+        size,
+        uses,
+        groups[:docs].tolist(),
+        str(digest),
+        elapsed,
+        {name: int(count) for name, count in by_kind.items()},
+    )
 
 
 def _count_in_parts(encoder: Encoder, document: str, uses: np.ndarray) -> int:
@@ -122,3 +140,9 @@ def parity(encoder: Encoder, target: Fertility, translations: Iterable[str], ori
             "Give the same documents in both, one for one."
         )
     return round(target.tokens / english.tokens, 4)
+
+
+def traffic_changes(base: Mapping[str, Any], own: Mapping[str, Any]) -> dict[str, float]:
+    """From the `totals` of each. Nothing for text with no conversation."""
+    kinds = (name for name in ("prompt_tokens", "completion_tokens") if base.get(name) and name in own)
+    return {f"{name}_vs_base": round(own[name] / base[name] - 1, 4) for name in kinds}

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from tokext_assets.corpus.chat import dialogue_text
 from tokext_assets.corpus.cleaning import Cleaner, content_hash
 from tokext_assets.corpus.parts import TEXT, Part
 from tokext_assets.corpus.sentences import sentences_of
@@ -17,7 +18,7 @@ Training = Iterable[str | Corpus]
 
 def overlapping_documents(evaluation: Iterable[str], training: Training, clean: Cleaner) -> list[bool]:
     """For each evaluation document, whether at least half of it, by sentence, is in the training text."""
-    documents = [_sentences(clean(document)[0]) for document in evaluation]
+    documents = [_sentences(clean(dialogue_text(document))[0]) for document in evaluation]
     unseen = _unseen({key for sentences in documents for key in sentences}, training)
     return [
         2 * sum(chars for key, chars in sentences.items() if key not in unseen) >= sum(sentences.values())

@@ -8,6 +8,7 @@ from typing import Any
 from tokext_assets.config.evaluation import RECALL_PROBES
 from tokext_assets.config.recipe import Recipe
 from tokext_assets.config.spec import REFERENCE
+from tokext_assets.corpus.chat import dialogue_text
 from tokext_assets.corpus.documents import first_documents
 from tokext_assets.corpus.prompts import read_prompts
 from tokext_assets.evaluation.abilities import harness
@@ -92,12 +93,9 @@ class AbilityReport(Report):
         settings, texts = step.settings.abilities, scored_texts(step)
         start = prepare_to_score(step)
         own_prompts = read_prompts(Path(settings.prompts)) if settings.prompts else []
-        sections = [
-            Section(text.name, _sentences(step, text), text.described(step)["unspaced"], generates=not text.own)
-            for text in texts
-        ]
+        sections = [Section(text.name, _sentences(step, text), generates=not text.own) for text in texts]
         if terms := own_tokens(step).terms:
-            sections.append(Section(TERMS, with_terms(sections[-1].documents, terms), False, generates=True))
+            sections.append(Section(TERMS, with_terms(sections[-1].documents, terms), generates=True))
         suite = EvalSuite.of(step.base, start, sections, own_prompts, settings)
         addresses = [_address(step, key) for key in (step.lineage["base"], weights)]
         # The device is taken before any measurement's lock: in the other order, two arms could wait for each other.
@@ -136,7 +134,7 @@ def _sentences(step: Step, text: ScoredText) -> list[list[str]]:
     """By document. Held-out documents may still share sentences with those that an initialiser trains on."""
 
     def find() -> list[list[str]]:
-        candidates = first_documents(text.documents(step), CANDIDATE_CHARS, MAX_DOCUMENT_CHARS)
+        candidates = first_documents(map(dialogue_text, text.documents(step)), CANDIDATE_CHARS, MAX_DOCUMENT_CHARS)
         return unseen_sentences(candidates, text.training_text(step), text.cleaner())
 
     corpora = [step.lineage[name] for name in CORPUS.key_names()]

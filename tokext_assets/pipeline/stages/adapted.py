@@ -2,12 +2,13 @@
 
 import shutil
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from tokext_assets.config.recipe import Recipe
 from tokext_assets.config.training import AUTO_EPOCHS, AdaptSettings
-from tokext_assets.corpus.conversations import read_conversations
+from tokext_assets.corpus.conversations import Rendering, longest_checked, longest_of_corpus
 from tokext_assets.evaluation.results import Lineage
 from tokext_assets.pipeline.arm import RESUME, Step
 from tokext_assets.pipeline.stage import ArtifactStage, Input, Markdown
@@ -20,6 +21,8 @@ from tokext_assets.pipeline.store.artifacts import Address
 from tokext_assets.pipeline.store.exports import local_facts
 from tokext_assets.report import training
 from tokext_assets.tokenizer.chat_template import is_chat_model
+from tokext_assets.tokenizer.exchanges import ChatTemplate
+from tokext_assets.tokenizer.plain_text import TextEncoder
 from tokext_assets.utils.errors import UserError, explained
 from tokext_assets.utils.notices import log, warn
 from tokext_assets.utils.system import usable_memory
@@ -44,6 +47,26 @@ def _sibling(step: Step) -> str | None:
     if (manifest.get("stage"), manifest.get("format")) != (ADAPTED.name, "huggingface"):
         raise UserError(f"adapt.carry_from: {name} is no export of a trained arm. Make one with `tokext export`.")
     return step.inputs.base_weights(name)
+
+
+def _longest_chat(step: Step) -> int:
+    """In the base's tokens. Finding it tries the rows, so that a mistake in them shows before any model is loaded."""
+    settings, files = step.settings.adapt, step.base.tokenizer
+    if settings.chat_rows and not is_chat_model(files):
+        raise UserError(f"adapt.chat_rows needs a chat template, and {step.base_model} has none. Unset it.")
+    if settings.carry_from or not (is_chat_model(files) and settings.chat_share):
+        return 0
+
+    def find() -> int:
+        context = context_length(read_config(step.base.without_weights, step.trust_remote_code))
+        rendering = partial(Rendering, ChatTemplate(TextEncoder(files)), settings.chat_limit(context))
+        if settings.chat_rows:
+            return longest_checked(rendering(), Path(settings.chat_rows))
+        return max((longest_of_corpus(rendering(), m.corpus) for m in step.members if m.corpus.path), default=0)
+
+    from tokext_assets.model.loading import context_length, read_config
+
+    return step.once(_longest_chat, find)
 
 
 def _budget(step: Step) -> int:
@@ -108,11 +131,7 @@ class AdaptedStage(ArtifactStage):
             raise UserError(
                 "trim alone adds no embeddings, so `rows` has nothing to train. Set adapt.recipe=lora, with no phases."
             )
-        if rows := step.settings.adapt.chat_rows:
-            if not is_chat_model(step.base.tokenizer):
-                raise UserError(f"adapt.chat_rows needs a chat template, and {step.base_model} has none. Unset it.")
-            for _ in read_conversations(Path(rows)):
-                pass
+        _longest_chat(step)
 
     def build(self, step: Step, folder: Path) -> None:
         self._require_wanted(step)
@@ -165,7 +184,8 @@ class AdaptedStage(ArtifactStage):
         gpus = step.gpus if visible_gpus() and settings.device != "cpu" else 0
         processes = (settings.processes or gpus or 1) * settings.nodes
         config = step.base.without_weights
-        memory, hours = forecast.memory_bytes(config, settings, rows, processes, bool(gpus), trust), None
+        memory = forecast.memory_bytes(config, settings, rows, processes, bool(gpus), trust, _longest_chat(step))
+        hours = None
         try:
             base = step.open(step.inputs.model_folder(step.base_model))
             if gpus or memory < usable_memory():
@@ -206,7 +226,6 @@ class AdaptedStage(ArtifactStage):
             resized=step.open(step.folder(CHECKPOINT)),
             work=self._work(step),
             text_start=start,
-            unspaced=step.language.is_unspaced,
             control_steps=control_steps,
         )
 

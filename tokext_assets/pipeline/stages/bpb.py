@@ -188,7 +188,7 @@ def _capped(step: Step, text: ScoredText) -> Iterator[str]:
         if max_bytes > 0 and len(encoded := document.encode()) > longest:
             cut = encoded[:longest].decode(errors="ignore")
             cut = up_to_a_space(cut, 0.9 * len(cut))
-            document = reply_after(document.earlier_turns, cut) if isinstance(document, Reply) else cut
+            document = reply_after(document.asked, cut) if isinstance(document, Reply) else cut
         yield document
         size += len(document.encode())
         if 0 < max_bytes <= size:

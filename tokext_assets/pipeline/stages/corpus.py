@@ -27,7 +27,10 @@ _BYTES_PER_DOCUMENT = 5000
 
 def text_bytes(source: CorpusSettings) -> int:
     """An estimate. Of a stream, it is that of `samples`."""
-    return sum(shard.size for shard in files_as_shards(source)) if source.path else source.samples * _BYTES_PER_DOCUMENT
+    return sum(
+        sum(shard.size for shard in files_as_shards(each)) if each.path else source.samples * _BYTES_PER_DOCUMENT
+        for each in source.singles
+    )
 
 
 def alphabet(language: Language) -> list[Any]:
@@ -54,7 +57,7 @@ class CorpusStage(ArtifactStage):
                 return self.key(step.text_fingerprint(step.reference))
             return self.key(step.text_fingerprint(member.corpus), member.normalizer, alphabet(member.language))
 
-        return Address(self.name, step.once((self, member and member.language.name), key))
+        return Address(self.name, step.once((self, member and member.name), key))
 
     def text(self, step: Step, member: Member | None) -> Corpus:
         folder, (source, workers) = step.store.folder(self.address(step, member)), self.reading(step, member)
@@ -89,7 +92,7 @@ class CorpusStage(ArtifactStage):
         return min(size, most, size if keeps_copy(source, size, most) else COPIED_BYTES)
 
     def describe(self, step: Step) -> dict[str, Any]:
-        reports = {member.language.name: self.text(step, member).report for member in step.members}
+        reports = {member.name: self.text(step, member).report for member in step.members}
         counts = {key: sum(r[key] for r in reports.values()) for key in ("train_docs", "heldout_docs", "train_chars")}
         return counts | {
             "dropped_docs": sum(sum(report["dropped"].values()) for report in reports.values()),

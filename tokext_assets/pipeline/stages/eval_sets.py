@@ -84,10 +84,16 @@ class ScoredText:
 
     def _overlaps(self, step: Step) -> list[bool]:
         def find() -> list[bool]:
-            training = self.training_text(step) if self.own else [self.corpus(step)]
+            training = self.training_text(step) if self.own else self._of_its_language(step)
             return overlapping_documents(self._all_documents(step), training, self.cleaner())
 
         return [] if self.sampled_docs else step.store.measured(Address("overlaps", self.fingerprint), find)
+
+    def _of_its_language(self, step: Step) -> list[Corpus]:
+        """Two sources may hold the same document."""
+        return (
+            [CORPUS.text(step, each) for each in _siblings(step, self.member)] if self.member else [self.corpus(step)]
+        )
 
     def _all_documents(self, step: Step) -> Iterator[str]:
         if self.sampled_docs:
@@ -111,8 +117,16 @@ class ScoredText:
         }
 
 
+def _siblings(step: Step, member: Member) -> list[Member]:
+    return [each for each in step.members if each.language.name == member.language.name]
+
+
 def heldout_texts(step: Step) -> list[ScoredText]:
-    return [ScoredText(step.set_name(m, HELDOUT), HELDOUT, CORPUS.address(step, m).key, m) for m in step.members]
+    def key(member: Member) -> str:
+        own, *others = (CORPUS.address(step, each).key for each in [member, *_siblings(step, member)])
+        return fingerprint(own, others) if member.source_name else own
+
+    return [ScoredText(step.set_name(member, HELDOUT), HELDOUT, key(member), member) for member in step.members]
 
 
 def counted_texts(step: Step) -> list[ScoredText]:

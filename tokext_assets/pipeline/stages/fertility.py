@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 
 from tokext_assets.config.spec import EARLIER, HELDOUT, REFERENCE
+from tokext_assets.corpus.chat import dialogue_text
 from tokext_assets.corpus.documents import parallel_of, read_documents
 from tokext_assets.evaluation import advice
 from tokext_assets.evaluation.metric import Criterion, Metric
-from tokext_assets.evaluation.metrics.fertility import measure_fertility, parity
+from tokext_assets.evaluation.metrics.fertility import measure_fertility, parity, traffic_changes
 from tokext_assets.evaluation.results import Lineage
-from tokext_assets.evaluation.statistics import Change
+from tokext_assets.evaluation.statistics import Change, paired_change
 from tokext_assets.evaluation.tables import CHANGE, Figure
 from tokext_assets.pipeline.arm import Step
 from tokext_assets.pipeline.stage import Report
@@ -21,6 +22,7 @@ from tokext_assets.tokenizer.files import TokenizerFiles
 from tokext_assets.tokenizer.token_ids import new_ids_of
 from tokext_assets.utils.notices import warn
 
+_TRAFFIC = ("prompt", "completion")
 _KEPT_OF_SUMMARY = (
     "tokens_spliced",
     "final_vocab_size",
@@ -44,12 +46,13 @@ def _saves(record: Any) -> bool:
 
 
 def _least_saving(record: Any) -> Change | None:
-    changes = [each.vs_base for each in record.sets if each.role == HELDOUT]
+    """Of conversations, in what is said. No vocabulary shortens the template or a tool's schema."""
+    changes = [each.dialogue_vs_base or each.vs_base for each in record.sets if each.role == HELDOUT]
     return -max(changes, key=lambda change: change.value) if changes else None
 
 
 class FertilityReport(Report):
-    """Tokens per word, for the arm and its base, on each evaluation set."""
+    """Tokens per word, for the arm and its base, on each evaluation set. Conversations count as they are served."""
 
     asset = "fertility_report"
     version = 2
@@ -67,6 +70,12 @@ class FertilityReport(Report):
             *CHANGE,
             Figure("new_tokens_used_share"),
             *(Figure(name, int, compared=name == "tokens") for name in ("docs", "words", "tokens", "bytes")),
+            Figure("requests", int),
+            *(Figure(f"{kind}_tokens", int) for kind in _TRAFFIC),
+            *(
+                Figure(f"{kind}_tokens_vs_base", compared=True, header=f"{kind} tokens", format="+.1%")
+                for kind in _TRAFFIC
+            ),
             Figure("tokens_spliced", int),
             Figure("overlapping_docs", int),
         ),
@@ -78,6 +87,7 @@ class FertilityReport(Report):
                 "{value:.1%} fewer tokens (at least {threshold:.0%})",
                 applies=_saves,
                 remedy=advice.to_save_more,
+                remark=advice.of_traffic,
             ),
             Criterion(
                 "token_increase",
@@ -130,9 +140,13 @@ class FertilityReport(Report):
         for text in texts:
             base = _counted(step, text, lineage["base_tokenizer"], lambda: step.base.tokenizer, ())
             own = _counted(step, text, key, files, new_tokens)
+            own |= traffic_changes(base, own)
             used_here = own.pop("new_tokens", ())
             used.update(used_here if text.role not in (EARLIER, REFERENCE) else ())
             described = text.described(step) | {"overlapping_docs": len(text.overlapping(step))}
+            if "dialogue_group_tokens" in own:
+                said = paired_change(base.pop("dialogue_group_tokens"), own.pop("dialogue_group_tokens"))
+                described["dialogue_vs_base"] = vars(said)
             paired = [base["group_tokens"], own["group_tokens"]]
             sets.append(self.scored_set(described, base, own, paired, lineage["base"], own["text_fingerprint"]))
         return sets, used
@@ -148,6 +162,9 @@ def _counted(
             english = parallel_of(text.own, step.inputs.pinned(text.own.parallel))
             translations = text.without_overlap(step, read_documents(english))
             figures["parity"] = parity(files(), found, translations, english.label)
+        if found.traffic:
+            said = measure_fertility(files(), map(dialogue_text, text.documents(step)), text.name)
+            figures["dialogue_group_tokens"] = said.group_tokens
         if new_tokens:
             figures["new_tokens"] = np.flatnonzero(found.uses.take(new_tokens))
         return figures | {"group_tokens": found.group_tokens, "text_fingerprint": found.text_fingerprint}

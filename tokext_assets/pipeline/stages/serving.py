@@ -64,18 +64,24 @@ class ServingReport(Report):
         base, own, new_ids = step.base.bpe, checkpoint.bpe, frozenset(new_ids_of(checkpoint.init_report))
         context, (engine, reason) = checkpoint.context_length, _engine(step)
         read, written = timing.sizes(step.settings.serving, context)
+        texts, count = [text for text in counted_texts(step) if not text.own], step.settings.serving.texts
+        logged = {text.name: timing.requests_of(text.documents(step), [base, own], count, context) for text in texts}
+        needed = [timing.tokens_of(request, [base, own]) for requests in logged.values() for request in requests]
         with (
             step.device() as settings,
-            _started(step, engine, settings, read + written + timing.SPARE_TOKENS) as started,
+            _started(step, engine, settings, max([read + written + timing.SPARE_TOKENS, *needed])) as started,
         ):
             (of_base, of_arm), precision = started
             pair = [timing.Contestant(of_base, base, ()), timing.Contestant(of_arm, own, new_ids)]
             _require_same_ids(step, engine, pair)
-            for text in (text for text in counted_texts(step) if not text.own):
+            for text in texts:
                 log.info("%s: timing %s on %s", step, text.name, engine)
                 documents = first_documents(text.documents(step), 16 * read * settings.texts, 16 * read)
-                passages = timing.passages_of(documents, [base, own], settings.texts, read)
-                turns, named = timing.take_turns(pair, passages, written), {"text_fingerprint": fingerprint(passages)}
+                passages: Any = logged[text.name] or timing.passages_of(documents, [base, own], count, read)
+                turns, named = (
+                    timing.take_turns(pair, passages, written),
+                    {"text_fingerprint": fingerprint(list(map(str, passages)))},
+                )
                 script_chars, ratios = step.language.script_chars, timing.ratios(*turns)
                 sides = [named | timing.figures(*each, context, script_chars) for each in zip(pair, turns, strict=True)]
                 sets.append(

@@ -5,6 +5,7 @@ from typing import Any
 
 from tokext_assets.config.corpus_choice import Member, is_bundled
 from tokext_assets.config.recipe import Recipe
+from tokext_assets.config.spec import REFERENCE
 from tokext_assets.pipeline.arm import Step
 from tokext_assets.pipeline.stage import ArtifactStage
 from tokext_assets.pipeline.stages.corpus import CORPUS, text_bytes
@@ -18,8 +19,14 @@ from tokext_assets.utils.notices import log
 
 
 def train_split(step: Step, member: Member) -> str:
-    """The prefix of its files. Each language of a mix has its own, so that Megatron can weight it."""
-    return f"train-{member.language.name}" if step.language.mixed else "train"
+    """The prefix of its files. Each language of a mix, and each source, has its own, so that Megatron can weight it."""
+    return "-".join(filter(None, ("train", member.language.name if step.language.mixed else "", member.source_name)))
+
+
+def reference_splits(step: Step) -> dict[str, float]:
+    """Likewise, with their shares."""
+    by_source = {} if is_bundled(step.reference) else step.reference.by_source()
+    return {f"{REFERENCE}-{name}" if name else REFERENCE: share for name, (_, share) in by_source.items()}
 
 
 class TokenizedStage(ArtifactStage):
@@ -42,14 +49,15 @@ class TokenizedStage(ArtifactStage):
     def build(self, step: Step, folder: Path) -> None:
         from tokext_assets.megatron.tokenize import Text, tokenize_corpus
 
-        def text(member: Member | None) -> Text:
-            return Text(CORPUS.text(step, member), CORPUS.reading(step, member)[0], CORPUS.cleaning(step, member))
+        def text(member: Member) -> Text:
+            return Text(CORPUS.text(step, member), CORPUS.cleaning(step, member))
 
         log.info("%s: tokenizing the corpus", step)
         tokenizer, name = TOKENIZER.opened(step), step.lineage[self.name]
         new_ids = new_ids_of(tokenizer.summary)
         own = {train_split(step, member): text(member) for member in step.members}
-        reference = None if is_bundled(step.reference) else text(None)
+        cleaning, corpora = CORPUS.cleaning(step, None), [corpus for corpus, _ in CORPUS.text(step, None).by_source]
+        reference = {split: Text(each, cleaning) for split, each in zip(reference_splits(step), corpora, strict=False)}
         tokenize_corpus(tokenizer.folder, new_ids, own, reference, step.settings.tokenize, step.workers, name, folder)
 
     def estimated_bytes(self, step: Step, address: Address | None) -> int:

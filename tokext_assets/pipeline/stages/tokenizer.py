@@ -122,7 +122,10 @@ class TokenizerStage(ArtifactStage):
             members=step.members,
             corpora=[CORPUS.text(step, member) for member in step.members],
             count=count,
-            heldout=curve_sample([each.documents(step) for each in heldout_texts(step) if not each.is_all_seen(step)]),
+            heldout=curve_sample(
+                [each.documents(step) for each in heldout_texts(step) if not each.is_all_seen(step)],
+                step.base.tokenizer,
+            ),
             reference=reference_sample(reference.heldout()),
             unchanging=Blend([reference, *prior_languages.prior_corpora(step)]),
             protect=samples_of(map(step.inputs.pinned, protect), step.settings),

@@ -84,7 +84,7 @@ class _Trainer(ResumableTraining):
             for name in self.rates
         ]
         self.optimizer = torch.optim.AdamW(groups, betas=(0.9, 0.99), eps=1e-10, fused=True)
-        self.sampler = ExampleSampler(stream, plan, length, context.job.language.is_unspaced, self.seed)
+        self.sampler = ExampleSampler(stream, plan, length, self.seed)
         self.losses = Losses(student, plan, stream.frequencies(len(student.slots)), self.settings)
         self.recent: list[dict[str, float]] = []
         self.read = torch.zeros(len(student.slots), dtype=torch.bool)

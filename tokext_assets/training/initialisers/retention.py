@@ -67,7 +67,7 @@ def _written_by_the_base(
     files, length = base.files, min(TEXT_TOKENS, lm.context_length // 2)
     prompts: list[list[int]] = []
     while tokens > 0:
-        words = words_of(texts[rng.integers(len(texts))], unspaced=False)
+        words = words_of(texts[rng.integers(len(texts))])
         start, replies = rng.integers(len(words)), chat and len(prompts) % 4 > 0
         opening = "".join(words[start : start + (12 if replies else 2)]).strip()[:80]
         ids = files.encode([dialogue(files, [opening]) if replies else opening[:1].upper() + opening[1:]])[0]

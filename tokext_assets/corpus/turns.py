@@ -1,0 +1,174 @@
+"""Turns, tool calls and tools, from the forms in which OpenAI, Anthropic and ShareGPT write them."""
+
+import ast
+import json
+import re
+import unicodedata
+from contextlib import suppress
+from typing import Any
+
+import orjson
+
+from tokext_assets.tokenizer.conversation import THOUGHT, Turn
+
+MAX_DEPTH = 100
+"""Of the JSON in a row. A tool's schema is rarely ten levels deep."""
+_ROLES = {
+    **dict.fromkeys(("human", "prompter"), "user"),
+    **dict.fromkeys(("gpt", "chatgpt", "bot", "model", "ai", "function_call", "tool_call"), "assistant"),
+    **dict.fromkeys(("observation", "function", "function_response", "tool_response", "ipython"), "tool"),
+}
+_THOUGHT_KEYS = (THOUGHT, "reasoning", "thinking", "thought")
+_TAUGHT_KEYS = ("weight", "train", "training", "trainable", "loss", "loss_mask")
+_READ = {"role", "from", "content", "value", "tool_calls", "function_call", "refusal", "masked"}
+_PART_KEYS = ("text", "value", "content", "thinking", "refusal")
+_TEXT_PARTS = ("text", "input_text", "output_text", "refusal")
+_CUT_ARRAY = re.compile(r"}\n\s*{")
+
+
+class BadRowError(ValueError):
+    """Its message completes "N rows ...", and is the same for all rows with the same cause."""
+
+
+class NotOnlyTextError(BadRowError):
+    def __init__(self) -> None:
+        super().__init__("have an image, a sound or a file")
+
+
+def parsed(value: Any) -> Any:
+    """A list or an object that a cell holds as text: as JSON, or as pandas writes it. Anything else stays."""
+    if isinstance(value, str) and value.lstrip().startswith(("[", "{")):
+        with suppress(orjson.JSONDecodeError):
+            return orjson.loads(value)
+        with suppress(ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
+            return orjson.loads(orjson.dumps(ast.literal_eval(_CUT_ARRAY.sub("}, {", value.strip()))))
+    return value
+
+
+def fields_of(given: Any, what: str) -> dict[str, Any]:
+    """In lower case, without those that are null, as a table has them for every field of any other row."""
+    if not isinstance(given, dict):
+        raise BadRowError(f"have {what} that is no JSON object")
+    return {str(key).strip().lower(): value for key, value in given.items() if value is not None}
+
+
+def is_off(value: Any) -> bool:
+    return str(value).strip().lower() in ("0", "0.0", "false", "no")
+
+
+def turns_of(given: Any) -> list[Turn]:
+    """One given turn may be several, since Anthropic's form puts the results of tools inside a user's."""
+    fields = fields_of(given, "a turn")
+    said = unicodedata.normalize("NFKC", str(fields.get("role") or fields.get("from", ""))).strip().rstrip(".:").lower()
+    if not said:
+        raise BadRowError("have a turn with no role")
+    role, content = _ROLES.get(said, said), fields.get("value") or fields.get("content", fields.get("value"))
+    calls = [*_listed(fields.get("tool_calls")), *_listed(fields.get("function_call"))]
+    if said in ("function_call", "tool_call") and not calls:
+        calls, content = _listed(content) or [None], ""
+    thought = [fields[key] for key in _THOUGHT_KEYS if isinstance(fields.get(key), str) and fields[key].strip()][:1]
+    if content is None and not (calls or thought or fields.get("refusal")):
+        raise BadRowError("have a turn with no content")
+    texts, results = list[str](), list[Turn]()
+    for part in _parts(fields.get("refusal", "") if content is None else content, role):
+        kind, text = part.get("type", "text"), next((part[key] for key in _PART_KEYS if key in part), "")
+        if kind == "tool_use":
+            calls.append({"id": part.get("id"), "name": part.get("name"), "arguments": part.get("input")})
+        elif kind == "tool_result":
+            results += turns_of({"role": "tool", "content": text, "tool_call_id": part.get("tool_use_id")})
+        elif kind not in (*_TEXT_PARTS, "thinking", "reasoning") or not isinstance(text, str):
+            raise NotOnlyTextError
+        else:
+            (texts if kind in _TEXT_PARTS else thought).append(text)
+    if any(fields.get(key) for key in ("images", "image", "audio", "attachments")):
+        raise NotOnlyTextError
+    turn: Turn = {"role": role, "content": "\n".join(texts)}
+    turn |= {key: value for key, value in fields.items() if key not in (*_READ, *_THOUGHT_KEYS, *_TAUGHT_KEYS)}
+    if thought:
+        turn[THOUGHT] = "\n".join(thought)
+    if calls:
+        turn["tool_calls"] = list(map(_call, calls))
+    if role == "assistant" and not _is_taught(fields):
+        turn["weight"] = 0
+    return results if results and not texts else [*results, turn]
+
+
+def tools_of(given: Any) -> list[dict[str, Any]]:
+    tools = []
+    for tool in _listed(given):
+        if not isinstance(function := tool.get("function", tool) if isinstance(tool, dict) else None, dict):
+            raise BadRowError("have tools that are no list of JSON objects")
+        if not function.get("name"):
+            raise BadRowError("have a tool with no name")
+        renamed = {"parameters" if key == "input_schema" else key: value for key, value in function.items()}
+        renamed.pop("type", None)
+        if "parameters" in renamed:
+            renamed["parameters"] = parsed(renamed["parameters"])
+        tools.append({"type": "function", "function": renamed})
+    return tools
+
+
+def documents_of(given: Any) -> list[dict[str, Any]]:
+    documents = [each if isinstance(each, dict) else {"text": each} for each in _listed(given, parses_items=False)]
+    for document in documents:  # Templates read `text`.
+        if "text" not in document and (key := next((k for k in ("content", "contents") if k in document), None)):
+            document["text"] = document.pop(key)
+    return documents
+
+
+def require_shallow(value: Any, depth: int = 0) -> None:
+    if depth > MAX_DEPTH:
+        raise BadRowError(f"are nested over {MAX_DEPTH} levels deep")
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            require_shallow(item, depth + 1)
+
+
+def _listed(value: Any, parses_items: bool = True) -> list[Any]:
+    if (value := parsed(value)) is None or (isinstance(value, str) and value.strip().lower() in ("", "null", "none")):
+        return []
+    items = value if isinstance(value, list) else [value]
+    return list(map(parsed, items)) if parses_items else items
+
+
+def _parts(content: Any, role: str) -> list[dict[str, Any]]:
+    if isinstance(content, str):
+        return [{"text": content}]
+    listed = content if isinstance(content, list) else [content]
+    if listed and all(isinstance(part, dict) and _is_part(part, role) for part in listed):
+        return [fields_of(part, "a part") for part in listed]
+    if role != "tool" and all(isinstance(part, str) for part in listed):
+        return [{"text": part} for part in listed]
+    if role != "tool" and not isinstance(content, int | float):
+        raise BadRowError("have a turn whose content is neither text nor a list of parts")
+    return [{"text": json.dumps(content, ensure_ascii=False)}]
+
+
+def _is_part(given: dict[str, Any], role: str) -> bool:
+    """A tool's result may have a `type` of its own."""
+    if role == "tool":
+        return given.get("type") in ("image", "image_url") or (given.get("type") == "text" and "text" in given)
+    return "type" in given or "text" in given
+
+
+def _call(given: Any) -> Turn:
+    """With its arguments as an object, as servers give them to a template."""
+    call = fields_of(given, "a tool call")
+    function = fields_of(parsed(call.get("function", call)), "a tool call")
+    arguments = parsed(
+        next((function[key] for key in ("arguments", "parameters", "args") if key in function), {}) or {}
+    )
+    if not isinstance(function.get("name"), str):
+        raise BadRowError("have a tool call with no name")
+    if not isinstance(arguments, dict):
+        raise BadRowError("have a tool call whose arguments are no JSON object")
+    named = {"id": str(call["id"])} if "id" in call else {}
+    return named | {"type": "function", "function": {"name": function["name"], "arguments": arguments}}
+
+
+def _is_taught(fields: dict[str, Any]) -> bool:
+    if (weight := fields.get("weight", 1)) not in (0, 1, "0", "1"):
+        raise BadRowError("have a turn whose weight is neither 0 nor 1")
+    return (
+        not is_off(weight) and is_off(fields.get("masked", 0)) and not any(map(is_off, map(fields.get, _TAUGHT_KEYS)))
+    )
