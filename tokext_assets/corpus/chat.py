@@ -1,18 +1,19 @@
 """Conversations as documents. Whatever reads only text sees all that is said, one part after another."""
 
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
 import orjson
 
-from tokext_assets.corpus.chat_rows import ChatRow, are_turns, as_json, conversation_of
+from tokext_assets.corpus.chat_rows import ChatRow, as_json, conversation_of
 from tokext_assets.corpus.cleaning import content_hash
-from tokext_assets.corpus.turns import BadRowError, parsed
+from tokext_assets.corpus.turns import BadRowError, are_turns, parsed
 from tokext_assets.tokenizer.conversation import THOUGHT, Conversation, Turn, functions_called, strings_in
 from tokext_assets.tokenizer.thoughts import split_thought
 
-_STORED = '{"messages":'
+_STORED, _LIST = '{"messages":', re.compile(r"\[\s*\{")
 
 
 class Chat(str):
@@ -42,7 +43,11 @@ def row_in(value: Any) -> ChatRow | None:
     """That a column of text holds, as a list of turns or through `as_json`. Other text may look like JSON too."""
     if isinstance(value, str) and value.startswith(_STORED) and isinstance(row := parsed(value), dict):
         return ChatRow.of(row)
-    return ChatRow(messages=turns) if are_turns(turns := parsed(value) if value[:1] == "[" else value) else None
+    return (
+        ChatRow(messages=turns)
+        if are_turns(turns := parsed(value) if isinstance(value, str) and _LIST.match(value) else value)
+        else None
+    )
 
 
 def as_chat(value: Any) -> Chat | None:

@@ -11,6 +11,7 @@ import orjson
 from tokext_assets.corpus.turns import (
     BadRowError,
     NotOnlyTextError,
+    are_turns,
     documents_of,
     fields_of,
     is_off,
@@ -29,6 +30,8 @@ _PROMPTS = ("instruction", "prompt", "question", "query", "input")
 _REPLIES = ("chosen", "completion", "output", "response", "answer")
 _SYSTEMS = ("system", "system_prompt", "system_message")
 _THOUGHTS = (THOUGHT, "reasoning")
+_SETTINGS_OF_THOUGHT = ("on", "off", "true", "false", "none", "low", "medium", "high")
+"""Some data sets have one of these in such a column, and the thought in the reply."""
 _MEDIA = ("images", "image", "audios", "audio", "videos", "video")
 _VARIABLES = ("enable_thinking", "reasoning_effort")
 _BESIDE = ("context", "history", "tools", "functions", "documents", "chat_template_kwargs", "label")
@@ -74,7 +77,7 @@ def conversation_of(row: ChatRow) -> Conversation:
     if len(turns) > MAX_TURNS:
         raise BadRowError(f"have over {MAX_TURNS:,} turns")
     if (last := turns[-1])["role"] == "assistant":
-        if isinstance(thought := row.get(_first(row, _THOUGHTS)), str) and not is_off(thought) and thought != "on":
+        if isinstance(thought := row.get(_first(row, _THOUGHTS)), str) and thought.lower() not in _SETTINGS_OF_THOUGHT:
             last.setdefault(THOUGHT, thought)
         if str(row.get("label")).lower() == "false":  # KTO's mark of a bad reply.
             last["weight"] = 0
@@ -143,11 +146,6 @@ def _reply(given: Any) -> list[Turn]:
 
 def _without_reply(turns: list[Turn]) -> list[Turn]:
     return turns[:-1] if turns and turns[-1]["role"] == "assistant" else turns
-
-
-def are_turns(value: Any) -> bool:
-    first = value[0] if isinstance(value, list) and value else None
-    return isinstance(first, dict) and not fields_of(first, "a turn").keys().isdisjoint(("role", "from"))
 
 
 def _turns(given: Iterable[Any]) -> list[Turn]:

@@ -19,10 +19,11 @@ _ROLES = {
     **dict.fromkeys(("observation", "function", "function_response", "tool_response", "ipython"), "tool"),
 }
 _THOUGHT_KEYS = (THOUGHT, "reasoning", "thinking", "thought")
-_TAUGHT_KEYS = ("weight", "train", "training", "trainable", "loss", "loss_mask")
+_TAUGHT_KEYS = ("weight", "loss_weight", "train", "training", "trainable", "loss", "loss_mask")
 _READ = {"role", "from", "content", "value", "tool_calls", "function_call", "refusal", "masked"}
 _PART_KEYS = ("text", "value", "content", "thinking", "refusal")
 _TEXT_PARTS = ("text", "input_text", "output_text", "refusal")
+_PYTHON = re.compile(r"\s*[\[{][\[{\s]*'")
 _CUT_ARRAY = re.compile(r"}\n\s*{")
 
 
@@ -32,7 +33,7 @@ class BadRowError(ValueError):
 
 class NotOnlyTextError(BadRowError):
     def __init__(self) -> None:
-        super().__init__("have an image, a sound or a file")
+        super().__init__("have an image, a sound or another part that is not text")
 
 
 def parsed(value: Any) -> Any:
@@ -40,6 +41,7 @@ def parsed(value: Any) -> Any:
     if isinstance(value, str) and value.lstrip().startswith(("[", "{")):
         with suppress(orjson.JSONDecodeError):
             return orjson.loads(value)
+    if isinstance(value, str) and _PYTHON.match(value):
         with suppress(ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
             return orjson.loads(orjson.dumps(ast.literal_eval(_CUT_ARRAY.sub("}, {", value.strip()))))
     return value
@@ -56,10 +58,21 @@ def is_off(value: Any) -> bool:
     return str(value).strip().lower() in ("0", "0.0", "false", "no")
 
 
+def _role_as_given(fields: dict[str, Any]) -> str:
+    return unicodedata.normalize("NFKC", str(fields.get("role") or fields.get("from", ""))).strip().rstrip(".:").lower()
+
+
+def are_turns(value: Any) -> bool:
+    """By the first one's role, since a reply may be JSON that has a `from` of its own."""
+    first = value[0] if isinstance(value, list) and value else None
+    known = (*_ROLES, *_ROLES.values(), "system", "developer")
+    return isinstance(first, dict) and _role_as_given(fields_of(first, "a turn")) in known
+
+
 def turns_of(given: Any) -> list[Turn]:
     """One given turn may be several, since Anthropic's form puts the results of tools inside a user's."""
     fields = fields_of(given, "a turn")
-    said = unicodedata.normalize("NFKC", str(fields.get("role") or fields.get("from", ""))).strip().rstrip(".:").lower()
+    said = _role_as_given(fields)
     if not said:
         raise BadRowError("have a turn with no role")
     role, content = _ROLES.get(said, said), fields.get("value") or fields.get("content", fields.get("value"))
@@ -74,6 +87,8 @@ def turns_of(given: Any) -> list[Turn]:
         kind, text = part.get("type", "text"), next((part[key] for key in _PART_KEYS if key in part), "")
         if kind == "tool_use":
             calls.append({"id": part.get("id"), "name": part.get("name"), "arguments": part.get("input")})
+        elif kind == "tool_call":
+            calls.append(parsed(text))
         elif kind == "tool_result":
             results += turns_of({"role": "tool", "content": text, "tool_call_id": part.get("tool_use_id")})
         elif kind not in (*_TEXT_PARTS, "thinking", "reasoning") or not isinstance(text, str):
@@ -147,7 +162,9 @@ def _parts(content: Any, role: str) -> list[dict[str, Any]]:
 def _is_part(given: dict[str, Any], role: str) -> bool:
     """A tool's result may have a `type` of its own."""
     if role == "tool":
-        return given.get("type") in ("image", "image_url") or (given.get("type") == "text" and "text" in given)
+        return given.get("type") in ("image", "image_url") or (
+            given.get("type") == "text" and len(given.keys() & {"text", "value"}) > 0
+        )
     return "type" in given or "text" in given
 
 
@@ -167,7 +184,7 @@ def _call(given: Any) -> Turn:
 
 
 def _is_taught(fields: dict[str, Any]) -> bool:
-    if (weight := fields.get("weight", 1)) not in (0, 1, "0", "1"):
+    if (weight := fields.get("weight", fields.get("loss_weight", 1))) not in (0, 1, "0", "1"):
         raise BadRowError("have a turn whose weight is neither 0 nor 1")
     return (
         not is_off(weight) and is_off(fields.get("masked", 0)) and not any(map(is_off, map(fields.get, _TAUGHT_KEYS)))

@@ -93,7 +93,8 @@ class ServedConversation:
             forms = [with_thought(bare | {THOUGHT: thought}, self._source), *as_written]
         for form in forms:
             reply = self._reply(prompt, history, form, thinks)
-            if thought in reply and (not opened or opened.end in reply):
+            has_thought = not thought or reply.count(thought) > (bare["content"] or "").count(thought)
+            if has_thought and (not opened or opened.end in reply):
                 return Exchange(prompt, reply, thoughts.end_of_empty(reply) if opened else 0)
         reply = self._reply(prompt, history, bare, thinks)
         if not marks or prompt.rstrip().endswith(marks.end):

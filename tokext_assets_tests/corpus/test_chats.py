@@ -94,6 +94,8 @@ FORMS = {
         Conversation.alternating("d", "e", "a\n\nb", "c"),
     ),
     "completion": ({"prompt": "मौसम?", "completion": "धूप है।"}, PLAIN),
+    "a reply in JSON": ({"prompt": "a", "output": '{"from": "b"}'}, Conversation.alternating("a", '{"from": "b"}')),
+    "loss weight": ({"messages": [Q | {"loss_weight": 0.0}, A | {"loss_weight": 0.0}]}, UNTAUGHT),
     "completion as turns": ({"prompt": [Q], "completion": [A]}, PLAIN),
     "pair": ({"prompt": "मौसम?", "chosen": [Q, A], "rejected": [Q, turn("assistant", "x")]}, PLAIN),
     "pair of sharegpt": ({"conversations": [shared("human", "मौसम?")], "chosen": shared("gpt", "धूप है।")}, PLAIN),
