@@ -26,8 +26,7 @@ tokext init: folder --samples
 tokext run: arguments --method --until --dry-run --profile --force --stage
 tokext ui: --port
 tokext status: languages --json
-tokext gc: >-
-  --dry-run --json --trained
+tokext gc: --dry-run --json --trained
 tokext compare: language --json --html --check --method --history --check-ready --label
 tokext score: language checkpoint --method --label
 tokext export: language folder --method --tensor-parallel --stale --stage --format --quantize --force
@@ -46,8 +45,9 @@ keys of extend: >-
 keys of extend.protect: >-
   path glob format text_field hf_dataset hf_name hf_split hf_data_dir hf_data_files hf_revision streaming hf_config
 keys of extend.corpus: >-
-  path glob format text_field hf_dataset hf_name hf_split hf_data_dir hf_data_files hf_revision streaming samples
-  max_doc_chars min_frequency diversify heldout_fraction heldout_docs as_typed min_script_share keep_copy hf_config
+  path glob format text_field hf_dataset hf_name hf_split hf_data_dir hf_data_files hf_revision streaming sources
+  samples max_doc_chars min_frequency diversify heldout_fraction heldout_docs as_typed min_script_share keep_copy
+  hf_config
 keys of extend.dask: scheduler workers
 keys of extend.heldout_corpus: >-
   path glob format text_field hf_dataset hf_name hf_split hf_data_dir hf_data_files hf_revision streaming skip_docs
@@ -80,8 +80,9 @@ keys of recipe.init: >-
   dtype device method baseline subword focus calibrated refine distill untie pad_to_multiple_of hard_links seed
 keys of recipe.adapt: >-
   dtype device tokens recipe phases embedding_rate backbone_rate edge_layers lora_rank distillation_weight replay_weight
-  replay_share echo_share chat_share chat_rows length batch_tokens micro_batch_tokens activation_checkpointing parallel
-  processes nodes checks check_texts stop_when_ready control carry_from carry_base seed
+  replay_share echo_share chat_share chat_rows chat_length length batch_tokens micro_batch_tokens
+  activation_checkpointing parallel processes nodes checks check_texts stop_when_ready control carry_from carry_base
+  seed
 keys of recipe.bpb: dtype device max_length stride windows batch_tokens max_docs max_bytes
 keys of recipe.abilities: >-
   texts sentence_tokens prompts_per_task reply_tokens prompts lm_eval_tasks lm_eval_limit lm_eval_folder
@@ -112,9 +113,10 @@ jobs: >-
 sensors: base_model_changed sync_partitions refresh_reports close_dead_runs note_killed_runs flag_project_mistakes
 columns of fertility: >-
   language method eval_set fertility bytes_per_token chars_per_token parity vs_base vs_base_low vs_base_high
-  new_tokens_used_share docs words tokens bytes tokens_spliced overlapping_docs eval_language role base_model result_id
-  run_id created_at is_latest corpus_fingerprint base_fingerprint tokenizer_fingerprint checkpoint_fingerprint
-  text_fingerprint comparison_key
+  new_tokens_used_share docs words tokens bytes requests prompt_tokens completion_tokens prompt_tokens_vs_base
+  completion_tokens_vs_base tokens_spliced overlapping_docs eval_language role base_model result_id run_id created_at
+  is_latest corpus_fingerprint base_fingerprint tokenizer_fingerprint checkpoint_fingerprint text_fingerprint
+  comparison_key
 columns of bpb: >-
   language method eval_set bpb loss vs_base vs_base_low vs_base_high num_docs num_tokens num_bytes max_length stride
   windows dtype label text_start eval_language role base_model result_id run_id created_at is_latest corpus_fingerprint
@@ -147,11 +149,15 @@ columns of control_abilities: >-
   checkpoint_fingerprint text_fingerprint comparison_key
 columns of serving: >-
   language method eval_set writing_chars_per_second reading_chars_per_second writing_tokens_per_second
-  first_token_seconds context_chars memory_bytes new_token_share target_letter_share vs_base vs_base_low vs_base_high
-  engine precision device stage timed_on eval_language role base_model result_id run_id created_at is_latest
-  corpus_fingerprint base_fingerprint tokenizer_fingerprint checkpoint_fingerprint text_fingerprint comparison_key
+  first_token_seconds request_seconds context_chars memory_bytes new_token_share target_letter_share vs_base vs_base_low
+  vs_base_high engine precision device stage timed_on eval_language role base_model result_id run_id created_at
+  is_latest corpus_fingerprint base_fingerprint tokenizer_fingerprint checkpoint_fingerprint text_fingerprint
+  comparison_key
 columns of training: >-
   language method stage step tokens seconds next_token_loss distillation_loss replay_loss alone_ratio context_ratio
   copy_ratio lookup_ratio reply_ratio reference_alone_ratio reference_context_ratio reference_copy_ratio
   reference_lookup_ratio reference_reply_ratio tasks_ratio ready base_model result_id run_id created_at
   checkpoint_fingerprint
+keys of extend.corpus.sources: >-
+  path glob format text_field hf_dataset hf_name hf_split hf_data_dir hf_data_files hf_revision streaming weight
+  hf_config

@@ -84,11 +84,11 @@ def test_what_is_not_text_is_counted_and_what_is_ambiguous_is_refused(base):
             tokext.evaluate(**{"tokenizer": base("smol")} | keys)
 
 
-def test_a_chat_given_as_an_object_keeps_its_tool_calls_for_the_reader_to_count(base):
-    turns = [{"role": "user", "content": "a b"}, {"role": "assistant", "content": "c", "tool_calls": [{"id": b"1"}]}]
+def test_chat_rows_given_as_objects_keep_their_columns_and_a_bad_one_is_counted(base):
+    row = {"system": "Be brief.", "prompt": "a b", "completion": "c"}
     with collected_warnings() as warnings:
-        tokext.evaluate(tokenizer=base("smol"), corpus=[{"messages": turns}, {"messages": turns[:1]}])
-    assert any("1 of 2 rows are chats with a tool call" in warning for warning in warnings)
+        totals = tokext.evaluate(tokenizer=base("smol"), corpus=[row, row | {"image": object()}])["totals"]
+    assert totals["words"] == 5 + 3 and any("1 of 2 rows have an image" in warning for warning in warnings)
 
 
 def test_a_notebook_can_complete_names_and_keys():

@@ -88,6 +88,14 @@ def test_everything_that_was_released_is_still_there():
     assert interface() == pinned, "a name may be added to interface.yaml, and never removed from it"
 
 
+def measured(comparison):
+    """Without the figures that are null, since a release may add some."""
+    return [
+        table | {"rows": [{name: value for name, value in row.items() if value is not None} for row in table["rows"]]}
+        for table in comparison["tables"]
+    ]
+
+
 @pytest.mark.parametrize("archive", sorted((HERE / "stored").glob("*.tar.xz")), ids=lambda path: path.name)
 def test_a_stored_home_opens_whole(archive, tokext, refusal, tmp_path):
     with tarfile.open(archive) as packed:
@@ -98,7 +106,7 @@ def test_a_stored_home_opens_whole(archive, tokext, refusal, tmp_path):
     assert arms["expand"]["state"] == ("failed" if Path(".tokext/failures").is_dir() else "missing")
     assert arms["replace"]["overrides"] == {"extension_size": 30}
     is_trained = "trained" in archive.name  # The others were stored before abilities were measured.
-    assert tokext_assets.compare("hindi")["tables"] == load(".tokext/reports/hindi.json")["tables"]
+    assert measured(tokext_assets.compare("hindi")) == measured(load(".tokext/reports/hindi.json"))
     stored = [tokext_assets.query(f"select * from {table} order by all") for table in TABLES]
     Path(".tokext/warehouse.duckdb").unlink()
     filled = [table for table, rows in zip(TABLES, stored, strict=True) if rows]

@@ -8,7 +8,7 @@ from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveFloat, Posi
 from tokext_assets.config.settings import Settings
 from tokext_assets.utils.errors import UserError
 from tokext_assets.utils.remote import refuse_credentials
-from tokext_assets.utils.trees import Tree, merged
+from tokext_assets.utils.trees import Tree
 
 
 def lower_case(value: Any) -> Any:
@@ -108,9 +108,11 @@ class CorpusSettings(Source):
 
     @model_validator(mode="before")
     @classmethod
-    def _no_list(cls, data: Any) -> Any:
+    def _sources_by_name(cls, data: Any) -> Any:
         if isinstance(data, list) or (isinstance(data, dict) and isinstance(data.get("sources"), list)):
             raise ValueError("several sources go by name: `sources: {wiki: {path: a}, logs: {path: b, weight: 2}}`")
+        if isinstance(data, dict) and isinstance(sources := data.get("sources"), dict):  # Null takes one out.
+            return data | {"sources": {name: source for name, source in sources.items() if source is not None}}
         return data
 
     @model_validator(mode="after")
@@ -164,7 +166,8 @@ def layered(lower: Tree, upper: Tree) -> Tree:
         dropped = () if same_kind else ("path", "sources", "glob", "format", "text_field", "hf_config", *HUB_KEYS)
         lower = {key: value for key, value in lower.items() if key not in dropped}
     if isinstance(below := lower.get("sources"), dict) and isinstance(above := upper.get("sources"), dict):
-        upper = upper | {"sources": merged(below, above)}
+        both = (name for name in above if isinstance(below.get(name), dict) and isinstance(above[name], dict))
+        upper = upper | {"sources": below | above | {name: layered(below[name], above[name]) for name in both}}
     return lower | upper
 
 

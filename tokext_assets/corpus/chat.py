@@ -1,4 +1,4 @@
-"""Conversations as documents. Whatever reads only text sees all that is said, one part after another."""
+"""Conversations as documents. Whatever reads only text sees what is said, without the replies marked as bad."""
 
 import re
 from collections.abc import Iterator
@@ -23,7 +23,12 @@ class Chat(str):
     def of(cls, conversation: Conversation) -> "Chat":
         # The rest of a tool is its schema.
         described = (text for text in strings_in(conversation.tools) if not text.isascii())
-        said = (text for turn in conversation.turns for text in (turn.get(THOUGHT, ""), *_said_in(turn)))
+        said = (
+            text
+            for turn in conversation.turns
+            if turn.get("weight") != 0
+            for text in (turn.get(THOUGHT, ""), *_said_in(turn))
+        )
         chat = cls("\n\n".join(filter(None, (*described, *strings_in(conversation.documents), *said))))
         chat.conversation = conversation
         return chat
@@ -61,7 +66,11 @@ def dialogue_text(document: str) -> str:
     """What the user and the assistant say to each other. The rest is often the same in all rows, and in English."""
     if not isinstance(document, Chat):
         return document
-    turns = (turn for turn in document.conversation.turns if turn["role"] in ("user", "assistant"))
+    turns = (
+        turn
+        for turn in document.conversation.turns
+        if turn["role"] in ("user", "assistant") and turn.get("weight") != 0
+    )
     return "\n\n".join(split_thought(text)[1] for turn in turns for text in _said_in(turn) if text) or document
 
 
@@ -71,11 +80,12 @@ def place_of(chat: Chat) -> str:
 
 
 def document_hash(document: str, cleaned: bytes) -> int:
-    """Two chats with the same text differ if their tools or their calls do."""
+    """Two chats with the same text differ if their tools, calls or untaught replies do."""
     if isinstance(document, Chat):
         calls = [function for turn in document.conversation.turns for function in functions_called(turn)]
-        if calls or document.conversation.tools:
-            cleaned += orjson.dumps([document.conversation.tools, calls])
+        untaught = [turn for turn in document.conversation.turns if turn.get("weight") == 0]
+        if calls or untaught or document.conversation.tools:
+            cleaned += orjson.dumps([document.conversation.tools, calls, untaught])
     return content_hash(cleaned)
 
 

@@ -6,10 +6,12 @@ from typing import Any
 from tokext_assets.corpus import chat_rows
 from tokext_assets.corpus.chat import row_in
 from tokext_assets.corpus.chat_rows import CHAT_COLUMNS, ChatRow
+from tokext_assets.corpus.turns import without_nulls
 from tokext_assets.utils.errors import UserError
 
 _ANY_LAYOUT = ("text", *CHAT_COLUMNS)
 """If the `text_field` is one of these and is missing, the columns may make a conversation in any way."""
+_RECORDS_SEARCHED = 20
 
 
 def matching_column(columns: Sequence[str], text_field: str) -> str | None:
@@ -43,21 +45,28 @@ def columns_to_read(columns: Sequence[str], text_field: str, origin: object) -> 
 
 
 def column_of_records(records: Iterable[Any], text_field: str, origin: object, is_start: bool = True) -> Iterator[Any]:
-    """Only the first record of a file must have the column."""
-    column = None
+    """One of the first records of a file must have the column. A log may start with a failed request."""
+    column, lacking = None, list[list[str]]()
     for record in records:
-        if isinstance(record, dict) and (column or is_start or found_column(list(record), text_field)):
-            column = column or required_column(list(record), text_field, origin)
-            is_plain = column == text_field == "text" and isinstance(record.get(column), str)
-            record = record[column] if is_plain else value_of(record, column, text_field, origin)
+        if isinstance(record, dict):
+            if column := column or found_column(list(record), text_field):
+                is_plain = text_field == "text" and isinstance(record.get("text"), str)
+                record = record["text"] if is_plain else value_of(record, column, text_field, origin)
+            elif is_start:
+                lacking.append(list(record))
+                if len(lacking) == _RECORDS_SEARCHED:
+                    break
         yield record
+    if lacking and not column:
+        required_column(lacking[0], text_field, origin)
 
 
 def value_of(record: dict[str, Any], column: str, text_field: str, origin: object) -> Any:
     """The value of the text field, or a `ChatRow`."""
     is_named = bool(matching_column([column], text_field))
-    if text_field in _ANY_LAYOUT and not is_named:
-        return ChatRow.of(record) or ""
+    is_absent = record.get(column) is None and chat_rows.main_column(ChatRow.of(record))
+    if text_field in _ANY_LAYOUT and (is_absent or not is_named):
+        return _row_or_blank(record)
     parent, value = {}, record.get(column)
     for key in () if is_named else text_field.split(".")[1:]:
         if value is not None and not isinstance(value, dict):
@@ -65,17 +74,14 @@ def value_of(record: dict[str, Any], column: str, text_field: str, origin: objec
         parent, value = value or {}, value.get(matching_column(list(value), key) or key) if value else None
     is_text = isinstance(value, str) and value.strip() and not value.lstrip().startswith("[")
     if text_field in CHAT_COLUMNS and not is_text:
-        return ChatRow.of(record) or ""
+        return _row_or_blank(record)
     if isinstance(value, str | list) and (row := row_in(value)):
         return ChatRow(ChatRow.of(record) | ChatRow.of(parent) | row)
     return value
 
 
-def without_nulls(value: Any) -> Any:
-    """Arrow gives each object every field that any other in its column has, such as another tool's arguments."""
-    if isinstance(value, dict):
-        return {key: without_nulls(item) for key, item in value.items() if item is not None}
-    return list(map(without_nulls, value)) if isinstance(value, list) else value
+def _row_or_blank(record: dict[str, Any]) -> ChatRow | str:
+    return "" if all(value is None or value == "" for value in record.values()) else ChatRow.of(record)
 
 
 def without_nested_nulls(records: Iterable[dict[str, Any]]) -> Iterator[dict[str, Any]]:

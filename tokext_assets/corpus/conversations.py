@@ -81,6 +81,7 @@ class Rendering:
     heldout: Container[str] = ()
     """By `identity_of`."""
     rows: int = 0
+    usable: int = 0
     unusable: int = 0
     findings: Findings = field(default_factory=Findings)
 
@@ -89,14 +90,17 @@ class Rendering:
             self.rows += 1
             if self.heldout and identity_of(Chat.of(conversation)) in self.heldout:
                 self.findings.add("are held out of the corpus, so they are not trained on", place)
+            elif not conversation.taught_replies:
+                self.findings.add("have no reply of the assistant to teach", place)
             elif exchanges := self._exchanges(conversation, place):
+                self.usable += 1
                 yield exchanges
             else:
                 self.unusable += 1
 
     def settle(self, origin: str, is_required: bool) -> None:
         sentences = self.findings.sentences(self.rows)
-        if is_required and 2 * self.unusable > self.rows:
+        if is_required and (self.unusable > self.usable or not self.usable):
             raise UserError(
                 f"{origin}: most rows cannot be trained on. {' '.join(sentences)} Give rows that this model can serve."
             )
@@ -105,9 +109,6 @@ class Rendering:
 
     def _exchanges(self, conversation: Conversation, place: str) -> list[EncodedExchange]:
         found = list[EncodedExchange]()
-        if not conversation.taught_replies:
-            self.findings.add("have no reply of the assistant to teach", place)
-            return found
         try:
             served = self.template.serve(conversation)
             for encoded in map(self.template.encode, served.exchanges(taught_only=True)):

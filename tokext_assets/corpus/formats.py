@@ -23,10 +23,10 @@ from tokext_assets.corpus.columns import (
     matching_column,
     required_column,
     value_of,
-    without_nulls,
 )
 from tokext_assets.corpus.compression import File, is_compressed, open_bytes, size_of
 from tokext_assets.corpus.tally import Tally
+from tokext_assets.corpus.turns import without_nulls
 from tokext_assets.utils.errors import UserError, first_line
 
 MAX_RECORD_CHARS = 32 << 20

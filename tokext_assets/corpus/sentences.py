@@ -18,6 +18,8 @@ _MAY_BE_UNSPACED = re.compile(
 )
 """Whole blocks, which are searched for far faster than scripts are."""
 _LETTER = regex.compile(r"[\p{L}\p{N}]")
+_THAI_SPACE = re.compile("(?<=[\u0e01-\u0eff]) +(?=[\u0e01-\u0eff])")
+"""Thai and Lao end a sentence with a space alone, which Unicode's rules do not know."""
 _OPENING_BRACKETS = "「『（【《〈“‘(["
 _LOCALE = "und"
 """ICU chooses its dictionary by the script."""
@@ -59,7 +61,7 @@ def _by_rules(text: str) -> list[str]:
     for segment in SentenceBreaker(text, _LOCALE):
         sentences.append((opening + (kept := segment.rstrip(_OPENING_BRACKETS))).strip())
         opening = segment[len(kept) :]
-    return sentences
+    return [part for sentence in sentences for part in _THAI_SPACE.split(sentence)]
 
 
 def _words_of_run(run: str) -> list[str]:

@@ -14,7 +14,7 @@ PLACES_NAMED, CAUSES_NAMED = 5, 8
 
 @dataclass
 class Findings:
-    """What was found in rows, counted by cause, with the first row of each."""
+    """What was found in rows, counted by cause, with a row of each."""
 
     counts: Counter[str] = field(default_factory=Counter)
     firsts: dict[str, str] = field(default_factory=dict)
@@ -29,9 +29,7 @@ class Findings:
 
     def sentences(self, total: int) -> list[str]:
         found = self.counts.most_common()
-        named = [
-            f"{n:,} of {total:,} rows {cause}. The first is {self.firsts[cause]}." for cause, n in found[:CAUSES_NAMED]
-        ]
+        named = [f"{n:,} of {total:,} rows {cause}. One is {self.firsts[cause]}." for cause, n in found[:CAUSES_NAMED]]
         others = sum(count for _, count in found[CAUSES_NAMED:])
         return [*named, f"{others:,} more rows have other such faults."] if others else named
 

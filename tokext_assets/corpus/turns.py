@@ -20,11 +20,13 @@ _ROLES = {
 }
 _THOUGHT_KEYS = (THOUGHT, "reasoning", "thinking", "thought")
 _TAUGHT_KEYS = ("weight", "loss_weight", "train", "training", "trainable", "loss", "loss_mask")
-_READ = {"role", "from", "content", "value", "tool_calls", "function_call", "refusal", "masked"}
+_CALL_KEYS = ("tool_calls", "toolcalls", "function_call", "function_calls")
+_READ = {"role", "from", "content", "value", *_CALL_KEYS, "refusal", "masked"}
 _PART_KEYS = ("text", "value", "content", "thinking", "refusal")
 _TEXT_PARTS = ("text", "input_text", "output_text", "refusal")
 _PYTHON = re.compile(r"\s*[\[{][\[{\s]*'")
-_CUT_ARRAY = re.compile(r"}\n\s*{")
+_OF_NUMPY = re.compile(r"""('(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+")|(?<=})(\s+)(?={)|array(?=\()|,\s*dtype=object""")
+"""A string, to be kept; a gap between items, which lacks its comma; and what wraps an array."""
 
 
 class BadRowError(ValueError):
@@ -43,7 +45,9 @@ def parsed(value: Any) -> Any:
             return orjson.loads(value)
     if isinstance(value, str) and _PYTHON.match(value):
         with suppress(ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
-            return orjson.loads(orjson.dumps(ast.literal_eval(_CUT_ARRAY.sub("}, {", value.strip()))))
+            literal = _OF_NUMPY.sub(lambda found: found[1] or ("," if found[2] else ""), value.strip())
+            found = orjson.loads(orjson.dumps(ast.literal_eval(literal)))
+            return found if literal == value.strip() else without_nulls(found)
     return value
 
 
@@ -76,7 +80,7 @@ def turns_of(given: Any) -> list[Turn]:
     if not said:
         raise BadRowError("have a turn with no role")
     role, content = _ROLES.get(said, said), fields.get("value") or fields.get("content", fields.get("value"))
-    calls = [*_listed(fields.get("tool_calls")), *_listed(fields.get("function_call"))]
+    calls = [call for key in _CALL_KEYS for call in _listed(fields.get(key))]
     if said in ("function_call", "tool_call") and not calls:
         calls, content = _listed(content) or [None], ""
     thought = [fields[key] for key in _THOUGHT_KEYS if isinstance(fields.get(key), str) and fields[key].strip()][:1]
@@ -108,6 +112,23 @@ def turns_of(given: Any) -> list[Turn]:
     return results if results and not texts else [*results, turn]
 
 
+def joined(turns: list[Turn]) -> list[Turn]:
+    """Some logs give each call of one reply a turn of its own. Taught so, a model would stop after the first."""
+    found = list[Turn]()
+    for turn in turns:
+        last = found[-1] if found else {"role": None}
+        if turn["role"] == "tool" and last["role"] == "assistant" and not (last["content"] or "tool_calls" in last):
+            raise BadRowError("have a tool's result with no call before it")
+        is_one = last["role"] == turn["role"] == "assistant" and last.get("weight") == turn.get("weight")
+        if not is_one or ("tool_calls" in last and turn["content"]):
+            found.append(turn)
+            continue
+        texts = {key: "\n\n".join(filter(None, (last.get(key), turn.get(key)))) for key in ("content", THOUGHT)}
+        both = texts | {"tool_calls": last.get("tool_calls", []) + turn.get("tool_calls", [])}
+        found[-1] = last | turn | {key: value for key, value in both.items() if value}
+    return found
+
+
 def tools_of(given: Any) -> list[dict[str, Any]]:
     tools = []
     for tool in _listed(given):
@@ -131,12 +152,14 @@ def documents_of(given: Any) -> list[dict[str, Any]]:
     return documents
 
 
-def require_shallow(value: Any, depth: int = 0) -> None:
+def require_within_limits(value: Any, depth: int = 0) -> None:
     if depth > MAX_DEPTH:
         raise BadRowError(f"are nested over {MAX_DEPTH} levels deep")
+    if isinstance(value, float) and 2**63 <= abs(value) < 1e40:  # JSON's parser makes a float of a longer integer.
+        raise BadRowError("have a number too long to be read exactly")
     if isinstance(value, dict | list):
         for item in value.values() if isinstance(value, dict) else value:
-            require_shallow(item, depth + 1)
+            require_within_limits(item, depth + 1)
 
 
 def _listed(value: Any, parses_items: bool = True) -> list[Any]:
@@ -189,3 +212,10 @@ def _is_taught(fields: dict[str, Any]) -> bool:
     return (
         not is_off(weight) and is_off(fields.get("masked", 0)) and not any(map(is_off, map(fields.get, _TAUGHT_KEYS)))
     )
+
+
+def without_nulls(value: Any) -> Any:
+    """Arrow gives each object every field that any other in its column has, such as another tool's arguments."""
+    if isinstance(value, dict):
+        return {key: without_nulls(item) for key, item in value.items() if item is not None}
+    return list(map(without_nulls, value)) if isinstance(value, list) else value

@@ -62,5 +62,6 @@ def of_decomposed(found: dict[str, float] | None) -> list[str]:
 
 
 def of_traffic(record: FertilityRecord) -> str:
-    changes = [each.vs_base.value for each in record.sets if each.role == "heldout" and each.dialogue_vs_base]
-    return f" in what is said, and {-max(changes):.1%} fewer in all the traffic" if changes else ""
+    logs = [each for each in record.sets if each.role == "heldout" and each.dialogue_vs_base]
+    savings = ", ".join(f"{-each.vs_base.value:.1%} on {each.eval_set}" for each in logs)
+    return f", in what is said; with the template and the tools, {savings}" if logs else ""

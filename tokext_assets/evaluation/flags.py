@@ -54,7 +54,7 @@ def flags_of(arms: list[ArmResults], table_names: list[str], metrics: Sequence[M
             if said := counted.dialogue_vs_base:
                 flags.append(
                     f"{arm.recipe_name} saves {-counted.vs_base.value:.1%} of the tokens that a server sees for "
-                    f"{counted.eval_set}, with the template and the tools. The verdict is on what the user and the "
+                    f"{counted.eval_set}, with the template and the tools. The verdict counts what the user and the "
                     f"assistant say, where it saves {-said.value:.1%}."
                 )
             if counted.bundled:

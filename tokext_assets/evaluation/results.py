@@ -61,6 +61,8 @@ class ScoredSet(Stored, Generic[F]):
     source: str
     eval_language: str
     unspaced: bool
+    weight: float = 1.0
+    """Of the source that it was held out from."""
     bundled: bool
     comparison_key: str
     """Equal where figures may be compared: the same base, text and protocol."""

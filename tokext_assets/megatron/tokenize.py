@@ -140,8 +140,13 @@ class Writer:
         for document in documents:
             if isinstance(document, Chat):
                 place = place_of(document)
+                if (conversation := document.conversation.without_untaught()) is not document.conversation:
+                    findings.add("end before a reply that is not to be taught, since there is no loss mask", place)
+                    if not conversation.turns:
+                        counts["chats_not_taught"] += 1
+                        continue
                 try:
-                    served = template.serve(document.conversation.map_text(normalize))
+                    served = template.serve(conversation.map_text(normalize))
                     text = served.whole()
                 except UnfitError as error:
                     counts["chats_as_plain_text"] += 1
@@ -200,7 +205,7 @@ def tokenize_corpus(
             "new_tokens": _of_new_tokens(counts),
         }
         for split, found in splits.items():
-            for sentence in found.chats.sentences(found.counts["docs"]):
+            for sentence in found.chats.sentences(found.counts["docs"] + found.counts["chats_not_taught"]):
                 warn(f"{split}: {sentence}")
     write_json(folder / TOKENIZED_REPORT, report | {"warnings": warnings})
 

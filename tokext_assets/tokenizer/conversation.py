@@ -40,6 +40,12 @@ class Conversation:
     def taught_replies(self) -> list[int]:
         return [number for number in self.replies if self.turns[number].get("weight") != 0]
 
+    def without_untaught(self) -> "Conversation":
+        """Up to the last reply before any of weight 0. The same object, if there is none."""
+        if not (untaught := set(self.replies).difference(self.taught_replies)):
+            return self
+        return self.with_turns(self.turns[: max((n + 1 for n in self.replies if n < min(untaught)), default=0)])
+
     def map_text(
         self, change: Callable[[str], str], of_assistant: Callable[[str], str] | None = None
     ) -> "Conversation":

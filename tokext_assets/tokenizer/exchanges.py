@@ -85,9 +85,12 @@ class ServedConversation:
         prompt = rendered(self._files, self.conversation.with_turns(history), True, thinks)
         opened = thoughts.opened_by(prompt)
         marks = opened or thoughts.named_in(self._source)
-        bare = {key: value for key, value in turn.items() if key not in THOUGHT_KEYS}
+        bare = {key: value for key, value in turn.items() if key not in THOUGHT_KEYS or not thought}
         bare["content"] = turn["content"] and thoughts.split_thought(turn["content"])[1]
-        forms = [turn]
+        if thought and not self.conversation.variables.get("enable_thinking", True):
+            self.notes.add("the row turns thinking off, so the reply goes without its thought")
+            thought = ""
+        forms = [turn if thought else bare]
         if thought and THOUGHT not in turn:  # Given apart, it gets the model's own marks, whatever the log's were.
             as_written = [turn] if not marks or marks.end in turn["content"] else []
             forms = [with_thought(bare | {THOUGHT: thought}, self._source), *as_written]
@@ -95,6 +98,8 @@ class ServedConversation:
             reply = self._reply(prompt, history, form, thinks)
             has_thought = not thought or reply.count(thought) > (bare["content"] or "").count(thought)
             if has_thought and (not opened or opened.end in reply):
+                if thought and thoughts.leading(rest := reply[thoughts.end_of_empty(reply) :]) and rest != reply:
+                    reply = rest  # The template put an empty thought before the reply's own.
                 return Exchange(prompt, reply, thoughts.end_of_empty(reply) if opened else 0)
         reply = self._reply(prompt, history, bare, thinks)
         if not marks or prompt.rstrip().endswith(marks.end):

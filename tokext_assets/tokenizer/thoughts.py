@@ -26,6 +26,7 @@ MARKS = (
     Marks("Here are my reasoning steps:", "[BEGIN FINAL RESPONSE]"),
 )
 _EMPTY = re.compile("|".join(rf"\s*(?:{re.escape(start)})?\s*{re.escape(end)}\s*" for start, end in MARKS))
+_LONE_END = re.compile(r"\n</think>|</think>\n")
 _TRAILING = re.compile(rf"(?:(?:{'|'.join(re.escape(mark) for marks in MARKS for mark in marks)})\s*)+$")
 
 
@@ -57,7 +58,7 @@ def leading(reply: str) -> Marks | None:
 def split_thought(reply: str) -> tuple[str, str]:
     """The thought that a reply starts with, if any, and the rest."""
     # A log lacks the first mark if the prompt held it.
-    marks = leading(reply) or (MARKS[0] if MARKS[0].start not in reply else None)
+    marks = leading(reply) or (MARKS[0] if MARKS[0].start not in reply and _LONE_END.search(reply) else None)
     if not marks or marks.end not in reply:
         return "", reply
     thought, _, rest = reply.partition(marks.end)

@@ -33,6 +33,7 @@ class DataMixture:
             )
             for name, documents in prepared.documents.items()
         }
+        self._own_share = OWN_CHATS_SHARE * prepared.chats_weight
         lengths = {name: [len(each.loss_mask) for each in own] for name, own in self.conversations.items() if own}
         self._frequency = {name: prepared.length / np.mean(own) for name, own in lengths.items()}
         self.has_long_examples = any(max(own) > prepared.length for own in lengths.values())
@@ -44,7 +45,7 @@ class DataMixture:
         name = REFERENCE if (replay := bool(language < settings.replay_share)) else TARGET
         sampler, conversations = self.samplers[name], self.conversations.get(name)
         if form < self.chat_share:
-            if conversations and kind < (OWN_CHATS_SHARE if conversations[0].loss_mask.any() else REPLIES_SHARE):
+            if conversations and kind < (self._own_share if conversations[0].loss_mask.any() else REPLIES_SHARE):
                 return conversations[rng.integers(len(conversations))] if turn < self._frequency[name] else None
             made = sampler.dialogue(rng)
             return _example(made, made.distillation_mask & ~made.loss_mask, replay)

@@ -58,6 +58,8 @@ class Prepared:
     prompts: list[Prompt]
     embeddings: TrainableEmbeddings
     log_share_apart: Tensor
+    chats_weight: float
+    """The share of the corpus that the user's conversations stand for."""
 
     def save(self, work: Path) -> None:
         parts = {
@@ -74,6 +76,7 @@ class Prepared:
             "prompts": list(map(asdict, self.prompts)),
             "rows": [self.embeddings.start_input.cpu(), self.embeddings.start_output.cpu(), self.embeddings.tied],
             "log_share_apart": self.log_share_apart,
+            "chats_weight": self.chats_weight,
             "whitening": self.embeddings.state_dict(),
         }
         torch.save(parts, buffer := io.BytesIO())
@@ -90,7 +93,16 @@ class Prepared:
         documents = {name: _unpacked(packed) for name, packed in parts["documents"].items()}
         items = {name: [Item(**item) for item in items] for name, items in parts["items"].items()}
         prompts = [Prompt(**prompt) for prompt in parts["prompts"]]
-        return cls(parts["length"], documents, conversations, items, prompts, embeddings, parts["log_share_apart"])
+        return cls(
+            parts["length"],
+            documents,
+            conversations,
+            items,
+            prompts,
+            embeddings,
+            parts["log_share_apart"],
+            parts["chats_weight"],
+        )
 
 
 def prepare(
@@ -126,8 +138,17 @@ def prepare(
         if is_chat_model(files) and settings.chat_share and share and not conversations.get(name):
             conversations[name] = _replies_of_base(job, lm, texts[name], name)
     embeddings = _whitened_embeddings(job, plan, Student(lm, plan), documents, length)
+    of_chats = [weight for corpus, weight in corpora if settings.chat_rows or corpus.report.get("has_chats")]
+    chats_weight = sum(of_chats) / sum(weight for _, weight in corpora)
     return Prepared(
-        length, documents, conversations, items, prompts, embeddings, log_share_apart(plan, documents[TARGET])
+        length,
+        documents,
+        conversations,
+        items,
+        prompts,
+        embeddings,
+        log_share_apart(plan, documents[TARGET]),
+        chats_weight,
     )
 
 

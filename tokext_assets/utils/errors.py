@@ -99,6 +99,7 @@ def explained(error: BaseException) -> str | None:
 
 def unknown(what: str, given: str, choices: Iterable[str]) -> str:
     choices = sorted(choices)
-    nearest = difflib.get_close_matches((given := given[:100]).lower(), choices, n=1)
+    nearest = difflib.get_close_matches((given := given[:100]).lower(), choices, n=2)
+    nearest.sort(key=lambda choice: choice[:2] != given[:2].lower())  # People seldom mistype how a word starts.
     hint = f" Did you mean '{nearest[0]}'?" if nearest else ""
     return f"unknown {what} '{given}'.{hint} Choose from: {listed(choices, 200)}"

@@ -96,6 +96,25 @@ FORMS = {
     "completion": ({"prompt": "मौसम?", "completion": "धूप है।"}, PLAIN),
     "a reply in JSON": ({"prompt": "a", "output": '{"from": "b"}'}, Conversation.alternating("a", '{"from": "b"}')),
     "loss weight": ({"messages": [Q | {"loss_weight": 0.0}, A | {"loss_weight": 0.0}]}, UNTAUGHT),
+    "turns as a reply": (
+        {"prompt": "a", "output": json.dumps([Q, A])},
+        Conversation.alternating("a", json.dumps([Q, A])),
+    ),
+    "a question too": ({"instruction": "a", "question": "b", "answer": "c"}, Conversation.alternating("a\n\nb", "c")),
+    "choices": ({"messages": [Q], "choices": [{"message": A}]}, PLAIN),
+    "request": ({"request": {"messages": [Q]}, "response": {"message": A, "done_reason": "stop"}}, PLAIN),
+    "openai's pair": ({"input": {"messages": [Q]}, "preferred_output": [A]}, PLAIN),
+    "pair with a system turn": ({"prompt": [RULE, Q], "chosen": [Q, A]}, Conversation([RULE, Q, A])),
+    "columns of a reply": (
+        {"prompt": "मौसम?", "response": "धूप है।", "thinking": "Hm.", "tool_calls": [CALL]},
+        Conversation([Q, THINKING.turns[1] | {"tool_calls": [CALL]}]),
+    ),
+    "a turn for each call": (
+        {"messages": [Q, A, *[turn("tool_call", json.dumps(CALLED))] * 2]},
+        Conversation([Q, A | {"tool_calls": [CALL, CALL]}]),
+    ),
+    "cut off, by a column": ({"messages": [Q, A], "finish_reason": "length"}, UNTAUGHT),
+    "kto from pandas": ({"prompt": "मौसम?", "completion": "धूप है।", "label": 0.0}, UNTAUGHT),
     "completion as turns": ({"prompt": [Q], "completion": [A]}, PLAIN),
     "pair": ({"prompt": "मौसम?", "chosen": [Q, A], "rejected": [Q, turn("assistant", "x")]}, PLAIN),
     "pair of sharegpt": ({"conversations": [shared("human", "मौसम?")], "chosen": shared("gpt", "धूप है।")}, PLAIN),
@@ -131,6 +150,19 @@ def test_a_nested_request_keeps_its_tools():
     assert next(read_documents(Source(path="a.jsonl", text_field="request.messages"))).conversation == CALLING
 
 
+def test_a_table_that_pandas_read_from_parquet_and_wrote_as_csv():
+    pq.write_table(pa.Table.from_pylist([CALLING.as_row(), {"messages": [turn("user", "} {"), A]}]), "a.parquet")
+    pq.read_table("a.parquet").to_pandas().to_csv("a.csv")
+    assert sorted(drawn("a.csv"), key=str) == sorted(drawn("a.parquet"), key=str)
+
+
+def test_a_file_may_mix_chats_with_text_and_start_with_a_failed_request():
+    rows = [{"error": "timeout"}, PLAIN.as_row(), {"text": "plain"}, {"id": 1}]
+    write_lines(Path("a.jsonl"), map(json.dumps, rows))
+    assert list(read_documents(Source(path="a.jsonl"), tally := Tally())) == [Chat.of(PLAIN), "plain"]
+    assert +tally.dropped == {"not_text": 1, "bad_conversation": 1}
+
+
 def test_parquet_gives_no_call_the_arguments_of_another():
     calls = [[{"function": {"name": "f", "arguments": {key: "x"}}}] for key in "ab"]
     rows = [{"messages": [Q, turn("assistant", "", tool_calls=own)]} for own in calls]
@@ -147,6 +179,8 @@ def test_parquet_gives_no_call_the_arguments_of_another():
         ([turn(" ", "a"), A], "no role"),
         ([Q, turn("assistant", None)], "no content"),
         ([Q, turn("assistant", "", tool_calls=[{"function": {"name": "f", "arguments": "{a"}}])], "arguments"),
+        ([Q, turn("assistant", ""), turn("tool", "31")], "no call before it"),
+        ([Q, turn("assistant", "", function_call={"name": "f", "arguments": f'{{"id": {10**22}}}'})], "too long"),
         ([Q, A | {"weight": 0.5}], "weight"),
         ([Q, A] * 1001, "over 2,000 turns"),
         ([Q | {"extra": json.loads("[" * 200 + "]" * 200)}, A], "levels deep"),

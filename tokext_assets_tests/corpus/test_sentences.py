@@ -19,3 +19,8 @@ def test_a_stop_needs_no_space_after_it(sentences):
 )
 def test_words_are_found_without_spaces(words):
     assert words_of("".join(words)) == words and count_of_words("".join(words)) == len(words)
+
+
+def test_thai_ends_a_sentence_with_a_space():
+    sentences = ["วันนี้อากาศดีมากฉันจึงออกไปเดินเล่นที่สวน", "พรุ่งนี้เราจะไปเยี่ยมคุณยายที่บ้านต่างจังหวัด"]
+    assert sentences_of(" ".join(sentences)) == sentences

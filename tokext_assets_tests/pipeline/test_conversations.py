@@ -9,7 +9,7 @@ from transformers import AutoTokenizer
 
 import tokext_assets
 from tokext_assets.config.hardware import Hardware
-from tokext_assets.config.sources import layered
+from tokext_assets.config.sources import CorpusSettings, layered
 from tokext_assets.evaluation.abilities.generation import reply_to
 from tokext_assets.evaluation.abilities.tasks import Prompt
 from tokext_assets.model.checkpoint import Checkpoint
@@ -81,6 +81,17 @@ def test_a_dry_run_finds_rows_that_the_template_cannot_take(logs, refusal):
     assert not stored("checkpoint")
 
 
+def test_a_reply_that_is_marked_bad_is_neither_running_text_nor_in_megatrons_data(logs):
+    rows = [{"prompt": turns[:1], "completion": turns[1:], "label": True} for turns in chats()]
+    write_lines(
+        Path("logs.jsonl"), map(json.dumps, [*rows, *(r | {"completion": "Bad.", "label": False} for r in rows)])
+    )
+    step = build("add", until="tokenized", corpora=LOGS)
+    splits = load(stored("tokenized")[0] / "tokenized_report.json")["splits"].values()
+    assert sum(split["docs"] for split in splits) == sum(split["chats_not_taught"] for split in splits) == len(rows)
+    assert "Bad." not in "".join(CORPUS.text(step, step.members[0]).train())
+
+
 def test_a_model_that_always_thinks_is_given_room_and_its_thought_is_not_graded(logs, monkeypatch):
     monkeypatch.setattr(thoughts, "THOUGHT_TOKENS", 20)
     with_template(CHATML.replace("assistant\\n'", "assistant\\n<think>'"))
@@ -128,3 +139,4 @@ def test_naming_other_text_replaces_the_sources_and_a_weight_alone_does_not():
     assert layered({"hf_dataset": "x", "hf_name": "y"}, several) == several
     assert layered(several, {"path": "b"}) == {"path": "b", "samples": 5}
     assert layered(several, {"sources": {"a": {"weight": 2}}})["sources"] == {"a": {"path": "a", "weight": 2}}
+    assert CorpusSettings(**layered(several, {"sources": {"a": None, "b": {"path": "b"}}})).label == "b"

@@ -172,3 +172,19 @@ def test_only_the_templates_own_control_tokens_are_ids(base):
 def test_documents_that_a_template_skips_are_refused_by_name(base):
     with pytest.raises(UnfitError, match="does not show documents"):
         template_of(opened(base("instruct"))[0], CHATML).serve(replace(WITHOUT, documents=[{"text": "A notice."}]))
+
+
+@pytest.mark.skipif(not FOLDER.is_dir(), reason="llama.cpp's source is not installed")
+@pytest.mark.parametrize(
+    ("name", "content", "variables", "reply"),
+    [
+        ("Qwen-Qwen3-0.6B", "<think>Hm.</think>A", {"enable_thinking": False}, "A<|im_end|>"),
+        ("HuggingFaceTB-SmolLM3-3B", "<think>\n\n</think>\n\nA", {}, "A<|im_end|>"),
+        ("HuggingFaceTB-SmolLM3-3B", "Type </think> to end.", {}, "Type </think> to end.<|im_end|>"),
+        ("Kimi-K2-Thinking", "<think>Hm.</think>A", {}, "<think>Hm.</think>A<|im_end|>"),
+    ],
+)
+def test_a_reply_has_at_most_one_thought(base, name, content, variables, reply):
+    template = template_of(opened(base("instruct"))[0], (FOLDER / f"{name}.jinja").read_text())
+    (exchange,) = template.serve(replace(Conversation.alternating("?", content), variables=variables)).exchanges()
+    assert exchange.reply == reply

@@ -15,7 +15,8 @@ from tokext_assets.training import chat, generation_eval, validation
 from tokext_assets.training.dialogues import FORMS
 from tokext_assets.training.examples import Example
 from tokext_assets.training.joins import log_share_apart
-from tokext_assets_tests.conftest import ENGLISH, HINDI, build, chats, lines, write_lines
+from tokext_assets_tests.conftest import ENGLISH, HINDI, build, chats, lines, shuffled, write_lines
+from tokext_assets_tests.training.conftest import SHORT
 
 TURNS = [
     {"role": "user", "content": "a नमस्ते"},
@@ -126,7 +127,7 @@ def test_chat_rows_are_trained_inside_the_template_on_the_assistants_turns_alone
     example, decode = trainers[0].prepared.conversations["target"][0], open_tokenizer("out").backend.decode
     assert decode(example.ids[1:][example.loss_mask].tolist(), False) == "a<|im_end|>मैं ठीक हूँ।<|im_end|>"
     assert "<|im_start|>user\na नमस्ते<|im_end|>" in decode(example.ids.tolist(), False)
-    assert "1 of 3 rows" in str(report["warnings"]) and "are not taught. The first is row 3" in str(report["warnings"])
+    assert "1 of 3 rows" in str(report["warnings"]) and "are not taught. One is row 3" in str(report["warnings"])
 
 
 def test_a_corpus_of_chat_rows_is_trained_inside_the_template_too(rebase, train, trainers):
@@ -171,3 +172,13 @@ def test_chat_rows_that_are_also_the_corpus_do_not_teach_its_held_out_rows(rebas
     heldout = [chat.conversation.turns for chat in CORPUS.text(step, step.members[0]).heldout()]
     assert taught and heldout and "are held out" in str(report["warnings"])
     assert not any(all(turn["content"] in text for turn in turns) for turns in heldout for text in taught)
+
+
+def test_the_conversations_of_a_source_count_by_its_weight(rebase, trainers):
+    rebase("instruct")
+    write_lines(Path("chat.jsonl"), (json.dumps({"messages": turns}) for turns in chats()))
+    sources = {"wiki": {"path": "hindi.txt", "weight": 9}, "logs": {"path": "chat.jsonl"}}
+    write_lines(Path("hindi.txt"), shuffled(lines(HINDI), 200))
+    build("add", corpus={"sources": sources}, adapt=SHORT | {"replay_share": 0, "length": 512}, force=True)
+    mixture, own = trainers[0].mixture, set(map(id, trainers[0].prepared.conversations["target"]))
+    assert np.mean([id(mixture[n]) in own for n in range(300)]) == pytest.approx(0.5 * 0.6 * 0.1, abs=0.015)

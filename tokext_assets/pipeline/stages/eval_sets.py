@@ -112,6 +112,7 @@ class ScoredText:
             "source": self.fingerprint,
             "eval_language": (self.own and self.own.language) or name,
             "unspaced": self.prior.unspaced if self.prior else bool(language and language.is_unspaced),
+            "weight": self.member.weight if self.member else 1.0,
             "bundled": bundled,
             "sampled": bool(self.sampled_docs),
         }

@@ -1,6 +1,7 @@
 """The fertility report."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import astuple
 from typing import Any
 
 import numpy as np
@@ -46,8 +47,17 @@ def _saves(record: Any) -> bool:
 
 
 def _least_saving(record: Any) -> Change | None:
-    """Of conversations, in what is said. No vocabulary shortens the template or a tool's schema."""
-    changes = [each.dialogue_vs_base or each.vs_base for each in record.sets if each.role == HELDOUT]
+    """Over the languages, each the weighted mean of its sources.
+
+    Of conversations it is that in what is said, since no vocabulary shortens the template or a tool's schema.
+    """
+    heldout, changes = [each for each in record.sets if each.role == HELDOUT], []
+    for language in dict.fromkeys(each.eval_language for each in heldout):
+        sets = [each for each in heldout if each.eval_language == language]
+        ends = zip(*(astuple(each.dialogue_vs_base or each.vs_base) for each in sets), strict=True)
+        weights = [each.weight / sum(other.weight for other in sets) for each in sets]
+        means: Any = (None if None in end else float(np.dot(end, weights)) for end in ends)
+        changes.append(Change(*means))
     return -max(changes, key=lambda change: change.value) if changes else None
 
 
