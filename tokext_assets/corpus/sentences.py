@@ -1,6 +1,7 @@
 """Cuts text into sentences and words, in any script. Where no spaces help, ICU applies Unicode's rules (UAX #29)."""
 
 import re
+from itertools import accumulate
 
 import regex
 from icu4py.breakers import SentenceBreaker, WordBreaker
@@ -18,6 +19,7 @@ _MAY_BE_UNSPACED = re.compile(
 )
 """Whole blocks, which are searched for far faster than scripts are."""
 _LETTER = regex.compile(r"[\p{L}\p{N}]")
+_WITHIN_A_WORD = regex.compile(r"[\p{L}\p{M}\p{N}\u200c\u200d]{2}")
 _THAI_SPACE = re.compile("(?<=[\u0e01-\u0eff]) +(?=[\u0e01-\u0eff])")
 """Thai and Lao end a sentence with a space alone, which Unicode's rules do not know."""
 _OPENING_BRACKETS = "「『（【《〈“‘(["
@@ -48,6 +50,12 @@ def count_of_words(text: str) -> int:
     if len(text) < 100_000 and not _has_unspaced(text):
         return len(text.split())
     return sum(len(_words_of_run(run[0])) for run in re.finditer(r"\S+", text))
+
+
+def is_between_words(text: str, at: int) -> bool:
+    if not _WITHIN_A_WORD.fullmatch(pair := text[max(0, at - 1) : at + 1]):
+        return True
+    return _has_unspaced(pair) and at in accumulate(map(len, WordBreaker(text, _LOCALE)))
 
 
 def _has_unspaced(text: str) -> bool:

@@ -134,8 +134,19 @@ def test_what_is_a_right_reply(task, reply, right):
     assert is_right(Prompt(task, "", "", ["Hải Phòng"], "Huế" if task == "extract" else None), reply) is right
 
 
-def test_an_answer_inside_a_longer_number_is_not_right():
-    assert [is_right(Prompt(OWN, "", "", ["4"]), reply) for reply in ("It is 4.", "It is 42.")] == [True, False]
+@pytest.mark.parametrize(
+    ("answer", "right", "wrong"),
+    [
+        ("4", "42 or 4.", "It is 42."),
+        ("४", "उत्तर ४ है", "४२"),
+        ("हाँ", "जी हाँ।", "कहाँ"),
+        ("कम", "कम है", "कमी"),
+        ("да", "Да, так", "когда"),
+        ("京都", "京都に行く", "東京都に行く"),
+    ],
+)
+def test_an_answer_inside_a_longer_word_or_number_is_not_right(answer, right, wrong):
+    assert [is_right(Prompt(OWN, "", "", [answer]), reply) for reply in (right, wrong)] == [True, False]
 
 
 @pytest.mark.parametrize(

@@ -15,9 +15,10 @@ from tokext_assets.evaluation.readiness import ability_checks, readiness_of, sen
 from tokext_assets.evaluation.statistics import Change
 from tokext_assets.pipeline.stages.checkpoint import CHECKPOINT
 from tokext_assets.pipeline.store.results import Results
+from tokext_assets.tokenizer.opening import open_tokenizer
 from tokext_assets_tests.bases import SMOL
 from tokext_assets_tests.checkpoint.conftest import OUTPUT, edit_weights
-from tokext_assets_tests.conftest import CORPORA, append, build, load, needs_corpora, write_lines
+from tokext_assets_tests.conftest import CORPORA, append, build, lines, load, needs_corpora, stored, write_lines
 
 STORED = Path(__file__).parents[1] / "stored"
 
@@ -110,16 +111,30 @@ def test_each_shortfall_alone_is_named(tokext):
     assert readiness_of(ability_checks(ready, Thresholds()), stale=True) == "unknown"
 
 
-@pytest.mark.usefixtures("project")
-def test_the_users_own_prompts_and_harness_tasks_are_asked_of_both_models(compared, grid, refusal):
-    write_lines(Path("prompts.jsonl"), [json.dumps({"prompt": "भारत की राजधानी", "expected": ["दिल्ली"]})])
+def write_task(cue, endings):
     Path("tasks").mkdir()
-    rows = [{"cue": "यह एक", "endings": [" है", " किताब" * 9], "label": label} for label in (0, 0, 1)]
+    rows = [{"cue": cue, "endings": endings, "label": label} for label in (0, 0, 1)]
     data = write_lines(Path("tasks/rows.jsonl"), map(json.dumps, rows)).resolve()
     task = {"task": "endings", "dataset_path": "json", "dataset_kwargs": {"data_files": {"test": str(data)}}}
     task |= {"test_split": "test", "output_type": "multiple_choice", "metric_list": [{"metric": "acc"}]}
     task |= {"doc_to_text": "cue", "doc_to_choice": "endings", "doc_to_target": "label"}
     Path("tasks/endings.yaml").write_text(json.dumps(task))
+
+
+@pytest.mark.usefixtures("project")
+def test_a_harness_task_is_scored_where_a_new_token_joins_its_cue_to_its_answer(compared):
+    write_task("यह के", ["लिए", "किताब" * 9])
+    write_lines(Path("hindi.txt"), (f"{line} के लिए" for line in lines(Path("hindi.txt"))))
+    build("add", pretokenizer="phrases", abilities={"lm_eval_tasks": ["endings"], "lm_eval_folder": "tasks"})
+    encode = open_tokenizer(stored("tokenizer")[0]).encode
+    assert encode(["यह के लिए"])[0][-1] not in encode([" लिए"])[0]
+    assert compared()["arms"][0]["abilities"]["benchmarks"][0]["arm"] == 2 / 3
+
+
+@pytest.mark.usefixtures("project")
+def test_the_users_own_prompts_and_harness_tasks_are_asked_of_both_models(compared, grid, refusal):
+    write_lines(Path("prompts.jsonl"), [json.dumps({"prompt": "भारत की राजधानी", "expected": ["दिल्ली"]})])
+    write_task("यह एक", [" है", " किताब" * 9])
     build("add", abilities={"prompts": "prompts.jsonl", "lm_eval_tasks": ["endings"], "lm_eval_folder": "tasks"})
     found = compared()["arms"][0]["abilities"]
     assert found["prompts"]["right"]["of"] == 1 and found["prompts"]["examples"][0]["expected"] == ["दिल्ली"]

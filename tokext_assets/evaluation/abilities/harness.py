@@ -38,11 +38,24 @@ def run_tasks(lm: "CausalLM", checkpoint: Checkpoint, start_id: int, settings: A
     from lm_eval.models.huggingface import HFLM
     from transformers import AutoTokenizer
 
+    class Model(HFLM):
+        def _encode_pair(self, context: str, continuation: str) -> tuple[list[int], list[int]]:
+            """The harness cuts the joint ids at the context's length, though a new token may span the two."""
+            read, answer = super()._encode_pair(context, continuation)
+            if read + answer == self.tok_encode(context + continuation) and answer:
+                return read, answer
+            # After a line break, where SentencePiece adds no space of its own.
+            text = context[len(context.rstrip()) :] + continuation
+            lead, joint = (self.tok_encode(each, add_special_tokens=False) for each in ("\n", f"\n{text}"))
+            return read, joint[len(lead) :] if joint[: len(lead)] == lead else self.tok_encode(
+                text, add_special_tokens=False
+            )
+
     tokenizer = AutoTokenizer.from_pretrained(checkpoint.folder, trust_remote_code=checkpoint.trust_remote_code)
     try:
         with lm.float32_head(), redirect_stdout(sys.stderr):
             found = simple_evaluate(
-                HFLM(lm.model, tokenizer=tokenizer, prefix_token_id=start_id),
+                Model(lm.model, tokenizer=tokenizer, prefix_token_id=start_id),
                 tasks=settings.lm_eval_tasks,
                 limit=settings.lm_eval_limit,
                 task_manager=manager,

@@ -13,6 +13,7 @@ from typing import Any
 import regex
 
 from tokext_assets.config.scripts import Characters
+from tokext_assets.corpus.sentences import is_between_words
 from tokext_assets.evaluation.abilities.data import EvalData
 
 OWN, OPEN = "own", "continue"
@@ -35,7 +36,6 @@ WORDINGS = {
 _PHRASE_WORDS = {"repeat": 6, "extract": 2, "json": 3}
 _LOOP = regex.compile(r"(.{1,9}?)\1{7,}|(.{4,200}?)\2{3,}|(.{16,200}?)\3{2,}", regex.DOTALL)
 _TITLE = regex.compile(r'[{,]\s*"title"\s*:\s*(?=")')
-_ALPHANUMERIC = "[a-z0-9]"
 
 
 @dataclass(frozen=True)
@@ -93,13 +93,9 @@ def _folded(text: str) -> str:
 
 
 def _find(answer: str, folded_reply: str) -> Any:
-    """Not inside a longer English word or number: 4 is not in 42."""
-    wanted = _folded(answer)
-    before, after = (bool(regex.match(_ALPHANUMERIC, end)) for end in (wanted[:1], wanted[-1:]))
-    return regex.search(
-        (f"(?<!{_ALPHANUMERIC})" if before else "") + regex.escape(wanted) + (f"(?!{_ALPHANUMERIC})" if after else ""),
-        folded_reply,
-    )
+    """As whole words, in any script: 4 is not in 42, nor हाँ in कहाँ."""
+    found = regex.finditer(regex.escape(_folded(answer)), folded_reply, overlapped=True)
+    return next((each for each in found if all(is_between_words(folded_reply, at) for at in each.span())), None)
 
 
 def _titles(reply: str) -> Iterator[str]:
