@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field, replace
+from statistics import fmean
 from typing import Any, get_args
 
 from tokext_assets.config.project import BASE
@@ -286,5 +287,6 @@ def _summary(arm: ArmResults, metrics: Sequence[Metric]) -> ArmSummary:
 def _serving_gain(fertility: FertilityRecord, bpb: BpbRecord) -> float:
     """Text generated in a given time, against the base, if a token's cost follows the parameters that it passes."""
     heldout = [counted for counted in fertility.sets if counted.role == "heldout"]
-    base, own = sum(s.base.tokens for s in heldout), sum(s.arm.tokens for s in heldout)
-    return round(base * bpb.parameters_per_token["base"] / (own * bpb.parameters_per_token["resized"]), 3)
+    written = [[getattr(side, "completion_tokens", None) or side.tokens for side in (s.base, s.arm)] for s in heldout]
+    share = fmean([own / base for base, own in written], [counted.weight for counted in heldout])
+    return round(bpb.parameters_per_token["base"] / (share * bpb.parameters_per_token["resized"]), 3)

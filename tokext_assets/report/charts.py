@@ -41,7 +41,7 @@ def charts_of(comparison: Comparison) -> dict[str, str]:
     curves = {arm.method: arm.budget_curve for arm in comparison.arms if arm.method in shown}
     charts = {"budget_curve": budget_chart({recipe_name: curves[recipe_name] for recipe_name in shown}, first.unspaced)}
     if first.protocol:
-        figure, axes = _canvas(f"BPB against tokens saved, {first.eval_set} (95% intervals)")
+        figure, axes = _canvas(f"BPB against tokens saved\n{first.eval_set} (95% intervals)")
         axes.axhline(0, color="#999999", linewidth=1)
         axes.plot(0, 0, "k+", label="base")
         for row in first.rows[1:]:

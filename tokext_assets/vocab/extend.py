@@ -111,12 +111,18 @@ def _written(
         ],
         "samples": [
             {"before": legible_pieces(base_files.backend, line), "after": legible_pieces(saved, line)}
-            for line in map(excerpt, curve_texts[:4])
+            for line in _excerpts(curve_texts, language)
         ],
     }
     finished = time.perf_counter()
     timings = {"train": trained - started, "build": finished - trained, "total": finished - started}
     return summary | {"timings_sec": {stage: round(seconds, 2) for stage, seconds in timings.items()}}
+
+
+def _excerpts(texts: list[str], language: Language) -> list[str]:
+    """A conversation's prompt starts with its template, which shows nothing of the language."""
+    lines = list(map(excerpt, texts[:100]))
+    return ([line for line in lines if not language.script_chars.isdisjoint(line)] or lines)[:4]
 
 
 def _learn(extension: Extension, text: TrainingText, files: TokenizerFiles) -> tuple[list[NewToken], dict[str, Any]]:
