@@ -128,7 +128,7 @@ WRITER = """
 import sys
 from pathlib import Path
 from tokext_assets.pipeline.registry import warehouse_of
-from tokext_assets.store import results
+from tokext_assets.pipeline.store import results
 home = Path(".tokext")
 record = results.Results(home).history("hindi", "add")[0]
 for i in range(10):
