@@ -55,7 +55,7 @@ def main() -> None:
     built = [*builds.read("hindi", "add").artifacts.values(), *results.history()]
     for arm in (Arm(given_spec(project, name, method, {}), inputs) for name in names for method in project.recipes):
         for build in built:
-            own = {"language": arm.spec.language.name, "method": arm.spec.method}
+            own = {"language": arm.spec.language.name, "method": arm.spec.recipe_name}
             copy = build.model_copy(update=own | {"fingerprints": arm.step(stages[build.kind]).lineage})
             builds.note(copy, results.path(results.add(copy.model_dump())[0]) if hasattr(copy, "sets") else None)
     assert sum(arm.state == "fresh" for arm in project_status(project, names).arms) == LANGUAGES * RECIPES

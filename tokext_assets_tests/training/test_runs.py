@@ -27,7 +27,7 @@ from tokext_assets_tests.checkpoint.conftest import weights
 from tokext_assets_tests.conftest import chats, write_lines
 from tokext_assets_tests.training.conftest import die_at, same_weights
 
-ROUNDING = 6e-5
+ROUNDING = 2e-5
 LAX = {"thresholds": {"max_prediction_ratio": 9, "max_recall_ratio": 9, "max_reference_bpb_increase": 9}}
 slow = pytest.mark.slow
 
