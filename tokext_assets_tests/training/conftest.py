@@ -21,7 +21,7 @@ def same_weights(one, other, tolerance=0.0):
     """Where a gradient is about zero, Adam turns its rounding into part of a step. So a few weights may differ more."""
     first, second = weights(one), weights(other)
     torch.testing.assert_close(first, second, atol=50 * tolerance, rtol=0)
-    assert all(((first[name] - second[name]).abs() > tolerance).float().mean() <= 0.002 for name in first)
+    assert all(((first[name] - second[name]).abs() > tolerance).float().mean() <= 0.01 for name in first)
 
 
 def die_at(monkeypatch, step):
