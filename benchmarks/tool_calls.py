@@ -1,7 +1,7 @@
 """Trains a chat model on tool-calling logs with Arabic arguments, and asks it and its base through llama-server.
 
-The logs are made here, in OpenAI's form, from model-written wordings and phrases of the training text. The test uses
-other wordings, and phrases of the held-out text. Needs llama.cpp.
+The logs are made here, in OpenAI's form, from model-written wordings and phrases of the training text. The tests use
+phrases of the held-out text, first in the logs' wordings and then in others. Needs llama.cpp.
 
     python benchmarks/tool_calls.py CORPORA WORK_FOLDER [adapt.tokens]
 """
@@ -128,9 +128,16 @@ def main(corpora: Path, work: Path, tokens: int = 100_000) -> None:
     )
     project = Project(Path.cwd())
     step = Arm(partition_spec(project, "arabic", "add", {}), Inputs(project.home)).step(GGUF)
-    tests = [request(phrase, rng, True) for phrase in phrases(corpora / "arabic/heldout.jsonl.gz", ASKED, rng)]
+    asked = phrases(corpora / "arabic/heldout.jsonl.gz", ASKED, rng)
+    new, logged = ([request(phrase, rng, is_test) for phrase in asked] for is_test in (True, False))
+    for title, tests in (("In the logs' wordings", logged), ("In other wordings", new)):
+        print(title)
+        compare_calls(GGUF.models_to_time(step), tests)
+
+
+def compare_calls(models: list[Path], tests: list[tuple[dict[str, Any], dict[str, Any]]]) -> None:
     requests, wanted = map(list, zip(*tests, strict=True))
-    base, trained = (calls_of(model, requests) for model in GGUF.models_to_time(step))
+    base, trained = (calls_of(model, requests) for model in models)
     for right, of_base, own in zip(wanted, base, trained, strict=True):
         if not right == of_base == own:
             print(f"wanted  {right}\nbase    {of_base}\ntrained {own}\n")

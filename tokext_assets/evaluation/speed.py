@@ -53,7 +53,7 @@ def findings(record: Record) -> dict[str, Any]:
 def gain(found: dict[str, Any]) -> dict[str, Any] | None:
     """In writing the target language; of a mix, the least. None if the arm did not keep to the language."""
     own = [scored for scored in found["sets"] if scored["role"] == "heldout"]
-    return None if any(map(_strays, own)) else min((s["ratios"][WRITING] for s in own), key=lambda r: r["value"])
+    return None if any(map(_strays, own)) else min(map(_gain_on, own), key=lambda ratio: ratio["value"])
 
 
 def flags(recipe_name: str, found: dict[str, Any]) -> Iterator[str]:
@@ -61,6 +61,13 @@ def flags(recipe_name: str, found: dict[str, Any]) -> Iterator[str]:
         yield (
             f"{recipe_name} wrote much less in the language than its base when it was timed, so its gain is not shown."
         )
+
+
+def _gain_on(scored: dict[str, Any]) -> dict[str, Any]:
+    """Of conversations, in whole requests. There each model writes on past its own reply, so its characters mislead."""
+    if not (seconds := scored["ratios"].get("request_seconds")):
+        return scored["ratios"][WRITING]
+    return {"value": 1 / seconds["value"], "low": 1 / seconds["high"], "high": 1 / seconds["low"]}
 
 
 def _strays(scored: dict[str, Any]) -> bool:

@@ -10,6 +10,7 @@ from transformers import AutoTokenizer
 import tokext_assets
 from tokext_assets.config.hardware import Hardware
 from tokext_assets.config.sources import CorpusSettings, layered
+from tokext_assets.evaluation import speed
 from tokext_assets.evaluation.abilities.generation import reply_to
 from tokext_assets.evaluation.abilities.tasks import Prompt
 from tokext_assets.model.checkpoint import Checkpoint
@@ -66,12 +67,17 @@ def test_savings_are_those_of_the_traffic_with_prompts_and_completions_apart(log
     assert f"saves {-arm['vs_base']:.1%} of the tokens that a server sees" in tokext("compare", "hindi").out
 
 
-def test_the_serving_report_times_logged_requests(logs, sql):
+def test_the_serving_report_times_logged_requests(logs, sql, compared):
     serving = {"engine": "transformers", "texts": 2, "prompt_tokens": 32, "written_tokens": 4}
     build("add", until="serving", corpora=LOGS, serving=serving)
     rows = {row["eval_set"]: row for row in sql("select * from serving where method = 'add'")}
     assert rows["heldout"]["request_seconds"] > rows["heldout"]["first_token_seconds"] > 0
     assert rows["reference"]["request_seconds"] is None
+    (arm,) = compared()["arms"]
+    timed = arm["serving"]["sets"][0]
+    timed["base"]["target_letter_share"] = 0  # A random model keeps to no language.
+    gain = speed.gain(arm["serving"])["value"]
+    assert gain == pytest.approx(timed["base"]["request_seconds"] / timed["arm"]["request_seconds"])
 
 
 def test_a_dry_run_finds_rows_that_the_template_cannot_take(logs, refusal):
