@@ -48,16 +48,13 @@ def row_in(value: Any) -> ChatRow | None:
     """That a column of text holds, as a list of turns or through `as_json`. Other text may look like JSON too."""
     if isinstance(value, str) and value.startswith(_STORED) and isinstance(row := parsed(value), dict):
         return ChatRow.of(row)
-    return (
-        ChatRow(messages=turns)
-        if are_turns(turns := parsed(value) if isinstance(value, str) and _LIST.match(value) else value)
-        else None
-    )
+    turns = parsed(value) if isinstance(value, str) and _LIST.match(value) else value
+    return ChatRow(messages=turns) if are_turns(turns) else None
 
 
 def as_chat(value: Any) -> Chat | None:
     with suppress(BadRowError):
-        if isinstance(value, str | list) and (row := row_in(value)):
+        if row := row_in(value):
             return Chat.of(conversation_of(row))
     return None
 

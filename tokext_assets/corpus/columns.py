@@ -75,7 +75,7 @@ def value_of(record: dict[str, Any], column: str, text_field: str, origin: objec
     is_text = isinstance(value, str) and value.strip() and not value.lstrip().startswith("[")
     if text_field in CHAT_COLUMNS and not is_text:
         return _row_or_blank(record)
-    if isinstance(value, str | list) and (row := row_in(value)):
+    if row := row_in(value):
         return ChatRow(ChatRow.of(record) | ChatRow.of(parent) | row)
     return value
 

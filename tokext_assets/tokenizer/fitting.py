@@ -26,7 +26,8 @@ class UnfitError(UserError):
 
 def fitted(files: TokenizerFiles, conversation: Conversation) -> tuple[Conversation, set[str]]:
     """With as few changes as it takes, and with what a user should be told of them."""
-    conversation = _with_thought_key(conversation, template_for(files, conversation))
+    template = template_for(files, conversation)
+    conversation = conversation.with_turns([with_thought(turn, template) for turn in conversation.turns])
     changes = [change for change in _CHANGES if change(conversation) != conversation]
     causes = []
     for chosen in (chosen for count in range(len(changes) + 1) for chosen in combinations(changes, count)):
@@ -82,15 +83,9 @@ def _shown(
     return set(skipped)
 
 
-def _with_thought_key(conversation: Conversation, template: str) -> Conversation:
-    if THOUGHT in template or not any(THOUGHT in turn for turn in conversation.turns):
-        return conversation
-    return conversation.with_turns([with_thought(turn, template) for turn in conversation.turns])
-
-
 def with_thought(turn: Turn, template: str) -> Turn:
     """Also under the key that this template reads."""
-    if THOUGHT in template or THOUGHT not in turn:
+    if THOUGHT not in turn or THOUGHT in template:
         return turn
     return turn | {key: turn[THOUGHT] for key in THOUGHT_KEYS if key in template}
 

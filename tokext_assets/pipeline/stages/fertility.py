@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import astuple
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -55,8 +56,8 @@ def _least_saving(record: Any) -> Change | None:
     for language in dict.fromkeys(each.eval_language for each in heldout):
         sets = [each for each in heldout if each.eval_language == language]
         ends = zip(*(astuple(each.dialogue_vs_base or each.vs_base) for each in sets), strict=True)
-        weights = [each.weight / sum(other.weight for other in sets) for each in sets]
-        means: Any = (None if None in end else float(np.dot(end, weights)) for end in ends)
+        weights = [each.weight for each in sets]
+        means: Any = (None if None in end else fmean(end, weights) for end in ends)
         changes.append(Change(*means))
     return -max(changes, key=lambda change: change.value) if changes else None
 

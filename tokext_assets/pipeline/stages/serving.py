@@ -76,12 +76,12 @@ class ServingReport(Report):
             _require_same_ids(step, engine, pair)
             for text in texts:
                 log.info("%s: timing %s on %s", step, text.name, engine)
-                documents = first_documents(text.documents(step), 16 * read * settings.texts, 16 * read)
-                passages: Any = logged[text.name] or timing.passages_of(documents, [base, own], count, read)
-                turns, named = (
-                    timing.take_turns(pair, passages, written),
-                    {"text_fingerprint": fingerprint(list(map(str, passages)))},
-                )
+                passages: Any = logged[text.name]
+                if not passages:
+                    documents = first_documents(text.documents(step), 16 * read * count, 16 * read)
+                    passages = timing.passages_of(documents, [base, own], count, read)
+                turns = timing.take_turns(pair, passages, written)
+                named = {"text_fingerprint": fingerprint(list(map(str, passages)))}
                 script_chars, ratios = step.language.script_chars, timing.ratios(*turns)
                 sides = [named | timing.figures(*each, context, script_chars) for each in zip(pair, turns, strict=True)]
                 sets.append(
