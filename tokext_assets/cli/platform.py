@@ -67,7 +67,8 @@ def run(
 ) -> None:
     """Build and score tokenizers and checkpoints for languages. Each run replaces the overrides of the last."""
     from tokext_assets.commands.run import Finished, Submitted, run
-    from tokext_assets.report.sections import as_text
+    from tokext_assets.report.rendering import as_text
+    from tokext_assets.report.sections import summary_of
 
     languages = [argument for argument in arguments if "=" not in argument]
     overrides = parse_overrides((argument for argument in arguments if "=" in argument), Recipe)
@@ -82,7 +83,7 @@ def run(
         print(project_state.of_plan(outcome.arms, outcome.free_bytes))
     else:
         for comparison in outcome.comparisons:
-            print(as_text(comparison), end="\n\n")
+            print(as_text(summary_of(comparison)), end="\n\n")
         for arm in outcome.arms:
             for stage, folder in list(arm.folders.items())[-1:]:
                 print(f"{arm.language}/{arm.method} {stage}: {folder}")

@@ -36,6 +36,7 @@ def compare(
     """Compare a language's arms (its variants of the model) with the base model, and recommend one."""
     from tokext_assets.commands import compare as command
     from tokext_assets.report import sections
+    from tokext_assets.report.rendering import as_html, as_text
 
     project = Project.here()
     if history:
@@ -46,30 +47,34 @@ def compare(
     judged = (
         command.labelled(comparison, label) if label else [arm for arm in comparison.arms if methods or not arm.removed]
     )
-    print_json(comparison.as_dict()) if as_json else print(sections.as_text(comparison))
+    print_json(comparison.as_dict()) if as_json else print(as_text(sections.report_of(comparison)))
     if html:
-        from tokext_assets.report.charts import charts_of
-        from tokext_assets.report.html import as_html
-
-        write_bytes(html, as_html(comparison, charts_of(comparison)).encode())
+        write_bytes(html, as_html(sections.report_of(comparison), comparison.language).encode())
         log.info("wrote %s", html)
     passes = bool(judged) and all(each.verdict == "pass" and not getattr(each, "stale", None) for each in judged)
-    if (check and not passes) or (check_ready and not (judged and all(each.readiness == "ready" for each in judged))):
+    shipped = [*judged, *filter(None, (getattr(each, "quantised", None) for each in judged))]
+    if (check and not passes) or (check_ready and not (judged and all(each.readiness == "ready" for each in shipped))):
         raise typer.Exit(1)
 
 
 @app.command()
 def score(
     language: str,
-    checkpoint: Annotated[str, typer.Argument(help="A folder or Hub id, of a checkpoint or a peft adapter.")],
+    checkpoint: Annotated[
+        str, typer.Argument(help="A folder or Hub id, of a checkpoint or a peft adapter; or a GGUF file.")
+    ],
     method: Annotated[str, typer.Option(help="The arm whose checkpoint it was trained from.")],
     label: Annotated[str | None, typer.Option(help="Its name in the comparison. Unset: the folder's.")] = None,
 ) -> None:
     """Score a checkpoint that you trained yourself, and add it to the comparison."""
     from tokext_assets.commands.score import score
-    from tokext_assets.report.sections import as_text
+    from tokext_assets.report.opening import usable_models
+    from tokext_assets.report.rendering import as_text
+    from tokext_assets.report.sections import summary_of
 
-    print(as_text(score(Project.here(), language, method, checkpoint, label)))
+    comparison, own = score(Project.here(), language, method, checkpoint, label), label or Path(checkpoint).name
+    main = next(each for each in usable_models(comparison) if (each.arm.method, each.label) == (method.lower(), own))
+    print(as_text(summary_of(comparison, main)))
 
 
 @app.command()

@@ -18,7 +18,12 @@ from tokext_assets.pipeline.stages.abilities import ABILITIES
 from tokext_assets.pipeline.stages.bpb import BPB
 from tokext_assets.pipeline.stages.eval_sets import scored_texts
 from tokext_assets.pipeline.stages.fertility import FERTILITY
+from tokext_assets.pipeline.stages.gguf import GGUF
+from tokext_assets.pipeline.stages.gguf_abilities import base_as_gguf
+from tokext_assets.pipeline.stages.judging import judged, of_checkpoint, of_gguf
 from tokext_assets.pipeline.stages.tokenizer import TOKENIZER
+from tokext_assets.serving.gguf import llama_cpp_ids, require_same_ids
+from tokext_assets.tokenizer.bpe import Bpe
 from tokext_assets.utils import model_files
 from tokext_assets.utils.errors import UserError
 from tokext_assets.utils.fingerprints import fingerprint
@@ -26,11 +31,13 @@ from tokext_assets.utils.outputs import scratch_folder
 
 
 def score(project: Project, language: str, recipe_name: str, checkpoint: str, label: str | None) -> Comparison:
-    """Scores a checkpoint or adapter that was trained from this arm's or, as a control, from its base."""
+    """Scores a checkpoint, adapter or GGUF that was trained from this arm's or, as a control, from its base."""
     language = with_results(project, language, [recipe_name.lower()])
     arm = Arm(partition_spec(project, language, recipe_name.lower()), Inputs(project.home))
-    folder, label = model_files.tokenizer_folder(checkpoint), label or Path(checkpoint).name
-    if base_model := base_of_adapter(folder):
+    label = label or Path(checkpoint).name
+    if Path(checkpoint).suffix.lower() == ".gguf":
+        _score_gguf(arm, Path(checkpoint).expanduser(), label)
+    elif base_model := base_of_adapter(model_files.tokenizer_folder(checkpoint)):
         with scratch_folder(project.home / RESUME / "merged") as merged:
             adapter = model_files.adapter_folder(checkpoint)
             write_merged(adapter, Checkpoint(base_model, arm.spec.recipe.trust_remote_code), merged)
@@ -52,13 +59,52 @@ def _score(arm: Arm, checkpoint: str, given_as: str, label: str) -> None:
     tokenizer = arm.inputs.base_tokenizer(checkpoint)
     weights = fingerprint(arm.inputs.base_weights(checkpoint), tokenizer)
 
-    def record(report: Report, kind: str, fields: dict[str, Any]) -> None:
-        named = {"kind": kind, "label": label}
-        keys = arm.step(report).lineage | {"checkpoint": weights}
-        add_record(arm, report, run_id, named | {"fingerprints": keys} | fields)
-        publish_results(arm)
-
-    scores = {"sets": BPB.sets(arm.step(BPB), model, weights)}
+    scores: dict[str, Any] = {"sets": BPB.sets(arm.step(BPB), model, weights)}
     scores["counted"], _ = FERTILITY.sets(counting, scored_texts(arm.step(BPB)), lambda: files, tokenizer, ())
-    record(BPB, "trained", scores | {"earlier_languages": BPB.prior_languages(arm.step(BPB))})
-    record(ABILITIES, "trained_abilities", ABILITIES.findings(arm.step(ABILITIES), model, weights))
+    scores["earlier_languages"] = BPB.prior_languages(arm.step(BPB))
+    _record(arm, BPB, run_id, label, weights, scores)
+    step = arm.step(ABILITIES)
+    found = judged(step, of_checkpoint(step.base, step.lineage["base"]), of_checkpoint(model, weights), is_trained=True)
+    _record(arm, ABILITIES, run_id, label, weights, found)
+
+
+def _score_gguf(arm: Arm, path: Path, label: str) -> None:
+    """One with the arm's tokenizer meets the base under its own quantisation. One with the base's is the base,
+    quantised, and meets the base as it is."""
+    from tokext_assets.serving.runtime import GgufFile
+
+    if not path.is_file():
+        raise UserError(f"{path} is not a file. Check the path.")
+    run_id, file, step = f"score-{uuid.uuid4()}", GgufFile(path), arm.step(ABILITIES)
+    tokens, own = (
+        file.field("tokenizer.ggml.tokens") or [],
+        TOKENIZER.opened(ensure(arm, [FERTILITY], run_id).step).files,
+    )
+    is_arm = _spells_as(tokens, Bpe(own))
+    if not (is_arm or _spells_as(tokens, step.base.bpe)):
+        raise UserError(f"{path} does not have the tokenizer of {arm}. Name the arm that it came from.")
+    files = own if is_arm else step.base.tokenizer
+    # It is given ids, so a server that read its text otherwise would go unnoticed.
+    bpe, texts = Bpe(files), GGUF.texts(arm.step(GGUF))["held-out"][:100]
+    require_same_ids(bpe, texts, llama_cpp_ids(path, bpe, texts), f"llama.cpp, with {path},", "held-out")
+    ABILITIES.check_ready_to_run(step)
+    weights = arm.inputs.files(str(path), [path])
+    base = base_as_gguf(arm.step(GGUF), file.type) if is_arm else of_checkpoint(step.base, step.lineage["base"])
+    found = judged(step, base, of_gguf(path, files, weights), is_trained=True)
+    kinds = {"type": file.type, "base": file.type if is_arm else "unquantised"}
+    _record(arm, ABILITIES, run_id, label, weights, found | {"gguf": kinds})
+
+
+def _spells_as(tokens: list[str], bpe: Bpe) -> bool:
+    """Converters write added tokens each in their own way, and add padding."""
+    plain = (i for i in range(len(bpe.tokens)) if i not in bpe.added)
+    is_padding = all(token.startswith("[PAD") for token in tokens[len(bpe.tokens) :])
+    return len(tokens) >= len(bpe.tokens) and is_padding and all(tokens[i] == bpe.tokens[i] for i in plain)
+
+
+def _record(arm: Arm, report: Report, run_id: str, label: str, weights: str, fields: dict[str, Any]) -> None:
+    named = {"kind": report.metric.other_kinds[0], "label": label}
+    add_record(
+        arm, report, run_id, named | {"fingerprints": arm.step(report).lineage | {"checkpoint": weights}} | fields
+    )
+    publish_results(arm)

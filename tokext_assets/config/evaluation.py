@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, PositiveInt, model_validator
+from pydantic import Field, NonNegativeFloat, PositiveInt, model_validator
 
 from tokext_assets.config.hardware import Hardware
 from tokext_assets.config.settings import Settings
@@ -32,13 +32,23 @@ class BpbSettings(Windowing):
 
 
 class AbilitySettings(Settings):
-    texts: int = Field(12, ge=2, le=2000, description="Texts for each probe, of each evaluation set.")
-    sentence_tokens: int = Field(64, ge=16, description="A sentence is cut to this many of the base's tokens.")
-    prompts_per_task: PositiveInt = Field(4, le=2000, description="Prompts for each task, in each language.")
+    minutes: NonNegativeFloat = Field(
+        15, description="The longest that one model is sampled for, until readiness is decided. One round always runs."
+    )
+    texts: int | None = Field(
+        None, ge=2, le=5000, description="Texts for each probe, of each evaluation set. Unset: as many as decide."
+    )
+    prompts_per_task: PositiveInt | None = Field(
+        None, le=5000, description="Prompts for each task, in each language. Unset: as many as decide."
+    )
+    sentence_tokens: int = Field(32, ge=16, description="A sentence is cut to this many of the base's tokens.")
+    long_tokens: int = Field(
+        768, ge=64, le=1_000_000, description="The base's tokens in a long prompt; never over half its context."
+    )
     reply_tokens: PositiveInt = Field(
         40, le=32_768, description="Tokens that a reply may use beyond the expected answer's length."
     )
-    prompts: str | None = Field(None, description="A file of your own, with the columns `prompt` and `expected`.")
+    prompts: str | None = Field(None, description="A file of your own tests: prompts or conversations.")
     lm_eval_tasks: Annotated[list[str], CommaSeparated] = Field([], description="Tasks of lm-evaluation-harness.")
     lm_eval_limit: PositiveInt | None = Field(None, description="Examples of each such task. Unset: all.")
     lm_eval_folder: str | None = Field(None, description="A folder of your own task files.")

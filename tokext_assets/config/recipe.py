@@ -28,17 +28,20 @@ class Thresholds(Settings):
         0.01, le=1, description="The least share of parameters that `trim` must remove."
     )
     max_prediction_ratio: float = Field(
-        1.1, gt=0, description="Readiness: the highest loss ratio to the base, alone and in context."
+        1.03,
+        gt=0,
+        description="Readiness: the most bits for text and for the base's replies, as a ratio to the base's.",
     )
-    max_recall_ratio: float = Field(
-        1.5, gt=0, description="Readiness: the highest loss ratio to the base, for copy and look-up."
-    )
-    min_tasks_ratio: float = Field(0.95, ge=0, description="Readiness: correct answers, as a share of the base's.")
+    max_recall_ratio: float = Field(1.5, gt=0, description="Readiness: the same, for the copy and look-up probes.")
+    min_tasks_ratio: float = Field(0.95, ge=0, description="Readiness: each task's score, as a ratio to the base's.")
     max_faulty_replies_increase: float = Field(
-        0.1, description="Readiness: the most that the share of faulty replies may rise."
+        0.05, description="Readiness: the most that the share of replies with any one fault may rise."
     )
     max_language_slips_increase: float = Field(
-        0, description="Readiness: the same, for reference-language replies that switch to the target language."
+        0.05, description="Readiness: the same, for replies in the wrong language."
+    )
+    min_saving_kept: float = Field(
+        0.5, le=1, description="Readiness: the least share of its tokenizer's saving that the model's replies achieve."
     )
 
     def of_probe(self, probe: str, in_reference: bool) -> float:

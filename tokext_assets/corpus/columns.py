@@ -12,6 +12,8 @@ from tokext_assets.utils.errors import UserError
 _ANY_LAYOUT = ("text", *CHAT_COLUMNS)
 """If the `text_field` is one of these and is missing, the columns may make a conversation in any way."""
 _RECORDS_SEARCHED = 20
+WHOLE_TEST = "prompt or messages"
+"""As a `text_field`: a row of tests, with all its columns."""
 
 
 def matching_column(columns: Sequence[str], text_field: str) -> str | None:
@@ -22,6 +24,8 @@ def matching_column(columns: Sequence[str], text_field: str) -> str | None:
 
 
 def found_column(columns: Sequence[str], text_field: str) -> str | None:
+    if text_field == WHOLE_TEST:
+        return chat_rows.main_column([*columns, "completion"])
     named = matching_column(columns, text_field) or matching_column(columns, text_field.split(".")[0])
     return named or (chat_rows.main_column(columns) if text_field in _ANY_LAYOUT else None)
 
@@ -40,6 +44,8 @@ def required_column(columns: Sequence[str], text_field: str, origin: object) -> 
 def columns_to_read(columns: Sequence[str], text_field: str, origin: object) -> list[str]:
     """The first is the main one."""
     column = required_column(columns, text_field, origin)
+    if text_field == WHOLE_TEST:
+        return [column, *(other for other in columns if other != column)]
     beside = () if column.strip().lower() == "text" else columns
     return [column, *(other for other in beside if other != column and other.strip().lower() in chat_rows.COLUMNS)]
 
@@ -63,6 +69,8 @@ def column_of_records(records: Iterable[Any], text_field: str, origin: object, i
 
 def value_of(record: dict[str, Any], column: str, text_field: str, origin: object) -> Any:
     """The value of the text field, or a `ChatRow`."""
+    if text_field == WHOLE_TEST:
+        return record
     is_named = bool(matching_column([column], text_field))
     is_absent = record.get(column) is None and chat_rows.main_column(ChatRow.of(record))
     if text_field in _ANY_LAYOUT and (is_absent or not is_named):

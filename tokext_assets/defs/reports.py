@@ -12,7 +12,9 @@ from tokext_assets.defs.steps import NO_CONFIG, step
 from tokext_assets.pipeline.inputs import Reach
 from tokext_assets.pipeline.registry import reports, warehouse_of
 from tokext_assets.pipeline.state import ArmState, States
-from tokext_assets.report.sections import as_text, state_of
+from tokext_assets.report.document import Section
+from tokext_assets.report.rendering import as_html, as_markdown, as_text
+from tokext_assets.report.sections import report_of, state_of
 from tokext_assets.utils.files import to_json, write_bytes
 from tokext_assets.utils.fingerprints import fingerprint
 
@@ -40,25 +42,21 @@ def _digest(states: States, state: ArmState) -> str:
 @dg.asset(partitions_def=by_language, deps=_REPORTS, group_name="results", config_schema=NO_CONFIG)
 def comparison(context: dg.AssetExecutionContext) -> dg.MaterializeResult:
     """The language's arms side by side, with a verdict, and as one HTML file to send on."""
-    from tokext_assets.report.charts import charts_of
-    from tokext_assets.report.html import as_html
-
     project, language = Project.here(), context.partition_key
     with step(context):
         signature = comparison_signature(project, language)  # First, so that a change from here on is noticed.
         states = States(project)
         arms = [states.of(language, recipe_name) for recipe_name in states.built_recipes(language)]
         found = states.comparison(language, [arm for arm in arms if arm.records])
-        charts, page = charts_of(found), report_page(project, language)
-        write_bytes(page, as_html(found, charts).encode())
+        report, page = report_of(found), report_page(project, language)
+        write_bytes(page, as_html(report, language).encode())
         write_bytes(page.with_suffix(".json"), to_json(found.as_dict()))
     shown: dict[str, Any] = {
+        "summary": as_text([Section("", report[0].blocks[:1])]),
         "recommendation": found.recommendation.reason,
         "verdicts": ", ".join(f"{arm.method}: {arm.verdict}{state_of(arm, arm.resized or arm)}" for arm in found.arms),
         "readiness": ", ".join(f"{arm.method}: {arm.readiness}" for arm in found.arms),
-        "comparison": events.verbatim(as_text(found)),
-        **{name: dg.MetadataValue.md(f"![{name}]({uri})") for name, uri in charts.items()},
-        "html_report": dg.MetadataValue.path(page),
+        "comparison": dg.MetadataValue.md(as_markdown(report)),
         "arms_checked": _recheck(context.op_execution_context, states, language, arms),
     }
     return dg.MaterializeResult(metadata=shown, data_version=dg.DataVersion(signature))

@@ -3,10 +3,12 @@
 from typing import Any
 
 from tokext_assets.config.vocabulary import LOWER_BOUND_TOLERANCE
+from tokext_assets.evaluation.abilities.findings import Attribution
 from tokext_assets.evaluation.results import FertilityRecord
 
 ENOUGH_OF_THE_SAVING = 0.99
 STILL_FALLING = 0.01
+LEAST_LOSS = 0.01
 KEPT_WHEN_DECOMPOSED = 0.9
 CAUTION = (
     "Scores before any training can misrank close candidates, and fewer tokens do not by themselves make a better "
@@ -65,3 +67,21 @@ def of_traffic(record: FertilityRecord) -> str:
     logs = [each for each in record.sets if each.role == "heldout" and each.dialogue_vs_base]
     savings = ", ".join(f"{-each.vs_base.value:.1%} on {each.eval_set}" for each in logs)
     return f", in what is said; with the template and the tools, {savings}" if logs else ""
+
+
+def of_the_loss(parts: Attribution, is_trained: bool) -> str:
+    """Where a model's extra bits lie, and what follows from the largest part."""
+    remedies = {
+        "weights": "Training changed what the base knew: lower adapt.backbone_rate, or raise adapt.distillation_weight.",
+        "reading": "It misreads its new tokens: raise adapt.tokens or adapt.echo_share, or lower extension_size.",
+        "writing": "It is unsure when to write them: raise adapt.tokens, or lower extension_size.",
+    }
+    if not is_trained:
+        remedies["weights"] = "Its old tokens' embeddings changed: set init.untie=true, or prune fewer tokens."
+    shares = vars(parts)
+    where = (
+        f"Of its {sum(shares.values()):+.0%} bits, {parts.reading:+.0%} come from reading new tokens, "
+        f"{parts.writing:+.0%} from writing them, and {parts.weights:+.0%} from its other weights."
+    )
+    largest = max(shares, key=shares.__getitem__)
+    return f"{where} {remedies[largest]}" if shares[largest] > LEAST_LOSS else where

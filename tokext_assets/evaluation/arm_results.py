@@ -15,6 +15,9 @@ from tokext_assets.evaluation.results import (
 )
 from tokext_assets.evaluation.statistics import Change
 
+QUANTISED = "gguf_model"
+"""The label of an arm's quantised GGUF."""
+
 
 @dataclass(frozen=True)
 class ArmResults:
@@ -56,6 +59,8 @@ class ArmResults:
                 own = self.fertility.model_copy(update={"sets": record.counted} if record.counted else {})
                 found[str(record.label)] = {"fertility": own, "bpb": record}
         for record in self.trained:
+            if isinstance(record, AbilityRecord) and record.gguf and self.has_tokenizer_of(record):
+                found[str(record.label)] = {}  # It has no other figures.
             if isinstance(record, AbilityRecord) and record.label in found:
                 found[record.label]["abilities"] = record
         return found

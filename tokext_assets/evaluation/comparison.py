@@ -9,7 +9,7 @@ from tokext_assets.config.project import BASE
 from tokext_assets.config.recipe import Thresholds
 from tokext_assets.evaluation import readiness, speed, verdict
 from tokext_assets.evaluation.advice import CAUTION
-from tokext_assets.evaluation.arm_results import ArmResults, name_of
+from tokext_assets.evaluation.arm_results import QUANTISED, ArmResults, name_of
 from tokext_assets.evaluation.flags import flags_of
 from tokext_assets.evaluation.metric import Metric
 from tokext_assets.evaluation.readiness import Readiness
@@ -89,7 +89,11 @@ class ArmSummary(Judgement):
     """Only beside `adapted`."""
     adapted: TrainedCheckpoint | None = None
     control: TrainedCheckpoint | None = None
+    quantised: ScoredCheckpoint | None = None
+    """Its quantised GGUF, against the base under the same quantisation."""
     tokens_spliced: int | None = None
+    cost_per_token: float | None = None
+    """The parameters that a token passes, over the base's."""
     serving_gain_estimate: float | None = None
     serving_gain: dict[str, Any] | None = None
     """As timed: characters of the language written a second, over the base's, with its interval."""
@@ -119,7 +123,7 @@ class Comparison:
         has_models = self.has_models()
         for arm in self.arms:
             yield arm.method, arm, arm.resized or arm
-            later = [arm.adapted, arm.control, *arm.scored_checkpoints] if has_models else []
+            later = [arm.adapted, arm.quantised, arm.control, *arm.scored_checkpoints] if has_models else []
             for scored in filter(None, later):
                 yield name_of(arm.method, scored.label), arm, scored
 
@@ -234,11 +238,10 @@ def _judged(
     """The fields of a `Judgement`."""
     checks = [check for metric in metrics for check in metric.checks(records.get(metric.name), thresholds)]
     abilities, bpb, stale = records.get("abilities"), records.get("bpb"), bool(changes)
-    if not (abilities and bpb and _same_weights(abilities, bpb)):
+    is_gguf = bool(getattr(abilities, "gguf", None))
+    if not (is_gguf or (abilities and bpb and _same_weights(abilities, bpb))):
         abilities = None
-    for_use = readiness.ability_checks(abilities, thresholds) + [
-        c for c in checks if c.name in ("reference_bpb", "earlier_bpb")
-    ]
+    for_use = [*readiness.ability_checks(abilities, thresholds), *readiness.of_the_verdict([] if is_gguf else checks)]
     return {
         "verdict": verdict.status_of(checks, stale),
         "checks": checks,
@@ -266,6 +269,8 @@ def _summary(arm: ArmResults, metrics: Sequence[Metric]) -> ArmSummary:
             common |= {"resized": Judgement(**common)} | of_use
         training = getattr(own.get("bpb"), "training", None)
         common[label.removesuffix("_checkpoint")] = TrainedCheckpoint(**judged, label=label, training=training)
+    if quantised := arm.records.get("gguf_abilities"):
+        common["quantised"] = ScoredCheckpoint(**judgement(QUANTISED, {"abilities": quantised}), label=QUANTISED)
     common |= {"method": arm.recipe_name, "stale": arm.stale, "removed": arm.is_removed, "scored_checkpoints": scored}
     fertility, bpb = arm.fertility, arm.bpb
     if not fertility:
@@ -277,6 +282,7 @@ def _summary(arm: ArmResults, metrics: Sequence[Metric]) -> ArmSummary:
     return ArmSummary(
         **common,
         serving_gain_estimate=_serving_gain(fertility, bpb) if bpb else None,
+        cost_per_token=bpb.parameters_per_token["resized"] / bpb.parameters_per_token["base"] if bpb else None,
         serving_gain=speed.gain(timed) if (timed := arm.serving) else None,
         serving=timed,
         lineage=lineage | newest.fingerprints | ({"engine": bpb.engine} if bpb else {}),

@@ -1,5 +1,6 @@
 """A report's one declaration of its figures, from which its table, its columns and its checks all come."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -36,7 +37,9 @@ class Criterion:
         figure = found if isinstance(found, Change) else Change(found, None, None)
         if limit is None:
             return Check(self.name, figure.value, None, None, "the thresholds cannot be read")
-        wording = self.wording.format(value=figure.value, threshold=limit) + self.remark(record)
+        finer = rf"\g<1>{decimals_apart(limit, figure.value)}"
+        wording = re.sub(r"({value:\+?\.)\d(?=%)", finer, self.wording)
+        wording = wording.format(value=figure.value, threshold=limit) + self.remark(record)
         check = judged(self.name, figure, limit, wording, at_least=self.threshold.startswith("min_"))
         if (
             check.passed is False
@@ -47,22 +50,20 @@ class Criterion:
         return replace(check, remedy=self.remedy(record)) if self.remedy and check.passed is False else check
 
 
-def judged(
-    name: str,
-    figure: Change,
-    limit: float,
-    wording: str,
-    at_least: bool,
-    end_format: str = ".1%",
-    remedy: str = "score more text",
-) -> Check:
+def judged(name: str, figure: Change, limit: float, wording: str, at_least: bool) -> Check:
     """A figure that meets its threshold while its interval does not is neither passed nor failed."""
     sign, worst = (-1, figure.low) if at_least else (1, figure.high)
     passed = sign * figure.value <= sign * limit
     if passed and worst is not None and sign * worst > sign * limit:
-        wording += f", but its 95% interval reaches {worst:{end_format}}: {remedy}"
-        return Check(name, figure.value, limit, None, wording)
-    return Check(name, figure.value, limit, passed, wording)
+        wording += f", but its 95% interval reaches {worst:.{decimals_apart(limit, worst)}%}: score more text"
+        return Check(name, figure.value, limit, None, wording, interval=figure)
+    return Check(name, figure.value, limit, passed, wording, interval=figure)
+
+
+def decimals_apart(limit: float, *shares: float | None, least: int = 1) -> int:
+    """Of a percentage: enough that no figure looks like a limit that it differs from."""
+    others = [share for share in shares if share is not None and share != limit]
+    return next((n for n in range(least, 6) if all(f"{x:.{n}%}" != f"{limit:.{n}%}" for x in others)), 6)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,20 +1,45 @@
 """Whether a checkpoint can be used as it is. The verdict says only whether an arm is worth training."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
-from tokext_assets.config.evaluation import RECALL_PROBES
 from tokext_assets.config.recipe import Thresholds
-from tokext_assets.evaluation.abilities.findings import FAULTS, PROBES, TERMS, Benchmark, Count, Replies
-from tokext_assets.evaluation.metric import Metric, judged
+from tokext_assets.evaluation.abilities.findings import (
+    BITS,
+    FAULTS,
+    PROBES,
+    REPLY_BITS,
+    SAVING,
+    SCORE,
+    SCORED_TASKS,
+    TASKS,
+    Benchmark,
+    Finding,
+)
+from tokext_assets.evaluation.margins import limit_of
+from tokext_assets.evaluation.metric import Metric, decimals_apart
 from tokext_assets.evaluation.results import AbilityRecord, AbilitySet, Record
+from tokext_assets.evaluation.sequential import Estimate
 from tokext_assets.evaluation.tables import CHANGE, Figure
 from tokext_assets.evaluation.verdict import Check, status_of
 
 Readiness = Literal["ready", "needs_training", "unknown"]
 ABILITIES_KEPT = "abilities_kept"
+REASONS_GIVEN = 2
 _BY_STATUS: dict[str, Readiness] = {"pass": "ready", "fail": "needs_training", "incomplete": "unknown"}
+_WORDINGS = {
+    SCORE: "{what} keeps {value} of the base's score",
+    BITS: "{what} takes {value} bits",
+    REPLY_BITS: "{what} takes {value} bits for the base's replies",
+    SAVING: "{what} achieve {value} of the tokenizer's saving",
+    **{
+        fault: f"{{what}} have the fault '{title}' at a rate of {{value}} against the base's"
+        for fault, title in FAULTS.items()
+    },
+}
+_OF_A_FAULT = {"wrong_language": "keeping to the language", "loops": "avoiding loops", "never_stops": "ending a reply"}
+_OF_A_FAULT |= {"broken_utf8": "writing whole characters", SAVING: "writing the new tokens"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,6 +56,7 @@ class AbilityMetric(Metric):
         *(Figure(name, int) for name in ("tasks", "tasks_right", "replies", "faulty_replies")),
         *CHANGE,
         *(Figure(name, str) for name in ("dtype", "label")),
+        *(Figure(f"{task}_score") for task in SCORED_TASKS),
     )
 
     def check_descriptions(self) -> dict[str, str]:
@@ -49,16 +75,21 @@ def readiness_of(checks: Sequence[Check], stale: bool) -> Readiness:
 
 
 def sentence(name: str, checks: Sequence[Check], stale: bool) -> str:
-    def listed(outcome: bool | None) -> list[str]:
-        return list(dict.fromkeys(check.description for check in checks if check.passed is outcome))
+    def listed(outcome: bool | None, others: str) -> str:
+        own = [check for check in checks if check.passed is outcome]
+        # What would take most items decides when the judgement can end.
+        own.sort(key=lambda check: (bool(check.ability), -(check.more_items or 0)))
+        given = [*dict.fromkeys(check.description for check in own[:REASONS_GIVEN])]
+        rest = [*dict.fromkeys(check.ability or check.description for check in own[REASONS_GIVEN:])]
+        return "; ".join(given) + (f". {others}: {', '.join(rest)}" if rest else "")
 
     readiness = readiness_of(checks, stale)
     if readiness == "needs_training":
-        return f"{name} needs training before it is used: {'; '.join(listed(False))}."
+        return f"{name} needs training before it is used: {listed(False, 'It also falls short in')}."
     if readiness == "unknown":
-        reasons = [*listed(None), "its results are stale"] if stale else listed(None)
+        reasons = filter(None, ["its results are stale" if stale else "", listed(None, "Also undecided")])
         return f"{name} is not known to be ready: {'; '.join(reasons)}."
-    return f"{name} is ready to use: it is within every threshold of its base, in both languages."
+    return f"{name} is ready to use: every interval is within its margin of the base."
 
 
 def training_advice(readiness: str, is_trained: bool) -> list[str]:
@@ -74,58 +105,98 @@ def next_step(readiness: Readiness, is_trained: bool) -> str:
     return "It is ready to use." if readiness == "ready" else "It is not yet known to be ready to use."
 
 
+def of_the_verdict(checks: Sequence[Check]) -> Iterator[Check]:
+    """Those of its checks that readiness shares. Here a figure beyond its threshold fails only with all its interval."""
+    for check in (check for check in checks if check.name in ("reference_bpb", "earlier_bpb")):
+        ability = "predicting long texts" if check.interval else None
+        if check.passed is False and check.interval and check.interval.clears(check.threshold or 0, False) is None:
+            description = f"{check.description}, but its interval reaches back within that: raise bpb.max_bytes"
+            yield replace(check, passed=None, description=description, ability=ability)
+        else:
+            yield replace(check, ability=ability)
+
+
 def ability_checks(record: Record | None, thresholds: Thresholds | None) -> list[Check]:
+    def unknown(reason: str) -> Check:
+        return Check("abilities", None, None, None, reason)
+
     if not isinstance(record, AbilityRecord):
-        return [Check("abilities", None, None, None, "its abilities were not measured")]
+        return [unknown("its abilities were not measured")]
     if thresholds is None:
-        return [Check("abilities", None, None, None, "the thresholds cannot be read")]
-    checks = [Check("abilities", None, None, None, reason) for reason in record.unmeasured]
-    for scored in record.sets:
-        checks += _of_probes(scored, thresholds)
-        if replies := scored.generation:
-            checks += _of_replies(scored.eval_set, replies, thresholds)
-            if scored.role == "reference":
-                limit = thresholds.max_language_slips_increase
-                what = f"{scored.eval_set} replies switch to {record.language}"
-                checks.append(_at_most(f"{scored.eval_set}/language", replies.faults["wrong_language"], limit, what))
-    if record.prompts:
-        checks += _of_replies("own", record.prompts, thresholds)
+        return [unknown("the thresholds cannot be read")]
+    if any(not scored.findings for scored in record.sets):
+        return [unknown("an earlier release measured it, on too few items: run or score it again")]
+    checks = list(map(unknown, record.unmeasured))
+    checks += [
+        unknown(f"the base can do no task in {language}, and bits alone are no proof: give abilities.prompts")
+        for language in _without_a_task(record)
+    ]
+    named = [(scored.eval_set, title_of(scored), str(scored.role), scored.findings) for scored in record.sets]
+    named.append(("own", "", "own", record.own_findings))
+    found = [(name, title, role, each) for name, title, role, own in named for each in own if not each.left_out]
+    for name, title, role, finding in sorted(found, key=lambda each: each[-1].measure != SCORE):
+        checks.append(_of_finding(name, title, finding, *limit_of(finding, role, thresholds)))
     return checks + [_of_benchmark(benchmark, thresholds) for benchmark in record.benchmarks]
 
 
-def _of_probes(scored: AbilitySet, thresholds: Thresholds) -> Iterator[Check]:
-    for probe in RECALL_PROBES if scored.eval_set == TERMS else PROBES:
-        title = PROBES[probe]
-        name, limit = f"{scored.eval_set}/{probe}", thresholds.of_probe(probe, scored.role in ("earlier", "reference"))
-        if ratio := scored.ratios.get(probe):
-            wording = f"the {title} probe on {scored.eval_set} has {ratio.value:.2f} times the base's loss"
-            wording += f" (at most {limit:g})"
-            yield judged(name, ratio, limit, wording, at_least=False, end_format=".2f", remedy="raise abilities.texts")
-        else:
-            yield Check(name, None, limit, None, f"the {title} probe could not be measured on {scored.eval_set}")
+def title_of(scored: AbilitySet) -> str:
+    is_plain = scored.eval_set in ("heldout", "reference") and scored.eval_language != "reference"
+    return scored.eval_language if is_plain else scored.eval_set
 
 
-def _of_replies(name: str, replies: Replies, thresholds: Thresholds) -> Iterator[Check]:
-    """Counts are judged without their intervals, which would need hundreds of prompts to clear a threshold."""
-    if (right := replies.right).base:
-        ratio, limit = right.arm / right.base, thresholds.min_tasks_ratio
-        wording = f"it gets {right.arm} of {right.of} {name} tasks right, and the base {right.base}"
-        yield Check(f"{name}/tasks", ratio, limit, ratio >= limit, wording)
-    grown = ", ".join(FAULTS[fault] for fault, count in replies.faults.items() if count.arm > count.base)
-    what = f"{name} replies have a fault{f' ({grown})' if grown else ''}"
-    yield _at_most(f"{name}/faults", replies.faulty, thresholds.max_faulty_replies_increase, what)
+def check_name(eval_set: str, found: Finding) -> str:
+    return f"{eval_set}/{found.task}" + ("" if found.measure == BITS else f"_{found.measure}")
 
 
-def _at_most(name: str, count: Count, limit: float, what: str) -> Check:
-    increase = (count.arm - count.base) / count.of
-    return Check(
-        name, increase, limit, increase <= limit, f"{count.arm} of {count.of} {what}, and {count.base} of the base's"
+def _without_a_task(record: AbilityRecord) -> list[str]:
+    def has_task(findings: Sequence[Finding]) -> bool:
+        return any(each.measure == SCORE and not each.left_out for each in findings)
+
+    tested = {scored.eval_language for scored in record.sets if has_task(scored.findings)}
+    languages = dict.fromkeys(scored.eval_language for scored in record.sets if scored.role == "heldout")
+    return [] if has_task(record.own_findings) else [language for language in languages if language not in tested]
+
+
+def _of_finding(eval_set: str, title: str, found: Finding, limit: float, at_least: bool) -> Check:
+    name, what = check_name(eval_set, found), TASKS[found.task] + (f" ({title})" if title else "")
+    wording = _WORDINGS[found.measure].replace("{what}", what)
+    check = _of_estimate(name, wording, found.estimate, limit, at_least, found.measure, found.remedy)
+    return replace(check, ability=_OF_A_FAULT.get(found.measure, TASKS[found.task]) + (f" ({title})" if title else ""))
+
+
+def _of_estimate(
+    name: str, wording: str, estimate: Estimate | None, limit: float, at_least: bool, measure: str, remedy: str | None
+) -> Check:
+    remedy = remedy or "raise abilities.minutes, and run again"  # It was decided under other thresholds.
+    if not estimate:
+        return Check(name, None, limit, None, f"{name} has too few items to be judged: {remedy}")
+    interval, origin = estimate.interval, 1 if measure in (BITS, REPLY_BITS) else 0
+    figures = [None if each is None else each - origin for each in (interval.value, interval.low, interval.high)]
+    spec = f"{'' if at_least else '+'}.{decimals_apart(limit - origin, *figures, least=0)}%"
+    value, low, high = (None if each is None else format(each, spec) for each in figures)
+    margin = f"{'at least' if at_least else 'at most'} {100 * (limit - origin):{'' if at_least else '+'}g}%"
+    description = f"{wording.replace('{value}', str(value))} ({f'{low} to {high}; ' if low else ''}{margin})"
+    if (passed := interval.clears(limit, at_least)) is not None:
+        return Check(name, interval.value, limit, passed, description, interval=interval)
+    more = estimate.items_to_decide(limit)
+    needed = (
+        f"about {more:,} more items would decide" if more else "it is too near that for any number of items to decide"
     )
+    description += f", and {needed}" + (f": {remedy}" if more else "")
+    return Check(name, interval.value, limit, None, description, interval=interval, more_items=more)
 
 
 def _of_benchmark(benchmark: Benchmark, thresholds: Thresholds) -> Check:
     """It may be worse than the base by the share that `min_tasks_ratio` allows, whichever way the metric points."""
     name, base, arm = f"{benchmark.task}/{benchmark.metric}", benchmark.base, benchmark.arm
-    loss, allowed = base - arm if benchmark.higher_is_better else arm - base, 1 - thresholds.min_tasks_ratio
-    passed = loss <= allowed * abs(base)
-    return Check(name, arm, thresholds.min_tasks_ratio, passed, f"{name} is {arm:.3g}, and the base's {base:.3g}")
+    at_least, allowed = benchmark.higher_is_better, 1 - thresholds.min_tasks_ratio
+    if benchmark.estimate:
+        wording, measure = (
+            f"{name} is {{value}} {'of' if at_least else 'against'} the base's",
+            SCORE if at_least else BITS,
+        )
+        limit, remedy = 1 - allowed if at_least else 1 + allowed, "raise abilities.lm_eval_limit, or take a larger task"
+        return replace(_of_estimate(name, wording, benchmark.estimate, limit, at_least, measure, remedy), ability=name)
+    passed = (base - arm if at_least else arm - base) <= allowed * abs(base)
+    description = f"{name} is {arm:.4g}, and the base's {base:.4g}"
+    return Check(name, arm, thresholds.min_tasks_ratio, passed, description, ability=name)

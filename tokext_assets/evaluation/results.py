@@ -6,7 +6,7 @@ from typing import Any, Generic, Literal, TypeVar
 
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, field_serializer
 
-from tokext_assets.evaluation.abilities.findings import Benchmark, Replies
+from tokext_assets.evaluation.abilities.findings import Attribution, Benchmark, Finding, Replies
 from tokext_assets.evaluation.statistics import Change
 
 FORMAT_VERSION = 1
@@ -143,17 +143,28 @@ class AbilitySet(ScoredSet[Figures]):
     """By probe: the arm's bits over the base's."""
     agreement: Change | None
     generation: Replies | None
+    findings: Sequence[Finding] = ()
+    """What readiness is judged on. Before 0.3 there were none, and `ratios` had bootstrap intervals."""
+    writing_gain: Change | None = None
+    """The tokens that the base would need for the arm's sound open replies, over those that the arm wrote."""
+    attribution: Attribution | None = None
 
 
 class AbilityRecord(Record):
     sets: Sequence[AbilitySet]
     prompts: Replies | None
+    own_findings: Sequence[Finding] = ()
     benchmarks: list[Benchmark]
+    seconds: float | None = None
+    gguf: dict[str, str] | None = None
+    """Where llama.cpp ran it: the `type` of its weights, and the `base`'s."""
     unmeasured: list[str]
     """What could not be measured, and why."""
 
     def findings(self) -> dict[str, Any]:
-        return self.model_dump(include={"sets", "prompts", "benchmarks", "unmeasured"})
+        return self.model_dump(
+            include={"sets", "prompts", "own_findings", "benchmarks", "unmeasured", "seconds", "gguf"}
+        )
 
 
 class PointRecord(Record):
@@ -174,7 +185,7 @@ RECORD_TYPES: dict[str, type[Record]] = {
     "abilities": AbilityRecord,
     "trained_abilities": AbilityRecord,
     **dict.fromkeys(("adapted_bpb", "control_bpb"), BpbRecord),
-    **dict.fromkeys(("adapted_abilities", "control_abilities"), AbilityRecord),
+    **dict.fromkeys(("adapted_abilities", "control_abilities", "gguf_abilities"), AbilityRecord),
     "training": PointRecord,
 }
 """The records whose fields the comparison reads. Any other report's is a plain `Record`."""

@@ -56,6 +56,12 @@ def gain(found: dict[str, Any]) -> dict[str, Any] | None:
     return None if any(map(_strays, own)) else min(map(_gain_on, own), key=lambda ratio: ratio["value"])
 
 
+def gain_on(found: dict[str, Any], eval_set: str) -> dict[str, Any] | None:
+    """Likewise on one set."""
+    own = (scored for scored in found["sets"] if scored["eval_set"] == eval_set)
+    return next((_gain_on(scored) for scored in own if not (scored["role"] == "heldout" and _strays(scored))), None)
+
+
 def flags(recipe_name: str, found: dict[str, Any]) -> Iterator[str]:
     if not gain(found):
         yield (

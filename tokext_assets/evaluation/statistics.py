@@ -12,7 +12,7 @@ MAX_GROUPS = 2000
 
 @dataclass(frozen=True)
 class Change:
-    """A relative change of a total, such as -0.4 for 40% fewer, with its 95% interval."""
+    """A relative change of a total, such as -0.4 for 40% fewer, with its interval."""
 
     value: float
     low: float | None
@@ -25,6 +25,13 @@ class Change:
         """Plus 1, it is a ratio."""
         low, high = (None if end is None else end + amount for end in (self.low, self.high))
         return Change(self.value + amount, low, high)
+
+    def clears(self, limit: float, at_least: bool) -> bool | None:
+        """Whether the whole interval is within the limit, or beyond it. None if it is neither."""
+        if self.low is None or self.high is None:
+            return None
+        worst, best = (self.low - limit, self.high - limit) if at_least else (limit - self.high, limit - self.low)
+        return True if worst >= 0 else False if best < 0 else None
 
     @property
     def is_clear(self) -> bool:

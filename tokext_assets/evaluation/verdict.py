@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from tokext_assets.evaluation.results import BpbRecord, FertilityRecord
-from tokext_assets.evaluation.statistics import paired_change
+from tokext_assets.evaluation.statistics import Change, paired_change
 
 Status = Literal["pass", "fail", "incomplete"]
 
@@ -25,6 +25,11 @@ class Check:
     description: str
     remedy: str | None = None
     """What would help, where it failed."""
+    interval: Change | None = None
+    ability: str | None = None
+    """What a check of readiness tests, in words."""
+    more_items: int | None = None
+    """About how many would decide it."""
 
 
 def status_of(checks: Sequence[Check], stale: bool) -> Status:

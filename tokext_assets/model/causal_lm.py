@@ -1,8 +1,8 @@
 """A causal language model split at its output head, so that no caller holds a whole tensor of logits."""
 
 import sys
-from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -25,6 +25,8 @@ FLOAT32_SHARE = 0.7
 CPU_LOGITS_AT_ONCE = 7 << 20
 """Just under the 32 MiB above which glibc gets fresh pages from the system for every tensor."""
 GPU_LOGITS_AT_ONCE = 1 << 26
+CONTENDERS = 32
+"""The likeliest token in float32 is among so many of the likeliest in half precision."""
 CPU_TOKENS_AT_ONCE, GPU_TOKENS_AT_ONCE = 384, 12_288
 ACTIVATIONS_PER_LAYER, _LOGIT_BYTES = 40, 1 << 20
 """For each token: about so many vectors of the model's width, and room for a quarter of a million logits."""
@@ -105,13 +107,27 @@ class CausalLM:
     def context_length(self) -> int:
         return context_length(self.model.config) or sys.maxsize
 
-    def float32_head(self) -> AbstractContextManager[object]:
-        """For code that calls the whole model, such as Transformers' `generate`."""
+    @contextmanager
+    def float32_head(self, only_the_likeliest: bool = False) -> Iterator[None]:
+        """For code that calls the whole model, such as Transformers' `generate`. Greedy decoding needs few logits."""
 
-        def widened(_head: Any, arguments: tuple[Tensor, ...], _output: Tensor) -> Tensor:
-            return self._products(arguments[0])
+        def compact(_head: Any, arguments: tuple[Tensor, ...]) -> Tensor:
+            """Given a slice of the states, PyTorch copies the head's weight for each sequence."""
+            return arguments[0].clone(memory_format=torch.contiguous_format)
 
-        return nullcontext() if self.dtype == "float32" else self.head.register_forward_hook(widened)
+        def widened(_head: Any, arguments: tuple[Tensor, ...], rough: Tensor) -> Tensor:
+            if not only_the_likeliest:
+                return self._products(arguments[0])
+            ids = rough.topk(min(CONTENDERS, rough.shape[-1])).indices
+            exact = (self.head.weight[ids].float() @ arguments[0].float()[..., None])[..., 0]
+            exact += 0 if self.head.bias is None else self.head.bias[ids].float()
+            return torch.full_like(rough, -torch.inf, dtype=torch.float32).scatter_(-1, ids, exact)
+
+        with ExitStack() as hooks:
+            hooks.enter_context(self.head.register_forward_pre_hook(compact))
+            if self.dtype != "float32":
+                hooks.enter_context(self.head.register_forward_hook(widened))
+            yield
 
     def hidden(self, ids: Tensor) -> Tensor:
         """What the head is given. Padding on the right needs no mask: no earlier position sees it."""

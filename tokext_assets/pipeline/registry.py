@@ -15,6 +15,7 @@ from tokext_assets.pipeline.stages import (
     corpus,
     fertility,
     gguf,
+    gguf_abilities,
     serving,
     tokenized,
     tokenizer,
@@ -36,6 +37,7 @@ LISTED: list[Stage] = [
     adapted.CONTROL,
     *adapted_reports.REPORTS,
     gguf.GGUF,
+    gguf_abilities.GGUF_ABILITIES,
     serving.SERVING,
 ]
 
@@ -65,7 +67,8 @@ def stages_until(name: str | None, recipe: Recipe | None = None) -> list[Stage]:
     if name.lower() not in last:
         raise UserError(f"--until: {unknown('stage', name, last)}.")
     needed = last[name.lower()].with_ancestors(recipe)
-    return [stage for stage in all_stages() if stage in needed or stage.goes_with in needed]
+    along = [stage for stage in all_stages() if stage.goes_with in needed and (not recipe or stage.applies_to(recipe))]
+    return [stage for stage in all_stages() if stage in needed or stage in along]
 
 
 def stages_for(recipe: Recipe, until: str | None = None) -> list[Stage]:

@@ -65,7 +65,11 @@ class Stage(ABC):
     """Of its asset, if it is built only on request."""
 
     def is_wanted(self, recipe: Recipe) -> bool:
-        return not self.is_optional or all(parent.is_wanted(recipe) for parent in self.parents)
+        return not self.is_optional or (self.applies_to(recipe) and all(p.is_wanted(recipe) for p in self.parents))
+
+    def applies_to(self, recipe: Recipe) -> bool:
+        """Whether it has anything to do, given that its parents are built."""
+        return True
 
     @cached_property
     def is_optional(self) -> bool:

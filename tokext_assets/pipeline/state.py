@@ -13,7 +13,7 @@ from tokext_assets.config.overrides import as_arguments
 from tokext_assets.config.project import Project
 from tokext_assets.config.recipe import Thresholds
 from tokext_assets.config.spec import Spec
-from tokext_assets.evaluation.arm_results import ArmResults, with_sampled_reference
+from tokext_assets.evaluation.arm_results import QUANTISED, ArmResults, with_sampled_reference
 from tokext_assets.evaluation.comparison import Comparison, compare
 from tokext_assets.evaluation.results import Build, Lineage, Record
 from tokext_assets.pipeline.arm import Arm
@@ -22,6 +22,8 @@ from tokext_assets.pipeline.inputs import Inputs, Reach
 from tokext_assets.pipeline.registry import all_stages, reports
 from tokext_assets.pipeline.resolve import recipe_names_of
 from tokext_assets.pipeline.stage import ArtifactStage, Report, Stage
+from tokext_assets.pipeline.stages.gguf import GGUF
+from tokext_assets.pipeline.stages.gguf_abilities import GGUF_ABILITIES
 from tokext_assets.pipeline.store.artifacts import Address, ArtifactStore
 from tokext_assets.pipeline.store.builds import Builds, LastBuilt
 from tokext_assets.pipeline.store.overrides import OverrideStore
@@ -181,6 +183,7 @@ class States:
         by_row: dict[str | None, list[str]] = {None: state.reasons_of(s for s in all_stages() if not s.is_optional)}
         for training in trainings:
             by_row[training.asset] = state.reasons_of([training, *(r for r in reports() if training in r.needs)])
+        by_row[QUANTISED] = state.reasons_of([GGUF, GGUF_ABILITIES]) if GGUF_ABILITIES in state.builds else []
         for record in labelled.values():
             by_row[record.label] = by_row.get(record.label) or _changes_of_scored(state, record)
         return ArmResults(

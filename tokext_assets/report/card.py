@@ -1,9 +1,12 @@
 """An export's model card, and what `tokext export` prints."""
 
+from dataclasses import replace
 from typing import Any
 
 from tokext_assets.evaluation.comparison import Comparison
-from tokext_assets.report.sections import figures_text
+from tokext_assets.report.opening import Shown
+from tokext_assets.report.rendering import as_markdown
+from tokext_assets.report.sections import report_of
 from tokext_assets.report.tables import fenced
 from tokext_assets.tokenizer.llama_cpp.patterns import LLAMA_CPP_REMEDY
 from tokext_assets.tokenizer.pinning import PIN_FILE, RESAVING_ADVICE
@@ -67,8 +70,7 @@ def _of_llama_cpp(manifest: dict[str, Any]) -> str:
         return (
             f"model.gguf is in {gguf['type']}, with the pre-tokenizer {gguf['pattern']}. "
             f"llama.cpp gave the checkpoint's ids for all {sum(gguf['verified_texts'].values()):,} texts that were "
-            f"tried, predicts within {gguf['predictions']['divergence']:.3f} nats of it, and stops where it does. "
-            "Readiness is the checkpoint's."
+            f"tried, predicts within {gguf['predictions']['divergence']:.3f} nats of it, and stops where it does."
         )
     if name := manifest["llama_cpp"]["name"]:
         return (
@@ -85,6 +87,13 @@ def model_card(manifest: dict[str, Any], comparison: Comparison) -> str:
     header = {"library_name": library, "tags": ["tokext", "tokenizer-extension", *languages]}
     header |= manifest["license"] | ({} if manifest["base_is_local"] else {"base_model": base.partition("@")[0]})
     licences = ", ".join(f"`{name}`" for name in manifest["licence_files"])
+    arm = comparison.arms[0]
+    main = Shown(arm, arm, "adapted_checkpoint") if manifest["training"] else Shown(arm, arm.resized or arm, None)
+    if arm.quantised and arm.quantised.readiness_reason == manifest["readiness_reason"]:
+        main = Shown(arm, arm.quantised, arm.quantised.label)
+    elif main.judged.readiness_reason != manifest["readiness_reason"]:  # Its quantisation was not judged.
+        own = {key: manifest[key] for key in ("readiness", "readiness_reason")}
+        main = main._replace(judged=replace(main.judged, **own))
     parts = [
         f"---\n{dump_yaml(header)}---",
         f"# A checkpoint extended for {' and '.join(languages)}",
@@ -95,7 +104,8 @@ def model_card(manifest: dict[str, Any], comparison: Comparison) -> str:
         fenced(manifest["readiness_reason"]),
         "\n".join(f"- {fact}" for fact in facts(manifest)),
         "## Measured" if manifest["training"] else "## Measured before any training",
-        fenced(figures_text(comparison)),
+        as_markdown([each for each in report_of(comparison, main) if not each.is_private], with_charts=False),
+        comparison.caution,
         "## Next",
         fenced(instructions(manifest)),
         "`tokext_manifest.json` has the sizes, the new embedding ids, the lineage and each file's checksum.",

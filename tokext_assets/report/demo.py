@@ -3,6 +3,8 @@
 from tokext_assets.evaluation.comparison import ArmSummary, Comparison, ComparisonTable
 from tokext_assets.evaluation.results import AbilityRecord, AbilitySet
 from tokext_assets.report import abilities
+from tokext_assets.report.document import Section
+from tokext_assets.report.rendering import as_text
 from tokext_assets.report.steps import SEGMENTATION_LEGEND, segmentation
 from tokext_assets.report.tables import table
 
@@ -73,4 +75,4 @@ def _sample(arm: ArmSummary) -> str:
 def _replies(record: AbilityRecord) -> str:
     examples = record.sets[0].generation.examples if record.sets and record.sets[0].generation else []
     good, bad = ([e for e in examples if e.expected and e.arm.right is right][:1] for right in (True, False))
-    return abilities.replies_text("extended", good + bad or examples[:1])
+    return as_text([Section("", [abilities.dialogues("extended", good + bad or examples[:1])])])

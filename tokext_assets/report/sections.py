@@ -1,19 +1,133 @@
-"""The sections of a comparison, as sentences and tables, for the terminal, the UI, the HTML page and the card."""
+"""The report on a language's arms, as one document. The terminal, the UI, the HTML page and the card all render it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from tokext_assets.evaluation.arm_results import name_of
 from tokext_assets.evaluation.comparison import ArmSummary, Comparison, ComparisonTable, Judgement, TrainedCheckpoint
 from tokext_assets.evaluation.metric import Metric
-from tokext_assets.evaluation.statistics import Change
 from tokext_assets.report import abilities, serving, training
-from tokext_assets.report.steps import budget_curve, freed_cells, freed_sentence
-from tokext_assets.report.tables import Cells, table
+from tokext_assets.report.document import Block, Bullets, Charts, Document, Paragraph, Section, Segmentation, Table
+from tokext_assets.report.opening import Shown, opening
+from tokext_assets.report.steps import budget_cells, freed_cells, freed_sentence
+from tokext_assets.report.tables import Cells, interval_text, table
+from tokext_assets.utils.version import __version__
+
+_LINEAGE = ("base_model", "engine", "run_id", "created_at", "corpus", "base", "tokenizer", "checkpoint")
+_OF_VERDICTS = (
+    "An arm is one way to extend the base. Its verdict says whether it is worth training, and readiness whether a "
+    "checkpoint can be used as it is. Until it is timed, the serving gain assumes that the model writes every new token."
+)
+_OF_RESULTS = (
+    "Fertility is tokens per word, and BPB is bits per byte; lower is better for both. Parity is tokens for each token "
+    "of the same text in English. Intervals are paired bootstrap intervals over documents."
+)
+_OF_TRAINING = (
+    "These curves are measured on validation text, and decide which step is kept. All else is on held-out text."
+)
+_OF_PRUNING = (
+    "Growth is estimated from each script's own tokens. To measure it, add an evaluation set in that language."
+)
+_OF_SENTENCES = "Each piece is one token. A marked piece takes several, because they cut inside a letter or syllable."
 
 
-def title_of(found: ComparisonTable) -> str:
-    return f"{_extent_of(found)}; base {found.base_model}"
+def report_of(comparison: Comparison, main: Shown | None = None) -> Document:
+    """`main` is the model that it opens with. Unset: the recommended arm's, as it would be shipped."""
+    judged = {name: each for name, _, each in comparison.judgements()}
+    records = [(name, each.abilities) for name, each in reversed(judged.items()) if each.abilities]
+    reasons = [each.readiness_reason for each in judged.values()] if comparison.has_models() else []
+    verdicts: list[Block] = [Table(verdict_cells(comparison), "verdicts"), Paragraph(_OF_VERDICTS, "legend")]
+    return [
+        opening(comparison, main),
+        Section("Verdicts", [*verdicts, *[Bullets(reasons, "readiness")] * (len(reasons) > 1)]),
+        Section("Notes", [Bullets([*comparison.flags, comparison.caution], "flags")], is_private=True),
+        abilities.section(records, {name: each.readiness_checks for name, each in judged.items()}),
+        abilities.replies_section(records),
+        Section("Serving", list(_timings(comparison))),
+        Section("Tokens and bits per byte", list(_results(comparison))),
+        Section("Scripts that lost tokens", list(_prunings(comparison))),
+        Section("Training", list(_trainings(comparison))),
+        Section("Sentences, token by token", list(_sentences(comparison)), is_private=True),
+        Section("Lineage", list(_lineage(comparison)), is_private=True),
+    ]
+
+
+def summary_of(comparison: Comparison, main: Shown | None = None) -> Document:
+    """What a run ends with: the opening, and any arm's failed verdict."""
+    failed = [
+        f"{arm.method} failed its verdict: {check.description}. {check.remedy or ''}".rstrip()
+        for arm in comparison.arms
+        for check in arm.checks
+        if check.passed is False
+    ]
+    notes = f", with {len(comparison.flags)} note(s)" if comparison.flags else ""
+    rest = Paragraph(f"`tokext compare {comparison.language}` has the whole report{notes}.")
+    return [opening(comparison, main), Section("", [Bullets(failed, "verdicts"), rest])]
+
+
+def _results(comparison: Comparison) -> Iterator[Block]:
+    yield Paragraph(_OF_RESULTS, "legend")
+    has_several_bases = len({found.base_model for found in comparison.tables}) > 1
+    for found in comparison.tables:
+        title = _extent_of(found) + (f"; base {found.base_model}" if has_several_bases else "")
+        yield Table(cells_of(found, comparison.metrics), "results", title)
+    if any(getattr(s, "sampled", False) for arm in comparison.arms if arm.abilities for s in arm.abilities.sets):
+        yield Paragraph("The reference text was sampled from the base itself.", "legend")
+    for arm in comparison.arms[:1] if not comparison.has_models() else ():
+        if arm.budget_curve:
+            yield Table(
+                budget_cells(arm.budget_curve), "budget", f"{arm.method} with fewer new tokens, on held-out text"
+            )
+    for arm in comparison.arms:
+        if (own := arm.own_tokens) and own["terms"]:
+            whole = own["terms"] - len(own["not_one_token"])
+            yield Paragraph(f"{arm.method}: {whole:,} of your {own['terms']:,} terms are always one token.")
+    yield Charts(lambda: _charts().charts_of(comparison))
+
+
+def _timings(comparison: Comparison) -> Iterator[Block]:
+    for arm in comparison.arms:
+        if arm.serving:
+            yield Table(serving.cells_of(arm.serving), "serving", serving.title_of(arm.method, arm.serving))
+
+
+def _prunings(comparison: Comparison) -> Iterator[Block]:
+    yield Paragraph(_OF_PRUNING, "legend")
+    for arm in comparison.arms:
+        if arm.freed and arm.freed["scripts"]:
+            yield Table(freed_cells(arm.freed), "pruning", f"{arm.method}: {freed_sentence(arm.freed)}")
+
+
+def _trainings(comparison: Comparison) -> Iterator[Block]:
+    if reports := comparison.trainings():
+        yield Bullets([training.sentence(name, report) for name, report in reports.items()], "training")
+        yield from (Paragraph(_OF_TRAINING, "legend"), Charts(lambda: _charts().training_charts(reports)))
+
+
+def _sentences(comparison: Comparison) -> Iterator[Block]:
+    sentences: dict[str, dict[str, list[Any]]] = {}
+    for arm in comparison.arms:
+        for sample in arm.samples:
+            sentences.setdefault(repr(sample["before"]), {"base": sample["before"]})[arm.method] = sample["after"]
+    yield Paragraph(_OF_SENTENCES, "legend")
+    yield from map(Segmentation, list(sentences.values())[:4])
+
+
+def _lineage(comparison: Comparison) -> Iterator[Block]:
+    rows = [[key.replace("_", " "), *(arm.lineage.get(key, "-") for arm in comparison.arms)] for key in _LINEAGE]
+    yield Table((["", *(arm.method for arm in comparison.arms)], rows), "lineage")
+    for arm in (arm for arm in comparison.arms if arm.pretokenizer):
+        changed = f"{arm.reference_changed_share:.2%} of reference documents changed"
+        own = arm.pretokenizer
+        yield Paragraph(f"{arm.method}: pretokenizer {own['mode']}; {changed}. {own['note']}", "legend")
+    yield Paragraph(f"Made by tokext {__version__}.", "legend")
+
+
+def _charts() -> Any:
+    """Matplotlib takes a second to import."""
+    from tokext_assets.report import charts
+
+    return charts
 
 
 def _extent_of(found: ComparisonTable) -> str:
@@ -34,7 +148,9 @@ def cells_of(found: ComparisonTable, metrics: Sequence[Metric]) -> Cells:
             values = [row.figures.get(figure.name) for row in found.rows]
             if figure.header and any(value is not None for value in values):
                 columns[figure.header] = ["-" if value is None else format(value, figure.format) for value in values]
-        columns[f"{metric.change_in} vs base (95%)"] = [_change(row.figures[metric.change_key]) for row in found.rows]
+        columns[f"{metric.change_in} vs base (95%)"] = [
+            interval_text(row.figures[metric.change_key], "+.1%") for row in found.rows
+        ]
     return list(columns), [list(cells) for cells in zip(*columns.values(), strict=True)]
 
 
@@ -53,7 +169,10 @@ def verdict_cells(comparison: Comparison) -> Cells:
     rows = []
     for name, arm, judged in comparison.judgements():
         is_arm = judged is (arm.resized or arm)
-        stale, is_candidate = bool(judged.changed_since) and not arm.removed, not isinstance(judged, TrainedCheckpoint)
+        stale, is_candidate = (
+            bool(judged.changed_since) and not arm.removed,
+            not (isinstance(judged, TrainedCheckpoint) or (judged.abilities and judged.abilities.gguf)),
+        )
         rows.append(
             [
                 name,
@@ -80,58 +199,6 @@ def _reference_changed(arm: ArmSummary) -> str:
     return "-" if arm.reference_changed_share is None else f"{arm.reference_changed_share:.1%} of documents"
 
 
-def ability_records(comparison: Comparison) -> abilities.Named:
-    return [(name, judged.abilities) for name, _, judged in comparison.judgements() if judged.abilities]
-
-
-def timings(comparison: Comparison) -> list[tuple[str, Cells]]:
-    """A title and a table for each arm that was timed."""
-    return [(serving.title_of(a.method, a.serving), serving.cells_of(a.serving)) for a in comparison.arms if a.serving]
-
-
-def prunings(comparison: Comparison) -> list[tuple[str, Cells]]:
-    """Likewise for each arm that pruned tokens."""
-    freed = {arm.method: arm.freed for arm in comparison.arms if arm.freed and arm.freed["scripts"]}
-    return [(f"{recipe_name}: {freed_sentence(own)}", freed_cells(own)) for recipe_name, own in freed.items()]
-
-
-def as_text(comparison: Comparison, style: str = "simple") -> str:
-    def drawn(cells: Cells) -> str:
-        return table(cells[1], cells[0], style)
-
-    parts = [f"{comparison.language}: {comparison.recommendation.reason}", drawn(verdict_cells(comparison))]
-    parts += [training.sentence(name, report) for name, report in comparison.trainings().items()]
-    for name, _, judged in comparison.judgements() if comparison.has_models() else ():
-        examples = abilities.examples_of(judged.abilities, 1) if judged.abilities else []
-        telling = [example for example in examples if example.is_lost or example.has_new_fault]
-        parts.append(f"{judged.readiness_reason}\n{abilities.replies_text(name, telling)}".rstrip())
-    parts += [f"{title_of(found)}\n\n{drawn(cells_of(found, comparison.metrics))}" for found in comparison.tables]
-    for arm in comparison.arms[:1] if not comparison.has_models() else ():
-        curve = budget_curve({"budget_curve": arm.budget_curve}, style)
-        if arm.budget_curve:
-            parts.append(f"{arm.method} with fewer new tokens, on held-out text\n\n{curve}")
-    for arm in comparison.arms:
-        if (own := arm.own_tokens) and own["terms"]:
-            whole = own["terms"] - len(own["not_one_token"])
-            parts.append(f"{arm.method}: {whole:,} of your {own['terms']:,} terms are always one token.")
-    parts += filter(None, [abilities.as_text(ability_records(comparison))])
-    parts += [f"{title}\n\n{drawn(cells)}" for title, cells in [*prunings(comparison), *timings(comparison)]]
-    return "\n\n".join([*parts, "\n".join(f"- {note}" for note in [*comparison.flags, comparison.caution])])
-
-
-def figures_text(comparison: Comparison) -> str:
-    """For a model card: figures alone, with no prompt, reply, warning or path."""
-    tables = [(_extent_of(found), cells_of(found, comparison.metrics)) for found in comparison.tables]
-    headers, rows = verdict_cells(comparison)
-    parts = [table(rows, headers), *(training.sentence(*each) for each in comparison.trainings().items())]
-    parts += [f"{title}\n\n{table(rows, headers)}" for title, (headers, rows) in [*tables, *prunings(comparison)]]
-    parts += filter(None, [abilities.as_text(ability_records(comparison))])
-    parts += [table(rows, headers) for _, (headers, rows) in timings(comparison)]
-    if any(getattr(each, "sampled", False) for _, record in ability_records(comparison) for each in record.sets):
-        parts.append("The reference text was sampled from the base itself.")
-    return "\n\n".join([*parts, comparison.caution])
-
-
 def timeline_text(rows: list[dict[str, Any]]) -> str:
     cells = (
         [
@@ -143,9 +210,3 @@ def timeline_text(rows: list[dict[str, Any]]) -> str:
         for row in rows
     )
     return table(cells, ["when (UTC)", "result", "figures", "what changed"])
-
-
-def _change(change: Change | None) -> str:
-    if change is None:
-        return "-"
-    return f"{change.value:+.1%}" + ("" if change.low is None else f" ({change.low:+.1%} to {change.high:+.1%})")

@@ -33,10 +33,16 @@ def before_and_after(samples: list[dict[str, Any]]) -> str:
     )
 
 
-def budget_curve(summary: dict[str, Any], style: str = "simple") -> str:
+def budget_cells(points: list[dict[str, Any]]) -> Cells:
     keys = ("budget", "fertility", "bytes_per_token", "parameters_added", "never_used", "rarely_used")
-    rows = ([point[key] for key in keys] for point in summary["budget_curve"])
-    return table(rows, [key.replace("_", " ") for key in keys], style)
+    return [key.replace("_", " ") for key in keys], [
+        ["-" if p[key] is None else str(p[key]) for key in keys] for p in points
+    ]
+
+
+def budget_curve(summary: dict[str, Any], style: str = "simple") -> str:
+    headers, rows = budget_cells(summary["budget_curve"])
+    return table(rows, headers, style)
 
 
 def freed_sentence(freed: dict[str, Any]) -> str:

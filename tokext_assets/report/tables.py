@@ -6,6 +6,8 @@ from typing import Any
 
 from tabulate import tabulate
 
+from tokext_assets.evaluation.statistics import Change
+
 Cells = tuple[list[str], list[list[str]]]
 """Headers, and rows."""
 
@@ -18,3 +20,10 @@ def fenced(text: str) -> str:
     """A Markdown code block, fenced by more backticks than the text holds, so that users' text stays text."""
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
     return f"{fence}\n{text}\n{fence}"
+
+
+def interval_text(change: Change | None, spec: str, unit: str = "") -> str:
+    if change is None:
+        return "-"
+    ends = "" if change.low is None else f" ({change.low:{spec}} to {change.high:{spec}})"
+    return f"{change.value:{spec}}{unit}{ends}"

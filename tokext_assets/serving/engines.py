@@ -13,6 +13,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Protocol
 
+import orjson
 import psutil
 import requests
 
@@ -32,7 +33,7 @@ OF_LLAMA_CPP = {
 }
 CONNECT_SECONDS, ANSWER_SECONDS, LOADING_SECONDS = 10, 1800, 1800
 _FORCED = 1e4
-_NO_CHAT = ("--no-jinja", "--chat-template", "chatml")
+NO_CHAT = ("--no-jinja", "--chat-template", "chatml")
 """Timing needs no template, and the server would refuse to start on one that it cannot parse."""
 
 
@@ -62,6 +63,7 @@ class Server:
 
     def __post_init__(self) -> None:
         self.url, self.session = self.url.rstrip("/").removesuffix("/v1"), requests.Session()
+        self.session.mount("http://", requests.adapters.HTTPAdapter(pool_maxsize=64))
         self.session.trust_env = not self.process  # A proxy cannot reach our loopback address.
         self.session.headers.update({"Authorization": f"Bearer {self.key}"} if self.key else {})
 
@@ -108,6 +110,20 @@ class Server:
 
         return self._ask("completion", request, read)
 
+    def complete(self, ids: list[int], limit: int, stops: list[str], seed: int | None) -> tuple[list[int], bool]:
+        """Of llama.cpp alone: the ids that it writes, and whether it ended its turn. With no seed it is greedy."""
+        sampling = {"samplers": ["top_k"], "top_k": 1} if seed is None else SAMPLING | {"seed": seed}
+        request = OF_LLAMA_CPP | sampling | {"prompt": ids, "n_predict": limit, "stop": stops, "cache_prompt": True}
+        return self._ask("completion", request, lambda answer: (answer["tokens"], answer["stop_type"] == "eos"))
+
+    def hidden_states(self, texts: list[list[int]]) -> list[list[list[float]]]:
+        """Of llama.cpp alone, with `--embeddings --pooling none`: what its head is given, for each token of each."""
+
+        def read(answer: list[dict[str, Any]]) -> list[list[list[float]]]:
+            return [each["embedding"] for each in sorted(answer, key=lambda each: each["index"])]
+
+        return self._ask("embedding", {"content": texts, "embd_normalize": -1}, read)
+
     def stops_at(self, token_id: int) -> bool:
         """Of llama.cpp alone."""
         request = OF_LLAMA_CPP | {
@@ -143,7 +159,7 @@ class Server:
             said = "" if answer.status_code in (401, 403, 407) else f": {self._without_key(answer.text)[:300]!r}"
             raise UserError(f"{where} answers {answer.status_code}{said}. {remedy}")
         try:
-            return read(answer.json())
+            return read(orjson.loads(answer.content))
         except (ValueError, LookupError, TypeError, AttributeError) as error:
             raise UserError(
                 f"{where} does not answer as an OpenAI-compatible server does. Check the address."
@@ -152,7 +168,7 @@ class Server:
 
 @contextmanager
 def llama_server(
-    model: Path, context: int, threads: int, gpus: Sequence[str], options: Sequence[str] = _NO_CHAT
+    model: Path, context: int, threads: int, gpus: Sequence[str], options: Sequence[str] = NO_CHAT, slots: int = 1
 ) -> Iterator[Server]:
     """On the loopback address, with a key of its own. `gpus` are UUIDs."""
     with socket.create_server(("127.0.0.1", 0)) as free:
@@ -163,7 +179,7 @@ def llama_server(
         "--ctx-size",
         str(context),
         "--parallel",
-        "1",
+        str(slots),
         "--cache-ram",
         "0",
         "--threads",

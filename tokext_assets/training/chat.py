@@ -6,11 +6,10 @@ The wordings are model-written. They must stay unlike those of `evaluation/abili
 from collections.abc import Iterable, Iterator
 
 import numpy as np
-import torch
 
 from tokext_assets.corpus.sentences import words_of
 from tokext_assets.model.causal_lm import CausalLM
-from tokext_assets.model.generation import generate_replies
+from tokext_assets.model.runtime import InTransformers, generate_replies
 from tokext_assets.tokenizer.chat_template import dialogue
 from tokext_assets.tokenizer.exchanges import EncodedExchange, Exchange
 from tokext_assets.tokenizer.files import TokenizerFiles
@@ -41,9 +40,8 @@ def replies_of_base(lm: CausalLM, base: TokenizerFiles, texts: list[str], count:
     encoder = TextEncoder(base)
     prompts = [dialogue(base, [encoder.without_control(text)]) for text in asked]
     fitting = [pair for pair in zip(prompts, base.encode(prompts), strict=True) if len(pair[1]) < lm.context_length]
-    with torch.random.fork_rng():
-        torch.manual_seed(seed)
-        written = generate_replies(lm, base, [ids for _, ids in fitting], [REPLY_TOKENS] * len(fitting), sample=True)
+    model = InTransformers(lm, base)
+    written = generate_replies(model, [ids for _, ids in fitting], [REPLY_TOKENS] * len(fitting), model.stops, seed)
     for (prompt, prompt_ids), ids in zip(fitting, written, strict=True):
         # Decoded alone, a reply would lose the space that SentencePiece starts it with.
         whole = base.decode(prompt_ids + [i for i in ids if i < base.size])

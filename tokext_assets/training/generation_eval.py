@@ -13,10 +13,12 @@ from torch import Tensor
 
 from tokext_assets.checkpoint.plan import ResizePlan
 from tokext_assets.evaluation.abilities.data import EvalData
-from tokext_assets.evaluation.abilities.generation import reply_to
-from tokext_assets.evaluation.abilities.tasks import Prompt, is_right
+from tokext_assets.evaluation.abilities.generation import Prompt, reply_to
+from tokext_assets.evaluation.abilities.grading import holds
 from tokext_assets.model.generation import stop_ids
-from tokext_assets.tokenizer.files import TokenizerFiles
+from tokext_assets.model.runtime import InTransformers
+from tokext_assets.tokenizer.bpe import Bpe
+from tokext_assets.tokenizer.chat_template import is_chat_model
 from tokext_assets.training.model import TrainableModel
 
 WORDINGS = (
@@ -31,19 +33,19 @@ WORDINGS = (
 PHRASE_WORDS, REPLY_TOKENS = 3, 24
 
 
-def generation_prompts(data: EvalData, count: int) -> list[Prompt]:
-    phrases = data.phrases(2 * count, PHRASE_WORDS, seed=4)
-    prompts = []
-    for number, (a, b) in enumerate(zip(phrases[::2], phrases[1::2], strict=True)):
-        chat, plain = (wording.format(a=a, b=b) for wording in WORDINGS[number % len(WORDINGS)])
-        prompts.append(Prompt("generation", chat, plain, [a]))
-    return prompts
+def generation_prompts(data: EvalData, count: int) -> list[tuple[str, str]]:
+    """Each with its answer."""
+    phrases, form = data.phrases(2 * count, PHRASE_WORDS, seed=4), 0 if is_chat_model(data.base) else 1
+    pairs = enumerate(zip(phrases[::2], phrases[1::2], strict=True))
+    return [(WORDINGS[number % len(WORDINGS)][form].format(a=a, b=b), a) for number, (a, b) in pairs]
 
 
-def scores(lm: Any, files: TokenizerFiles, prompts: Sequence[Prompt]) -> list[bool]:
+def scores(lm: Any, bpe: Bpe, asked: Sequence[tuple[str, str]]) -> list[bool]:
     """For each prompt, whether the reply is right."""
-    replies = reply_to(lm, files, prompts, REPLY_TOKENS)
-    return [bool(is_right(prompt, reply["text"])) for prompt, reply in zip(prompts, replies, strict=True)]
+    prompts = [Prompt.of("generation", text, expected=[answer]) for text, answer in asked]
+    limits = [REPLY_TOKENS + len(ids) for ids in bpe.files.encode([answer for _, answer in asked])]
+    replies = reply_to(InTransformers(lm, bpe.files), bpe, prompts, limits)
+    return [holds(reply["text"], prompt.expected) for prompt, reply in zip(prompts, replies, strict=True)]
 
 
 class TextGenerator:
@@ -61,7 +63,7 @@ class TextGenerator:
             return self.trainable.hf_model.generate(**options, synced_gpus=self.in_step)
 
     @contextmanager
-    def float32_head(self) -> Iterator[None]:
+    def float32_head(self, only_the_likeliest: bool) -> Iterator[None]:
         model, student, embeddings = self.trainable, self.trainable.student, self.trainable.embeddings
         assert embeddings
         output_embeddings, read = embeddings.output_embeddings(), torch.zeros(0)

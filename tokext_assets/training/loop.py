@@ -13,6 +13,7 @@ from tokext_assets.evaluation.abilities.log_probs import read_items
 from tokext_assets.evaluation.abilities.probes import LogProbs
 from tokext_assets.evaluation.statistics import Change, paired_change
 from tokext_assets.model.generation import CannotGenerateError
+from tokext_assets.model.runtime import InTransformers
 from tokext_assets.training.changes import save_changes
 from tokext_assets.training.examples import Example
 from tokext_assets.training.generation_eval import TextGenerator, scores
@@ -131,8 +132,8 @@ class Trainer:
         return step == self.last_step or step * checks // self.steps > (step - 1) * checks // self.steps
 
     def _log_probs(self, reader: Any, files: Any) -> dict[str, list[LogProbs]]:
-        batch_tokens = 2 * self.micro_batch * self.prepared.length
-        return {name: read_items(reader, files, own, batch_tokens, None) for name, own in self.prepared.items.items()}
+        model = InTransformers(reader, files, 2 * self.micro_batch * self.prepared.length)
+        return {name: read_items(model, own) for name, own in self.prepared.items.items()}
 
     def _validate(self) -> None:
         own, job = self.progress, self.job
@@ -173,12 +174,10 @@ class Trainer:
         try:
             if self._scores_of_base is None:
                 with model.backbone.teacher() as teacher, model.autocast():
-                    self._scores_of_base = self.process_group.agreed(scores(teacher, self.plan.base.files, prompts))
+                    self._scores_of_base = self.process_group.agreed(scores(teacher, self.plan.base, prompts))
             if not any(self._scores_of_base):
                 return None
-            own = scores(
-                TextGenerator(model, self.plan, self.process_group.size > 1), self.plan.extended.files, prompts
-            )
+            own = scores(TextGenerator(model, self.plan, self.process_group.size > 1), self.plan.extended, prompts)
         except CannotGenerateError:  # The ability report then says so, and does not call it ready.
             return None
         # Training makes some tasks easy that the base fails, and gains there would hide what was lost.

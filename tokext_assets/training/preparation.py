@@ -19,7 +19,6 @@ from tokext_assets.corpus.samples import Sampled, repeated, repeats
 from tokext_assets.corpus.stored import Corpus
 from tokext_assets.evaluation.abilities.data import PASSAGE
 from tokext_assets.evaluation.abilities.probes import Item
-from tokext_assets.evaluation.abilities.tasks import Prompt
 from tokext_assets.evaluation.metrics.overlap import unseen_sentences
 from tokext_assets.model.causal_lm import CausalLM
 from tokext_assets.model.generation import CannotGenerateError
@@ -55,7 +54,7 @@ class Prepared:
     documents: dict[str, list[np.ndarray]]
     conversations: dict[str, list[Example]]
     items: dict[str, list[Item]]
-    prompts: list[Prompt]
+    prompts: list[tuple[str, str]]
     embeddings: TrainableEmbeddings
     log_share_apart: Tensor
     chats_weight: float
@@ -73,7 +72,7 @@ class Prepared:
                 for name, examples in self.conversations.items()
             },
             "items": {name: list(map(asdict, items)) for name, items in self.items.items()},
-            "prompts": list(map(asdict, self.prompts)),
+            "prompts": self.prompts,
             "rows": [self.embeddings.start_input.cpu(), self.embeddings.start_output.cpu(), self.embeddings.tied],
             "log_share_apart": self.log_share_apart,
             "chats_weight": self.chats_weight,
@@ -92,13 +91,12 @@ class Prepared:
         }
         documents = {name: _unpacked(packed) for name, packed in parts["documents"].items()}
         items = {name: [Item(**item) for item in items] for name, items in parts["items"].items()}
-        prompts = [Prompt(**prompt) for prompt in parts["prompts"]]
         return cls(
             parts["length"],
             documents,
             conversations,
             items,
-            prompts,
+            parts["prompts"],
             embeddings,
             parts["log_share_apart"],
             parts["chats_weight"],

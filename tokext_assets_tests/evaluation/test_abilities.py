@@ -1,4 +1,4 @@
-"""The probes against plain Transformers, and the grading of replies."""
+"""What models are asked and how they are scored, against plain Transformers."""
 
 import math
 from itertools import pairwise
@@ -11,35 +11,36 @@ from hypothesis import given
 from hypothesis import strategies as st
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from tokext_assets.config.evaluation import AbilitySettings, Windowing
+from tokext_assets.config.evaluation import Windowing
 from tokext_assets.corpus.cleaning import make_cleaner
-from tokext_assets.corpus.prompts import read_prompts
 from tokext_assets.corpus.sentences import sentences_of, words_of
-from tokext_assets.evaluation.abilities.pairing import judged_replies
-from tokext_assets.evaluation.abilities.probes import Item, paired_bits
-from tokext_assets.evaluation.abilities.suite import EvalSuite, Section
-from tokext_assets.evaluation.abilities.tasks import OPEN, OWN, WORDINGS, Prompt, faults_of, is_right
+from tokext_assets.evaluation.abilities import tasks
+from tokext_assets.evaluation.abilities.attribution import attribution_of, nats_in_old_tokens
+from tokext_assets.evaluation.abilities.data import EvalData
+from tokext_assets.evaluation.abilities.findings import PROBES
+from tokext_assets.evaluation.abilities.languages import ENGLISH
+from tokext_assets.evaluation.abilities.log_probs import read_items
+from tokext_assets.evaluation.abilities.probes import Item, items_of, paired_bits, probe_items
+from tokext_assets.evaluation.abilities.spellings import Spellings
 from tokext_assets.evaluation.metrics.overlap import unseen_sentences
 from tokext_assets.model.causal_lm import CausalLM
 from tokext_assets.model.checkpoint import Checkpoint
 from tokext_assets.model.generation import generate
-from tokext_assets.tokenizer.opening import open_tokenizer
+from tokext_assets.model.runtime import InTransformers
+from tokext_assets.tokenizer.bpe import Bpe
+from tokext_assets.training import chat, generation_eval, validation
 from tokext_assets.training.dialogues import FORMS
-from tokext_assets.utils.errors import UserError
+from tokext_assets_tests.checkpoint.conftest import INPUT, OUTPUT, edit_weights
 from tokext_assets_tests.conftest import HINDI, lines
 
-DEVANAGARI = frozenset(map(chr, range(0x900, 0x980)))
-SMALL = AbilitySettings(texts=3, prompts_per_task=1, reply_tokens=2)
+
+def running(folder):
+    checkpoint = Checkpoint(str(Path(folder).resolve()))
+    return InTransformers(checkpoint.load(Windowing()), checkpoint.tokenizer.starting_with(["<|endoftext|>"]))
 
 
-def suite_of(base):
-    return EvalSuite.of(
-        Checkpoint(str(base)),
-        ["<|endoftext|>"],
-        [Section("text", list(map(sentences_of, lines(HINDI))), True)],
-        [],
-        SMALL,
-    )
+def data_of(model):
+    return EvalData(list(map(sentences_of, lines(HINDI))), model.files, 32)
 
 
 def log_probabilities(folder, text):
@@ -57,37 +58,91 @@ def arm(model, extended, tokext):
 
 
 def test_each_probe_is_the_bits_of_its_answer_after_its_cue(arm):
-    suite = suite_of(arm[0])
-    of_base = suite.answers_of(Checkpoint(str(arm[0])), Windowing(), None)
-    found = suite.scored(of_base, suite.answers_of(Checkpoint("./arm"), Windowing(), of_base), DEVANAGARI)["sets"][
-        "text"
-    ]
-
     def bits(folder, text):
         ids, table = log_probabilities(folder, text)
         return -float(table[range(len(ids)), ids].sum()) / math.log(2)
 
-    for probe, ratio in found["ratios"].items():
-        items = [item for item in suite.items["text"] if item.probe == probe]
-        base, own = (sum(bits(f, i.text) - (bits(f, i.cue) if i.cue else 0) for i in items) for f in arm)
-        assert len(items) == 3 and ratio.value == pytest.approx(own / base, rel=1e-4)
-        assert found["arm"][f"{probe}_bpb"] == pytest.approx(own / sum(len(i.answer.encode()) for i in items), rel=1e-4)
-        assert ratio.low < ratio.value < ratio.high
-    assert list(found["ratios"]) == ["alone", "context", "copy", "lookup"]
-    assert all(item.answer.strip() in item.cue for item in suite.items["text"] if item.probe in ("copy", "lookup"))
+    items = probe_items(data_of(running(arm[0])), 2)
+    for item, *read in zip(items, *(read_items(running(folder), items) for folder in arm), strict=True):
+        expected = [bits(folder, item.text) - (bits(folder, item.cue) if item.cue else 0) for folder in arm]
+        assert paired_bits(item, *read) == pytest.approx((*expected, len(item.answer.encode())), rel=1e-4)
+    assert all(item.answer.strip() in item.cue for item in items if item.probe in ("copy", "lookup"))
+
+
+def test_bits_count_every_spelling_and_on_average_no_more(arm, monkeypatch):
+    edit_weights(arm[1], lambda tensors: tensors[OUTPUT].mul_(0.1))  # So that many spellings matter.
+    model = running(arm[1])
+    own, spellings = Bpe(model.files), Spellings(Bpe(running(arm[0]).files), Bpe(model.files))
+    text = next(
+        own.text(i) for i in spellings.new_ids if len(spellings.old_ids(i)) >= 4 and "\ufffd" not in own.text(i)
+    )
+    old = [i for token in model.files.encode([text])[0] for i in spellings.old_ids(token)]
+
+    def every_spelling(rest):
+        for end in range(1, len(rest) + 1):
+            token = rest[0] if end == 1 else spellings.by_bytes.get(b"".join(own.token_bytes[i] for i in rest[:end]))
+            if token is not None:
+                yield from ([token, *tail] for tail in (every_spelling(rest[end:]) if rest[end:] else [[]]))
+
+    # Short tokens are made likely, or the spelling with fewest tokens would be all that counts.
+    with torch.no_grad():
+        model.lm.head_weight[len(spellings.base.tokens) :] *= 0
+    real = type(model).log_probabilities
+
+    def favouring(self, texts):
+        for number, table in real(self, texts):
+            table = table.clone()
+            table[:, [*old, *(i for path in paths for i in path if i not in model.files.encode([text])[0])]] += 7
+            yield number, table.log_softmax(1)
+
+    paths = list(every_spelling(old))
+    monkeypatch.setattr(type(model), "log_probabilities", favouring)
+    scored = model.log_probabilities([(model.files.start_ids + path, 1) for path in paths])
+    each = {tuple(paths[n]): math.exp(table[range(len(table)), paths[n]].sum()) for n, table in scored}
+    read = read_items(model, [Item("alone", "", text)] * 200, spellings)
+    estimates = [math.exp(one["spared"] - sum(one["nats"])) for one in read]
+    assert each[tuple(old)] + each[tuple(model.files.encode([text])[0])] < 0.5 * sum(each.values())
+    assert sum(estimates) / len(estimates) == pytest.approx(sum(each.values()), rel=0.05)
+
+
+@pytest.mark.parametrize("damaged", ["weights", "reading", "writing"])
+def test_the_loss_is_put_where_the_damage_is(arm, damaged):
+    """The prompts hold new tokens only where reading is damaged, and the answers only where writing is."""
+    base = running(arm[0])
+    old = base.files.size
+
+    def damage(tensors):
+        noise = torch.Generator().manual_seed(0)
+        if damaged == "weights":
+            tensors["model.norm.weight"].mul_(-1)
+        elif damaged == "reading":
+            tensors[INPUT][old:].normal_(generator=noise)
+        else:
+            tensors[OUTPUT][old:].normal_(std=5, generator=noise)
+
+    edit_weights(arm[1], damage)
+    model = running(arm[1])
+    cues = [line[:40] for line in lines(HINDI)[:12]] if damaged == "reading" else ["It was", "We are", "The end"]
+    prompts = [base.files.start_ids + ids for ids in base.files.encode(cues)]
+    plain = [i for i in range(old) if regex.fullmatch(" [a-z]+", base.files.decode([i]))]
+    tables = dict(base.log_probabilities([([*ids, 0], len(ids)) for ids in prompts]))
+    items = [Item("open", cue, base.files.decode([plain[tables[n][0, plain].argmax()]])) for n, cue in enumerate(cues)]
+    spellings = Spellings(Bpe(base.files), Bpe(model.files))
+    old_tokens = nats_in_old_tokens(model, base.files, spellings, items)
+    parts = vars(attribution_of(read_items(base, items), read_items(model, items, spellings), old_tokens))
+    assert parts.pop(damaged) > 0.2 and max(map(abs, parts.values())) < 0.1
 
 
 def test_agreement_is_the_probability_that_two_models_share(model, monkeypatch):
     monkeypatch.setattr("tokext_assets.evaluation.abilities.log_probs.LIKELIEST", 10**6)
     base, other = (model(initializer_range=0.3, seed=seed) for seed in (0, 1))
-    files = open_tokenizer(base).starting_with(["<|endoftext|>"])
-    suite = EvalSuite(files, {"text": [Item("context", "It is", " the end of the day")]}, {}, [], SMALL)
-    of_base = suite.answers_of(Checkpoint(str(base)), Windowing(), None)
+    items, bpe = [Item("context", "It is", " the end of the day")], Bpe(running(base).files)
+    of_base = read_items(running(base), items, expects=True)
     (ids, theirs), (_, own) = (log_probabilities(folder, "It is the end of the day") for folder in (base, other))
     cue = len(log_probabilities(base, "It is")[0])
     shared = torch.minimum(theirs, own).exp().sum(1)[cue : len(ids)].tolist()
     for folder, expected in ((other, shared), (base, [1] * len(shared))):
-        (reading,) = suite.answers_of(Checkpoint(str(folder)), Windowing(), of_base)["readings"]["text"]
+        (reading,) = read_items(running(folder), items, Spellings(bpe, bpe), of_base=of_base)
         assert reading["agreement"] == pytest.approx(expected, abs=1e-4)
     assert max(shared) < 0.8
 
@@ -103,90 +158,41 @@ def test_a_batch_of_prompts_gets_the_replies_that_each_gets_alone(model):
     plain, prompts, limits = (
         AutoModelForCausalLM.from_pretrained(folder),
         [[5, 99], [7, 300, 8, 41, 9], [77]],
-        [6, 3, 5],
+        [40, 3, 5],
     )
     alone = [
         plain.generate(torch.tensor([ids]), max_new_tokens=limit, do_sample=False)[0, len(ids) :].tolist()
         for ids, limit in zip(prompts, limits, strict=True)
     ]
-    stop = alone[0][2]
+    stop = alone[2][2]
     expected = [ids[: ids.index(stop) + 1] if stop in ids else ids for ids in alone]
     assert generate(CausalLM.load(folder, Windowing(), False), prompts, limits, {stop}) == expected
 
 
-@pytest.mark.parametrize(
-    ("task", "reply", "right"),
-    [
-        ("repeat", 'Sure: "hải  phòng".', True),
-        ("repeat", "Ha\u0309i Pho\u0300ng", True),
-        ("repeat", "Hai Phong", False),
-        ("extract", "It goes to Hải Phòng, not to Huế.", True),
-        ("extract", "Huế and Hải Phòng", False),
-        ("json", '```json\n{"title": "Hải Phòng"}\n```', True),
-        ("json", '{"title": "H\\u1ea3i Ph\\u00f2ng"}', True),
-        ("json", '{"title": "New York"} is for Hải Phòng', False),
-        ("json", '{"title": "Hải Phòng", "about": "A city th', True),
-        ("json", '{"title": "Hải Phòng is a city"}', False),
-        ("json", '{"title": Hải Phòng}', False),
-    ],
-)
-def test_what_is_a_right_reply(task, reply, right):
-    assert is_right(Prompt(task, "", "", ["Hải Phòng"], "Huế" if task == "extract" else None), reply) is right
+def test_half_precision_picks_the_token_that_a_float32_head_would(model):
+    lm, ids = CausalLM.load(model(), Windowing(dtype="bfloat16"), False), torch.arange(5, 69)[:, None]
+    assert lm.dtype == "bfloat16"
+    assert generate(lm, ids.tolist(), [1] * 64, set()) == lm.logits(lm.hidden(ids)).argmax(-1).tolist()
 
 
-@pytest.mark.parametrize(
-    ("answer", "right", "wrong"),
-    [
-        ("4", "42 or 4.", "It is 42."),
-        ("४", "उत्तर ४ है", "४२"),
-        ("हाँ", "जी हाँ।", "कहाँ"),
-        ("कम", "कम है", "कमी"),
-        ("да", "Да, так", "когда"),
-        ("京都", "京都に行く", "東京都に行く"),
-    ],
-)
-def test_an_answer_inside_a_longer_word_or_number_is_not_right(answer, right, wrong):
-    assert [is_right(Prompt(OWN, "", "", [answer]), reply) for reply in (right, wrong)] == [True, False]
+def test_an_item_is_the_same_in_whichever_round_it_comes(model):
+    data = data_of(running(model()))
+    made = tasks.Tasks(data, ENGLISH, 100)
+    makers = [made.copy, made.passage, made.long, made.open]
+    for make in [*makers, *(lambda numbers, probe=probe: items_of(probe, data, numbers) for probe in PROBES)]:
+        assert make(range(3)) + make(range(3, 9)) == make(range(9)) and len(set(map(str, make(range(9))))) == 9
 
 
-@pytest.mark.parametrize(
-    ("asked", "reply", "stopped", "faults"),
-    [
-        ("Say नमस्ते", "नमस्ते", True, []),
-        ("Say नमस्ते", "नमस्ते" + " और" * 8, True, ["loops"]),
-        ("Say नमस्ते", "नमस्ते ------------------------", True, []),
-        ("Say नमस्ते", "नमस्ते, और फिर \ufffd", False, ["never_stops"]),
-        ("Say नमस्ते", "नम\ufffdस्ते", True, ["broken_utf8"]),
-        ("Say नमस्ते", "Hello", True, ["wrong_language"]),
-        ("Say hello", "Hello और", True, ["wrong_language"]),
-    ],
-)
-def test_what_is_a_faulty_reply(asked, reply, stopped, faults):
-    assert faults_of(Prompt("repeat", asked, asked, [asked[4:]]), reply, stopped, DEVANAGARI, len(reply)) == faults
-
-
-def test_the_examples_show_the_worst_replies_then_each_new_fault_and_a_right_reply():
-    prompts = [Prompt("repeat", f"Say {n}", f"Say {n}", [str(n)]) for n in range(8)]
-    base, arm = (
-        [{"prompt": f"Say {n}", "text": str(n) if n >= first else "no", "stopped": True} for n in range(8)]
-        for first in (0, 6)
-    )
-    arm[5]["text"] = "नहीं"
-    examples = judged_replies(prompts, base, arm, DEVANAGARI).examples
-    assert [example.arm.text for example in examples] == ["no", "no", "no", "no", "नहीं", "6"]
-
-
-def test_an_open_prompt_need_not_be_finished():
-    assert faults_of(Prompt(OPEN, "Once", "Once", []), "upon a time", False, DEVANAGARI, 99) == []
-
-
-def test_no_task_is_worded_like_a_dialogue_that_is_trained_on():
-    def word_pairs(wordings):
+def test_no_task_is_worded_like_a_prompt_that_training_uses():
+    def word_triples(wordings):
         parts = (part for wording in wordings for part in regex.split(r"\{\w+\}", wording))
         words = (regex.findall(r"\w+", part.lower()) for part in parts)
-        return {pair for each in words for pair in pairwise(each)}
+        return {(*a, b[1]) for each in words for a, b in pairwise(pairwise(each))}
 
-    tested, trained = (word_pairs(w for pair in pairs for w in pair) for pairs in (WORDINGS.values(), FORMS))
+    of_tools = (request for _, _, request in tasks.TOOLS.values())
+    tested = word_triples([*tasks.TRANSLATE, *tasks.COPY, *tasks.QUESTION, *tasks.SECRET, *tasks.OPEN, *of_tools])
+    pairs = (*FORMS, *validation.REPLY_FORMS, *generation_eval.WORDINGS)
+    trained = word_triples([*chat.PROMPTS, *(wording for pair in pairs for wording in pair)])
     assert tested and trained and not tested & trained
 
 
@@ -199,33 +205,3 @@ def test_a_sentence_that_is_trained_on_or_repeated_is_not_tested_on():
 @given(st.text("aकि่ก漢の。 \n", max_size=30))
 def test_words_spell_their_text(text):
     assert "".join(words_of(text)).strip() == text.strip()
-
-
-@pytest.mark.parametrize(
-    ("name", "content"),
-    [
-        ("p.jsonl", '\ufeff{"prompt": "2+2?", "expected": 4}\r\n\r\n{"prompt": "नाम?", "expected": ["राम"]}\r\n'),
-        ("p.csv", "\ufeffPrompt,EXPECTED\r\n2+2?,4\r\n,\r\nनाम?,राम\r\n"),
-        ("p.json", '[{"prompt": "2+2?", "expected": "4"}, {"prompt": "नाम?", "expected": "राम"}]'),
-    ],
-)
-def test_prompts_as_people_save_them(name, content):
-    Path(name).write_bytes(content.encode())
-    assert read_prompts(Path(name)) == [("2+2?", ["4"]), ("नाम?", ["राम"])]
-
-
-@pytest.mark.parametrize(
-    ("name", "content", "cause"),
-    [
-        ("p.jsonl", '{"prompt": "a", "expected": "b"}\n{"prompt": "c", "expected": ""}\n', "prompt 2 lacks"),
-        ("p.jsonl", '{"prompt": "a", "expected": "b"}\n' * 500 + "{oops\n", "cannot be parsed"),
-        ("p.csv", "prompt,answer\na,b\n", "expected"),
-        ("p.txt", "a\n", "plain text"),
-        ("p.csv", "prompt,expected\n" + "a,b\n" * 10_001, "over 10,000 rows"),
-    ],
-    ids=range(5),
-)
-def test_prompts_that_cannot_be_asked_are_refused(name, content, cause):
-    Path(name).write_text(content)
-    with pytest.raises(UserError, match=f"{name}.*{cause}"):
-        read_prompts(Path(name))

@@ -11,8 +11,7 @@ import tokext_assets
 from tokext_assets.config.hardware import Hardware
 from tokext_assets.config.sources import CorpusSettings, layered
 from tokext_assets.evaluation import speed
-from tokext_assets.evaluation.abilities.generation import reply_to
-from tokext_assets.evaluation.abilities.tasks import Prompt
+from tokext_assets.evaluation.abilities.generation import Prompt, reply_to
 from tokext_assets.model.checkpoint import Checkpoint
 from tokext_assets.pipeline.stages.corpus import CORPUS
 from tokext_assets.tokenizer import thoughts

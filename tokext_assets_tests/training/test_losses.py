@@ -7,13 +7,13 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM
 
-from tokext_assets.evaluation.abilities.tasks import WORDINGS
 from tokext_assets.model import causal_lm
 from tokext_assets.pipeline.stages.corpus import CORPUS
 from tokext_assets.tokenizer.opening import open_tokenizer
 from tokext_assets.training import chat, generation_eval, validation
 from tokext_assets.training.dialogues import FORMS
 from tokext_assets.training.examples import Example
+from tokext_assets.training.generation_eval import WORDINGS
 from tokext_assets.training.joins import log_share_apart
 from tokext_assets_tests.conftest import ENGLISH, HINDI, build, chats, lines, shuffled, write_lines
 from tokext_assets_tests.training.conftest import SHORT

@@ -10,11 +10,13 @@ from tokext_assets.commands.export.publishing import public_name, public_setting
 from tokext_assets.commands.export.request import ExportRequest
 from tokext_assets.config.spec import without_credentials
 from tokext_assets.evaluation.comparison import ArmSummary
+from tokext_assets.evaluation.results import weights_key
 from tokext_assets.megatron.hand_off import padded_size
 from tokext_assets.model.checkpoint import Checkpoint
 from tokext_assets.pipeline.stages.adapted import ADAPTED
 from tokext_assets.pipeline.state import ArmState
 from tokext_assets.pipeline.store.exports import prior_languages_in
+from tokext_assets.serving.programs import CONVERTERS_OWN_TYPES
 from tokext_assets.tokenizer.prior_extensions import described
 from tokext_assets.tokenizer.token_ids import RENUMBERING, new_ids_of
 from tokext_assets.utils import model_files
@@ -31,7 +33,8 @@ def describe_export(request: ExportRequest, summary: ArmSummary, folder: Path, f
     choice, record, tensor_parallel = request.choice, request.record, request.tensor_parallel
     report, training = request.checkpoint.init_report, request.checkpoint.adapt_report
     state, size, freed, trained = choice.state, report["vocab_size"], summary.freed or {}, choice.stage is ADAPTED
-    judged = summary if trained else summary.resized or summary
+    gguf = read_optional_json(folder / model_files.GGUF_REPORT) or None
+    readiness, reason = _readiness(request, summary, gguf)
     specials = (summary.own_tokens or {}).get("special_tokens", [])
     made = {"run_id": record.run_id, "result_id": record.result_id, "settings": public_settings(record.settings)}
     return {
@@ -56,10 +59,10 @@ def describe_export(request: ExportRequest, summary: ArmSummary, folder: Path, f
         "padded_vocab_size_by_tensor_parallel": {str(n): padded_size(size, n) for n in (1, 2, 4, 8, 16)},
         "base_ids_kept": report["arm"] not in RENUMBERING and not freed.get("pruned"),
         "pretokenizer_is_base": not summary.pretokenizer["changed"],
-        "gguf": read_optional_json(folder / model_files.GGUF_REPORT) or None,
+        "gguf": gguf,
         "verdict": summary.verdict,
-        "readiness": judged.readiness,
-        "readiness_reason": judged.readiness_reason,
+        "readiness": readiness,
+        "readiness_reason": reason,
         "license": report.get("license") or model_files.licence_of(report["base_model"]),
         "licence_files": [path.name for path in model_files.files_in(folder, model_files.LICENCE_FILES)],
         "lineage": choice.lineage | made,
@@ -72,6 +75,21 @@ def describe_export(request: ExportRequest, summary: ArmSummary, folder: Path, f
             {"language": each["language"], "new_row_ids": new_ids_of(each)} for each in report.get("earlier", ())
         ],
     }
+
+
+def _readiness(request: ExportRequest, summary: ArmSummary, gguf: dict[str, Any] | None) -> tuple[str, str]:
+    """Of what is shipped. A quantisation can undo a checkpoint that is ready."""
+    judged = summary if request.choice.stage is ADAPTED else summary.resized or summary
+    if not gguf or gguf["type"] in CONVERTERS_OWN_TYPES:
+        return judged.readiness, judged.readiness_reason
+    if (own := summary.quantised) and (record := own.abilities) and record.gguf:
+        is_this = weights_key(record.fingerprints) == weights_key(request.choice.lineage)
+        if is_this and record.gguf["type"] == gguf["type"]:
+            return own.readiness, own.readiness_reason
+    if judged.readiness == "needs_training":
+        return judged.readiness, judged.readiness_reason
+    how = f"Run the arm with --until gguf and gguf.quantize={gguf['type']}, and export it again."
+    return "unknown", f"{summary.method} is not known to be ready in {gguf['type']}: that was not judged. {how}"
 
 
 def local_facts_of(state: ArmState, report: dict[str, Any], home: Path) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 from bisect import bisect_right
 from dataclasses import dataclass
-from itertools import accumulate, chain, cycle
+from itertools import accumulate, chain, cycle, islice
 
 import numpy as np
 import regex
@@ -33,6 +33,11 @@ class EvalData:
     base: TokenizerFiles
     sentence_tokens: int
 
+    @property
+    def size(self) -> int:
+        """In sentences."""
+        return sum(map(len, self.documents))
+
     def passages(self, count: int) -> list[list[list[str]]]:
         """Runs of sentences, as words. Those within one document come first, and those that overlap come last."""
         flat = list(chain.from_iterable(self.documents))
@@ -61,6 +66,16 @@ class EvalData:
             runs = [run for run in runs if all(map(_PLAIN_WORD.fullmatch, run))] or runs
             phrase = "".join(runs[rng.integers(len(runs))]).strip()
             found.append("".join(self._cut(phrase, self.sentence_tokens // 3)))
+        return found
+
+    def stretch(self, tokens: int, rng: np.random.Generator) -> list[str]:
+        """Sentences in their order, from any place, as many as fit."""
+        flat, found = list(chain.from_iterable(self.documents)), []
+        for text in islice(cycle(flat), int(rng.integers(len(flat))), None):
+            cut = "".join(self._cut(text, tokens))
+            found.append(cut)
+            if (tokens := tokens - 1 - len(self.base.encode([cut])[0])) <= 0:
+                break
         return found
 
     def _cut(self, text: str, tokens: int) -> list[str]:

@@ -5,16 +5,14 @@ import sys
 from collections.abc import Iterator
 from contextlib import redirect_stdout
 from numbers import Real
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tokext_assets.config.evaluation import AbilitySettings
 from tokext_assets.evaluation.abilities.findings import Benchmark
+from tokext_assets.evaluation.sequential import ratio_of
 from tokext_assets.evaluation.statistics import Change, paired_difference
 from tokext_assets.model.checkpoint import Checkpoint
 from tokext_assets.utils.errors import UserError, first_line, needs_extra
-
-if TYPE_CHECKING:
-    from tokext_assets.model.causal_lm import CausalLM
 
 Scores = dict[str, Any]
 """Of one `task` and `metric`: its `value`, whether `higher_is_better`, and its terms `by_example`, if a mean."""
@@ -32,8 +30,9 @@ def task_manager(settings: AbilitySettings) -> Any:
     return manager
 
 
-def run_tasks(lm: "CausalLM", checkpoint: Checkpoint, start_id: int, settings: AbilitySettings) -> list[Scores]:
-    manager = task_manager(settings)
+def run_tasks(checkpoint: Checkpoint, settings: AbilitySettings, loaded: Any) -> list[Scores]:
+    """`loaded` is the checkpoint in Transformers."""
+    manager, lm, start_id = task_manager(settings), loaded.lm, loaded.files.start_ids[-1]
     from lm_eval import simple_evaluate
     from lm_eval.models.huggingface import HFLM
     from transformers import AutoTokenizer
@@ -89,4 +88,5 @@ def compared(base: Scores, arm: Scores) -> Benchmark:
     examples = base["by_example"], arm["by_example"]
     difference = paired_difference(*examples) if all(examples) else Change(arm["value"] - base["value"], None, None)
     named = {key: base[key] for key in ("task", "metric", "higher_is_better")}
-    return Benchmark(**named, base=base["value"], arm=arm["value"], difference=difference)
+    estimate = ratio_of(*examples, 1) if all(examples) else None
+    return Benchmark(**named, base=base["value"], arm=arm["value"], difference=difference, estimate=estimate)

@@ -10,10 +10,8 @@ import torch
 from torch import Tensor
 
 from tokext_assets.evaluation.abilities.probes import Item, LogProbs
-from tokext_assets.evaluation.metrics.windows import Window
-from tokext_assets.model.batching import by_length
-from tokext_assets.model.causal_lm import CausalLM
-from tokext_assets.tokenizer.bpe import Bpe
+from tokext_assets.evaluation.abilities.spellings import Lattice, Spellings, nats_spared
+from tokext_assets.model.runtime import Runtime, Scored
 from tokext_assets.tokenizer.files import TokenizerFiles
 from tokext_assets.tokenizer.plain_text import TextEncoder
 from tokext_assets.utils.errors import NotFiniteError, UserError
@@ -23,54 +21,52 @@ LIKELIEST = 64
 """So many of the base's tokens are kept for each place. The others count as one."""
 
 
-@torch.no_grad()
-def read_items(
-    lm: CausalLM,
-    files: TokenizerFiles,
-    items: Sequence[Item],
-    batch_tokens: int,
-    base: tuple[TokenizerFiles, Sequence[LogProbs]] | None,
-) -> list[LogProbs]:
-    """`base` is None for the base itself, whose log-probabilities then hold what it `expects` in the context items."""
-    encoder = TextEncoder(files)
+def encoded_items(files: TokenizerFiles, items: Sequence[Item]) -> list[tuple[Scored, list[tuple[int, int]]]]:
+    """With where in the item's text each token lies, but for those that only start it."""
+    encoder, found = TextEncoder(files), []
     encodings = encoder.with_offsets([item.text if item.is_templated else encoder.as_text(item.text) for item in items])
-    first_subtokens = base and _first_subtokens(Bpe(base[0]), Bpe(files), len(lm.head.weight)).to(lm.head.weight.device)
-    windows, all_log_probs = [], []
-    for index, (item, encoding) in enumerate(zip(items, encodings, strict=True)):
+    for item, (ids, offsets) in zip(items, encodings, strict=True):
         start = [] if item.is_templated else files.start_ids
-        if len(start) + len(encoding.ids) - 1 > lm.context_length:
-            raise UserError(f"a probe is too long for {files.name}. Lower abilities.sentence_tokens.")
-        cue = sum(end <= len(item.cue) for _, end in encoding.offsets)
-        all_log_probs.append({"spans": encoding.offsets[cue:], "nats": [], "expects": {}, "agreement": []})
-        windows.append((index, Window(start + encoding.ids, len(start) + cue)))
-    groups = list(by_length(windows, lambda item: len(item[1].ids), batch_tokens))
-    for group in progress("probing", " batches", items=groups):
-        longest = len(group[0][1].ids)
-        hidden = lm.hidden(torch.tensor([w.ids[:-1] + [0] * (longest - len(w.ids)) for _, w in group]))
-        for (index, (ids, cue)), states in zip(group, hidden, strict=True):
-            log_probabilities, log_probs = (
-                lm.logits(states[cue - 1 : len(ids) - 1]).log_softmax(1),
-                all_log_probs[index],
+        found.append(((start + ids, len(start) + sum(end <= len(item.cue) for _, end in offsets)), offsets))
+    return found
+
+
+def read_items(
+    model: Runtime,
+    items: Sequence[Item],
+    spellings: Spellings | None = None,
+    expects: bool = False,
+    of_base: Sequence[LogProbs] = (),
+) -> list[LogProbs]:
+    """With `spellings`, all of them count. With `expects`, the base keeps its likeliest tokens, and the model that is
+    given those as `of_base` finds its agreement."""
+    encoded, found, lattices = encoded_items(model.files, items), {}, {}
+    if any(len(ids) - 1 > model.context_length for (ids, _), _ in encoded):
+        raise UserError(f"a probe is too long for {model.files.name}. Lower abilities.sentence_tokens.")
+    tables = model.log_probabilities([text for text, _ in encoded])
+    for index, table in progress("probing", " texts", len(items), tables):
+        (ids, cue), offsets = encoded[index]
+        if not table.isfinite().any(1).all():
+            raise NotFiniteError(
+                f"{model.files.name} gives a loss that is not finite in {model.dtype}. Try dtype=float32."
             )
-            if not log_probabilities.isfinite().any(1).all():
-                raise NotFiniteError(f"{files.name} gives a loss that is not finite in {lm.dtype}. Try dtype=float32.")
-            log_probs["nats"] = (-log_probabilities[range(len(ids) - cue), ids[cue:]]).tolist()
-            if items[index].probe != "context":
-                continue
-            places = _places(encodings[index].offsets, cue - len(files.start_ids))
-            if base is None:
-                values, likeliest = log_probabilities.topk(min(LIKELIEST, log_probabilities.shape[1]))
-                log_probs["expects"] = {
-                    at: (likeliest[i].tolist(), values[i].exp().tolist()) for at, i in places.items()
-                }
-            elif isinstance(first_subtokens, Tensor):
-                expected = base[1][index]["expects"]
-                log_probs["agreement"] = [
-                    _shared(log_probabilities[i].exp(), first_subtokens, *expected[at])
-                    for at, i in places.items()
-                    if at in expected
-                ]
-    return all_log_probs
+        first = len(offsets) - (len(ids) - cue)
+        own = found[index] = {"spans": offsets[first:], "nats": (-table[range(len(table)), ids[cue:]]).tolist()}
+        places = _places(offsets, first)
+        if expects:
+            values, likeliest = table.topk(min(LIKELIEST, table.shape[1]))
+            own["expects"] = {at: (likeliest[i].tolist(), values[i].exp().tolist()) for at, i in places.items()}
+        if spellings and of_base:
+            expected, firsts = of_base[index]["expects"], spellings.first_base_ids
+            own["agreement"] = [
+                _shared(table[i].exp(), firsts, *expected[at]) for at, i in places.items() if at in expected
+            ]
+        if spellings and spellings.new_ids and len(table):
+            lattices[index] = Lattice(spellings, (ids, cue))
+            lattices[index].note(ids[cue:], table)
+    for index, spared in zip(lattices, nats_spared(model, list(lattices.values())), strict=True):
+        found[index]["spared"] = spared
+    return [found[index] for index in range(len(items))]
 
 
 def _places(offsets: list[tuple[int, int]], cue: int) -> dict[str, int]:
@@ -80,16 +76,8 @@ def _places(offsets: list[tuple[int, int]], cue: int) -> dict[str, int]:
     }
 
 
-def _first_subtokens(base: Bpe, own: Bpe, rows: int) -> Tensor:
-    """By the model's id, the base's. A padding embedding has none, which is -1."""
-    ids = [
-        base.ids[token] if token in base.ids else (base.subtokens(own.token_bytes[i]) or [-1])[0]
-        for i, token in enumerate(own.tokens[:rows])
-    ]
-    return torch.tensor(ids + [-1] * (rows - len(ids)))
-
-
 def _shared(probabilities: Tensor, first_subtokens: Tensor, base_ids: list[int], of_base: list[float]) -> float:
-    by_subtoken = torch.bincount(first_subtokens + 1, probabilities.double(), minlength=max(base_ids) + 2)
-    own, theirs = by_subtoken[1:][base_ids].cpu(), torch.tensor(of_base, dtype=torch.float64)
+    known = probabilities[: len(first_subtokens)].double().cpu()  # A padding embedding is no token.
+    by_subtoken = torch.bincount(first_subtokens[: len(known)] + 1, known, minlength=max(base_ids) + 2)
+    own, theirs = by_subtoken[1:][base_ids], torch.tensor(of_base, dtype=torch.float64)
     return min(1.0, float(torch.minimum(own, theirs).sum() + 1 - max(own.sum(), theirs.sum())))

@@ -4,13 +4,12 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tokext_assets.config.scripts import Characters
-from tokext_assets.evaluation.abilities.findings import FAULTS, PROBES, Answer, Count, Exchange, Replies
+from tokext_assets.evaluation.abilities.findings import FAULTS, PROBES, Count, Exchange, Replies
 from tokext_assets.evaluation.abilities.probes import Item, LogProbs, paired_bits
-from tokext_assets.evaluation.abilities.tasks import Prompt, faults_of, is_right
 from tokext_assets.evaluation.statistics import Change, paired_change, paired_difference
 
 EXAMPLES = 4
+_NONE = Change(0, None, None)
 
 
 @dataclass(frozen=True)
@@ -36,29 +35,12 @@ def probe_bits(items: Sequence[Item], base: Sequence[LogProbs], arm: Sequence[Lo
 
 
 def agreement_of(all_log_probs: Iterable[LogProbs]) -> Change | None:
-    by_item = [log_probs["agreement"] for log_probs in all_log_probs if log_probs["agreement"]]
+    by_item = [log_probs["agreement"] for log_probs in all_log_probs if log_probs.get("agreement")]
     return paired_change([len(i) for i in by_item], [sum(i) for i in by_item]).plus(1) if by_item else None
 
 
-def judged_replies(
-    prompts: Sequence[Prompt], base: Sequence[dict[str, Any]], arm: Sequence[dict[str, Any]], script_chars: Characters
-) -> Replies:
-    exchanges = []
-    for prompt, *replies in zip(prompts, base, arm, strict=True):
-        unfinished = [len(reply["text"]) for reply in replies if not reply["stopped"]]
-        chars = min(unfinished, default=max(len(reply["text"]) for reply in replies))
-        of_base, of_arm = (
-            Answer(
-                text=reply["text"],
-                right=is_right(prompt, reply["text"]),
-                faults=faults_of(prompt, reply["text"], reply["stopped"], script_chars, chars),
-            )
-            for reply in replies
-        )
-        exchanges.append(
-            Exchange(task=prompt.task, prompt=replies[1]["prompt"], expected=prompt.expected, base=of_base, arm=of_arm)
-        )
-    checkable = [exchange for exchange in exchanges if exchange.expected]
+def counted_replies(exchanges: list[Exchange]) -> Replies:
+    checkable = [exchange for exchange in exchanges if exchange.base.right is not None]
     by_task = {task: [e for e in checkable if e.task == task] for task in dict.fromkeys(e.task for e in checkable)}
     return Replies(
         right=_count(checkable, lambda answer: answer.right),
@@ -71,7 +53,9 @@ def judged_replies(
 
 def _count(exchanges: Sequence[Exchange], holds: Any) -> Count:
     base, arm = ([bool(holds(getattr(exchange, side))) for exchange in exchanges] for side in ("base", "arm"))
-    return Count(of=len(exchanges), base=sum(base), arm=sum(arm), difference=paired_difference(base, arm))
+    return Count(
+        of=len(exchanges), base=sum(base), arm=sum(arm), difference=paired_difference(base, arm) if base else _NONE
+    )
 
 
 def _worst_first(exchanges: list[Exchange]) -> list[Exchange]:

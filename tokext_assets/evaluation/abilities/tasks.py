@@ -1,105 +1,133 @@
-"""Prompts made from held-out text, and what makes a reply right or faulty.
+"""Prompts made from held-out text, which need no labels.
 
-The wordings are model-written. No initialiser may train on them, or on anything worded like them.
+The wordings are model-written. No initialiser may train on them, or on anything worded like them. Most replies are
+given their opening words: a small model often refuses such a request, or talks about it, and that tests nothing.
 """
 
-import json
-import unicodedata
-from collections.abc import Iterator
-from contextlib import suppress
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 
-import regex
+import numpy as np
 
-from tokext_assets.config.scripts import Characters
-from tokext_assets.corpus.sentences import is_between_words
-from tokext_assets.evaluation.abilities.data import EvalData
+from tokext_assets.evaluation.abilities.calls import ExpectedCalls
+from tokext_assets.evaluation.abilities.data import PASSAGE, EvalData
+from tokext_assets.evaluation.abilities.generation import QUOTE, Prompt
+from tokext_assets.evaluation.abilities.languages import ENGLISH, TextLanguage
+from tokext_assets.tokenizer.chat_template import is_chat_model
+from tokext_assets.tokenizer.conversation import Conversation
+from tokext_assets.tokenizer.exchanges import ChatTemplate
+from tokext_assets.tokenizer.plain_text import TextEncoder
 
-OWN, OPEN = "own", "continue"
-WORDINGS = {
-    "repeat": (
-        "Repeat this text exactly, and write nothing else: {a}",
-        "Original: the ferry is late\nCopy: the ferry is late\nOriginal: {a}\nCopy:",
-    ),
-    "extract": (
-        "The parcel goes to {b} and the invoice goes to {a}. Who receives the invoice?",
-        "Parcel to Anna Berg, invoice to Tom Reed.\nInvoice: Tom Reed\nParcel to {b}, invoice to {a}.\nInvoice:",
-    ),
-    "json": (
-        'Put "{a}" in JSON, under the key "title". Reply with JSON only.',
-        'Title: Blue River\nJSON: {{"title": "Blue River"}}\nTitle: {a}\nJSON:',
-    ),
-    OPEN: ("Carry on from here, in the same language: {a}", "{a}"),
+TRANSLATE = ('Give the {language} translation of "{a}"', '{language} translation: "')
+COPY = ('Repeat this text exactly: "{a}"', 'Here it is again: "')
+QUESTION = ("{a}\n\nWhich words are {who}'s? Answer with their exact words alone.", '{who}: "')
+SECRET = ('The secret phrase is "{a}".', "{a}\n\nNow recall the secret phrase.", 'The secret phrase is "')
+OPEN = (
+    "Answer in {language}, in your own words: why does this matter?\n{a}",
+    "{a}\n\nWrite more on this subject, in {language}.",
+    "{a}",
+)
+TOOLS = {
+    "send_message": ("text", "Sends a message to the team", 'Send the team this message: "{a}"'),
+    "add_contact": ("name", "Adds a person to the address book", 'Put "{a}" in my address book.'),
 }
-"""By task: for a chat model, and for one that only continues text, which is shown an example."""
-_PHRASE_WORDS = {"repeat": 6, "extract": 2, "json": 3}
-_LOOP = regex.compile(r"(.{1,9}?)\1{7,}|(.{4,200}?)\2{3,}|(.{16,200}?)\3{2,}", regex.DOTALL)
-_TITLE = regex.compile(r'[{,]\s*"title"\s*:\s*(?=")')
+"""By name: its argument, its description, and a request for it."""
+SPEAKERS = ("Anna", "Omar", "Mei", "Luis")
+DECOYS, PHRASE_WORDS = 4, 3
+
+
+def translation(task: str, text: str, into: TextLanguage, reference: str = "", decoys: Sequence[str] = ()) -> Prompt:
+    asked, opening = (wording.format(language=into.name, a=text.replace(QUOTE, "'")) for wording in TRANSLATE)
+    return Prompt.of(task, asked, opening, reference=reference, decoys=decoys, language=into)
+
+
+def decoys_of(texts: Sequence[str], number: int) -> list[str]:
+    return [texts[(number + step) % len(texts)] for step in range(1, min(DECOYS + 1, len(texts)))]
 
 
 @dataclass(frozen=True)
-class Prompt:
-    task: str
-    chat: str
-    plain: str
-    expected: list[str]
-    """Any of these is right."""
-    wrong: str | None = None
-    """What a reply that picks the wrong phrase holds."""
+class Tasks:
+    """Each method makes the prompts with these numbers. A number has the same prompt whatever others are asked for."""
+
+    data: EvalData
+    language: TextLanguage
+    long_tokens: int
+
+    def sentences(self, numbers: range, seed: int) -> list[tuple[str, list[str]]]:
+        """Each with its decoys."""
+        texts = [_quotable("".join(words)) for words in self.data.sentences(numbers.stop + DECOYS, seed)]
+        return [(texts[number], decoys_of(texts, number)) for number in numbers]
+
+    def copy(self, numbers: range) -> list[Prompt]:
+        return [
+            Prompt.of("copy", COPY[0].format(a=text), COPY[1], reference=text, decoys=decoys, language=self.language)
+            for text, decoys in self.sentences(numbers, seed=3)
+        ]
+
+    def passage(self, numbers: range) -> list[Prompt]:
+        """The decoys are the passage's other sentences, so repeating all of it earns nothing."""
+        prompts = []
+        for number, passage in zip(numbers, self.data.passages(numbers.stop)[numbers.start :], strict=True):
+            said, who = [_quotable("".join(words)) for words in passage], SPEAKERS[number % PASSAGE]
+            lines = "\n".join(f'{speaker}: "{text}"' for speaker, text in zip(SPEAKERS, said, strict=True))
+            asked, opening = (wording.format(a=lines, who=who) for wording in QUESTION)
+            reference = said.pop(number % PASSAGE)
+            opening = "" if self._is_chat else opening  # A chat model must find it, and then end its turn.
+            prompts.append(Prompt.of("passage", asked, opening, reference=reference, decoys=said))
+        return prompts
+
+    def long(self, numbers: range) -> list[Prompt]:
+        prompts, phrases = [], list(map(_quotable, self.data.phrases(numbers.stop + DECOYS, PHRASE_WORDS, seed=5)))
+        for number in numbers:
+            rng = np.random.default_rng(number)
+            lines = self.data.stretch(self.long_tokens, rng)
+            lines.insert(rng.integers(len(lines) + 1), SECRET[0].format(a=phrases[number]))
+            asked = SECRET[1].format(a="\n".join(lines))
+            prompts.append(
+                Prompt.of("long", asked, SECRET[2], reference=phrases[number], decoys=decoys_of(phrases, number))
+            )
+        return prompts
+
+    def open(self, numbers: range) -> list[Prompt]:
+        prompts = []
+        for number, words in zip(numbers, self.data.sentences(numbers.stop, seed=0)[numbers.start :], strict=True):
+            asked = OPEN[number % len(OPEN)].format(a="".join(words), language=self.language.name)
+            start = "".join(words[: 1 + len(words) // 2])
+            prompts.append(Prompt.of("open", asked if self._is_chat else start, language=self.language))
+        return prompts
+
+    def tools(self, numbers: range) -> list[Prompt]:
+        """Raises `UnfitError` for a model without tools."""
+        tools = [_tool(name, argument, description) for name, (argument, description, _) in TOOLS.items()]
+        prompts, phrases = [], self.data.phrases(numbers.stop, PHRASE_WORDS, seed=6)
+        for number in numbers:
+            name, (argument, _, wording) = list(TOOLS.items())[number % len(TOOLS)]
+            phrase = _quotable(phrases[number])
+            asked = replace(Conversation.alternating(wording.format(a=phrase)), tools=tools)
+            calls = ExpectedCalls.of(self._template, asked, [{"name": name, "arguments": {argument: phrase}}])
+            prompts.append(Prompt("tools", asked, calls=calls))
+        return prompts
+
+    def parallel(self, pairs: Sequence[tuple[str, str]], task: str, numbers: range) -> list[Prompt]:
+        """Each pair is a text and its English."""
+        own, english = zip(*pairs, strict=True)
+        sources, wanted, into = (own, english, ENGLISH) if task == "reading" else (english, own, self.language)
+        return [translation(task, sources[n], into, wanted[n], decoys_of(wanted, n)) for n in numbers]
+
+    @cached_property
+    def _is_chat(self) -> bool:
+        return is_chat_model(self.data.base)
+
+    @cached_property
+    def _template(self) -> ChatTemplate:
+        return ChatTemplate(TextEncoder(self.data.base))
 
 
-def task_prompts(data: EvalData, count: int) -> list[Prompt]:
-    prompts = []
-    for seed, (task, words) in enumerate(_PHRASE_WORDS.items(), start=3):
-        phrases = data.phrases(2 * count, words, seed)
-        for a, b in zip(phrases[::2], phrases[1::2], strict=True):
-            chat, plain = (wording.format(a=a, b=b) for wording in WORDINGS[task])
-            prompts.append(Prompt(task, chat, plain, [a], b if task == "extract" else None))
-    for sentence in data.sentences(count, seed=0):
-        chat, plain = (wording.format(a="".join(sentence[: 1 + len(sentence) // 2])) for wording in WORDINGS[OPEN])
-        prompts.append(Prompt(OPEN, chat, plain, []))
-    return prompts
+def _quotable(text: str) -> str:
+    return text.replace(QUOTE, "'").strip()
 
 
-def is_right(prompt: Prompt, reply: str) -> bool | None:
-    if not prompt.expected:
-        return None
-    if prompt.task == "json":
-        return _folded(prompt.expected[0]) in map(_folded, _titles(reply))
-    folded = _folded(reply)
-    starts = [found.start() for answer in prompt.expected if (found := _find(answer, folded))]
-    return bool(starts) and not (prompt.wrong and _find(prompt.wrong, folded[: min(starts)]))
-
-
-def faults_of(prompt: Prompt, reply: str, stopped: bool, script_chars: Characters, compared_chars: int) -> list[str]:
-    """A better tokenizer writes more text within the limit, so loops are sought only in `compared_chars` of it."""
-    whole = reply if stopped else reply.removesuffix("\ufffd")  # The limit may fall inside a character.
-    given = prompt.chat + "".join(prompt.expected)
-    asked_in, written_in = (not script_chars.isdisjoint(text) for text in (given, reply))
-    loops = (match[0] for match in _LOOP.finditer(whole[:compared_chars]) if any(map(str.isalpha, match[0])))
-    found = {
-        "loops": any(loop not in given for loop in loops),
-        "never_stops": not stopped and bool(prompt.expected),
-        "broken_utf8": "\ufffd" in whole and "\ufffd" not in given,
-        # The user's own prompt may well ask for an answer in another language.
-        "wrong_language": written_in and not asked_in if prompt.task == OWN else written_in != asked_in,
-    }
-    return [fault for fault, has in found.items() if has]
-
-
-def _folded(text: str) -> str:
-    return " ".join(unicodedata.normalize("NFC", text).casefold().split())
-
-
-def _find(answer: str, folded_reply: str) -> Any:
-    """As whole words, in any script: 4 is not in 42, nor हाँ in कहाँ."""
-    found = regex.finditer(regex.escape(_folded(answer)), folded_reply, overlapped=True)
-    return next((each for each in found if all(is_between_words(folded_reply, at) for at in each.span())), None)
-
-
-def _titles(reply: str) -> Iterator[str]:
-    """The object need not close: small models add keys of their own until the limit, which counts as a fault."""
-    for key in _TITLE.finditer(reply):
-        with suppress(ValueError):
-            yield json.JSONDecoder().raw_decode(reply, key.end())[0]
+def _tool(name: str, argument: str, description: str) -> dict[str, object]:
+    parameters = {"type": "object", "properties": {argument: {"type": "string"}}, "required": [argument]}
+    return {"type": "function", "function": {"name": name, "description": description, "parameters": parameters}}

@@ -99,22 +99,25 @@ class GgufStage(ArtifactStage):
         return texts_to_verify([CORPUS.text(step, member) for member in step.members], CORPUS.text(step, None))
 
     def models_to_time(self, step: Step) -> list[Path]:
-        """The base's and the arm's, of one type. The base's is only timed, so it takes the closest pattern."""
+        """The base's and the arm's, of one type."""
+        ((address, build),) = self.parts(step).items()
+        own = step.store.get(address, build).folder / model_files.GGUF
+        return [self.of_the_base(step, step.settings.gguf.quantize), own]
+
+    def of_the_base(self, step: Step, quantize: str | None) -> Path:
+        """It is never shipped, so it takes the closest pattern."""
 
         def convert_base(folder: Path) -> None:
             pattern = readability_of(step.base.bpe, self.texts(step)["held-out"]).name
-            convert(step.base, pattern, step.settings.gguf.quantize, folder / model_files.GGUF)
+            convert(step.base, pattern, quantize, folder / model_files.GGUF)
 
-        ((address, build),) = self.parts(step).items()
-        own = step.store.get(address, build).folder
-        return [
-            folder / model_files.GGUF
-            for folder in (step.store.get(self.intermediates(step)[0], convert_base).folder, own)
-        ]
+        return step.store.get(self._base_address(step, quantize), convert_base).folder / model_files.GGUF
 
     def intermediates(self, step: Step) -> list[Address]:
-        keys = step.lineage
-        return [step.address("base_gguf", keys["base_weights"], keys["base_tokenizer"], step.settings.gguf.quantize)]
+        return [self._base_address(step, step.settings.gguf.quantize)]
+
+    def _base_address(self, step: Step, quantize: str | None) -> Address:
+        return step.address("base_gguf", step.lineage["base_weights"], step.lineage["base_tokenizer"], quantize)
 
     def estimated_bytes(self, step: Step, address: Address | None) -> int:
         return CHECKPOINT.estimated_bytes(step.of(CHECKPOINT), None)
