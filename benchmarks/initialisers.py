@@ -9,15 +9,17 @@ from typing import Any
 
 from benchmarks.harness import overrides, parser, read_texts, show, tokext
 from tokext_assets.commands.init_embeddings import init_embeddings
-from tokext_assets.config.evaluation import AbilitySettings, Windowing
+from tokext_assets.config.evaluation import Windowing
 from tokext_assets.config.steps import InitSettings, step_settings
+from tokext_assets.evaluation.abilities.data import EvalData
 from tokext_assets.evaluation.abilities.findings import PROBES
-from tokext_assets.evaluation.abilities.suite import EvalSuite, Section
-from tokext_assets.model.causal_lm import CausalLM
+from tokext_assets.evaluation.abilities.log_probs import read_items
+from tokext_assets.evaluation.abilities.pairing import agreement_of, probe_bits
+from tokext_assets.evaluation.abilities.probes import items_of, probe_items
+from tokext_assets.evaluation.abilities.spellings import Spellings
 from tokext_assets.model.checkpoint import Checkpoint
+from tokext_assets.model.runtime import InTransformers
 from tokext_assets.model.text_start import choose_start
-from tokext_assets.tokenizer.opening import open_tokenizer
-from tokext_assets.utils.model_files import model_folder
 from tokext_assets_tests.bases import PYTHIA, SMOL
 
 
@@ -75,31 +77,35 @@ STARTS = ENGINES | LOSSES
 
 class Examiner:
     def __init__(self, case: Case, corpora: Path, work: Path, texts: int) -> None:
-        load = partial(CausalLM.load, model_folder(case.base), Windowing(), False)
-        start = choose_start(load, open_tokenizer(case.base))["tokens"]
-
-        def suite(language: str, count: int) -> EvalSuite:
-            section = Section(language, [read_texts(corpora / language / "ntrex.txt")], generates=False)
-            settings = AbilitySettings(texts=count, sentence_tokens=case.sentence_tokens)
-            return EvalSuite.of(Checkpoint(case.base), start, [section], [], settings)
-
-        self.case, self.suite = case, suite(case.language, texts)
-        english = suite("english", ENGLISH_TEXTS).items["english"]
-        # Every set needs a context probe. Of English, only BPB is shown.
-        self.suite.items.setdefault("english", english[: ENGLISH_TEXTS + 1])
-        if not (kept := work / f"base-{texts}.json").is_file():
-            kept.write_text(json.dumps(self.suite.answers_of(Checkpoint(case.base), Windowing(), None)))
+        base = Checkpoint(case.base)
+        self.base, self.start = base.bpe, choose_start(partial(base.load, Windowing()), base.tokenizer)["tokens"]
+        own, english = (
+            EvalData([read_texts(corpora / name / "ntrex.txt")], base.tokenizer, case.sentence_tokens)
+            for name in (case.language, "english")
+        )
+        self.items = probe_items(own, texts), items_of("alone", english, range(ENGLISH_TEXTS))
+        if not (kept := work / f"readings-{texts}.json").is_file():
+            model = self._running(base)
+            kept.write_text(json.dumps([read_items(model, items, expects=True) for items in self.items]))
         self.of_base = json.loads(kept.read_text())
 
-    def ratios(self, model: Path) -> dict[str, str]:
-        answers = self.suite.answers_of(Checkpoint(str(model)), Windowing(), self.of_base)
-        sets = self.suite.scored(self.of_base, answers, frozenset())["sets"]
-        own = sets[self.case.language]
+    def ratios(self, folder: Path) -> dict[str, str]:
+        """In the usual spelling alone."""
+        model = self._running(checkpoint := Checkpoint(str(folder)))
+        read = [read_items(model, items) for items in self.items]
+        own, english = map(probe_bits, self.items, self.of_base, read)
         shown = {
-            title: "{value:.3f} ({low:.2f}-{high:.2f})".format(**vars(own["ratios"][p])) for p, title in PROBES.items()
+            title: "{value:.3f} ({low:.2f}-{high:.2f})".format(**vars(own[p].ratio)) for p, title in PROBES.items()
         }
-        english = sets["english"]["ratios"]["alone"].value
-        return shown | {"agreement": f"{own['agreement'].value:.0%}", "English": f"{english:.4f}"}
+        items, of_base = zip(
+            *(each for each in zip(self.items[0], self.of_base[0], strict=True) if each[0].probe == "context"),
+            strict=True,
+        )
+        agreement = agreement_of(read_items(model, items, Spellings(self.base, checkpoint.bpe), of_base=of_base))
+        return shown | {"agreement": f"{agreement.value:.0%}", "English": f"{english['alone'].ratio.value:.4f}"}
+
+    def _running(self, checkpoint: Checkpoint) -> InTransformers:
+        return InTransformers(checkpoint.load(Windowing()), checkpoint.tokenizer.starting_with(self.start))
 
 
 def main() -> None:

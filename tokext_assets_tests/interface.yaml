@@ -85,7 +85,8 @@ keys of recipe.adapt: >-
   seed
 keys of recipe.bpb: dtype device max_length stride windows batch_tokens max_docs max_bytes
 keys of recipe.abilities: >-
-  texts sentence_tokens prompts_per_task reply_tokens prompts lm_eval_tasks lm_eval_limit lm_eval_folder
+  minutes texts prompts_per_task sentence_tokens long_tokens reply_tokens prompts lm_eval_tasks lm_eval_limit
+  lm_eval_folder
 keys of recipe.gguf: enabled quantize stage
 keys of recipe.serving: >-
   dtype device enabled engine texts prompt_tokens written_tokens threads label url served_name base_url base_served_name
@@ -96,6 +97,7 @@ keys of recipe.evaluation_sets: >-
 keys of recipe.thresholds: >-
   min_token_reduction max_reference_bpb_increase max_unused_new_tokens max_token_increase min_parameters_saved
   max_prediction_ratio max_recall_ratio min_tasks_ratio max_faulty_replies_increase max_language_slips_increase
+  min_saving_kept
 keys of recipe.resources: gpus memory_gb
 keys of language: >-
   name script ranges word_characters normalizer keep_whitespace thresholds fasttext encoder corpus evaluation_sets mix
@@ -106,7 +108,7 @@ keys of profile.gpu_steps: cores memory_gb image node_selector tolerations servi
 assets: >-
   ability_report adapted_ability_report adapted_bpb_report adapted_checkpoint base_tokenizer base_weights bpb_report
   comparison control_ability_report control_bpb_report control_checkpoint corpus extended_tokenizer fertility_report
-  gguf_model language resized_checkpoint serving_report tokenized_corpus warehouse
+  gguf_ability_report gguf_model language resized_checkpoint serving_report tokenized_corpus warehouse
 jobs: >-
   build_arm build_language check_project compare_language fingerprint_base observe_bases publish_warehouse train_arm
   try_an_arm
@@ -124,9 +126,10 @@ columns of bpb: >-
 columns of bpb_documents: language method eval_set result_id nats document tokens bytes
 columns of abilities: >-
   language method eval_set context_bpb alone_bpb copy_bpb lookup_bpb alone_ratio context_ratio copy_ratio lookup_ratio
-  agreement_share tasks tasks_right replies faulty_replies vs_base vs_base_low vs_base_high dtype label eval_language
-  role base_model result_id run_id created_at is_latest corpus_fingerprint base_fingerprint tokenizer_fingerprint
-  checkpoint_fingerprint text_fingerprint comparison_key
+  agreement_share tasks tasks_right replies faulty_replies vs_base vs_base_low vs_base_high dtype label reading_score
+  writing_score passage_score copy_score long_score tools_score eval_language role base_model result_id run_id
+  created_at is_latest corpus_fingerprint base_fingerprint tokenizer_fingerprint checkpoint_fingerprint text_fingerprint
+  comparison_key
 columns of adapted_bpb: >-
   language method eval_set bpb loss vs_base vs_base_low vs_base_high num_docs num_tokens num_bytes max_length stride
   windows dtype label text_start eval_language role base_model result_id run_id created_at is_latest corpus_fingerprint
@@ -134,9 +137,10 @@ columns of adapted_bpb: >-
 columns of adapted_bpb_documents: language method eval_set result_id nats document tokens bytes
 columns of adapted_abilities: >-
   language method eval_set context_bpb alone_bpb copy_bpb lookup_bpb alone_ratio context_ratio copy_ratio lookup_ratio
-  agreement_share tasks tasks_right replies faulty_replies vs_base vs_base_low vs_base_high dtype label eval_language
-  role base_model result_id run_id created_at is_latest corpus_fingerprint base_fingerprint tokenizer_fingerprint
-  checkpoint_fingerprint text_fingerprint comparison_key
+  agreement_share tasks tasks_right replies faulty_replies vs_base vs_base_low vs_base_high dtype label reading_score
+  writing_score passage_score copy_score long_score tools_score eval_language role base_model result_id run_id
+  created_at is_latest corpus_fingerprint base_fingerprint tokenizer_fingerprint checkpoint_fingerprint text_fingerprint
+  comparison_key
 columns of control_bpb: >-
   language method eval_set bpb loss vs_base vs_base_low vs_base_high num_docs num_tokens num_bytes max_length stride
   windows dtype label text_start eval_language role base_model result_id run_id created_at is_latest corpus_fingerprint
@@ -144,9 +148,10 @@ columns of control_bpb: >-
 columns of control_bpb_documents: language method eval_set result_id nats document tokens bytes
 columns of control_abilities: >-
   language method eval_set context_bpb alone_bpb copy_bpb lookup_bpb alone_ratio context_ratio copy_ratio lookup_ratio
-  agreement_share tasks tasks_right replies faulty_replies vs_base vs_base_low vs_base_high dtype label eval_language
-  role base_model result_id run_id created_at is_latest corpus_fingerprint base_fingerprint tokenizer_fingerprint
-  checkpoint_fingerprint text_fingerprint comparison_key
+  agreement_share tasks tasks_right replies faulty_replies vs_base vs_base_low vs_base_high dtype label reading_score
+  writing_score passage_score copy_score long_score tools_score eval_language role base_model result_id run_id
+  created_at is_latest corpus_fingerprint base_fingerprint tokenizer_fingerprint checkpoint_fingerprint text_fingerprint
+  comparison_key
 columns of serving: >-
   language method eval_set writing_chars_per_second reading_chars_per_second writing_tokens_per_second
   first_token_seconds request_seconds context_chars memory_bytes new_token_share target_letter_share vs_base vs_base_low
@@ -161,3 +166,9 @@ columns of training: >-
 keys of extend.corpus.sources: >-
   path glob format text_field hf_dataset hf_name hf_split hf_data_dir hf_data_files hf_revision streaming weight
   hf_config
+columns of gguf_abilities: >-
+  language method eval_set context_bpb alone_bpb copy_bpb lookup_bpb alone_ratio context_ratio copy_ratio lookup_ratio
+  agreement_share tasks tasks_right replies faulty_replies vs_base vs_base_low vs_base_high dtype label reading_score
+  writing_score passage_score copy_score long_score tools_score eval_language role base_model result_id run_id
+  created_at is_latest corpus_fingerprint base_fingerprint tokenizer_fingerprint checkpoint_fingerprint text_fingerprint
+  comparison_key

@@ -42,8 +42,11 @@ class AbilitySettings(Settings):
         None, le=5000, description="Prompts for each task, in each language. Unset: as many as decide."
     )
     sentence_tokens: int = Field(32, ge=16, description="A sentence is cut to this many of the base's tokens.")
-    long_tokens: int = Field(
-        768, ge=64, le=1_000_000, description="The base's tokens in a long prompt; never over half its context."
+    long_tokens: int | None = Field(
+        None,
+        ge=64,
+        le=1_000_000,
+        description="The base's tokens in a long prompt; at most half its context. Unset: 4,096, or 512 on a CPU.",
     )
     reply_tokens: PositiveInt = Field(
         40, le=32_768, description="Tokens that a reply may use beyond the expected answer's length."

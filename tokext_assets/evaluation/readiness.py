@@ -180,7 +180,9 @@ def _of_estimate(
         return Check(name, interval.value, limit, passed, description, interval=interval)
     more = estimate.items_to_decide(limit)
     needed = (
-        f"about {more:,} more items would decide" if more else "it is too near that for any number of items to decide"
+        f"about {float(f'{more:.2g}'):,.0f} more items would decide"
+        if more
+        else "it is too near that for any number of items to decide"
     )
     description += f", and {needed}" + (f": {remedy}" if more else "")
     return Check(name, interval.value, limit, None, description, interval=interval, more_items=more)

@@ -156,6 +156,7 @@ class AbilityRecord(Record):
     own_findings: Sequence[Finding] = ()
     benchmarks: list[Benchmark]
     seconds: float | None = None
+    long_tokens: int | None = None
     gguf: dict[str, str] | None = None
     """Where llama.cpp ran it: the `type` of its weights, and the `base`'s."""
     unmeasured: list[str]
@@ -163,7 +164,7 @@ class AbilityRecord(Record):
 
     def findings(self) -> dict[str, Any]:
         return self.model_dump(
-            include={"sets", "prompts", "own_findings", "benchmarks", "unmeasured", "seconds", "gguf"}
+            include={"sets", "prompts", "own_findings", "benchmarks", "unmeasured", "seconds", "long_tokens", "gguf"}
         )
 
 

@@ -13,8 +13,8 @@ import numpy as np
 
 from tokext_assets.evaluation.statistics import Change
 
-ERROR_RATE = 0.05
-"""The chance that one end of the interval ever passes the true value."""
+ERROR_RATE = 0.025
+"""The chance that one end of the interval ever passes the true value, for normal items. Skewed ones can double it."""
 MIXTURE_ITEMS = 32
 """The boundary is tightest at about eight times this many items, and little wider from 50 to 5,000."""
 UNSEEN_LOSSES = 2

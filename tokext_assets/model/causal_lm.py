@@ -25,8 +25,8 @@ FLOAT32_SHARE = 0.7
 CPU_LOGITS_AT_ONCE = 7 << 20
 """Just under the 32 MiB above which glibc gets fresh pages from the system for every tensor."""
 GPU_LOGITS_AT_ONCE = 1 << 26
-CONTENDERS = 32
-"""The likeliest token in float32 is among so many of the likeliest in half precision."""
+CONTENDERS = 256
+"""All that is ever sampled from is among so many of the likeliest tokens in half precision."""
 CPU_TOKENS_AT_ONCE, GPU_TOKENS_AT_ONCE = 384, 12_288
 ACTIVATIONS_PER_LAYER, _LOGIT_BYTES = 40, 1 << 20
 """For each token: about so many vectors of the model's width, and room for a quarter of a million logits."""
@@ -109,7 +109,7 @@ class CausalLM:
 
     @contextmanager
     def float32_head(self, only_the_likeliest: bool = False) -> Iterator[None]:
-        """For code that calls the whole model, such as Transformers' `generate`. Greedy decoding needs few logits."""
+        """For code that calls the whole model, such as Transformers' `generate`. Generating needs few logits."""
 
         def compact(_head: Any, arguments: tuple[Tensor, ...]) -> Tensor:
             """Given a slice of the states, PyTorch copies the head's weight for each sequence."""

@@ -10,8 +10,8 @@ from tokext_assets.tokenizer.files import TokenizerFiles
 from tokext_assets.utils.errors import UserError, first_line
 from tokext_assets.utils.notices import progress
 
-PROMPTS_AT_ONCE = 64
-PROMPT_TOKENS_AT_ONCE = 8192
+PROMPTS_AT_ONCE = 128
+PROMPT_TOKENS_AT_ONCE = 12_288
 _PLAIN = {"num_beams": 1, "num_return_sequences": 1, "repetition_penalty": 1.0, "no_repeat_ngram_size": 0}
 """Whatever the model's own settings are. A penalty would hide loops, and punish copying."""
 
@@ -69,7 +69,7 @@ def _written(
 
     options |= {"max_new_tokens": max(limits), "stopping_criteria": [is_done]}
     try:
-        with lm.float32_head(only_the_likeliest=not sample):
+        with lm.float32_head(only_the_likeliest=True):
             written = lm.model.generate(input_ids=ids, attention_mask=mask, **options, **_PLAIN)
     except torch.OutOfMemoryError:
         raise

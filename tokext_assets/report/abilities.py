@@ -35,8 +35,8 @@ _MEASURES = {
 }
 _OUTCOMES = {True: "pass", False: "fail", None: "unknown"}
 _LEGEND = (
-    "Each row is a paired test on the same items. A score is chrF above chance, or the share of right answers. Bits "
-    "count every spelling of a text. A fault is a share of replies. Each end of an interval holds with 95% confidence, "
+    "Each row is a paired test on the same items. A score is above chance: in chrF, in bits spared, or in right answers. Bits "
+    "count every spelling of a text. A fault is a share of replies. Intervals hold with 95% confidence, "
     "however early sampling stopped."
 )
 
@@ -112,7 +112,11 @@ def _of_findings(name: str, record: AbilityRecord, passed: Mapping[str, bool | N
     headers = ["text", "task", "measure", "items", "base", "model", "against the base", *["outcome"] * bool(passed)]
     if rows:
         runtime = " In llama.cpp: {type}, against the base {base}.".format(**record.gguf) if record.gguf else ""
-        yield Table((headers, rows), "findings", f"{name}, task by task.{runtime}")
+        yield Table(
+            (headers, rows),
+            "findings",
+            f"{name}, task by task. A long prompt has {record.long_tokens:,} tokens.{runtime}",
+        )
     if left_out:
         lines = [f"Left out for {title}, since {why}: {', '.join(tasks)}." for (title, why), tasks in left_out.items()]
         yield Bullets(lines, "left-out")

@@ -37,8 +37,9 @@ def usable_models(comparison: Comparison) -> list[Shown]:
     arms = sorted(comparison.arms, key=lambda arm: (arm.method != comparison.recommendation.method, not arm.adapted))
     found = []
     for arm in arms:
-        later = [each for each in (arm.quantised, arm.adapted) if each]
-        found += [Shown(arm, each, each.label) for each in later] + ([] if arm.adapted else [Shown(arm, arm, None)])
+        trained = arm.adapted if arm.adapted and arm.adapted.training else None  # It may only be asked for so far.
+        found += [Shown(arm, each, each.label) for each in (arm.quantised, trained) if each]
+        found += [] if trained else [Shown(arm, arm.resized or arm, None)]
         found += [Shown(arm, each, each.label) for each in arm.scored_checkpoints]
     return found
 
@@ -56,7 +57,10 @@ def opening(comparison: Comparison, main: Shown | None = None) -> Section:
         Paragraph(_LEGEND, "legend"),
     ]
     steps = [main.judged.readiness_reason] if comparison.has_models() and main.judged.readiness != "ready" else []
-    steps += [*_where_the_loss_lies(main), comparison.recommendation.reason]
+    steps += _where_the_loss_lies(main)
+    steps += (
+        [] if any(main.judged is each for each in main.arm.scored_checkpoints) else [comparison.recommendation.reason]
+    )
     return Section("", [*blocks, Bullets(steps, "next")])
 
 
@@ -69,7 +73,7 @@ def _sentence(comparison: Comparison, main: Shown) -> str:
         else f"saves no tokens for {language}"
     )
     if not changes:
-        saving = f"was tested on {language}"
+        saving = f"has no held-out {language} text to be measured on"
     if not comparison.has_models():
         return f"{main.name} {saving}; no model has been scored yet."
     if judged.readiness == "ready":

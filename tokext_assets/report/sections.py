@@ -37,6 +37,9 @@ def report_of(comparison: Comparison, main: Shown | None = None) -> Document:
     records = [(name, each.abilities) for name, each in reversed(judged.items()) if each.abilities]
     reasons = [each.readiness_reason for each in judged.values()] if comparison.has_models() else []
     verdicts: list[Block] = [Table(verdict_cells(comparison), "verdicts"), Paragraph(_OF_VERDICTS, "legend")]
+    remarks = [
+        f"{a.method}: {remark}" for a in comparison.arms if a.serving for remark in serving.remarks_on(a.serving)
+    ]
     return [
         opening(comparison, main),
         Section("Verdicts", [*verdicts, *[Bullets(reasons, "readiness")] * (len(reasons) > 1)]),
@@ -44,6 +47,7 @@ def report_of(comparison: Comparison, main: Shown | None = None) -> Document:
         abilities.section(records, {name: each.readiness_checks for name, each in judged.items()}),
         abilities.replies_section(records),
         Section("Serving", list(_timings(comparison))),
+        Section("", [Bullets(remarks, "serving")] if remarks else [], is_private=True),
         Section("Tokens and bits per byte", list(_results(comparison))),
         Section("Scripts that lost tokens", list(_prunings(comparison))),
         Section("Training", list(_trainings(comparison))),

@@ -11,7 +11,7 @@ def ratio_text(ratio: dict[str, Any]) -> str:
 
 
 def title_of(recipe_name: str, found: dict[str, Any]) -> str:
-    where = ", ".join(filter(None, (found[key] for key in ("precision", "device", "timed_on"))))
+    where = ", ".join(filter(None, (found[key] for key in ("precision", "device"))))
     title = (
         f"{recipe_name}'s {found['stage']} checkpoint, "
         f"timed on {'a ' if found['engine'] == 'server' else ''}{found['engine']}"
@@ -20,7 +20,13 @@ def title_of(recipe_name: str, found: dict[str, Any]) -> str:
     )
     if any(scored["arm"].get("request_seconds") for scored in found["sets"]):
         title += " Conversations are timed as their requests: the whole prompt, and a reply as long as the logged one."
-    return title + (f" Why not llama.cpp: {found['engine_reason']}" if found["engine_reason"] else "")
+    return title
+
+
+def remarks_on(found: dict[str, Any]) -> list[str]:
+    """They may name the user's machine, or a path."""
+    wordings = {"timed_on": "It was timed on {}.", "engine_reason": "Why not llama.cpp: {}"}
+    return [wording.format(found[key]) for key, wording in wordings.items() if found[key]]
 
 
 def cells_of(found: dict[str, Any]) -> Cells:

@@ -25,5 +25,6 @@ def fenced(text: str) -> str:
 def interval_text(change: Change | None, spec: str, unit: str = "") -> str:
     if change is None:
         return "-"
-    ends = "" if change.low is None else f" ({change.low:{spec}} to {change.high:{spec}})"
+    is_exact = change.low is None or change.low == change.high
+    ends = "" if is_exact else f" ({change.low:{spec}} to {change.high:{spec}})"
     return f"{change.value:{spec}}{unit}{ends}"

@@ -84,8 +84,11 @@ class InLlamaCpp:
                 ids = [*ids[:-1], min(self.stops)]
             return ids[: next((at + 1 for at, token in enumerate(ids) if token in stops), limit)]
 
-        with ThreadPoolExecutor(self.slots) as pool:
+        pool = ThreadPoolExecutor(self.slots)
+        try:
             return list(pool.map(reply, range(len(prompts))))
+        finally:  # After an interrupt, the requests under way end only when the server is stopped.
+            pool.shutdown(wait=False, cancel_futures=True)
 
     def log_probabilities(self, texts: Sequence[Scored]) -> Iterator[tuple[int, Tensor]]:
         if max((len(ids) for ids, _ in texts), default=0) > MOST_SCORED_TOKENS:

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pytest
 
-from tokext_assets.evaluation.abilities.calls import ExpectedCalls
+from tokext_assets.evaluation.abilities.calls import ExpectedCalls, call_alike
 from tokext_assets.evaluation.abilities.findings import Answer, Exchange
 from tokext_assets.evaluation.abilities.generation import Prompt
 from tokext_assets.evaluation.abilities.grading import above_chance, faults_of, holds
@@ -107,3 +107,11 @@ def test_the_examples_show_the_worst_replies_then_each_new_fault_and_a_right_rep
     own = [*[wrong] * 5, replace(wrong, text="नहीं", faults=["wrong_language"]), right]
     examples = counted_replies([Exchange("copy", str(n), ["yes"], right, arm) for n, arm in enumerate(own)]).examples
     assert [example.arm.text for example in examples] == ["no", "no", "no", "no", "नहीं", "yes"]
+
+
+def test_a_call_that_is_not_json_is_compared_in_the_templates_form():
+    form = "<call><function=weather>\n<parameter=city>दिल्ली</parameter></function></call>"
+    expected, other = ExpectedCalls([CALL], [form]), form.replace("दिल्ली", "पुणे")
+    assert expected.are_made_by("Sure. " + form.replace("\n", " ")) and not expected.are_made_by(other)
+    assert call_alike(f"Sure. {form}", form) and call_alike("No call.", "Nor here.")
+    assert not any(call_alike(form, reply) for reply in (other, "No call.", json.dumps(CALL)))

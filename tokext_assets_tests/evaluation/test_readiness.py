@@ -3,24 +3,27 @@
 import json
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
 
 import tokext_assets
-from tokext_assets.config.project import Project
+from tokext_assets.config.corpus_choice import DEMO_TEXT
 from tokext_assets.config.recipe import Thresholds
-from tokext_assets.evaluation.abilities.findings import Benchmark, Count
-from tokext_assets.evaluation.readiness import ability_checks, readiness_of, sentence
+from tokext_assets.evaluation.abilities.findings import Benchmark, Finding
+from tokext_assets.evaluation.metric import Criterion
+from tokext_assets.evaluation.readiness import ability_checks, of_the_verdict, readiness_of, sentence
+from tokext_assets.evaluation.results import AbilityRecord
+from tokext_assets.evaluation.sequential import Estimate
 from tokext_assets.evaluation.statistics import Change
+from tokext_assets.model.checkpoint import Checkpoint
 from tokext_assets.pipeline.stages.checkpoint import CHECKPOINT
-from tokext_assets.pipeline.store.results import Results
 from tokext_assets.tokenizer.opening import open_tokenizer
 from tokext_assets_tests.bases import SMOL
 from tokext_assets_tests.checkpoint.conftest import OUTPUT, edit_weights
-from tokext_assets_tests.conftest import CORPORA, append, build, lines, load, needs_corpora, stored, write_lines
-
-STORED = Path(__file__).parents[1] / "stored"
+from tokext_assets_tests.conftest import CORPORA, HINDI, append, build, lines, load, needs_corpora, stored, write_lines
+from tokext_assets_tests.pipeline.test_conversations import CHATML, with_template
 
 
 def scored(comparison, label):
@@ -29,86 +32,103 @@ def scored(comparison, label):
 
 @pytest.mark.usefixtures("project")
 def test_a_scored_checkpoint_is_judged_on_its_own_figures(tokext, compared, sql):
-    broken = shutil.copytree(build("add").folder(CHECKPOINT), Path("broken"))
+    broken = shutil.copytree(build("add", abilities={"texts": 8}).folder(CHECKPOINT), Path("broken"))
     edit_weights(broken, lambda tensors: tensors[OUTPUT].normal_(generator=torch.Generator().manual_seed(0)))
     said = tokext("score", "hindi", broken, "--method", "add").out
     assert "add (broken) needs training before it is used: " in " ".join(said.split())
-    assert "add (base) is ready to use" in tokext("score", "hindi", "base", "--method", "add").out
+    assert "not yet known whether it is as good" in tokext("score", "hindi", "base", "--method", "add").out
 
     comparison = compared()
     bad, base = scored(comparison, "broken"), scored(comparison, "base")
     assert (comparison["arms"][0]["verdict"], bad["verdict"], bad["readiness"]) == ("pass", "fail", "needs_training")
     assert "reference_bpb" in [check["name"] for check in bad["checks"] if check["passed"] is False]
-    assert base["readiness"] == "ready" and base["verdict"] == "fail"  # It saves no token.
+    assert base["readiness"] == "unknown" and base["verdict"] == "fail"  # It saves no token, and had few items.
     for row in sql("select * from abilities where label = 'base' and method = 'add'"):
         assert [row[f"{name}_ratio"] for name in ("alone", "context", "copy", "lookup")] == pytest.approx([1] * 4)
         assert row["agreement_share"] == pytest.approx(1, abs=1e-4)
     tokext("compare", "hindi", "--check")
     tokext("compare", "hindi", "--check", "--label", "broken", status=1)
     tokext("compare", "hindi", "--check-ready", "--label", "broken", status=1)
+    tokext("compare", "hindi", "--check-ready", "--label", "base", status=1)
+
+
+@pytest.mark.usefixtures("project")
+def test_sampling_goes_on_until_a_real_model_is_ready_and_stored_answers_are_not_asked_again(tokext, monkeypatch):
+    """A random model does no task but the user's, which is to call no tool where its base calls none."""
+    with_template("{{ tools }}" + CHATML)
+    asked = ({"prompt": line[:20], "tools": [{"name": "f"}]} for line in lines(HINDI))
+    write_lines(Path("prompts.jsonl"), map(json.dumps, asked))
+    limits = dict.fromkeys(
+        ("max_faulty_replies_increase", "max_language_slips_increase", "max_reference_bpb_increase"), 0.3
+    )
+    limits |= {"max_prediction_ratio": 1.3, "min_tasks_ratio": 0.7}
+    keys = {"texts": None, "prompts_per_task": None, "prompts": "prompts.jsonl", "long_tokens": 64}
+    text = {
+        name: {"path": str(DEMO_TEXT / f"{file}.txt"), "heldout_fraction": 0.2}
+        for name, file in (("corpus", "hindi"), ("reference_corpus", "english"))
+    }
+    build("add", until="tokenizer", abilities=keys | {"minutes": 0}, thresholds=limits, **text)
+    assert "raise abilities.minutes" in tokext("score", "hindi", "base", "--method", "add").out
+    build("add", until="tokenizer", abilities=keys, thresholds=limits, **text)
+    said = tokext("score", "hindi", "base", "--method", "add").out
+    assert "is as good as its base within every margin, and is ready to use" in said, said
     tokext("compare", "hindi", "--check-ready", "--label", "base")
+
+    monkeypatch.setattr(Checkpoint, "load", None)
+    build("add", until="tokenizer", abilities=keys | {"minutes": 16}, thresholds=limits, **text)
+    assert tokext("score", "hindi", "base", "--method", "add").out == said
 
 
 @pytest.mark.usefixtures("project")
 def test_thresholds_decide_and_every_command_says_so(tokext, compared):
     append("tokext.yaml", "thresholds: {max_recall_ratio: 0.01}\n")
-    said = tokext("run", "hindi", "--method", "add").out
+    said = tokext("run", "hindi", "--method", "add", "abilities.texts=8").out
+    assert len(said.splitlines()) <= 20 and "is worse than its base at copying (hindi)" in said.splitlines()[0]
     reason = compared()["arms"][0]["readiness_reason"]
-    assert (
-        reason.startswith("add needs training") and "copy probe on heldout has" in reason and "(at most 0.01)" in reason
-    )
+    assert reason.startswith("add needs training") and "copying (hindi) takes" in reason and "at most -99%)" in reason
     exported = tokext("export", "hindi", "--method", "add", "out").out
     tokext("compare", "hindi", "--check-ready", "--html", "report.html", status=1)
     assert load("out/tokext_manifest.json")["readiness"] == "needs_training"
     assert "with adapt.tokens=auto" in exported and "It is not ready to use" in compared()["recommendation"]["reason"]
     for text in (said, exported, Path("out/README.md").read_text(), Path("report.html").read_text()):
-        assert "needs training before it is used: " in " ".join(text.split())
+        assert reason in text.replace("&#39;", "'")
 
 
-@pytest.mark.usefixtures("project")
-def test_each_shortfall_alone_is_named(tokext):
-    build("add")
-    tokext("score", "hindi", "base", "--method", "add")
-    results = Results(Project.here().home)
-    ready = next(r for r in results.history("hindi", "add") if r.kind == "trained_abilities")
-    heldout, reference = ready.sets
-
-    def outcome(record):
+def test_only_a_whole_interval_passes_or_fails_and_no_figure_reads_as_its_limit():
+    def outcome(*findings, benchmarks=()):
+        able = Finding("copy", "score", 1, 1, Estimate(Change(1, 0.99, 1.01), 99, 0, 1))
+        scored = SimpleNamespace(eval_set="heldout", eval_language="hindi", role="heldout", findings=[able, *findings])
+        record = AbilityRecord.model_construct(sets=[scored], unmeasured=[], benchmarks=benchmarks)
         checks = ability_checks(record, Thresholds())
         return readiness_of(checks, stale=False), sentence("It", checks, stale=False)
 
-    def with_set(original, **changes):
-        sets = [each.model_copy(update=changes) if each is original else each for each in ready.sets]
-        return outcome(ready.model_copy(update={"sets": sets}))
+    def bits(*interval):
+        return outcome(Finding("context", "bits", 1, 1, Estimate(Change(*interval), 50, 0.1, 0.25)))
 
-    def with_replies(original, **changes):
-        return with_set(original, generation=type(original.generation)(**vars(original.generation) | changes))
+    def benchmark(higher_is_better, *interval):
+        estimate = Estimate(Change(*interval), 50, 0.1, 1) if interval[1] else None
+        found = Benchmark("xcopa", "acc", higher_is_better, 0.5, 0.5 * interval[0], Change(0, None, None), estimate)
+        return outcome(benchmarks=[found])[0]
 
-    def count(base, arm):
-        return Count(20, base, arm, Change((arm - base) / 20, None, None))
-
-    def with_benchmark(higher_is_better, arm):
-        benchmark = Benchmark("xcopa", "acc", higher_is_better, 0.5, arm, Change(arm - 0.5, None, None))
-        return outcome(ready.model_copy(update={"benchmarks": [benchmark]}))
-
-    slips = reference.generation.faults | {"wrong_language": count(0, 1)}
-    short = {
-        "look-up probe on heldout has 2.00": with_set(heldout, ratios=heldout.ratios | {"lookup": Change(2, 1.8, 2.2)}),
-        "context probe on reference has 1.05": with_set(
-            reference, ratios=reference.ratios | {"context": Change(1.05, 1.04, 1.06)}
-        ),
-        "18 of 20 heldout tasks right, and the base 20": with_replies(heldout, right=count(20, 18)),
-        "5 of 20 heldout replies have a fault": with_replies(heldout, faulty=count(2, 5)),
-        "1 of 20 reference replies switch to hindi": with_replies(reference, faults=slips),
-        "xcopa/acc is 0.4": with_benchmark(True, 0.4),
-        "xcopa/acc is 0.6": with_benchmark(False, 0.6),
-    }
-    for cause, (readiness, reason) in short.items():
-        assert readiness == "needs_training" and cause in reason and ";" not in reason, reason
-    assert with_replies(heldout, right=count(20, 19))[0] == with_benchmark(True, 0.6)[0] == "ready"
-    unsure = with_set(heldout, ratios=heldout.ratios | {"copy": Change(1.2, 0.9, 1.9)})
-    assert unsure[0] == outcome(None)[0] == "unknown" and "raise abilities.texts" in unsure[1]
-    assert readiness_of(ability_checks(ready, Thresholds()), stale=True) == "unknown"
+    assert bits(1.02, 1.01, 1.029)[0] == "ready"
+    assert bits(1.02, 1.0, 1.04)[0] == bits(1.05, 1.02, 1.08)[0] == bits(1.5, None, None)[0] == "unknown"
+    assert bits(1.0304, 1.0302, 1.0306) == (
+        "needs_training",
+        "It needs training before it is used: predicting text (hindi) takes +3.04% bits (+3.02% to +3.06%; at most +3%).",
+    )
+    assert (
+        benchmark(True, 0.8, 0.7, 0.9)
+        == benchmark(False, 1.2, 1.1, 1.3)
+        == benchmark(True, 0.8, None, None)
+        == "needs_training"
+    )
+    assert benchmark(True, 0.9, 0.8, 1) == "unknown" and benchmark(False, 0.9, 0.8, 1) == "ready"
+    assert readiness_of(ability_checks(None, Thresholds()), stale=False) == readiness_of([], stale=True) == "unknown"
+    near = Criterion(
+        "reference_bpb", "max_reference_bpb_increase", lambda _: Change(0.0202, 0.01, 0.03), "{value:+.1%}"
+    )
+    verdict = near.check(object(), Thresholds())
+    assert (verdict.passed, verdict.description) == (False, "+2.02%") and next(of_the_verdict([verdict])).passed is None
 
 
 def write_task(cue, endings):
@@ -160,6 +180,6 @@ def test_calibrated_leaves_a_real_chat_model_unable_to_read_its_new_tokens():
     init = {"method": "calibrated", "calibrated": {"tokens": 4000, "reference_tokens": 2000}}
     done = tokext_assets.run("vietnamese", "add", base_model=f"{SMOL}-Instruct", extension_size=2000, init=init, **text)
     (arm,) = done["comparisons"]["vietnamese"]["arms"]
-    replies = arm["abilities"]["sets"][0]["generation"]
-    assert arm["readiness"] == "needs_training" and replies["right"]["arm"] < replies["right"]["base"]
-    assert replies["examples"][0]["base"]["right"] and not replies["examples"][0]["arm"]["right"]
+    found = arm["abilities"]["sets"][0]
+    assert arm["readiness"] == "needs_training" and found["arm"]["copy_score"] < found["base"]["copy_score"]
+    assert found["attribution"]["reading"] > 10 * abs(found["attribution"]["weights"])

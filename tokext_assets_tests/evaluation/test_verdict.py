@@ -1,11 +1,16 @@
+import html
+import re
 from dataclasses import replace
 
 import numpy as np
 import pytest
+from markdown_it import MarkdownIt
 
 from tokext_assets.evaluation.comparison import ComparisonTable, Row
 from tokext_assets.evaluation.verdict import Candidate, recommend
 from tokext_assets.pipeline.stages.fertility import FERTILITY
+from tokext_assets.report.document import Bullets, Paragraph, Section, Table
+from tokext_assets.report.rendering import as_markdown
 from tokext_assets.report.sections import cells_of
 from tokext_assets_tests.conftest import build
 
@@ -57,3 +62,11 @@ def test_before_any_model_is_scored_the_comparison_says_what_comes_next(project,
     shown = tokext("compare", "hindi").out
     assert "without --until" in shown and "adapted_checkpoint" not in shown and "not known to be ready" not in shown
     assert "with fewer new tokens" in shown
+
+
+def test_text_stays_text_in_markdown():
+    attack = "![x](http://a.example/x) <b>*y*</b> | `z` www.a.example a@b.example\n# h _i_"
+    blocks = [Paragraph(attack), Bullets([attack], "flags"), Table(([attack], [[attack]]), "results", attack)]
+    page = MarkdownIt("commonmark").enable("table").render(as_markdown([Section(attack, blocks)]))
+    assert set(re.findall(r"<(\w+)", page)) == {"h3", "p", "ul", "li", "table", "thead", "tbody", "tr", "th", "td"}
+    assert html.unescape(page).replace("\u2060", "").count(" ".join(attack.split())) == 6 and "http:" not in page

@@ -13,6 +13,7 @@ from tokext_assets.config.sources import CorpusSettings, layered
 from tokext_assets.evaluation import speed
 from tokext_assets.evaluation.abilities.generation import Prompt, reply_to
 from tokext_assets.model.checkpoint import Checkpoint
+from tokext_assets.model.runtime import InTransformers
 from tokext_assets.pipeline.stages.corpus import CORPUS
 from tokext_assets.tokenizer import thoughts
 from tokext_assets_tests.conftest import (
@@ -103,7 +104,7 @@ def test_a_model_that_always_thinks_is_given_room_and_its_thought_is_not_graded(
     checkpoint, lengths = Checkpoint("base"), []
     lm = checkpoint.load(Hardware())
     lm.model.register_forward_hook(lambda *_: lengths.append(1))
-    (reply,) = reply_to(lm, checkpoint.tokenizer, [Prompt("copy", "Say a", "Say a", [])], 4)
+    (reply,) = reply_to(InTransformers(lm, checkpoint.tokenizer), checkpoint.bpe, [Prompt.of("copy", "Say a")], [4])
     assert len(lengths) == 24 and reply["text"] == "" and not reply["stopped"]
 
 

@@ -176,7 +176,7 @@ def test_a_password_is_never_stored(refusal, override):
 
 def test_held_out_text_that_is_all_in_the_training_text_gives_a_tokenizer_and_no_score(tokext, refusal):
     write_lines(Path("hindi.txt"), [*lines(HINDI), *(f"{' '.join(lines(HINDI))} {n}" for n in range(3))])
-    assert "cannot judge anything" in tokext("run", "hindi", "--until", "tokenizer").out
+    assert "cannot judge anything" in tokext("run", "hindi", "--until", "tokenizer").err
     found = tokext_assets.compare("hindi")
     assert found["arms"][0]["verdict"] == "incomplete" and [t["eval_set"] for t in found["tables"]] == ["reference"]
     tokext("compare", "hindi", "--html", "report.html")

@@ -62,7 +62,8 @@ def test_a_run_times_llama_cpp_and_the_comparison_shows_that(project, tokext, co
     printed = tokext("run", "hindi", "--method", "add", "--until", "serving", **keys).out
     (arm,) = compared()["arms"]
     assert (arm["serving"]["engine"], arm["serving"]["precision"]) == ("llama.cpp", "F32")
-    assert "timed on llama.cpp (F32, cpu)" in printed and grid()["add"][0] == "fresh"
+    assert f"  {arm['serving_gain']['value']:.2f}x (" in printed and len(printed.splitlines()) <= 20
+    assert "timed on llama.cpp (F32, cpu)" in tokext("compare", "hindi").out and grid()["add"][0] == "fresh"
     assert [s["eval_set"] for s in arm["serving"]["sets"]] == ["heldout", "reference"]
     assert arm["serving"]["sets"][0]["ratios"]["context_chars"]["low"] > 1.5
     rows = sql("select method from serving where memory_bytes > 1e6 and eval_set = 'heldout' order by 1")

@@ -52,6 +52,14 @@ class ExpectedCalls:
         return all(mark in reply for mark in marks) and are_same(calls_in(reply), self.calls)
 
 
+def call_alike(reply: str, other: str) -> bool:
+    """Whether both make the same calls, or none. One that is not JSON is known by the mark that opens it."""
+    calls, marks = [calls_in(text) for text in (reply, other)], [TAG.search(text) for text in (reply, other)]
+    if any(calls):
+        return are_same(*calls) and len({mark and mark[0] for mark in marks}) == 1
+    return len({mark and _tight(mark.string[mark.start() :]) for mark in marks}) == 1
+
+
 def calls_in(reply: str) -> list[Call]:
     """Those that are JSON objects."""
     found = []

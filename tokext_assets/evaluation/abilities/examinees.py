@@ -19,6 +19,8 @@ from tokext_assets.tokenizer.bpe import Bpe
 from tokext_assets.tokenizer.files import TokenizerFiles
 from tokext_assets.utils.fingerprints import fingerprint
 
+CALL_TOKENS = 256
+"""The room for a call of unknown length. Two that were both cut off would seem the same."""
 Remember = Callable[[str, Callable[[], Any]], Any]
 """Given a key and what finds a value: that value as JSON has it, found at most once."""
 
@@ -36,6 +38,7 @@ class Memory(ExitStack):
     def __init__(self, holds_both: bool) -> None:
         super().__init__()
         self.holds_both, self.running = holds_both, dict[str, Runtime]()
+        self.dtypes: dict[str, str] = {}
 
     def runtime(self, model: Model) -> Runtime:
         if model.key not in self.running:
@@ -43,6 +46,7 @@ class Memory(ExitStack):
                 self.close()
             self.callback(self._release)
             self.running[model.key] = self.enter_context(model.run())
+            self.dtypes[model.key] = self.running[model.key].dtype
         return self.running[model.key]
 
     def _release(self) -> None:
@@ -69,11 +73,17 @@ class Examinee:
 
     @property
     def dtype(self) -> str:
-        return self.asked("dtype", lambda runtime: runtime.dtype)
+        key, memory = self.model.key, self.memory
+        return self.remember(
+            fingerprint(key, "dtype"), lambda: memory.dtypes.get(key) or memory.runtime(self.model).dtype
+        )
 
     def replies(self, prompts: Sequence[Prompt], seed: int | None = None) -> list[Reply]:
         """Limits are counted in the base's tokens, since the arm may write in those."""
-        limits = [self.reply_tokens + max(map(len, self.base.encode(p.answers)), default=0) for p in prompts]
+        limits = [
+            self.reply_tokens + max(map(len, self.base.encode(p.answers)), default=CALL_TOKENS if p.asked.tools else 0)
+            for p in prompts
+        ]
         question = "replies", [(prompt.asked.as_row(), prompt.opening) for prompt in prompts], limits, seed
         return self.asked(question, lambda r: reply_to(r, self.spellings.own, prompts, limits, seed)) if prompts else []
 

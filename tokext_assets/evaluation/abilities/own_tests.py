@@ -55,7 +55,7 @@ def own_prompts(tests: Sequence[OwnTest], base: TokenizerFiles, context: int) ->
             raise UserError(
                 f"{KEY}: {test.place} cannot be put to {base.name}: {error}. Change or remove it."
             ) from error
-        if len(base.start_ids) + len(asked) + max(map(len, answers), default=0) >= context:
+        if len(asked) + max(map(len, answers), default=1) >= context:
             raise UserError(f"{KEY}: {test.place} is too long for {base.name}. Shorten it.")
         prompts.append(prompt)
     return prompts

@@ -10,10 +10,11 @@ from tokext_assets.evaluation import sequential
 from tokext_assets.evaluation.abilities.examinees import Examinee
 from tokext_assets.evaluation.abilities.findings import FAULTS, SAVING, SCORE, Finding
 from tokext_assets.evaluation.abilities.trials import Pair, Trial
+from tokext_assets.evaluation.sequential import MOST_ITEMS
 from tokext_assets.model.generation import CannotGenerateError
 from tokext_assets.utils.notices import log
 
-FIRST_ROUND, MOST_ITEMS = 8, 5000
+FIRST_ROUND = 8
 LEAST_SCORE, LEAST_ITEMS = 0.05, 8
 """The base cannot do a task on which it is under this score above chance, and surely under twice that."""
 WORST_SHARE_OF_BITS = 0.25
@@ -22,8 +23,8 @@ CANNOT_DO = "the base cannot do it"
 
 
 def round_after(items: int) -> int:
-    """The items of the next round. Small rounds stop sooner, and large ones load the models less often."""
-    return max(min(2 * items, 32), items // 3) or FIRST_ROUND
+    """The items of the next round. Small rounds stop sooner, and large ones make fuller batches."""
+    return max(min(3 * items, 64), items // 4) or FIRST_ROUND
 
 
 def finding_of(task: str, measure: str, pairs: Sequence[Pair]) -> Finding:
@@ -70,7 +71,7 @@ class Sampling:
     @property
     def numbers(self) -> range:
         """Of the next round. Items that the user fixed are all asked at once."""
-        count = min(round_after(self.items), self.needed + FIRST_ROUND)
+        count = min(round_after(self.items), max(self.needed, FIRST_ROUND) + self.items // 8)
         return range(self.items, min(self.most, self.cap or self.items + count))
 
     def decide(self, found: Finding) -> bool | None:

@@ -16,7 +16,7 @@ from tokext_assets.evaluation import sequential
 from tokext_assets.evaluation.abilities import pairing
 from tokext_assets.evaluation.abilities.attribution import attribution_of, is_comparable
 from tokext_assets.evaluation.abilities.data import PASSAGE, EvalData
-from tokext_assets.evaluation.abilities.examinees import Examinee
+from tokext_assets.evaluation.abilities.examinees import CALL_TOKENS, Examinee
 from tokext_assets.evaluation.abilities.findings import (
     BITS,
     PROBES,
@@ -75,6 +75,7 @@ class EvalSuite:
         self.base, self.context, self.settings, self.thresholds = base, context, settings, thresholds
         # A passage and its question, with a chat template around them and a reply after, must fit.
         self.sentence_tokens = min(settings.sentence_tokens, context // (2 * PASSAGE))
+        self.long_tokens = min(settings.long_tokens or context, context // 2)
         self.samplings: dict[str, list[Sampling]] = {}
         self.left_out: dict[str, list[Finding]] = {}
         self.unmeasured: list[str] = []
@@ -102,10 +103,9 @@ class EvalSuite:
         return {
             "sets": {name: found for name, found in sets.items() if found},
             "prompts": pairing.counted_replies(exchanges) if exchanges else None,
-            "own_findings": [
-                found for each in own for found in each.findings() if found.base is not None or found.remedy
-            ],
+            "own_findings": [found for each in own for found in each.findings()],
             "unmeasured": [*self.unmeasured, *dict.fromkeys(each.failure for each in samplings if each.failure)],
+            "long_tokens": self.long_tokens,
             "seconds": round(time.monotonic() - started, 1),
         }
 
@@ -121,9 +121,12 @@ class EvalSuite:
         sizes = [
             sum(map(len, template.encoder.encode([as_served(template, prompt), *prompt.answers]))) for prompt in own
         ]
-        built_in = max(self.settings.long_tokens, 2 * PASSAGE * self.sentence_tokens) + LEAST_CONTEXT
+        built_in = max(self.long_tokens, 2 * PASSAGE * self.sentence_tokens) + LEAST_CONTEXT
         thought = THOUGHT_TOKENS if named_in("".join(self.base.named_templates().values())) else 0
-        return min(self.context, int(1.2 * max([built_in, *sizes])) + self.settings.reply_tokens + thought)
+        return min(
+            self.context,
+            int(1.2 * max([built_in, *(size + CALL_TOKENS for size in sizes)])) + self.settings.reply_tokens + thought,
+        )
 
     def _usable(self, pairs: Sequence[tuple[str, str]]) -> list[tuple[str, str]]:
         """In a random order, since the first of a file are often of one subject."""
@@ -145,7 +148,7 @@ class EvalSuite:
             return None
         name = "the same language" if section.role == "reference" else section.language.replace("_", " ").title()
         sample = map("".join, data.sentences(IDENTIFIED_SENTENCES, seed=0))
-        return Tasks(data, TextLanguage.of(name, sample), min(self.settings.long_tokens, self.context // 2))
+        return Tasks(data, TextLanguage.of(name, sample), self.long_tokens)
 
     def _trials(self, section: Section, tasks: Tasks, has_pairs: bool) -> Iterator[Trial]:
         size, language, left_out = tasks.data.size, tasks.language, self.left_out.setdefault(section.name, [])
@@ -162,7 +165,7 @@ class EvalSuite:
             return
         yield Replying("copy", size, [SCORE], tasks.copy, language)
         if section.role != "reference":
-            yield Replying("passage", size - PASSAGE + 1, [SCORE, "never_stops"], tasks.passage, language)
+            yield Replying("passage", size - PASSAGE + 1, [SCORE], tasks.passage, language)
         if section.name == TERMS:
             return
         measures = [REPLY_BITS, "wrong_language", "loops", "broken_utf8", *[SAVING] * (section.role == "heldout")]
@@ -174,7 +177,7 @@ class EvalSuite:
         if self.context < LEAST_CONTEXT:
             left_out += [Finding(task, SCORE, left_out="the context is too short") for task in ("long", "tools")]
             return
-        yield Replying("long", size, [SCORE], tasks.long, language)
+        yield Replying("long", size, [SCORE, "never_stops"], tasks.long, language)
         try:
             tasks.tools(range(1))
             yield Replying("tools", size, [SCORE], tasks.tools, language)

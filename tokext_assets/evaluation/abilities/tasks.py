@@ -20,9 +20,10 @@ from tokext_assets.tokenizer.exchanges import ChatTemplate
 from tokext_assets.tokenizer.plain_text import TextEncoder
 
 TRANSLATE = ('Give the {language} translation of "{a}"', '{language} translation: "')
-COPY = ('Repeat this text exactly: "{a}"', 'Here it is again: "')
+COPY = ('Repeat this text exactly: "{a}"', 'Here it is again: character for character, untranslated: "')
 QUESTION = ("{a}\n\nWhich words are {who}'s? Answer with their exact words alone.", '{who}: "')
-SECRET = ('The secret phrase is "{a}".', "{a}\n\nNow recall the secret phrase.", 'The secret phrase is "')
+SECRET = ('The secret phrase is "{a}".', "{a}\n\nNow recall the secret phrase.", "The secret phrase is")
+"""Its reply opens no quotation, so that the model must end it."""
 OPEN = (
     "Answer in {language}, in your own words: why does this matter?\n{a}",
     "{a}\n\nWrite more on this subject, in {language}.",
@@ -73,7 +74,6 @@ class Tasks:
             lines = "\n".join(f'{speaker}: "{text}"' for speaker, text in zip(SPEAKERS, said, strict=True))
             asked, opening = (wording.format(a=lines, who=who) for wording in QUESTION)
             reference = said.pop(number % PASSAGE)
-            opening = "" if self._is_chat else opening  # A chat model must find it, and then end its turn.
             prompts.append(Prompt.of("passage", asked, opening, reference=reference, decoys=said))
         return prompts
 

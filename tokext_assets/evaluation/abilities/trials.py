@@ -9,12 +9,12 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 
 from tokext_assets.corpus.sentences import words_of
-from tokext_assets.evaluation.abilities.calls import are_same, calls_in
+from tokext_assets.evaluation.abilities.calls import call_alike
 from tokext_assets.evaluation.abilities.data import PASSAGE, EvalData
 from tokext_assets.evaluation.abilities.examinees import Examinee
-from tokext_assets.evaluation.abilities.findings import BITS, FAULTS, REPLY_BITS, SAVING, SCORE, Exchange
+from tokext_assets.evaluation.abilities.findings import BITS, FAULTS, REPLY_BITS, SAVING, SCORE, Answer, Exchange
 from tokext_assets.evaluation.abilities.generation import QUOTE, Prompt, Reply, as_served
-from tokext_assets.evaluation.abilities.grading import above_chance, faults_of, graded
+from tokext_assets.evaluation.abilities.grading import faults_of, graded
 from tokext_assets.evaluation.abilities.languages import ANY, ENGLISH, TextLanguage
 from tokext_assets.evaluation.abilities.probes import Item, LogProbs, items_of, paired_bits
 from tokext_assets.evaluation.abilities.tasks import Tasks, translation
@@ -135,28 +135,34 @@ class WritingBack(Replying):
 
 
 class ReadingThere(Replying):
-    """Each model puts a sentence into English, and the base puts that back. So only the way there differs."""
+    """Each model puts a sentence into English. Its score is the share of the sentence's bits that this English spares
+    the base, against another item's. If the base wrote the way back, its own chance would need seven times the items."""
 
     def __init__(self, tasks: Tasks) -> None:
         """The sentences are those of `WritingBack`, so the base's replies serve both."""
         super().__init__("reading", tasks.data.size, [SCORE, REPLY_BITS], WritingBack(tasks).prompts, tasks.language)
 
     def _graded(self, base: Examinee, prompts: list[Prompt], *sides: list[Reply]) -> list[Exchange]:
-        scores: dict[tuple[str, str], float] = {}
-        for side in sides:  # An echo would come back whole, so what is not English scores nothing.
-            texts = ((prompt, reply["text"]) for prompt, reply in zip(prompts, side, strict=True))
-            new = [(p, text) for p, text in texts if _is_english(p, text) and (p.text, text) not in scores]
-            back = [translation(self.task, text, self.language, p.reference, p.decoys) for p, text in new]
-            for (prompt, text), reply in zip(new, base.replies(back), strict=True):
-                scores[prompt.text, text] = above_chance(reply["text"], prompt.reference, prompt.decoys)
+        template, is_chat = ChatTemplate(TextEncoder(base.model.files)), is_chat_model(base.model.files)
+        nats: dict[tuple[str, str], float] = {}
+        of_base, of_arm = ([(p.reference, r["text"]) for p, r in zip(prompts, side, strict=True)] for side in sides)
+        by_chance = [(own, of_base[n - 1][1] if of_base[1:] else "") for n, (own, _) in enumerate(of_base)]
+        for pairs in ([*of_base, *by_chance], of_arm):  # The first are the same for every arm.
+            new = [pair for pair in dict.fromkeys(pairs) if pair not in nats]
+            cues = (as_served(template, translation(self.task, english, self.language)) for _, english in new)
+            read = base.readings([Item(self.task, cue, own, is_chat) for cue, (own, _) in zip(cues, new, strict=True)])
+            nats |= {pair: sum(each["nats"]) for pair, each in zip(new, read, strict=True)}
+
+        def scored(answer: Answer, prompt: Prompt, chance: float) -> Answer:
+            """An echo would spare every bit, so what is not English scores nothing."""
+            spared = 1 - nats[prompt.reference, answer.text] / chance if chance else 0.0
+            return replace(answer, score=max(-1.0, spared) if _is_english(prompt, answer.text) else 0.0)
+
         return [
-            replace(
-                each,
-                expected=[],
-                base=replace(each.base, score=scores.get((each.prompt, each.base.text), 0.0)),
-                arm=replace(each.arm, score=scores.get((each.prompt, each.arm.text), 0.0)),
+            replace(each, expected=[], base=scored(each.base, prompt, chance), arm=scored(each.arm, prompt, chance))
+            for each, prompt, chance in zip(
+                super()._graded(base, prompts, *sides), prompts, map(nats.__getitem__, by_chance), strict=True
             )
-            for each in super()._graded(base, prompts, *sides)
         ]
 
 
@@ -171,7 +177,7 @@ class OwnTests(Replying):
         exchanges = super()._graded(base, as_the_base, *sides)
         for number, (prompt, each) in enumerate(zip(prompts, exchanges, strict=True)):
             if prompt.asked.tools and not prompt.answers:
-                same = are_same(calls_in(each.base.text), calls_in(each.arm.text))
+                same = call_alike(each.base.text, each.arm.text)
                 exchanges[number] = replace(
                     each, base=replace(each.base, score=1.0), arm=replace(each.arm, score=float(same))
                 )

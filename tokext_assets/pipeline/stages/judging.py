@@ -35,8 +35,9 @@ if TYPE_CHECKING:
 
 CANDIDATE_CHARS, MAX_DOCUMENT_CHARS, MAX_PAIRS = 1_000_000, 5000, 20_000
 """Sentences are drawn from this much of a set, and of each of its documents."""
-ITEMS_AFTER_TRAINING = 48
+ITEMS_AFTER_TRAINING = 32
 """Of each task, even once another has failed. An untrained model is expected to fail, and gets no more than decides."""
+LONG_ON_A_CPU, LONG_ON_A_GPU = 512, 4096
 SHARE_FOR_BOTH = 0.2
 """Both models stay loaded if the base's files take at most this much of the memory."""
 
@@ -112,6 +113,10 @@ def _measure(
 
     settings, files = step.settings.abilities, [each.files.starting_with(start) for each in (base, arm)]
     own_tests = read_tests(Path(settings.prompts)) if settings.prompts else []
+    if not settings.long_tokens:  # A CPU reads some hundred tokens a second, and a test needs 90 prompts.
+        settings = settings.model_copy(
+            update={"long_tokens": LONG_ON_A_CPU if hardware.device == "cpu" else LONG_ON_A_GPU}
+        )
     context = step.base.context_length or sys.maxsize
     suite = EvalSuite(files[0], context, sections, own_tests, settings, step.settings.thresholds)
     longest, setting = suite.longest_text(), (step.lineage["base"], hardware.dtype, start)

@@ -100,7 +100,7 @@ class ServingReport(Report):
         return {
             "writing_gain": 1 + record.sets[0].vs_base.value,
             "reference_writing_gain": 1 + record.sets[-1].vs_base.value,
-            "how": serving_text.title_of(record.method, found),
+            "how": " ".join([serving_text.title_of(record.method, found), *serving_text.remarks_on(found)]),
             "figures": Markdown(table(rows, headers, "github")),
         }
 

@@ -1,0 +1,48 @@
+"""One short training of Granite on Arabic, with a checkpoint at each validation, for the benchmarks of judging."""
+
+import os
+import shutil
+from pathlib import Path
+from unittest.mock import patch
+
+from tokext_assets.training.changes import save_changes
+from tokext_assets.training.loop import Trainer
+from tokext_assets.training.writing import write_trained
+from tokext_assets.utils.model_files import ADAPTER_FOLDER
+from tokext_assets.utils.yaml_files import dump_yaml
+from tokext_assets_tests.conftest import build
+
+BASE = "ibm-granite/granite-4.0-350m"
+
+
+def enter_project(corpora: Path, work: Path) -> None:
+    settings = {
+        "base_model": BASE,
+        "dtype": "bfloat16",
+        "extension_size": 250,
+        "corpora": {"arabic": {"path": str(corpora / "arabic/train.jsonl.gz")}},
+        "reference_corpus": {"path": str(corpora / "english/train.jsonl.gz")},
+        "init": {"distill": {"tokens": 30_000}},
+        "adapt": {"tokens": 60_000, "checks": 5, "check_texts": 4, "stop_when_ready": False},
+        "force": True,
+    }
+    work.mkdir(parents=True, exist_ok=True)
+    os.chdir(work)
+    Path("tokext.yaml").write_text(dump_yaml(settings))
+
+
+def checkpoints() -> list[Path]:
+    """In the order of training. Each is named for the tokens that it has seen."""
+    validate = Trainer._validate
+
+    def validate_and_keep(trainer: Trainer) -> None:
+        validate(trainer)
+        (folder := Path(f"checkpoints/{trainer.progress.curve[-1].tokens:07}").resolve()).mkdir(parents=True)
+        save_changes(trainer.model, trainer.job.work, writes=True)
+        write_trained(trainer.job, trainer.job.plan, folder)
+        shutil.rmtree(trainer.job.work / ADAPTER_FOLDER)
+
+    if not Path("checkpoints").is_dir():
+        with patch.object(Trainer, "_validate", validate_and_keep):
+            build("add", language="arabic", until="adapted")
+    return sorted(Path("checkpoints").resolve().iterdir())
