@@ -84,6 +84,10 @@ def _score_gguf(arm: Arm, path: Path, label: str) -> None:
     if not (is_arm or _spells_as(tokens, step.base.bpe)):
         raise UserError(f"{path} does not have the tokenizer of {arm}. Name the arm that it came from.")
     files = own if is_arm else step.base.tokenizer
+    if (file.field("tokenizer.chat_template") or "").strip() != files.named_templates().get("default", "").strip():
+        raise UserError(
+            f"{path} has another chat template than {arm}, whose tests would not show it. Convert it again."
+        )
     # It is given ids, so a server that read its text otherwise would go unnoticed.
     bpe, texts = Bpe(files), GGUF.texts(arm.step(GGUF))["held-out"][:100]
     require_same_ids(bpe, texts, llama_cpp_ids(path, bpe, texts), f"llama.cpp, with {path},", "held-out")

@@ -33,6 +33,8 @@ class ArmResults:
     stale_by_row: Mapping[str | None, list[str]] = field(default_factory=dict)
     """By a checkpoint's label, which is None for the resized one."""
     is_removed: bool = False
+    is_quantised: bool = False
+    """Whether it has built a quantised GGUF."""
     warnings: Sequence[str] = ()
     training_stages: Sequence[str] = ()
     """Of `adapted` and `control`, those that it has built or is to build."""

@@ -187,7 +187,10 @@ def _recommendation(arms: list[ArmResults], summaries: list[ArmSummary]) -> verd
     ]
     best = verdict.recommend(candidates, [arm.recipe_name for arm, _ in judged if arm.stale])
     if taken := next((summary for summary in summaries if summary.method == best.method), None):
-        return replace(best, reason=f"{best.reason} {readiness.next_step(taken.readiness, bool(taken.adapted))}")
+        return replace(
+            best,
+            reason=f"{best.reason} {readiness.next_step((taken.quantised or taken).readiness, bool(taken.adapted))}",
+        )
     return best
 
 
@@ -233,15 +236,23 @@ def _same_weights(one: Record, other: Record) -> bool:
 
 
 def _judged(
-    name: str, records: dict[str, Record], metrics: Sequence[Metric], thresholds: Thresholds | None, changes: list[str]
+    name: str,
+    records: dict[str, Record],
+    metrics: Sequence[Metric],
+    thresholds: Thresholds | None,
+    changes: list[str],
+    inherited: Sequence[Check] | None = None,
 ) -> dict[str, Any]:
-    """The fields of a `Judgement`."""
+    """The fields of a `Judgement`. A GGUF has `inherited` checks in place of BPB's."""
     checks = [check for metric in metrics for check in metric.checks(records.get(metric.name), thresholds)]
     abilities, bpb, stale = records.get("abilities"), records.get("bpb"), bool(changes)
     is_gguf = bool(getattr(abilities, "gguf", None))
     if not (is_gguf or (abilities and bpb and _same_weights(abilities, bpb))):
         abilities = None
-    for_use = [*readiness.ability_checks(abilities, thresholds), *readiness.of_the_verdict([] if is_gguf else checks)]
+    for_use = [
+        *readiness.ability_checks(abilities, thresholds),
+        *((inherited or ()) if is_gguf or inherited is not None else readiness.of_the_verdict(checks)),
+    ]
     return {
         "verdict": verdict.status_of(checks, stale),
         "checks": checks,
@@ -269,8 +280,12 @@ def _summary(arm: ArmResults, metrics: Sequence[Metric]) -> ArmSummary:
             common |= {"resized": Judgement(**common)} | of_use
         training = getattr(own.get("bpb"), "training", None)
         common[label.removesuffix("_checkpoint")] = TrainedCheckpoint(**judged, label=label, training=training)
-    if quantised := arm.records.get("gguf_abilities"):
-        common["quantised"] = ScoredCheckpoint(**judgement(QUANTISED, {"abilities": quantised}), label=QUANTISED)
+    if (quantised := arm.records.get("gguf_abilities")) or arm.is_quantised:
+        is_of_start = quantised and "resized" in common and "trained_weights" not in quantised.fingerprints
+        inherited = _not_tested_again(vars(common["resized"]) if is_of_start else common, is_judged=bool(quantised))
+        name, own = name_of(arm.recipe_name, QUANTISED), {"abilities": quantised} if quantised else {}
+        judged = _judged(name, own, of_scored, arm.thresholds, arm.stale_by_row.get(QUANTISED, []), inherited)
+        common["quantised"] = ScoredCheckpoint(**judged, label=QUANTISED)
     common |= {"method": arm.recipe_name, "stale": arm.stale, "removed": arm.is_removed, "scored_checkpoints": scored}
     fertility, bpb = arm.fertility, arm.bpb
     if not fertility:
@@ -288,6 +303,14 @@ def _summary(arm: ArmResults, metrics: Sequence[Metric]) -> ArmSummary:
         lineage=lineage | newest.fingerprints | ({"engine": bpb.engine} if bpb else {}),
         **{key: getattr(fertility, key) for key in (*kept, *newer)},
     )
+
+
+def _not_tested_again(of_checkpoint: dict[str, Any], is_judged: bool) -> list[Check]:
+    """Of a checkpoint's checks, those that stand for its GGUF: BPB and lm-eval or, until it is judged, any failure."""
+    benchmarks = of_checkpoint["abilities"].benchmarks if of_checkpoint["abilities"] else []
+    names = {"reference_bpb", "earlier_bpb", *(f"{each.task}/{each.metric}" for each in benchmarks)}
+    checks = of_checkpoint["readiness_checks"]
+    return [check for check in checks if (check.name in names if is_judged else check.passed is False)]
 
 
 def _serving_gain(fertility: FertilityRecord, bpb: BpbRecord) -> float:

@@ -39,7 +39,11 @@ _WORDINGS = {
     },
 }
 _OF_A_FAULT = {"wrong_language": "keeping to the language", "loops": "avoiding loops", "never_stops": "ending a reply"}
-_OF_A_FAULT |= {"broken_utf8": "writing whole characters", SAVING: "writing the new tokens"}
+_OF_A_FAULT |= {
+    "too_short": "replying in full",
+    "broken_utf8": "writing whole characters",
+    SAVING: "writing the new tokens",
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -128,7 +132,7 @@ def ability_checks(record: Record | None, thresholds: Thresholds | None) -> list
         return [unknown("an earlier release measured it, on too few items: run or score it again")]
     checks = list(map(unknown, record.unmeasured))
     checks += [
-        unknown(f"the base can do no task in {language}, and bits alone are no proof: give abilities.prompts")
+        unknown(f"the base can do no task in {language}, and bits alone are no proof: give abilities.prompts in it")
         for language in _without_a_task(record)
     ]
     named = [(scored.eval_set, title_of(scored), str(scored.role), scored.findings) for scored in record.sets]
@@ -154,7 +158,7 @@ def _without_a_task(record: AbilityRecord) -> list[str]:
 
     tested = {scored.eval_language for scored in record.sets if has_task(scored.findings)}
     languages = dict.fromkeys(scored.eval_language for scored in record.sets if scored.role == "heldout")
-    return [] if has_task(record.own_findings) else [language for language in languages if language not in tested]
+    return [language for language in languages if language not in (*tested, *record.own_languages)]
 
 
 def _of_finding(eval_set: str, title: str, found: Finding, limit: float, at_least: bool) -> Check:

@@ -154,6 +154,8 @@ class AbilityRecord(Record):
     sets: Sequence[AbilitySet]
     prompts: Replies | None
     own_findings: Sequence[Finding] = ()
+    own_languages: Sequence[str] = ()
+    """Those that the user's tests score."""
     benchmarks: list[Benchmark]
     seconds: float | None = None
     long_tokens: int | None = None

@@ -195,6 +195,7 @@ class States:
             stale=state.reasons,
             stale_by_row=by_row,
             is_removed=state.is_removed,
+            is_quantised=bool(GGUF in state.builds and state.arm and GGUF_ABILITIES.applies_to(state.arm.spec.recipe)),
             training_stages=[stage.name for stage in trainings],
             left_out={s.asset: why for s, why in state.set_aside.items() if s.on_request and s not in state.builds},
             warnings=[

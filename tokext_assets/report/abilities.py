@@ -57,7 +57,12 @@ def section(records: Named, checks: Mapping[str, Sequence[Check]] = {}) -> Secti
         for s in record.sets
     ]
     replies = [
-        [text, name, _beside(found.right), *(_beside(found.faults[fault]) for fault in FAULTS)]
+        [
+            text,
+            name,
+            _beside(found.right),
+            *(_beside(found.faults[fault]) if fault in found.faults else "-" for fault in FAULTS),
+        ]
         for name, record in records
         for text, found in _replies(record)
     ]

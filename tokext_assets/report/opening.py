@@ -58,9 +58,11 @@ def opening(comparison: Comparison, main: Shown | None = None) -> Section:
     ]
     steps = [main.judged.readiness_reason] if comparison.has_models() and main.judged.readiness != "ready" else []
     steps += _where_the_loss_lies(main)
-    steps += (
-        [] if any(main.judged is each for each in main.arm.scored_checkpoints) else [comparison.recommendation.reason]
-    )
+    # The recommendation ends with the readiness of the arm as it would be shipped.
+    is_shipped = (
+        main.judged.readiness_reason == (main.arm.quantised or main.arm).readiness_reason
+    ) or not comparison.has_models()
+    steps += [comparison.recommendation.reason] if is_shipped and main.judged not in main.arm.scored_checkpoints else []
     return Section("", [*blocks, Bullets(steps, "next")])
 
 

@@ -114,6 +114,10 @@ def in_llama_cpp(file: GgufFile, files: TokenizerFiles, context: int, gpus: Sequ
     with llama_server(file.path, slots * (context + 1), CORES, gpus, options, slots) as server:
         parts = head, file.tensor("output.bias"), file.field("{}.final_logit_softcapping")
         model = InLlamaCpp(server, slots, files, file.type, context, {i for i in named if i is not None}, *parts)
+        if (eos := named[0]) is not None and not server.stops_at(eos):
+            raise UserError(
+                f"llama.cpp writes on after {files.token(eos)} in {file.path}. Export it with --format gguf."
+            )
         yield _with_its_scale(model, file)
 
 

@@ -17,7 +17,7 @@ from tokext_assets_tests.conftest import HINDI, lines
 
 JAPANESE = ["今日は雨が降っているので、家で本を読みます。", "駅の近くに新しい図書館ができました。"]
 TURKISH = ["Bugün hava çok güzel olduğu için parkta yürüyüş yaptık.", "Yarın sabah erkenden okula gideceğim."]
-IN_HINDI = TextLanguage.of("Hindi", lines(HINDI))
+IN_HINDI = TextLanguage.of("Hindi", [*lines(HINDI), *["Real text has some English sentences in it."] * 5])
 
 
 def test_word_salad_scores_nothing_above_chance():
@@ -113,5 +113,6 @@ def test_a_call_that_is_not_json_is_compared_in_the_templates_form():
     form = "<call><function=weather>\n<parameter=city>दिल्ली</parameter></function></call>"
     expected, other = ExpectedCalls([CALL], [form]), form.replace("दिल्ली", "पुणे")
     assert expected.are_made_by("Sure. " + form.replace("\n", " ")) and not expected.are_made_by(other)
-    assert call_alike(f"Sure. {form}", form) and call_alike("No call.", "Nor here.")
-    assert not any(call_alike(form, reply) for reply in (other, "No call.", json.dumps(CALL)))
+    assert call_alike(f"Sure. {form}", form, []) and call_alike("No call.", "Nor here.", ["weather"])
+    assert not expected.are_made_by(other + form) and not call_alike("[weather(a=1)]", "[weather(a=2)]", ["weather"])
+    assert not any(call_alike(form, reply, []) for reply in (other, "No call.", json.dumps(CALL)))

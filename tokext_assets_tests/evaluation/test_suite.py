@@ -16,6 +16,7 @@ from tokext_assets.config.recipe import Thresholds
 from tokext_assets.corpus.prompts import OwnTest
 from tokext_assets.corpus.sentences import sentences_of
 from tokext_assets.evaluation.abilities.examinees import Model, examinees
+from tokext_assets.evaluation.abilities.rounds import finding_of
 from tokext_assets.evaluation.abilities.suite import EvalSuite, Section
 from tokext_assets.evaluation.readiness import ability_checks, readiness_of, sentence
 from tokext_assets.evaluation.results import AbilityRecord
@@ -70,7 +71,8 @@ class Scripted:
             task, text = self.answer(self.files.decode(ids))
             if task in self.faults and len(ids) % 3 == 0:
                 text = REFUSAL
-            text = f" {text.split()[0]}" * 9 if "loops" in self.faults and task == "open" else text
+            text = " और" * 9 if "loops" in self.faults and task == "open" and not text.isascii() else text
+            text = "" if "silent" in self.faults and task == "open" else text
             ids = (self.base if "old tokens" in self.faults else self.files).encode([text])[0] + [*self.stops]
             replies.append(ids[: min(limit, next(at + 1 for at, token in enumerate(ids) if token in stops))])
         return replies
@@ -159,6 +161,7 @@ def test_a_model_as_good_as_its_base_is_ready_once_every_task_has_enough_items(j
         ("tools", "tool calls"),
         ("open", "keeping to the language"),
         ("loops", "avoiding loops"),
+        ("silent", "replying in full"),
     ],
 )
 def test_one_damaged_ability_fails_and_is_the_only_one_named(judge, fault, ability):
@@ -172,7 +175,7 @@ def test_gains_in_one_task_make_up_for_no_loss_in_another(judge):
 
 
 def test_a_tenth_more_bits_fail(judge):
-    assert "predicting text (hindi) takes +10.0% bits (" in judge("bits").checks["heldout/context"].description
+    assert "predicting text (hindi) takes +10% bits (" in judge("bits").checks["heldout/context"].description
 
 
 def test_a_model_that_falls_back_to_old_tokens_has_no_speed_and_is_not_ready(judge):
@@ -199,6 +202,10 @@ def test_a_task_that_the_base_cannot_do_is_left_out_and_none_at_all_is_no_proof(
     assert found.readiness == "ready" and left_out == {"reading", "writing", "passage", "long", "tools"}
     able.remove("copy")
     assert "is not known to be ready: the base can do no task in hindi, and bits alone" in judge().reason
+    monkeypatch.setattr(Scripted, "answer", lambda _, prompt: ("own", 'Yes."'))
+    for texts, is_proof in ((ENGLISH, False), (HINDI, True)):
+        own = [OwnTest("", Conversation.alternating(each[0]), ["yes"]) for each in texts[:100]]
+        assert ("no task in hindi" in judge(own=own).reason) is not is_proof
 
 
 def test_parallel_text_takes_the_place_of_round_trips(judge):
@@ -222,3 +229,10 @@ def test_the_users_tests_are_graded_apart_by_their_kind(judge):
         }
     sound = judge(own=tests, texts=2, prompts_per_task=1).checks
     assert all(sound[f"own/own_{kind}_score"].passed for kind in ("answers", "calls", "texts", "replies"))
+
+
+def test_a_few_wrong_answers_of_the_base_do_not_drop_a_test():
+    assert (
+        not finding_of("own_calls", "score", [(0, 0)] * 8).left_out
+        and finding_of("own_calls", "score", [(0, 0)] * 32).left_out
+    )

@@ -40,6 +40,7 @@ def test_a_quantised_gguf_has_its_own_readiness_against_the_base_quantised_alike
     build("add", until="gguf", runtime="llama.cpp", gguf={"quantize": "Q8_0"})
     (arm,) = compared()["arms"]
     assert arm["quantised"]["abilities"]["gguf"] == {"type": "Q8_0", "base": "Q8_0"}
+    assert "reference_bpb" in [check["name"] for check in arm["quantised"]["readiness_checks"]]
     assert {row["dtype"] for row in sql("select dtype from gguf_abilities")} == {"Q8_0"}
     assert tokext("compare", "hindi").out.startswith("add (gguf_model) needs ")
 
@@ -51,5 +52,7 @@ def test_a_quantised_gguf_has_its_own_readiness_against_the_base_quantised_alike
     tokext("score", "hindi", stored("base_gguf")[0] / "model.gguf", "--method", "add", "--label", "base")
     own, base = (each["abilities"]["gguf"] for each in compared()["arms"][0]["scored_checkpoints"])
     assert own == {"type": "Q4_0", "base": "Q4_0"} and base["base"] == "unquantised"
+    next(Path(".tokext/results/hindi/add").glob("*gguf_abilities.json")).unlink()
+    assert "abilities were not measured" in compared()["arms"][0]["quantised"]["readiness_reason"]
     Path("cut.gguf").write_bytes(Path("Q4_0/model.gguf").read_bytes()[:500])
     assert "cut.gguf cannot be read as a GGUF" in refusal("score", "hindi", "cut.gguf", "--method", "add")

@@ -46,15 +46,17 @@ class ExpectedCalls:
     def are_made_by(self, reply: str) -> bool:
         """JSON is compared as data. Any other form must be the template's, but for spaces and the arguments' order."""
         if not calls_in(self.forms[0]):
-            return any(_tight(reply).endswith(_tight(form)) for form in self.forms)
+            is_no_more = all(reply.count(mark) == self.forms[0].count(mark) for mark in TAG.findall(self.forms[0]))
+            return is_no_more and any(_tight(reply).endswith(_tight(form)) for form in self.forms)
         # Without the marks around it, a server takes a call for text.
         marks = TAG.findall(self.forms[0].partition("{")[0])
         return all(mark in reply for mark in marks) and are_same(calls_in(reply), self.calls)
 
 
-def call_alike(reply: str, other: str) -> bool:
-    """Whether both make the same calls, or none. One that is not JSON is known by the mark that opens it."""
-    calls, marks = [calls_in(text) for text in (reply, other)], [TAG.search(text) for text in (reply, other)]
+def call_alike(reply: str, other: str, tools: Sequence[str]) -> bool:
+    """Whether both make the same calls, or none. One that is not JSON starts at a mark, or at a tool's name."""
+    opening = re.compile("|".join([TAG.pattern, *(rf"{re.escape(name)}\s*[(\[{{]" for name in tools)]))
+    calls, marks = [calls_in(text) for text in (reply, other)], [opening.search(text) for text in (reply, other)]
     if any(calls):
         return are_same(*calls) and len({mark and mark[0] for mark in marks}) == 1
     return len({mark and _tight(mark.string[mark.start() :]) for mark in marks}) == 1

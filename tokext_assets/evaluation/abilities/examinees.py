@@ -85,7 +85,15 @@ class Examinee:
             for p in prompts
         ]
         question = "replies", [(prompt.asked.as_row(), prompt.opening) for prompt in prompts], limits, seed
-        return self.asked(question, lambda r: reply_to(r, self.spellings.own, prompts, limits, seed)) if prompts else []
+        replies = (
+            self.asked(question, lambda r: reply_to(r, self.spellings.own, prompts, limits, seed)) if prompts else []
+        )
+        return list(map(self._within, replies, limits)) if self.spellings.new_ids else replies
+
+    def _within(self, reply: Reply, limit: int) -> Reply:
+        """New tokens hold more text, which would give the arm more chances to be right, and to loop."""
+        offsets = self.base.backend.encode(reply["text"], add_special_tokens=False).offsets
+        return reply | {"text": reply["text"][: offsets[limit][0]], "stopped": False} if offsets[limit:] else reply
 
     def readings(
         self, items: Sequence[Item], expects: bool = False, of_base: Sequence[LogProbs] = ()

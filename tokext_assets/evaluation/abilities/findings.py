@@ -34,6 +34,7 @@ FAULTS = {
     "never_stops": "never stops",
     "broken_utf8": "broken UTF-8",
     "wrong_language": "wrong language",
+    "too_short": "too short",
 }
 """By name, with their titles."""
 

@@ -15,6 +15,8 @@ from tokext_assets.tokenizer.conversation import strings_in
 _LOOP = regex.compile(r"(.{1,9}?)\1{7,}|(.{4,200}?)\2{3,}|(.{16,200}?)\3{2,}", regex.DOTALL)
 _QUOTED = ("copy", "passage", "long")
 """Tasks whose reply is right if it holds their reference."""
+SHORT_SHARE = 0.1
+"""Of the other model's reply to an open prompt. Saying nothing is no other fault."""
 _CHRF = CHRF()
 
 
@@ -36,12 +38,12 @@ def holds(reply: str, answers: Sequence[str], language: TextLanguage = ANY) -> b
 
 def graded(prompt: Prompt, replies: Sequence[Reply], of_text: TextLanguage) -> list[Answer]:
     """The base's reply and the arm's. `of_text` is the language whose rules of case hold."""
-    # A better tokenizer writes more within the limit, so faults are sought only in as much text as both had room for.
-    chars = min((len(reply["text"]) for reply in replies if not reply["stopped"]), default=None)
-    answers = []
+    answers, longest = [], max(len(reply["text"]) for reply in replies)
     for reply in replies:
         text, right, score = reply["text"], None, None
-        faults = faults_of(prompt, text[:chars], reply["stopped"])
+        faults = faults_of(prompt, text, reply["stopped"])
+        if not prompt.answers and reply["stopped"] and len(text) < SHORT_SHARE * longest:
+            faults.append("too_short")
         if prompt.calls or prompt.expected:
             right = prompt.calls.are_made_by(text) if prompt.calls else holds(text, prompt.expected, of_text)
             score = float(right)

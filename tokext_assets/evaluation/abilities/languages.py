@@ -29,7 +29,9 @@ class TextLanguage:
     @classmethod
     def of(cls, name: str, texts: Iterable[str]) -> "TextLanguage":
         counts = Counter(_identifier().classify(text)[0] for text in texts if _size(text) >= LEAST_BYTES)
-        codes = tuple(code for code, count in counts.most_common() if count >= USUAL_SHARE * counts.total())
+        # Any text has some English in it, and that is what a damaged model drifts into.
+        least = {code: (STRAY_SHARE if code in ENGLISH.codes else USUAL_SHARE) * counts.total() for code in counts}
+        codes = tuple(code for code, count in counts.most_common() if count >= least[code])
         return cls(ENGLISH.name if codes[:1] == ENGLISH.codes else name, codes)
 
     def is_absent_from(self, text: str) -> bool:
@@ -37,6 +39,11 @@ class TextLanguage:
         lines = [line for line in text.splitlines() if _size(line) >= LEAST_BYTES]
         stray = (line for line in lines if sum(p for c, p in _identifier().rank(line) if c in self.codes) < UNLIKELY)
         return bool(self.codes) and sum(map(_size, stray)) > STRAY_SHARE * _size(text)
+
+    def is_found_in(self, text: str) -> bool:
+        return any(
+            _identifier().classify(line)[0] in self.codes for line in text.splitlines() if _size(line) >= LEAST_BYTES
+        )
 
     def folded(self, text: str) -> str:
         text = unicodedata.normalize("NFC", text)

@@ -26,7 +26,7 @@ def own_trials(tests: Sequence[OwnTest], base: TokenizerFiles, context: int, lan
     shuffled = [prompts[number] for number in np.random.default_rng(0).permutation(len(prompts))]
     for task in sorted({prompt.task for prompt in prompts}):
         own = [prompt for prompt in shuffled if prompt.task == task]
-        measures = [SCORE, *FAULTS]
+        measures = [SCORE, *(fault for fault in FAULTS if fault != "too_short")]
         if task == "own_replies":
             measures = [REPLY_BITS, *(fault for fault in FAULTS if fault != "never_stops")]
             measures += [SCORE] * any(prompt.asked.tools for prompt in own)

@@ -15,15 +15,19 @@ from tokext_assets.model.generation import CannotGenerateError
 from tokext_assets.utils.notices import log
 
 FIRST_ROUND = 8
-LEAST_SCORE, LEAST_ITEMS = 0.05, 8
-"""The base cannot do a task on which it is under this score above chance, and surely under twice that."""
+LEAST_SCORE, LEAST_ITEMS = 0.05, 32
+"""The base cannot do a task on which it is under this score above chance, and surely under twice that. Fewer
+items, all wrong, would not show that."""
 WORST_SHARE_OF_BITS = 0.25
 """A score can be lost whole. Bits are a sum over many tokens, and move far less on one item."""
 CANNOT_DO = "the base cannot do it"
 
 
 def round_after(items: int) -> int:
-    """The items of the next round. Small rounds stop sooner, and large ones make fuller batches."""
+    """The items of the next round. Small rounds stop sooner, and large ones make fuller batches.
+
+    They are the same for every arm, since the base's answers are stored by round.
+    """
     return max(min(3 * items, 64), items // 4) or FIRST_ROUND
 
 
@@ -53,8 +57,6 @@ class Sampling:
     """A number of items that the user fixed, and its setting."""
     more_items: str = "give it more text"
     items: int = 0
-    needed: int = MOST_ITEMS
-    """About how many more would decide all its measures."""
     seconds_per_item: float = 0
     settled: dict[str, Finding] = field(default_factory=dict)
     """By measure. One that is decided stays so, though its trial goes on for another."""
@@ -71,8 +73,7 @@ class Sampling:
     @property
     def numbers(self) -> range:
         """Of the next round. Items that the user fixed are all asked at once."""
-        count = min(round_after(self.items), max(self.needed, FIRST_ROUND) + self.items // 8)
-        return range(self.items, min(self.most, self.cap or self.items + count))
+        return range(self.items, min(self.most, self.cap or self.items + round_after(self.items)))
 
     def decide(self, found: Finding) -> bool | None:
         return found.estimate.interval.clears(*self.limit(found)) if found.estimate else None
@@ -82,17 +83,13 @@ class Sampling:
         return any(not found.left_out and self.decide(found) is False for found in self.settled.values())
 
     def settle(self) -> None:
-        self.needed = 0
         for measure in self.wanted:
             found = finding_of(self.trial.task, measure, self.trial.values[measure])
             if found.left_out or self.decide(found) is not None:
                 self.settled[measure] = found
-            elif not found.estimate and self.items >= min(3 * FIRST_ROUND, self.trial.size) and not found.base:
+            elif not found.estimate and self.items >= min(LEAST_ITEMS, self.trial.size) and not found.base:
                 why = "no reply could use a new token" if measure == SAVING else CANNOT_DO
                 self.settled[measure] = replace(found, left_out=why)
-            else:
-                needed = found.estimate and found.estimate.items_to_decide(self.limit(found)[0])
-                self.needed = max(self.needed, needed or MOST_ITEMS)
         if (score := self.settled.get(SCORE)) and score.left_out and self.trial.values[SCORE]:
             self.leave_out([measure for measure in self.trial.values if measure not in FAULTS], CANNOT_DO)
 

@@ -78,14 +78,16 @@ class EvalSuite:
         self.long_tokens = min(settings.long_tokens or context, context // 2)
         self.samplings: dict[str, list[Sampling]] = {}
         self.left_out: dict[str, list[Finding]] = {}
+        self.languages: dict[str, TextLanguage] = {}
         self.unmeasured: list[str] = []
         sections = [replace(each, pairs=self._usable(each.pairs)) for each in sections]
-        translated, language = {each.language for each in sections if each.pairs}, ANY
+        translated = {each.language for each in sections if each.pairs}
         for section in sections:
             if tasks := self._tasks(section):
                 trials = self._trials(section, tasks, has_pairs=section.language in translated)
                 self.samplings[section.name] = [self._sampling(trial, section.role) for trial in trials]
-                language = tasks.language if language is ANY else language
+                self.languages.setdefault(section.language, tasks.language)
+        language = next(iter(self.languages.values()), ANY)
         self.samplings[_OWN] = [
             Sampling(trial, partial(limit_of, role="own", thresholds=thresholds), more_items="add to abilities.prompts")
             for trial in own_trials(own_tests, base, context, language)
@@ -105,6 +107,9 @@ class EvalSuite:
             "prompts": pairing.counted_replies(exchanges) if exchanges else None,
             "own_findings": [found for each in own for found in each.findings()],
             "unmeasured": [*self.unmeasured, *dict.fromkeys(each.failure for each in samplings if each.failure)],
+            "own_languages": [
+                name for name, language in self.languages.items() if any(_tests(each, language) for each in own)
+            ],
             "long_tokens": self.long_tokens,
             "seconds": round(time.monotonic() - started, 1),
         }
@@ -168,7 +173,14 @@ class EvalSuite:
             yield Replying("passage", size - PASSAGE + 1, [SCORE], tasks.passage, language)
         if section.name == TERMS:
             return
-        measures = [REPLY_BITS, "wrong_language", "loops", "broken_utf8", *[SAVING] * (section.role == "heldout")]
+        measures = [
+            REPLY_BITS,
+            "wrong_language",
+            "loops",
+            "broken_utf8",
+            "too_short",
+            *[SAVING] * (section.role == "heldout"),
+        ]
         yield Replying("open", size, measures, tasks.open, language)
         if section.role == "reference":
             return
@@ -190,11 +202,15 @@ class EvalSuite:
         return Sampling(trial, limit, getattr(self.settings, key), f"abilities.{key}")
 
     def _spare_a_better_writer(self) -> None:
-        """Where the base cannot write the language, a model that has learned to need not write like it."""
+        """Where the base cannot write the language, a model that predicts real text better need not write like it."""
         for samplings in self.samplings.values():
             by_task = {each.trial.task: each for each in samplings if isinstance(each.trial, Replying)}
             writing = by_task["writing"].settled.get(SCORE) if "writing" in by_task else None
-            if writing and writing.left_out and "open" in by_task:
+            (context,) = (
+                next(each for each in samplings if each.trial.task == "context").findings() if writing else [None]
+            )
+            is_better = context and context.estimate and context.estimate.interval.value < 1
+            if writing and writing.left_out and is_better and "open" in by_task:
                 by_task["open"].leave_out([REPLY_BITS], CANNOT_DO)
 
     def _set(self, name: str, base: Examinee, arm: Examinee) -> dict[str, Any] | None:
@@ -243,3 +259,10 @@ def _attribution(trials: Sequence[Trial], arm: Examinee) -> Attribution | None:
         return None
     items, of_base, of_arm = zip(*read, strict=True)
     return attribution_of(of_base, of_arm, arm.in_old_tokens(items))
+
+
+def _tests(own: Sampling, language: TextLanguage) -> bool:
+    """Whether these tests of the user's have a score, and mostly hold that language."""
+    texts = [(each.prompt, each.base.text) for each in own.trial.exchanges]
+    held = sum(any(map(language.is_found_in, each)) for each in texts)
+    return 2 * held > len(texts) and any(each.measure == SCORE and not each.left_out for each in own.findings())

@@ -177,7 +177,9 @@ class OwnTests(Replying):
         exchanges = super()._graded(base, as_the_base, *sides)
         for number, (prompt, each) in enumerate(zip(prompts, exchanges, strict=True)):
             if prompt.asked.tools and not prompt.answers:
-                same = call_alike(each.base.text, each.arm.text)
+                same = call_alike(
+                    each.base.text, each.arm.text, [tool["function"]["name"] for tool in prompt.asked.tools]
+                )
                 exchanges[number] = replace(
                     each, base=replace(each.base, score=1.0), arm=replace(each.arm, score=float(same))
                 )

@@ -6,6 +6,8 @@ from tokext_assets.config.recipe import Recipe
 from tokext_assets.evaluation.readiness import AbilityMetric
 from tokext_assets.pipeline.arm import Step
 from tokext_assets.pipeline.stages.abilities import OWN_TESTS, AbilityReport
+from tokext_assets.pipeline.stages.adapted_reports import ADAPTED_BPB
+from tokext_assets.pipeline.stages.bpb import BPB
 from tokext_assets.pipeline.stages.eval_sets import SCORED_SETS
 from tokext_assets.pipeline.stages.gguf import GGUF, TRAINED_WEIGHTS, served_checkpoint
 from tokext_assets.pipeline.stages.judging import Weights, judged, of_gguf
@@ -19,7 +21,8 @@ class GgufAbilityReport(AbilityReport):
 
     asset, group = "gguf_ability_report", "serving"
     scored = goes_with = GGUF
-    needs, after = (GGUF, SCORED_SETS, OWN_TESTS), ()
+    needs, after = (GGUF, SCORED_SETS, OWN_TESTS), (BPB,)  # It inherits the checkpoint's BPB.
+    after_if_wanted = (ADAPTED_BPB,)
     kinds = frozenset()
     metric = AbilityMetric(name="gguf_abilities", title="GGUF abilities", other_kinds=())
 
