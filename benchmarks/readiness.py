@@ -16,12 +16,13 @@ import tokext_assets as tokext
 from benchmarks.granite_arabic import BASE, checkpoints, enter_project
 from benchmarks.harness import parser, read_texts, show
 from tokext_assets.config.hardware import Hardware
+from tokext_assets.model.causal_lm import CausalLM
 from tokext_assets.model.checkpoint import Checkpoint
 from tokext_assets.serving.gguf import convert
 from tokext_assets.tokenizer.llama_cpp.readability import readability_of
 
 CASES = ("q8_0", "trained", "scatters", "no-tools")
-FREQUENT_WORDS, SCATTER_NATS, BARRED_NATS = 12, 3.0, -30.0
+FREQUENT_WORDS, SCATTER_NATS = 12, 4.0
 
 
 def with_bias(folder: Path, ids: list[int], nats: float, texts: list[str]) -> Path:
@@ -34,8 +35,22 @@ def with_bias(folder: Path, ids: list[int], nats: float, texts: list[str]) -> Pa
         direction = torch.linalg.solve(moments + 0.01 * moments.diag().mean() * torch.eye(len(moments)), states.mean(0))
         lm.head.weight = torch.nn.Parameter(lm.head.weight.clone())
         lm.head.weight[ids] += (nats / lm.scale * direction).to(lm.head.weight.dtype)
+    return saved(lm, folder)
+
+
+def without_tool_calls(folder: Path) -> Path:
+    """The base, with an output embedding swapped, so that it opens a call with the mark of a tool's response."""
+    base = Checkpoint(BASE)
+    lm = base.load(Hardware(device="cpu", dtype="bfloat16"))
+    ids, weight = [base.bpe.ids[name] for name in ("<tool_call>", "<tool_response>")], lm.head.weight.clone()
+    weight[ids] = weight[ids[::-1]]
+    lm.head.weight = torch.nn.Parameter(weight)
+    return saved(lm, folder)
+
+
+def saved(lm: CausalLM, folder: Path) -> Path:
+    shutil.copytree(Checkpoint(BASE).folder, folder, ignore=shutil.ignore_patterns("*.safetensors*"))
     lm.model.config.tie_word_embeddings = False
-    shutil.copytree(base.folder, folder, ignore=shutil.ignore_patterns("*.safetensors*"))
     lm.model.save_pretrained(folder)
     return folder
 
@@ -51,7 +66,7 @@ def model_of(case: str, corpora: Path) -> Path:
         return path
     sample = [*texts[:16], *read_texts(corpora / "english/train.jsonl.gz")[:16]]
     if case == "no-tools":
-        return with_bias(path, [base.bpe.ids["<tool_call>"]], BARRED_NATS, sample)
+        return without_tool_calls(path)
     words = [f" {word}" for word, _ in Counter(" ".join(texts).split()).most_common(200) if word.isalpha()]
     whole = [ids[0] for ids in base.tokenizer.encode(words) if len(ids) == 1]
     return with_bias(path, whole[:FREQUENT_WORDS], SCATTER_NATS, sample)

@@ -72,7 +72,7 @@ def of_traffic(record: FertilityRecord) -> str:
 def of_the_loss(parts: Attribution, is_trained: bool) -> str:
     """Where a model's extra bits lie, and what follows from the largest part."""
     remedies = {
-        "weights": "Training changed what the base knew: lower adapt.backbone_rate, or raise adapt.distillation_weight.",
+        "weights": "Training harmed what the base knew: lower adapt.backbone_rate or raise adapt.distillation_weight.",
         "reading": "It misreads its new tokens: raise adapt.tokens or adapt.echo_share, or lower extension_size.",
         "writing": "It is unsure when to write them: raise adapt.tokens, or lower extension_size.",
     }

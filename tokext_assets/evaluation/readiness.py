@@ -17,7 +17,7 @@ from tokext_assets.evaluation.abilities.findings import (
     Benchmark,
     Finding,
 )
-from tokext_assets.evaluation.margins import limit_of
+from tokext_assets.evaluation.abilities.margins import limit_of
 from tokext_assets.evaluation.metric import Metric, decimals_apart
 from tokext_assets.evaluation.results import AbilityRecord, AbilitySet, Record
 from tokext_assets.evaluation.sequential import Estimate
@@ -110,7 +110,7 @@ def next_step(readiness: Readiness, is_trained: bool) -> str:
 
 
 def of_the_verdict(checks: Sequence[Check]) -> Iterator[Check]:
-    """Those of its checks that readiness shares. Here a figure beyond its threshold fails only with all its interval."""
+    """Those of its checks that readiness shares. Here a figure fails only with all its interval."""
     for check in (check for check in checks if check.name in ("reference_bpb", "earlier_bpb")):
         ability = "predicting long texts" if check.interval else None
         if check.passed is False and check.interval and check.interval.clears(check.threshold or 0, False) is None:

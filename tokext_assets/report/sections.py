@@ -16,7 +16,7 @@ from tokext_assets.utils.version import __version__
 _LINEAGE = ("base_model", "engine", "run_id", "created_at", "corpus", "base", "tokenizer", "checkpoint")
 _OF_VERDICTS = (
     "An arm is one way to extend the base. Its verdict says whether it is worth training, and readiness whether a "
-    "checkpoint can be used as it is. Until it is timed, the serving gain assumes that the model writes every new token."
+    "checkpoint can be used as it is. Until it is timed, the serving gain assumes that it writes every new token."
 )
 _OF_RESULTS = (
     "Fertility is tokens per word, and BPB is bits per byte; lower is better for both. Parity is tokens for each token "

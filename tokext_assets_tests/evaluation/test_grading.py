@@ -91,12 +91,13 @@ CALL = {"name": "weather", "arguments": {"city": "दिल्ली", "days": 2
         (f"<tool_call>{json.dumps(CALL)}</tool_call>", True),
         ('Sure. <tool_call>\n{"arguments":{"days":2,"city":"दिल्ली"},"name":"weather"}\n</tool_call>', True),
         (json.dumps(CALL), False),
+        (f"<tool_call>{json.dumps(CALL)}<tool_call>", False),
         (f"<tool_call>{json.dumps(CALL | {'name': 'news'})}</tool_call>", False),
         ('<tool_call>{"name": "weather", "arguments": {"city": "दिल्ली"}}</tool_call>', False),
         (f"<tool_call>{json.dumps(CALL)}</tool_call>" * 2, False),
         ('<tool_call>{"name": "weather", "arguments": {"city": "दिल्ली", "days": 2}', False),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_a_call_needs_its_name_its_arguments_and_its_marks(reply, right):
     assert ExpectedCalls([CALL], [f"<tool_call>\n{json.dumps(CALL)}\n</tool_call>"]).are_made_by(reply) is right

@@ -114,7 +114,8 @@ def test_only_a_whole_interval_passes_or_fails_and_no_figure_reads_as_its_limit(
     assert bits(1.02, 1.0, 1.04)[0] == bits(1.05, 1.02, 1.08)[0] == bits(1.5, None, None)[0] == "unknown"
     assert bits(1.0304, 1.0302, 1.0306) == (
         "needs_training",
-        "It needs training before it is used: predicting text (hindi) takes +3.04% bits (+3.02% to +3.06%; at most +3%).",
+        "It needs training before it is used: "
+        "predicting text (hindi) takes +3.04% bits (+3.02% to +3.06%; at most +3%).",
     )
     assert (
         benchmark(True, 0.8, 0.7, 0.9)

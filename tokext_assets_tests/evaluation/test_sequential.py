@@ -9,9 +9,9 @@ import pytest
 
 from tokext_assets.config.recipe import Thresholds
 from tokext_assets.evaluation.abilities.findings import BITS, REPLY_BITS, SCORE
+from tokext_assets.evaluation.abilities.margins import limit_of
 from tokext_assets.evaluation.abilities.rounds import Sampling, run_rounds
 from tokext_assets.evaluation.abilities.trials import Trial
-from tokext_assets.evaluation.margins import limit_of
 
 
 class Measured(NamedTuple):

@@ -49,7 +49,7 @@ class ExpectedCalls:
             is_no_more = all(reply.count(mark) == self.forms[0].count(mark) for mark in TAG.findall(self.forms[0]))
             return is_no_more and any(_tight(reply).endswith(_tight(form)) for form in self.forms)
         # Without the marks around it, a server takes a call for text.
-        marks = TAG.findall(self.forms[0].partition("{")[0])
+        marks = TAG.findall(self.forms[0].partition("{")[0] + self.forms[0].rpartition("}")[2])
         return all(mark in reply for mark in marks) and are_same(calls_in(reply), self.calls)
 
 

@@ -29,11 +29,11 @@ from tokext_assets.evaluation.abilities.findings import (
 )
 from tokext_assets.evaluation.abilities.generation import as_served
 from tokext_assets.evaluation.abilities.languages import ANY, ENGLISH, TextLanguage
+from tokext_assets.evaluation.abilities.margins import limit_of
 from tokext_assets.evaluation.abilities.own_tests import own_trials
 from tokext_assets.evaluation.abilities.rounds import CANNOT_DO, FIRST_ROUND, WORST_SHARE_OF_BITS, Sampling, run_rounds
 from tokext_assets.evaluation.abilities.tasks import Tasks
 from tokext_assets.evaluation.abilities.trials import Probe, ReadingThere, Replying, Trial, WritingBack
-from tokext_assets.evaluation.margins import limit_of
 from tokext_assets.evaluation.metrics.fertility import TextDigest
 from tokext_assets.tokenizer.exchanges import ChatTemplate
 from tokext_assets.tokenizer.files import TokenizerFiles

@@ -136,7 +136,7 @@ class WritingBack(Replying):
 
 class ReadingThere(Replying):
     """Each model puts a sentence into English. Its score is the share of the sentence's bits that this English spares
-    the base, against another item's. If the base wrote the way back, its own chance would need seven times the items."""
+    the base, against another item's. Having the base write the way back takes seven times the items."""
 
     def __init__(self, tasks: Tasks) -> None:
         """The sentences are those of `WritingBack`, so the base's replies serve both."""
