@@ -157,7 +157,6 @@ class AbilityRecord(Record):
     own_languages: Sequence[str] = ()
     """Those that the user's tests score."""
     benchmarks: list[Benchmark]
-    seconds: float | None = None
     long_tokens: int | None = None
     gguf: dict[str, str] | None = None
     """Where llama.cpp ran it: the `type` of its weights, and the `base`'s."""
@@ -166,7 +165,7 @@ class AbilityRecord(Record):
 
     def findings(self) -> dict[str, Any]:
         return self.model_dump(
-            include={"sets", "prompts", "own_findings", "benchmarks", "unmeasured", "seconds", "long_tokens", "gguf"}
+            include={"sets", "prompts", "own_findings", "benchmarks", "unmeasured", "long_tokens", "gguf"}
         )
 
 

@@ -63,7 +63,7 @@ class TextGenerator:
             return self.trainable.hf_model.generate(**options, synced_gpus=self.in_step)
 
     @contextmanager
-    def float32_head(self, only_the_likeliest: bool) -> Iterator[None]:
+    def float32_head(self, only_the_likeliest: bool = False) -> Iterator[None]:
         model, student, embeddings = self.trainable, self.trainable.student, self.trainable.embeddings
         assert embeddings
         output_embeddings, read = embeddings.output_embeddings(), torch.zeros(0)

@@ -123,7 +123,7 @@ def test_the_report_leads_with_the_verdict_and_keeps_corpus_text_as_text(project
     # A piece that began with a vowel sign would be drawn on a dotted circle.
     assert not page.evaluate("[...document.querySelectorAll('.tokens span')].some(s => /^\\p{M}/u.test(s.textContent))")
     assert "look-up" in page.locator("table.abilities").first.inner_text().lower()
-    assert page.locator("table.replies").count() == 2 and page.locator("table.replies td").count() == 2 * 4 * 3
+    assert page.locator("table.replies").count() == 2 and page.locator("table.replies td").count() == 2 * 3 * 3
     assert "checkpoint" in page.locator("table.lineage").inner_text()
 
     page.set_viewport_size({"width": 390, "height": 800})

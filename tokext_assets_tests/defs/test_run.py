@@ -1,6 +1,7 @@
 """`tokext run`, through a real Dagster instance."""
 
 import errno
+import json
 import shutil
 import signal
 from pathlib import Path
@@ -84,8 +85,8 @@ def test_a_run_keeps_its_settings_whatever_happens_beside_it(project, tokext, mo
 
     monkeypatch.setattr(LocalRuns, "materialize", then_another)
     printed = tokext("run", "hindi", "--method", "add", "--until", "tokenizer", extension_size=20).out
-    expected = ["add", "incomplete", "unknown", "20"]
-    assert next(line for line in printed.splitlines() if line.startswith("add ")).split()[:4] == expected
+    asked = "select vs_base from fertility where method = 'add' and role = 'heldout' order by tokens_spliced limit 1"
+    assert printed.startswith(f"add needs {-json.loads(tokext('sql', asked, '--json').out)[0]['vs_base']:.0%} fewer")
     summary = Path(printed.split("tokenizer: ")[1].strip(), "summary.json").read_text()
     assert '"tokens_spliced": 20' in summary and '"requested": "auto"' in summary
     assert grid()["add"] == ("fresh", "tokenizer")

@@ -13,7 +13,6 @@ from tokext_assets.tokenizer.opening import open_tokenizer
 from tokext_assets.training import chat, generation_eval, validation
 from tokext_assets.training.dialogues import FORMS
 from tokext_assets.training.examples import Example
-from tokext_assets.training.generation_eval import WORDINGS
 from tokext_assets.training.joins import log_share_apart
 from tokext_assets_tests.conftest import ENGLISH, HINDI, build, chats, lines, shuffled, write_lines
 from tokext_assets_tests.training.conftest import SHORT
@@ -112,11 +111,8 @@ def test_the_checks_read_neither_what_is_trained_on_nor_what_judges_the_result(t
         split = [[word for word in wording.lower().split() if "{" not in word] for wording in wordings]
         return {tuple(words[at : at + 3]) for words in split for at in range(len(words) - 2)}
 
-    judging, checking = (
-        triples(sum(WORDINGS.values(), ())),
-        triples(sum(validation.REPLY_FORMS + generation_eval.WORDINGS, ())),
-    )
-    assert triples([*chat.PROMPTS, *sum(FORMS, ())]).isdisjoint(judging | checking) and judging.isdisjoint(checking)
+    checking = triples(sum(validation.REPLY_FORMS + generation_eval.WORDINGS, ()))
+    assert checking and triples([*chat.PROMPTS, *sum(FORMS, ())]).isdisjoint(checking)
 
 
 def test_chat_rows_are_trained_inside_the_template_on_the_assistants_turns_alone(rebase, train, trainers):

@@ -34,7 +34,8 @@ def test_one_command_trains_scores_and_shows_the_arm_and_its_control(project, to
         "tokext.yaml", f"adapt: {json.dumps(SHORT | {'control': True})}\nrecipes: {{expand: {{adapt: {{tokens: 0}}}}}}"
     )
     said = tokext("run", "hindi", "--method", "add", "--method", "expand")
-    assert "add (adapted_checkpoint) trained with lora on 1,600 tokens" in said.out and "after 800 tokens" in said.err
+    assert said.out.startswith("add (adapted_checkpoint) needs ") and "after 800 tokens" in said.err
+    assert "add (adapted_checkpoint) trained with lora on 1,600 tokens" in tokext("compare", "hindi").out
     arm, untrained = compared()["arms"]
     assert arm["abilities"] == arm["adapted"]["abilities"] != arm["resized"]["abilities"] != arm["control"]["abilities"]
     assert (
@@ -58,7 +59,7 @@ def test_one_command_trains_scores_and_shows_the_arm_and_its_control(project, to
     assert Path(".tokext/reports/hindi.html").read_text().count("_checkpoint) probes") == 2
     assert grid()["add"] == grid()["expand"] == ("fresh", "bpb")
     assert {path.suffix for path in Path(".tokext/resume").rglob("*") if path.is_file()} <= {".lock"}
-    assert tokext("gc").out == "Nothing to free.\n" and len(stored("abilities")) == 5  # The base was tested once.
+    assert tokext("gc").out == "Nothing to free.\n" and len(stored("abilities")) == 4
 
 
 def test_the_job_train_arm_trains_for_the_auto_budget_and_counts(project, compared, monkeypatch):

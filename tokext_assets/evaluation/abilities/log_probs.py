@@ -11,10 +11,11 @@ from torch import Tensor
 
 from tokext_assets.evaluation.abilities.probes import Item, LogProbs
 from tokext_assets.evaluation.abilities.spellings import Lattice, Spellings, nats_spared
+from tokext_assets.model.generation import CannotGenerateError
 from tokext_assets.model.runtime import Runtime, Scored
 from tokext_assets.tokenizer.files import TokenizerFiles
 from tokext_assets.tokenizer.plain_text import TextEncoder
-from tokext_assets.utils.errors import NotFiniteError, UserError
+from tokext_assets.utils.errors import NotFiniteError
 from tokext_assets.utils.notices import progress
 
 LIKELIEST = 64
@@ -42,7 +43,7 @@ def read_items(
     given those as `of_base` finds its agreement."""
     encoded, found, lattices = encoded_items(model.files, items), {}, {}
     if any(len(ids) - 1 > model.context_length for (ids, _), _ in encoded):
-        raise UserError(f"a probe is too long for {model.files.name}. Lower abilities.sentence_tokens.")
+        raise CannotGenerateError(f"a context of {model.context_length} tokens is too short for the texts to score")
     tables = model.log_probabilities([text for text, _ in encoded])
     for index, table in progress("probing", " texts", len(items), tables):
         (ids, cue), offsets = encoded[index]

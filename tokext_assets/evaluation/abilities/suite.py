@@ -1,6 +1,5 @@
 """Which trials the base and an arm are put to, and the figures that come of them."""
 
-import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -95,7 +94,7 @@ class EvalSuite:
 
     def judge(self, base: Examinee, arm: Examinee, least_items: int) -> dict[str, Any]:
         """The fields of a record, with `sets` by name."""
-        started, samplings = time.monotonic(), list(chain.from_iterable(self.samplings.values()))
+        samplings = list(chain.from_iterable(self.samplings.values()))
         for each in samplings if not arm.spellings.new_ids else ():
             each.trial.values.pop(SAVING, None)
         run_rounds(samplings, base, arm, 60 * self.settings.minutes, least_items, self._spare_a_better_writer)
@@ -111,7 +110,6 @@ class EvalSuite:
                 name for name, language in self.languages.items() if any(_tests(each, language) for each in own)
             ],
             "long_tokens": self.long_tokens,
-            "seconds": round(time.monotonic() - started, 1),
         }
 
     def longest_text(self) -> int:
