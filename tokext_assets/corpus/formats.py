@@ -270,7 +270,12 @@ def _read_table(path: File, text_field: str, tally: Tally, quoted: bool = True) 
                 elif column >= len(row) or any(row[len(header) :]):
                     tally.unparsable(f"{path} line {rows.line_num + header_row + 1}")
                 else:
-                    yield value_of(dict(zip(header, row, strict=False)), header[column], text_field, path)
+                    yield value_of(
+                        dict.fromkeys(header, "") | dict(zip(header, row, strict=False)),
+                        header[column],
+                        text_field,
+                        path,
+                    )
         except csv.Error as error:
             raise UserError(
                 f"{path} line {rows.line_num + header_row + 1} is not valid CSV ({error}). Close or double its "

@@ -8,11 +8,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from transformers import AutoModelForCausalLM
 
-from tokext_assets.config.evaluation import AbilitySettings, Windowing
+from tokext_assets.config.evaluation import Windowing
 from tokext_assets.corpus.sentences import sentences_of
-from tokext_assets.evaluation.abilities.suite import EvalSuite, Section
+from tokext_assets.evaluation.abilities.data import EvalData
+from tokext_assets.evaluation.abilities.log_probs import read_items
+from tokext_assets.evaluation.abilities.probes import items_of
 from tokext_assets.model.causal_lm import CPU_TOKENS_AT_ONCE, GPU_TOKENS_AT_ONCE, batch_that_fits
 from tokext_assets.model.checkpoint import Checkpoint
+from tokext_assets.model.runtime import InTransformers
 from tokext_assets.tokenizer.opening import open_tokenizer
 from tokext_assets.training.initialisers import distill
 from tokext_assets_tests.bases import write_small_pythia
@@ -129,14 +132,14 @@ def test_a_real_model_can_copy_what_distill_added_and_not_what_calibrated_did(re
     pythia = write_small_pythia(Path("pythia"), [*lines(ENGLISH), *texts, "1. \n2. \n3. \n4. "])
     train = write_lines(Path("train.txt"), texts[8:])
     tokext("extend", model_id=pythia, method="add", extension_size=150, corpus__path=train, output_dir="own")
-    section = Section("hindi", list(map(sentences_of, texts[:8])), generates=False)
-    suite = EvalSuite.of(Checkpoint("./pythia"), ["Ċ"], [section], [], AbilitySettings(texts=6))
-    of_base, copy = suite.answers_of(Checkpoint("./pythia"), Windowing(), None), {}
+    files, copy = Checkpoint("./pythia").tokenizer, {}
+    items = items_of("copy", EvalData(list(map(sentences_of, texts[:8])), files, 64), range(6))
     for engine in ("calibrated", "distill"):
         keys = {"method": engine, "corpus__path": train, "distill__tokens": 8000, "extended_tokenizer": "own/add"}
         assert resize(pythia, **SHORT | keys)["text_start"] == ["Ċ"]
-        found = suite.scored(of_base, suite.answers_of(Checkpoint("./out"), Windowing(), of_base), frozenset())
-        copy[engine] = found["sets"]["hindi"]["ratios"]["copy"].value
+        out = Checkpoint("./out")
+        read = read_items(InTransformers(out.load(Windowing()), out.tokenizer.starting_with(["Ċ"])), items)
+        copy[engine] = sum(sum(each["nats"]) for each in read)
     assert copy["distill"] < 0.5 * copy["calibrated"], copy
 
 

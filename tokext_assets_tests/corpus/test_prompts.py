@@ -37,10 +37,11 @@ def test_prompts_as_people_save_them(name, content):
         ("p.jsonl", '{"prompt": "a", "expected": "b"}\n' * 500 + "{oops\n", "cannot be parsed"),
         ("p.csv", "prompt,expected_output\na,b\n", "`expected_output`"),
         ("p.csv", "prompt,expected\n,b\n", "no prompt"),
+        ("p.csv", "prompt,expected\na,b\n```\n", "test 2 .* blank `expected`"),
         ("p.txt", "a\n", "plain text"),
         ("p.csv", "prompt,expected\n" + "a,b\n" * 10_001, "over 10,000 rows"),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_prompts_that_cannot_be_asked_are_refused(name, content, cause):
     Path(name).write_text(content)
