@@ -10,7 +10,7 @@ from tokext_assets.evaluation.abilities.findings import SCORE
 from tokext_assets_tests.evaluation.test_sequential import GRANITE, outcomes
 
 
-def main(runs: int = 500) -> None:
+def main(runs: int = 300) -> None:
     rows = []
     for test in GRANITE:
         evenly, in_few = (outcomes([test], runs, True, few)[0]["ready"] for few in (False, True))

@@ -85,6 +85,7 @@ def sentence(name: str, checks: Sequence[Check], stale: bool) -> str:
         own.sort(key=lambda check: (bool(check.ability), -(check.more_items or 0)))
         given = [*dict.fromkeys(check.description for check in own[:REASONS_GIVEN])]
         rest = [*dict.fromkeys(check.ability or check.description for check in own[REASONS_GIVEN:])]
+        rest = [ability for ability in rest if ability not in (check.ability for check in own[:REASONS_GIVEN])]
         return "; ".join(given) + (f". {others}: {', '.join(rest)}" if rest else "")
 
     readiness = readiness_of(checks, stale)

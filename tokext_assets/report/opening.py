@@ -95,9 +95,10 @@ def _sets(comparison: Comparison, shown: Shown) -> Iterator[tuple[str, str, str,
     gguf = record.gguf if record else None
     for table in (table for table in comparison.tables if table.role != "extra"):
         own = {row.label: row for row in table.rows[1:] if row.method == shown.arm.method}
-        if None in own and table.eval_set not in seen:
+        # A GGUF has no row of its own, and any other model's may be in another table than its arm's.
+        row = own.get(None if gguf or shown.label == QUANTISED else shown.label)
+        if row and table.eval_set not in seen:
             seen.add(table.eval_set)
-            row = own.get(shown.label, own[None])
             tokens = Change(0, None, None) if gguf and gguf["base"] != gguf["type"] else row.figures["tokens_vs_base"]
             yield (
                 table.eval_set,

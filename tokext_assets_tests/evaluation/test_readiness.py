@@ -71,7 +71,7 @@ def test_sampling_goes_on_until_a_real_model_is_ready_and_stored_answers_are_not
     assert "raise abilities.minutes" in tokext("score", "hindi", "base", "--method", "add").out
     build("add", until="tokenizer", abilities=keys, thresholds=limits, **text)
     said = tokext("score", "hindi", "base", "--method", "add").out
-    assert "is as good as its base within every margin, and is ready to use" in said, said
+    assert said.startswith("add (base) saves no tokens for Hindi, is as good as its base within every margin"), said
     tokext("compare", "hindi", "--check-ready", "--label", "base")
 
     monkeypatch.setattr(Checkpoint, "load", None)

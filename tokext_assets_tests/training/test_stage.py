@@ -56,7 +56,7 @@ def test_one_command_trains_scores_and_shows_the_arm_and_its_control(project, to
     with open_instance(Project.here()) as instance:
         observed = instance.fetch_observations(dg.AssetKey("adapted_checkpoint"), 10).records
         assert sum("context_ratio" in record.asset_observation.metadata for record in observed) == 3
-    assert Path(".tokext/reports/hindi.html").read_text().count("_checkpoint) probes") == 2
+    assert Path(".tokext/reports/hindi.html").read_text().count(" checkpoint) probes") == 2
     assert grid()["add"] == grid()["expand"] == ("fresh", "bpb")
     assert {path.suffix for path in Path(".tokext/resume").rglob("*") if path.is_file()} <= {".lock"}
     assert tokext("gc").out == "Nothing to free.\n" and len(stored("abilities")) == 4
