@@ -86,6 +86,8 @@ def sentence(name: str, checks: Sequence[Check], stale: bool) -> str:
         given = [*dict.fromkeys(check.description for check in own[:REASONS_GIVEN])]
         rest = [*dict.fromkeys(check.ability or check.description for check in own[REASONS_GIVEN:])]
         rest = [ability for ability in rest if ability not in (check.ability for check in own[:REASONS_GIVEN])]
+        if outcome is None and len(rest) > 2 * REASONS_GIVEN:
+            rest = [f"{len(rest)} other tests"]
         return "; ".join(given) + (f". {others}: {', '.join(rest)}" if rest else "")
 
     readiness = readiness_of(checks, stale)

@@ -27,4 +27,6 @@ def interval_text(change: Change | None, spec: str, unit: str = "") -> str:
         return "-"
     is_exact = change.low is None or change.low == change.high
     ends = "" if is_exact else f" ({change.low:{spec}} to {change.high:{spec}})"
+    if change.low is not None and change.high is not None and change.high - change.low > 1.5 * max(1, change.value):
+        ends = " (too few items)"
     return f"{change.value:{spec}}{unit}{ends}"
