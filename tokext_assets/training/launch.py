@@ -60,7 +60,8 @@ def launch(job: TrainingJob, on_saved: Callable[[Progress], None]) -> None:
         raise RuntimeError(f"torchrun ended with status {process.returncode}. Running again resumes the training.")
 
 
-def _work(meeting: Path, leased: bool) -> None:
+def _work(meeting: Path, leased: bool) -> int:
+    """Returns the exit status."""
     end_with_parent()
     job = TrainingJob.from_json((meeting.parent / _JOB).read_bytes())
     try:
@@ -70,8 +71,10 @@ def _work(meeting: Path, leased: bool) -> None:
         if not (message := explained(error)):
             raise
         write_bytes(job.work / _MISTAKE, message.encode())
-        sys.exit(2)
+        return 2
+    return 0
 
 
 if __name__ == "__main__":
-    _work(Path(sys.argv[1]), _LEASED in sys.argv)
+    # Gloo's threads may still be freeing tensors, and abort the process if they find Python shutting down.
+    os._exit(_work(Path(sys.argv[1]), _LEASED in sys.argv))

@@ -200,7 +200,7 @@ def test_it_stops_once_ready_and_fails_if_it_never_improved(train):
 def test_processes_that_share_the_layers_write_their_replies_in_step(train, monkeypatch, tmp_path):
     """A random base gets nothing right, so the processes are told that it does."""
     (tmp_path / "sitecustomize.py").write_text(
-        "import tokext_assets.training.generation_eval as rehearsal\nrehearsal.is_right = lambda prompt, reply: True\n"
+        "from tokext_assets.training import generation_eval\ngeneration_eval.holds = lambda reply, expected: True\n"
     )
     monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
     _, report = train(stop_when_ready=True, checks=5, arm=LAX, processes=2, parallel="fsdp")
