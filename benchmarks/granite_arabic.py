@@ -5,20 +5,22 @@ import shutil
 from pathlib import Path
 from unittest.mock import patch
 
+from tokext_assets.config.overrides import parse_overrides
+from tokext_assets.config.recipe import Recipe
 from tokext_assets.training.changes import save_changes
 from tokext_assets.training.loop import Trainer
 from tokext_assets.training.writing import write_trained
 from tokext_assets.utils.model_files import ADAPTER_FOLDER
+from tokext_assets.utils.trees import merged
 from tokext_assets.utils.yaml_files import dump_yaml
 from tokext_assets_tests.conftest import build
 
 BASE = "ibm-granite/granite-4.0-350m"
 
 
-def enter_project(corpora: Path, work: Path) -> None:
+def enter_project(corpora: Path, work: Path, overrides: list[str]) -> None:
     settings = {
         "base_model": BASE,
-        "dtype": "bfloat16",
         "extension_size": 250,
         "corpora": {"arabic": {"path": str(corpora / "arabic/train.jsonl.gz")}},
         "reference_corpus": {"path": str(corpora / "english/train.jsonl.gz")},
@@ -28,7 +30,7 @@ def enter_project(corpora: Path, work: Path) -> None:
     }
     work.mkdir(parents=True, exist_ok=True)
     os.chdir(work)
-    Path("tokext.yaml").write_text(dump_yaml(settings))
+    Path("tokext.yaml").write_text(dump_yaml(merged(settings, parse_overrides(overrides, Recipe))))
 
 
 def checkpoints() -> list[Path]:

@@ -27,6 +27,11 @@ def parser(description: str | None) -> argparse.ArgumentParser:
     return arguments
 
 
+def with_settings(options: argparse.ArgumentParser) -> argparse.ArgumentParser:
+    options.add_argument("--set", nargs="+", default=[], metavar="KEY=VALUE", help="further settings of the arm")
+    return options
+
+
 def base_folder(name: str, work: Path) -> Path:
     folder = work / "bases" / name
     return folder if folder.is_dir() else write_base(name, folder)

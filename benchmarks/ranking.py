@@ -16,8 +16,9 @@ import regex
 from scipy.stats import spearmanr
 
 from benchmarks.granite_arabic import BASE, checkpoints, enter_project
-from benchmarks.harness import parser, read_texts, show
-from tokext_assets.config.evaluation import AbilitySettings, Windowing
+from benchmarks.harness import parser, read_texts, show, with_settings
+from tokext_assets.config.evaluation import AbilitySettings
+from tokext_assets.config.project import Project
 from tokext_assets.corpus.sentences import sentences_of
 from tokext_assets.evaluation.abilities.data import EvalData
 from tokext_assets.evaluation.abilities.examinees import Examinee, Model, examinees
@@ -39,7 +40,7 @@ LABELLED = ("NTREX reading", "NTREX writing", "XQuAD F1")
 def model_of(name: str) -> Model:
     weights = of_checkpoint(Checkpoint(name), name)
     files = weights.files.starting_with(["Ċ"])
-    return Model(name, files, partial(weights.run, files, Windowing(dtype="bfloat16"), 0))
+    return Model(name, files, partial(weights.run, files, Project(Path.cwd()).recipe("add", {}).bpb, 0))
 
 
 def ratios(trial: Trial, pair: tuple[Examinee, Examinee], items: int, only_scores: bool = False) -> dict[str, float]:
@@ -73,11 +74,11 @@ def questions(corpora: Path, count: int) -> list[Prompt]:
 
 
 def main() -> None:
-    options = parser(__doc__)
+    options = with_settings(parser(__doc__))
     options.add_argument("--items", type=int, default=64, help="of each task")
     arguments = options.parse_args()
     corpora, items = arguments.corpora.resolve(), arguments.items
-    enter_project(corpora, arguments.work / "granite-arabic")
+    enter_project(corpora, arguments.work / "granite-arabic", arguments.set)
     base, store, rows = model_of(BASE), ArtifactStore(Path(".tokext").resolve()), []
     documents = list(filter(None, map(sentences_of, read_texts(corpora / "arabic/heldout.jsonl.gz"))))
     language = TextLanguage.of("Arabic", (each[0] for each in documents))

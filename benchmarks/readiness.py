@@ -14,7 +14,7 @@ import torch
 
 import tokext_assets as tokext
 from benchmarks.granite_arabic import BASE, checkpoints, enter_project
-from benchmarks.harness import parser, read_texts, show
+from benchmarks.harness import parser, read_texts, show, with_settings
 from tokext_assets.config.hardware import Hardware
 from tokext_assets.model.causal_lm import CausalLM
 from tokext_assets.model.checkpoint import Checkpoint
@@ -73,11 +73,11 @@ def model_of(case: str, corpora: Path) -> Path:
 
 
 def main() -> None:
-    options = parser(__doc__)
+    options = with_settings(parser(__doc__))
     options.add_argument("--cases", nargs="+", choices=CASES, default=CASES)
     arguments = options.parse_args()
     corpora, rows = arguments.corpora.resolve(), []
-    enter_project(corpora, arguments.work / "granite-arabic")
+    enter_project(corpora, arguments.work / "granite-arabic", arguments.set)
     tokext.run("arabic", "add", until="tokenizer")
     for case in arguments.cases:
         model = model_of(case, corpora)

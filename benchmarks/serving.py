@@ -1,7 +1,7 @@
 """SmolLM2-135M-Instruct with 2,000 Hindi tokens against its base, on llama.cpp, which must be installed."""
 
 import tokext_assets
-from benchmarks.harness import parser
+from benchmarks.harness import parser, with_settings
 from tokext_assets.config.overrides import parse_overrides
 from tokext_assets.config.recipe import Recipe
 from tokext_assets.report.serving import cells_of, title_of
@@ -11,8 +11,7 @@ from tokext_assets_tests.bases import ON_THE_HUB
 
 
 def main() -> None:
-    options = parser(__doc__)
-    options.add_argument("--set", nargs="+", default=[], metavar="KEY=VALUE", help="further settings of the arm")
+    options = with_settings(parser(__doc__))
     options.add_argument("--until", default="serving", help="to build the arm while the machine is busy")
     arguments = options.parse_args()
     arguments.work.mkdir(parents=True, exist_ok=True)

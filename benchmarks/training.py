@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import tokext_assets
-from benchmarks.harness import measured, parser, read_texts, show
+from benchmarks.harness import measured, parser, read_texts, show, with_settings
 from benchmarks.initialisers import Case, Examiner
 from tokext_assets.config.overrides import parse_overrides
 from tokext_assets.config.recipe import Recipe
@@ -42,12 +42,11 @@ def plain(start: Path, case: Case, corpora: Path, work: Path, tokens: int, rates
 
 
 def main() -> None:
-    options = parser(__doc__)
+    options = with_settings(parser(__doc__))
     options.add_argument("--case", choices=CASES, default="vietnamese")
     options.add_argument("--recipes", nargs="+", choices=[*RECIPES, PLAIN], default=[*RECIPES, PLAIN])
     options.add_argument("--tokens", type=int, default=100_000)
     options.add_argument("--plain-rates", type=float, nargs=2, default=[5e-4, 5e-5], help="embeddings, backbone")
-    options.add_argument("--set", nargs="+", default=[], metavar="KEY=VALUE", help="further settings of the arm")
     arguments = options.parse_args()
     (case, keys), corpora, work = CASES[arguments.case], arguments.corpora, arguments.work.resolve() / arguments.case
     (work / "languages").mkdir(parents=True, exist_ok=True)
