@@ -76,20 +76,19 @@ def _score_gguf(arm: Arm, path: Path, label: str) -> None:
     if not path.is_file():
         raise UserError(f"{path} is not a file. Check the path.")
     run_id, file, step = f"score-{uuid.uuid4()}", GgufFile(path), arm.step(ABILITIES)
-    tokens, own = (
-        file.field("tokenizer.ggml.tokens") or [],
-        TOKENIZER.opened(ensure(arm, [FERTILITY], run_id).step).files,
-    )
-    is_arm = _spells_as(tokens, Bpe(own))
+    tokens = file.field("tokenizer.ggml.tokens") or []
+    own = Bpe(TOKENIZER.opened(ensure(arm, [FERTILITY], run_id).step).files)
+    is_arm = _spells_as(tokens, own)
     if not (is_arm or _spells_as(tokens, step.base.bpe)):
         raise UserError(f"{path} does not have the tokenizer of {arm}. Name the arm that it came from.")
-    files = own if is_arm else step.base.tokenizer
+    bpe = own if is_arm else step.base.bpe
+    files = bpe.files
     if (file.field("tokenizer.chat_template") or "").strip() != files.named_templates().get("default", "").strip():
         raise UserError(
             f"{path} has another chat template than {arm}, whose tests would not show it. Convert it again."
         )
     # It is given ids, so a server that read its text otherwise would go unnoticed.
-    bpe, texts = Bpe(files), GGUF.texts(arm.step(GGUF))["held-out"][:100]
+    texts = GGUF.texts(arm.step(GGUF))["held-out"][:100]
     require_same_ids(bpe, texts, llama_cpp_ids(path, bpe, texts), f"llama.cpp, with {path},", "held-out")
     ABILITIES.check_ready_to_run(step)
     weights = arm.inputs.files(str(path), [path])

@@ -13,8 +13,9 @@ from tokext_assets.pipeline.inputs import Reach
 from tokext_assets.pipeline.registry import reports, warehouse_of
 from tokext_assets.pipeline.state import ArmState, States
 from tokext_assets.report.document import Section
+from tokext_assets.report.opening import state_of
 from tokext_assets.report.rendering import as_html, as_markdown, as_text
-from tokext_assets.report.sections import report_of, state_of
+from tokext_assets.report.sections import report_of
 from tokext_assets.utils.files import to_json, write_bytes
 from tokext_assets.utils.fingerprints import fingerprint
 

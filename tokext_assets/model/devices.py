@@ -1,5 +1,6 @@
 """Which devices there are, and the dtype that suits them. PyTorch is imported only where one is asked about."""
 
+import gc
 import sys
 from pathlib import Path
 
@@ -24,6 +25,18 @@ def memory_of(device: str) -> int:
     import torch
 
     return sum(torch.cuda.get_device_properties(index).total_memory for index in gpu_indices(device)) or usable_memory()
+
+
+def gpu_uuids(device: str) -> list[str]:
+    return [visible_gpus()[index] for index in gpu_indices(device)]
+
+
+def release_models() -> None:
+    """Frees the memory of those that nothing refers to any more."""
+    import torch
+
+    gc.collect()
+    torch.cuda.empty_cache()
 
 
 def resolve_hardware(hardware: Hardware) -> tuple[str, str]:

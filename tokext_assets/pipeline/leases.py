@@ -3,7 +3,6 @@
 A Dagster pool is no safe mutex: runs overlap in it, and a killed one leaks its slot. The kernel frees a file lock.
 """
 
-import gc
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
@@ -16,7 +15,7 @@ from filelock import FileLock, Timeout
 from tokext_assets.config.hardware import Hardware
 from tokext_assets.config.project import Project
 from tokext_assets.config.spec import Spec
-from tokext_assets.model.devices import gpu_indices, resolve_hardware, visible_gpus
+from tokext_assets.model.devices import gpu_indices, release_models, resolve_hardware, visible_gpus
 from tokext_assets.utils.errors import UserError
 from tokext_assets.utils.fingerprints import fingerprint
 from tokext_assets.utils.model_files import weights_size
@@ -73,7 +72,7 @@ def leased(arm: Spec, hardware: H, home: Path) -> Iterator[H]:
         try:
             yield hardware.model_copy(update={"device": "cuda:" + ",".join(str(candidates[i]) for i in held)})
         finally:
-            _free_gpu_memory()
+            release_models()  # This process may go on to another arm, while the lock's next holder needs the memory.
 
 
 @contextmanager
@@ -96,11 +95,3 @@ def locked(names: Sequence[str], count: int) -> Iterator[list[int]]:
             log.info("waiting for another step to finish with the device")
         waited = True
         time.sleep(0.5)
-
-
-def _free_gpu_memory() -> None:
-    """This process may go on to another arm, while the next holder of the lock needs the memory."""
-    import torch
-
-    gc.collect()
-    torch.cuda.empty_cache()

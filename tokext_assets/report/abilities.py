@@ -36,8 +36,7 @@ _MEASURES = {
 _OUTCOMES = {True: "pass", False: "fail", None: "unknown"}
 _LEGEND = (
     "Each row is a paired test on the same items. A score is chrF, bits spared or right answers, above chance. "
-    "Bits "
-    "count every spelling of a text. A fault is a share of replies. Intervals hold with 95% confidence, "
+    "Bits count every spelling of a text. A fault is a share of replies. Intervals hold with 95% confidence, "
     "however early sampling stopped."
 )
 

@@ -110,7 +110,6 @@ def _sets(comparison: Comparison, shown: Shown) -> Iterator[tuple[str, str, str,
 
 def _rows(comparison: Comparison, shown: Shown, with_reference: bool) -> Iterator[list[str]]:
     record, judged = shown.judged.abilities, shown.judged
-    state = " (removed)" if shown.arm.removed else " (stale)" if judged.changed_since else ""
     for eval_set, title, role, tokens in _sets(comparison, shown):
         if role == "heldout" or with_reference:
             scored = next((each for each in record.sets if each.eval_set == eval_set), None) if record else None
@@ -126,7 +125,7 @@ def _rows(comparison: Comparison, shown: Shown, with_reference: bool) -> Iterato
                 interval_text(tokens, "+.0%"),
                 interval_text(scored.vs_base if scored else None, "+.1%"),
                 _weakest(alike),
-                judged.readiness + state if comparison.has_models() else "-",
+                judged.readiness + state_of(shown.arm, judged) if comparison.has_models() else "-",
             ]
 
 
@@ -159,3 +158,8 @@ def _where_the_loss_lies(main: Shown) -> list[str]:
     parts = [scored.attribution for scored in record.sets if scored.role == "heldout" and scored.attribution]
     worst = sorted(parts, key=lambda each: sum(vars(each).values()))[-1:]
     return [advice.of_the_loss(each, is_trained=bool(main.label)) for each in worst]
+
+
+def state_of(arm: ArmSummary, judged: Judgement) -> str:
+    """What stands after one row's verdict."""
+    return " (removed)" if arm.removed else " (stale)" if judged.changed_since else ""

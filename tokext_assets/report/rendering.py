@@ -18,11 +18,11 @@ def as_text(document: Document) -> str:
     return "\n\n".join(text for section in document for block in section.blocks if (text := _text(block)))
 
 
-def as_markdown(document: Document, heading: str = "###", with_charts: bool = True) -> str:
+def as_markdown(document: Document, with_charts: bool = True) -> str:
     parts = []
     for section in (section for section in document if not section.is_empty):
         blocks = [text for block in section.blocks for text in _markdown(block, with_charts) if text]
-        parts += [f"{heading} {_escaped(section.title)}"] if section.title and blocks else []
+        parts += [f"### {_escaped(section.title)}"] if section.title and blocks else []
         parts += blocks
     return "\n\n".join(parts)
 

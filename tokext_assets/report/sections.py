@@ -1,6 +1,7 @@
 """The report on a language's arms, as one document. The terminal, the UI, the HTML page and the card all render it."""
 
 from collections.abc import Iterator, Sequence
+from functools import cache
 from typing import Any
 
 from tokext_assets.evaluation.arm_results import name_of
@@ -8,7 +9,7 @@ from tokext_assets.evaluation.comparison import ArmSummary, Comparison, Comparis
 from tokext_assets.evaluation.metric import Metric
 from tokext_assets.report import abilities, serving, training
 from tokext_assets.report.document import Block, Bullets, Charts, Document, Paragraph, Section, Segmentation, Table
-from tokext_assets.report.opening import Shown, opening
+from tokext_assets.report.opening import Shown, opening, state_of
 from tokext_assets.report.steps import budget_cells, freed_cells, freed_sentence
 from tokext_assets.report.tables import Cells, interval_text, table
 from tokext_assets.utils.version import __version__
@@ -86,7 +87,7 @@ def _results(comparison: Comparison) -> Iterator[Block]:
         if (own := arm.own_tokens) and own["terms"]:
             whole = own["terms"] - len(own["not_one_token"])
             yield Paragraph(f"{arm.method}: {whole:,} of your {own['terms']:,} terms are always one token.")
-    yield Charts(lambda: _charts().charts_of(comparison))
+    yield Charts(cache(lambda: _charts().charts_of(comparison)))
 
 
 def _timings(comparison: Comparison) -> Iterator[Block]:
@@ -105,7 +106,7 @@ def _prunings(comparison: Comparison) -> Iterator[Block]:
 def _trainings(comparison: Comparison) -> Iterator[Block]:
     if reports := comparison.trainings():
         yield Bullets([training.sentence(name, report) for name, report in reports.items()], "training")
-        yield from (Paragraph(_OF_TRAINING, "legend"), Charts(lambda: _charts().training_charts(reports)))
+        yield from (Paragraph(_OF_TRAINING, "legend"), Charts(cache(lambda: _charts().training_charts(reports))))
 
 
 def _sentences(comparison: Comparison) -> Iterator[Block]:
@@ -162,11 +163,6 @@ def unmet(judged: Judgement, stale: bool) -> list[str]:
     return [*dict.fromkeys(check.description for check in judged.checks if not check.passed)] + (
         ["not up to date"] if stale else []
     )
-
-
-def state_of(arm: ArmSummary, judged: Judgement) -> str:
-    """What stands after one row's verdict."""
-    return " (removed)" if arm.removed else " (stale)" if judged.changed_since else ""
 
 
 def verdict_cells(comparison: Comparison) -> Cells:

@@ -1,16 +1,14 @@
 """The training stage: a resized checkpoint in, a trained one and its report out."""
 
-import gc
 import shutil
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from tokext_assets.corpus.samples import Sampled
 from tokext_assets.corpus.stored import Corpus
+from tokext_assets.model.devices import release_models
 from tokext_assets.training import preparation
 from tokext_assets.training.job import TrainingJob
 from tokext_assets.training.launch import launch
@@ -52,9 +50,9 @@ def adapt(
         write_json(job.work / _WARNINGS, warnings)
         prepared.save(job.work)
         del prepared
-    _release_models()
+    release_models()
     launch(job, on_saved)
-    _release_models()
+    release_models()
     on_saved(progress := Progress.read(job.work))
     if progress.ended == NOT_FINITE:
         shutil.rmtree(job.work / KEPT_FOLDER, ignore_errors=True)
@@ -92,8 +90,3 @@ def adapt(
 def write_report(folder: Path, **fields: Any) -> dict[str, Any]:
     write_json(folder / ADAPT_REPORT, report := {"format_version": FORMAT_VERSION} | fields)
     return report
-
-
-def _release_models() -> None:
-    gc.collect()
-    torch.cuda.empty_cache()

@@ -1,7 +1,6 @@
 """What models are asked and how they are scored, against plain Transformers."""
 
 import math
-from itertools import pairwise
 from pathlib import Path
 
 import pytest
@@ -184,15 +183,17 @@ def test_an_item_is_the_same_in_whichever_round_it_comes(model):
 
 
 def test_no_task_is_worded_like_a_prompt_that_training_uses():
-    def word_triples(wordings):
+    def word_runs(wordings, length):
         parts = (part for wording in wordings for part in regex.split(r"\{\w+\}", wording))
         words = (regex.findall(r"\w+", part.lower()) for part in parts)
-        return {(*a, b[1]) for each in words for a, b in pairwise(pairwise(each))}
+        return {tuple(each[at : at + length]) for each in words for at in range(len(each) - length + 1)}
 
     of_tools = (request for _, _, request in tasks.TOOLS.values())
-    tested = word_triples([*tasks.TRANSLATE, *tasks.COPY, *tasks.QUESTION, *tasks.SECRET, *tasks.OPEN, *of_tools])
+    asked = [*tasks.TRANSLATE, *tasks.COPY, *tasks.QUESTION, *tasks.SECRET, *tasks.OPEN, *of_tools]
+    assert word_runs(asked, 2) & word_runs((wording for pair in FORMS for wording in pair), 2) <= {("it", "is")}
+    tested = word_runs(asked, 3)
     pairs = (*FORMS, *validation.REPLY_FORMS, *generation_eval.WORDINGS)
-    trained = word_triples([*chat.PROMPTS, *(wording for pair in pairs for wording in pair)])
+    trained = word_runs([*chat.PROMPTS, *(wording for pair in pairs for wording in pair)], 3)
     assert tested and trained and not tested & trained
 
 

@@ -23,7 +23,7 @@ _LOOSE_SPACE = re.compile(r"\s+(?!\w)|(?<!\w)\s+")
 class ExpectedCalls:
     calls: Sequence[Call]
     forms: Sequence[str]
-    """As the template writes them, with the arguments in several orders, and without the token that ends a turn."""
+    """As the template writes them, without the token that ends a turn. Unless as JSON, in several orders."""
 
     @classmethod
     def of(cls, template: ChatTemplate, asked: Conversation, calls: Sequence[Call]) -> "ExpectedCalls":
@@ -41,7 +41,9 @@ class ExpectedCalls:
             return reply.removesuffix(ending.after_call or ending.written.removesuffix(ending.surplus).strip()).strip()
 
         orders = (islice(permutations(call["arguments"].items()), MOST_ORDERS) for call in calls)
-        return cls(calls, list(map(form, islice(product(*orders), MOST_ORDERS))))
+        forms = map(form, islice(product(*orders), MOST_ORDERS))
+        first = next(forms)
+        return cls(calls, [first] if calls_in(first) else [first, *forms])
 
     def are_made_by(self, reply: str) -> bool:
         """JSON is compared as data. Any other form must be the template's, but for spaces and the arguments' order."""

@@ -1,19 +1,17 @@
 """The base and the arm as the tests see them: each is loaded only for an answer that is not stored yet."""
 
-import gc
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-import torch
-
 from tokext_assets.evaluation.abilities.attribution import nats_in_old_tokens
 from tokext_assets.evaluation.abilities.generation import Prompt, Reply, reply_to
 from tokext_assets.evaluation.abilities.log_probs import read_items
 from tokext_assets.evaluation.abilities.probes import Item, LogProbs
 from tokext_assets.evaluation.abilities.spellings import Spellings
+from tokext_assets.model.devices import release_models
 from tokext_assets.model.runtime import Runtime
 from tokext_assets.tokenizer.bpe import Bpe
 from tokext_assets.tokenizer.files import TokenizerFiles
@@ -51,8 +49,7 @@ class Memory(ExitStack):
 
     def _release(self) -> None:
         self.running.clear()
-        gc.collect()
-        torch.cuda.empty_cache()
+        release_models()
 
 
 @dataclass(frozen=True)

@@ -47,7 +47,6 @@ class Count:
     base: int
     arm: int
     difference: Change
-
     """Of the two shares."""
 
 
@@ -123,6 +122,5 @@ class Benchmark:
     base: float
     arm: float
     difference: Change
-
     estimate: Estimate | None = None
     """Of the arm over the base. None for a metric that is no mean over examples."""

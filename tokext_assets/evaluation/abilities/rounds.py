@@ -12,7 +12,6 @@ from tokext_assets.evaluation.abilities.findings import FAULTS, SAVING, SCORE, F
 from tokext_assets.evaluation.abilities.trials import Pair, Trial
 from tokext_assets.evaluation.sequential import MOST_ITEMS
 from tokext_assets.model.generation import CannotGenerateError
-from tokext_assets.utils.notices import log
 
 FIRST_ROUND = 8
 LEAST_SCORE, LEAST_ITEMS = 0.05, 32
@@ -132,7 +131,6 @@ def run_rounds(
             return
         _run_round(chosen, base, arm)
         after_round()
-        log.debug("after %.0f s, undecided: %s", time.monotonic() - started, _undecided(samplings))
 
 
 def _run_round(chosen: dict[Sampling, range], base: Examinee, arm: Examinee) -> None:
@@ -149,7 +147,3 @@ def _run_round(chosen: dict[Sampling, range], base: Examinee, arm: Examinee) -> 
     for sampling, numbers in chosen.items():
         sampling.items, sampling.seconds_per_item = numbers.stop, spent[sampling] / len(numbers)
         sampling.settle()
-
-
-def _undecided(samplings: Sequence[Sampling]) -> list[str]:
-    return [f"{s.trial.task} {'+'.join(s.wanted)} {s.items} {s.seconds_per_item:.2f}s" for s in samplings if s.wanted]

@@ -109,13 +109,13 @@ class Lattice:
         return float(np.logaddexp.reduce([*self._exact.values(), *sampled])) - self._exact[tuple(self.usual)]
 
 
-def nats_spared(model: Runtime, lattices: Sequence[Lattice], seed: int = 0) -> list[float]:
+def nats_spared(model: Runtime, lattices: Sequence[Lattice]) -> list[float]:
     """Each lattice has noted its usual spelling."""
     fitting = [n for n, each in enumerate(lattices) if len(each.cue) + len(each.old) <= model.context_length]
     varied = [n for n in fitting if lattices[n].old != lattices[n].usual]
     for at, table in model.log_probabilities([lattices[n].scored(lattices[n].old) for n in varied]):
         lattices[varied[at]].note(lattices[varied[at]].old, table)
-    rng, sampled = np.random.default_rng(seed), [list[float]() for _ in lattices]
+    rng, sampled = np.random.default_rng(0), [list[float]() for _ in lattices]
     drawn = [(n, *each) for n in varied for each in lattices[n].draw(rng)]
     for at, table in model.log_probabilities([lattices[n].scored(path) for n, path, _ in drawn]):
         number, path, weight = drawn[at]

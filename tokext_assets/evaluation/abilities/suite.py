@@ -204,11 +204,10 @@ class EvalSuite:
         for samplings in self.samplings.values():
             by_task = {each.trial.task: each for each in samplings if isinstance(each.trial, Replying)}
             writing = by_task["writing"].settled.get(SCORE) if "writing" in by_task else None
-            (context,) = (
-                next(each for each in samplings if each.trial.task == "context").findings() if writing else [None]
-            )
-            is_better = context and context.estimate and context.estimate.interval.value < 1
-            if writing and writing.left_out and is_better and "open" in by_task:
+            if not (writing and writing.left_out and "open" in by_task):
+                continue
+            (context,) = next(each for each in samplings if each.trial.task == "context").findings()
+            if context.estimate and context.estimate.interval.value < 1:
                 by_task["open"].leave_out([REPLY_BITS], CANNOT_DO)
 
     def _set(self, name: str, base: Examinee, arm: Examinee) -> dict[str, Any] | None:

@@ -104,14 +104,13 @@ class Replying(Trial):
         ]
 
     def _sampled(self, base: Examinee, prompts: list[Prompt], seed: int) -> list[Item]:
-        template, items = ChatTemplate(TextEncoder(base.model.files)), []
+        template, is_chat, items = ChatTemplate(TextEncoder(base.model.files)), is_chat_model(base.model.files), []
         for prompt, reply in zip(prompts, base.replies(prompts, seed), strict=True):
             cue = as_served(template, prompt)
             # Half a word would be charged to a model that has the whole word as one token.
             text = reply["whole"] if reply["stopped"] else "".join(words_of(reply["whole"])[:-1])
             if text.strip() and "\ufffd" not in text and not prompt.language.is_absent_from(text):
                 end = "" if isinstance(cue, Escaped) else reply["ended"]
-                is_chat = is_chat_model(base.model.files)
                 items.append(Item(self.task, cue, text + (end if is_chat else ""), is_templated=is_chat))
         return items
 

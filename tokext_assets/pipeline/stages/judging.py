@@ -63,13 +63,13 @@ def of_checkpoint(checkpoint: Checkpoint, key: str) -> Weights:
 
 
 def of_gguf(path: Path, files: TokenizerFiles, key: str) -> Weights:
-    from tokext_assets.model.devices import gpu_indices, visible_gpus
+    from tokext_assets.model.devices import gpu_uuids
     from tokext_assets.serving.runtime import GgufFile, in_llama_cpp
 
     file = GgufFile(path)
 
     def run(files: TokenizerFiles, hardware: Windowing, context: int) -> AbstractContextManager["Runtime"]:
-        return in_llama_cpp(file, files, context, [visible_gpus()[i] for i in gpu_indices(str(hardware.device))])
+        return in_llama_cpp(file, files, context, gpu_uuids(str(hardware.device)))
 
     return Weights(key, files, run)
 

@@ -124,14 +124,14 @@ def _started(
     step: Step, engine: str, settings: ServingSettings, context: int
 ) -> Iterator[tuple[list[Any], str | None]]:
     """The base's engine and the arm's, and the precision of both."""
-    from tokext_assets.model.devices import gpu_indices, visible_gpus
+    from tokext_assets.model.devices import gpu_uuids
     from tokext_assets.serving.engines import InProcess, Server, llama_server
 
     if settings.url:
         of_base = Server.at(settings.base_url or settings.url, settings.base_served_name, "base_served_name")
         yield [of_base, Server.at(settings.url, settings.served_name, "served_name")], None
     elif engine == LLAMA_CPP:
-        files, gpus = GGUF.models_to_time(step.of(GGUF)), [visible_gpus()[i] for i in gpu_indices(str(settings.device))]
+        files, gpus = GGUF.models_to_time(step.of(GGUF)), gpu_uuids(str(settings.device))
         with ExitStack() as stack:
             servers = [stack.enter_context(llama_server(f, context, settings.threads or CORES, gpus)) for f in files]
             yield servers, read_json(files[1].with_name(model_files.GGUF_REPORT))["type"]
