@@ -8,7 +8,8 @@ from unittest.mock import patch
 from tokext_assets.config.overrides import parse_overrides
 from tokext_assets.config.recipe import Recipe
 from tokext_assets.training.changes import save_changes
-from tokext_assets.training.loop import Trainer
+from tokext_assets.training.states import Point
+from tokext_assets.training.validation import Validator
 from tokext_assets.training.writing import write_trained
 from tokext_assets.utils.model_files import ADAPTER_FOLDER
 from tokext_assets.utils.trees import merged
@@ -35,16 +36,16 @@ def enter_project(corpora: Path, work: Path, overrides: list[str]) -> None:
 
 def checkpoints() -> list[Path]:
     """In the order of training. Each is named for the tokens that it has seen."""
-    validate = Trainer._validate
+    validate = Validator.__call__
 
-    def validate_and_keep(trainer: Trainer) -> None:
-        validate(trainer)
-        (folder := Path(f"checkpoints/{trainer.progress.curve[-1].tokens:07}").resolve()).mkdir(parents=True)
-        save_changes(trainer.model, trainer.job.work, writes=True)
-        write_trained(trainer.job, trainer.job.plan, folder)
-        shutil.rmtree(trainer.job.work / ADAPTER_FOLDER)
+    def validate_and_keep(validator: Validator, point: Point, could_stop: bool) -> bool:
+        (folder := Path(f"checkpoints/{point.tokens:07}").resolve()).mkdir(parents=True)
+        save_changes(validator.model, validator.job.work, writes=True)
+        write_trained(validator.job, validator.job.plan, folder)
+        shutil.rmtree(validator.job.work / ADAPTER_FOLDER)
+        return validate(validator, point, could_stop)
 
     if not Path("checkpoints").is_dir():
-        with patch.object(Trainer, "_validate", validate_and_keep):
+        with patch.object(Validator, "__call__", validate_and_keep):
             build("add", language="arabic", until="adapted")
     return sorted(Path("checkpoints").resolve().iterdir())

@@ -207,7 +207,7 @@ def model(base, tmp_path_factory):
 @pytest.fixture
 def short_fit(monkeypatch):
     """For tests that run `calibrated` on a random model, where a longer fit would show nothing more."""
-    monkeypatch.setattr("tokext_assets.training.initialisers.fitting.MIN_STEPS", 5)
+    monkeypatch.setattr("tokext_assets.training.presets.LEAST_FIT_STEPS", 5)
 
 
 @pytest.fixture

@@ -39,7 +39,8 @@ tokext eval-init: overrides --config -c --dry-run -d
 tokext inspect: tokenizer text overrides --language --json
 keys of extend: >-
   tokenizer_metadata tokenizer_options method extension_size vocab_size protect prune_untrained use_reserved tokens
-  special_tokens min_documents row_cost runtime pretokenizer target_only script_normalizer remove_script max_words
+  special_tokens whole_words
+  min_documents row_cost runtime pretokenizer target_only script_normalizer remove_script max_words
   corpus_fractions corpus corpora reference_corpus trust_remote_code dask model_id language heldout_corpus batch_size
   output_dir
 keys of extend.protect: >-
@@ -72,14 +73,16 @@ keys of eval-init: >-
   dtype device max_length stride windows batch_tokens models base_model data_file text_field hf_dataset hf_config
   hf_split skip_docs corpus max_docs max_tokens allow_token_cap_comparison output_json trust_remote_code
 keys of recipe: >-
-  method extension_size vocab_size protect prune_untrained use_reserved tokens special_tokens min_documents row_cost
+  method extension_size vocab_size protect prune_untrained use_reserved tokens special_tokens whole_words
+  min_documents row_cost
   runtime pretokenizer target_only script_normalizer remove_script max_words corpus_fractions corpus corpora
   reference_corpus trust_remote_code dask base_model device dtype seed init adapt bpb abilities gguf serving tokenize
   evaluation_sets thresholds force resources
 keys of recipe.init: >-
   dtype device method baseline subword focus calibrated refine distill untie pad_to_multiple_of hard_links seed
 keys of recipe.adapt: >-
-  dtype device tokens recipe phases embedding_rate backbone_rate edge_layers lora_rank distillation_weight replay_weight
+  dtype device tokens minutes recipe imitate phases embedding_rate backbone_rate edge_layers lora_rank
+  distillation_weight hidden_weight replay_weight
   replay_share echo_share chat_share chat_rows chat_length length batch_tokens micro_batch_tokens
   activation_checkpointing parallel processes nodes checks check_texts stop_when_ready control carry_from carry_base
   seed
@@ -159,7 +162,7 @@ columns of serving: >-
   is_latest corpus_fingerprint base_fingerprint tokenizer_fingerprint checkpoint_fingerprint text_fingerprint
   comparison_key
 columns of training: >-
-  language method stage step tokens seconds next_token_loss distillation_loss replay_loss alone_ratio context_ratio
+  language method stage step tokens seconds next_token_loss distillation_loss drift_loss replay_loss alone_ratio context_ratio
   copy_ratio lookup_ratio reply_ratio reference_alone_ratio reference_context_ratio reference_copy_ratio
   reference_lookup_ratio reference_reply_ratio tasks_ratio ready base_model result_id run_id created_at
   checkpoint_fingerprint

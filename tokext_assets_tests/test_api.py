@@ -2,6 +2,7 @@
 
 import inspect
 import shutil
+import signal
 from pathlib import Path
 
 import pytest
@@ -95,3 +96,9 @@ def test_a_notebook_can_complete_names_and_keys():
     assert {"run", "status", "export", "score"} <= set(dir(tokext))
     assert {"corpus", "thresholds", "evaluation_sets"} <= inspect.signature(tokext.run).parameters.keys()
     assert inspect.signature(tokext.extend).parameters["extension_size"].default == 30_000
+
+
+def test_a_run_leaves_sigterm_as_its_caller_had_it(project):
+    before = signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    tokext.run("hindi", "add", until="tokenizer")
+    assert signal.signal(signal.SIGTERM, before) == signal.SIG_DFL

@@ -36,7 +36,8 @@ class ResizeJob:
     reference: Callable[[], Sampled]
     text_start: Callable[[], list[str]]
     """The tokens that the base is given before plain text."""
-    resume_file: Path
+    work: Path
+    """A folder for all that a later run needs to go on after a kill."""
 
 
 @dataclass(frozen=True)

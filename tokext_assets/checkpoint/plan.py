@@ -76,6 +76,14 @@ class ResizePlan:
             described[i] if i in described else self.base.subtokens(self.extended.token_bytes[i]) for i in self.new_ids
         ]
 
+    @cached_property
+    def first_subtokens(self) -> Tensor:
+        """By our id, the base's. A kept token is its own."""
+        ids = torch.zeros(len(self.extended.tokens), dtype=torch.long)
+        ids[self.kept_ids] = self.old_ids
+        ids[self.new_ids] = torch.tensor([own[0] if own else 0 for own in self.subtokens], dtype=torch.long)
+        return ids
+
 
 def make_plan(
     base: Bpe, extended: Bpe, remap: dict[int, int] | None, base_rows: int, multiple: int, vocab_method: str

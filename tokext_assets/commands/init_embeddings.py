@@ -1,5 +1,6 @@
 """`tokext init-embeddings`."""
 
+import shutil
 import tempfile
 from functools import cache, partial
 from pathlib import Path
@@ -55,7 +56,7 @@ def init_embeddings(settings: InitSettings, project: Path = Path()) -> dict[str,
         if not converts_as_its_base(summary.get("llama_cpp"), summary.get("pretokenizer"), report):
             guard_conversion(folder)
         report = sealed(folder, INIT_REPORT)
-    job.resume_file.unlink(missing_ok=True)
+    shutil.rmtree(job.work, ignore_errors=True)
     return report
 
 
@@ -96,8 +97,8 @@ def _job(
         kept = [read(f"kept-{i}", each.corpus, each.cleaning) for i, each in enumerate(prior) if each.is_available]
         return text_to_keep(corpus, kept, settings.calibrated.reference_tokens, written_by_the_base)
 
-    vocab_method, resume_file = settings.arm or tokenizer.vocab_method, _resume_file(settings, base, tokenizer)
-    return ResizeJob(settings, language, base, tokenizer, vocab_method, corpora, reference, text_start, resume_file)
+    vocab_method, work = settings.arm or tokenizer.vocab_method, _work_folder(settings, base, tokenizer)
+    return ResizeJob(settings, language, base, tokenizer, vocab_method, corpora, reference, text_start, work)
 
 
 def _described(report: dict[str, Any]) -> str:
@@ -127,10 +128,10 @@ def _require_text(settings: InitSettings) -> None:
         )
 
 
-def _resume_file(settings: InitSettings, base: Checkpoint, tokenizer: ExtendedTokenizer) -> Path:
+def _work_folder(settings: InitSettings, base: Checkpoint, tokenizer: ExtendedTokenizer) -> Path:
     """Named after the settings and the inputs, so that only the same job resumes from it."""
     folders = [tokenizer.folder, base.folder] if settings.initialiser in ("refine", "distill") else []
     sources = [settings.corpus, settings.reference_corpus, *settings.corpora.values()]
     key = fingerprint(settings.tree() | {"dask": None}, signature_of(sources, folders))
     output = Path(settings.output_dir).expanduser().resolve()
-    return output.with_name(f".{output.name}.{key}.resume")
+    return output.with_name(f".{output.name}.{key}.work")

@@ -1,7 +1,7 @@
 """Settings of the training stage."""
 
 import sys
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
@@ -11,6 +11,10 @@ from tokext_assets.config.sources import AnyCase
 TrainingRecipe = Literal["rows", "edges", "lora", "full"]
 BACKBONE_RATES = {"rows": 0.0, "edges": 1e-4, "lora": 4e-4, "full": 3e-5}
 EARLIER_PHASES = {"rows": (), "edges": ("rows",), "lora": ("rows",), "full": ("rows", "edges")}
+IMITATION = {"embedding_rate": 0.001, "distillation_weight": 1, "hidden_weight": 3}
+IMITATION |= {"replay_share": 0.04, "chat_share": 0.6}
+IMITATION_BACKBONE_RATE = 3e-5
+"""Its defaults. At higher rates a model drifts on prompts that hold no new token, while its bits look fine."""
 LEAST_TOKENS, TOKENS_PER_NEW_TOKEN = 200_000, 1000
 AUTO_EPOCHS = 4
 """The most passes that `auto` makes through a text. Beyond a few, a model learns the text and not the language."""
@@ -23,8 +27,14 @@ class AdaptSettings(Hardware):
         0,
         description="Tokens to train on; 0 is none. `auto` is 1,000 a new token and at least 200,000, within 4 epochs.",
     )
+    minutes: PositiveFloat | None = Field(
+        None, description="Trains for this long, with the schedule fitted to it. `tokens`, if set, may end it sooner."
+    )
     recipe: Annotated[TrainingRecipe, AnyCase] = Field(
         "lora", description="Which weights are trained, in addition to the new embeddings."
+    )
+    imitate: bool = Field(
+        False, description="For a base that knows the language: teaches what it would say, not the corpus's next token."
     )
     phases: dict[Literal["rows", "edges"], Share] = Field(
         {}, description="Earlier phases, each with its share of the tokens, such as `{rows: 0.2}`."
@@ -34,11 +44,13 @@ class AdaptSettings(Hardware):
     )
     backbone_rate: PositiveFloat | None = Field(
         None,
-        description="The other weights' learning rate. Unset: 1e-4 for `edges`, 4e-4 for `lora`, 3e-5 for `full`.",
+        description="The other weights' learning rate. Unset: 1e-4 for `edges`, 4e-4 for `lora`, 3e-5 for `full` "
+        "or with `imitate`.",
     )
     edge_layers: PositiveInt = Field(1, description="Layers at each end that `edges` trains.")
     lora_rank: PositiveInt = Field(32, le=1024, description="The rank of `lora`, on every linear layer.")
     distillation_weight: NonNegativeFloat = Field(0.5, description="The weight of the KL divergence from the base.")
+    hidden_weight: NonNegativeFloat = Field(0, description="The weight of the distance from the base's hidden states.")
     replay_weight: NonNegativeFloat = Field(3, description="The weight of that loss on the reference language.")
     replay_share: Share = Field(0.25, description="The share of examples that are in the reference language.")
     echo_share: Share = Field(
@@ -79,6 +91,11 @@ class AdaptSettings(Hardware):
     )
     seed: NonNegativeInt = Field(0, description="The random seed. Unset: the recipe's.")
 
+    @model_validator(mode="before")
+    @classmethod
+    def _defaults_of_imitation(cls, data: Any) -> Any:
+        return IMITATION | data if isinstance(data, dict) and data.get("imitate") is True else data
+
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         if misplaced := [phase for phase in self.phases if phase not in EARLIER_PHASES[self.recipe]]:
@@ -87,15 +104,27 @@ class AdaptSettings(Hardware):
             raise ValueError(f"phases leave no tokens for recipe={self.recipe}. Make their shares add up to under 1")
         if self.dtype == "float16":
             raise ValueError("gradients vanish in float16. Set dtype to bfloat16 or float32")
-        if self.carry_from and (self.tokens or self.control):
-            raise ValueError("carry_from takes the place of training. Set tokens=0 and control=false")
+        if self.carry_from and (self.trains or self.control):
+            raise ValueError(
+                "carry_from takes the place of training. Set tokens=0 and control=false, and unset minutes"
+            )
         if self.control and self.recipe == "rows":
             raise ValueError(
                 "the base has no new embeddings, so recipe=rows leaves a control nothing to train. Drop control"
             )
+        if self.control and self.minutes:
+            raise ValueError("a control must read the same text as its arm, whatever the time. Set tokens, not minutes")
         if self.chat_rows and not self.chat_share:
             raise ValueError("chat_share=0 leaves no place for chat_rows. Raise it, or unset them")
         return self
+
+    @property
+    def peak_backbone_rate(self) -> float:
+        return self.backbone_rate or (IMITATION_BACKBONE_RATE if self.imitate else BACKBONE_RATES[self.recipe])
+
+    @property
+    def trains(self) -> bool:
+        return bool(self.tokens or self.minutes)
 
     @property
     def runs_the_base(self) -> bool:

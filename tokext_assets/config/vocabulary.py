@@ -38,6 +38,9 @@ class VocabularySettings(Settings):
     special_tokens: str | list[str | dict[str, str | None]] | dict[str, str | None] | None = Field(
         None, description="Your own control tokens: a list, a block of `token: description`, or a file."
     )
+    whole_words: bool = Field(
+        False, description="Learns only whole words. They save fewer tokens, and a model learns them far sooner."
+    )
     min_documents: int = Field(3, ge=1, le=16, description="A learned token must occur in this many documents.")
     row_cost: float | None = Field(
         None, ge=0, le=1, description="For `fastest`: the relative slowdown per 1,000 embeddings. Unset: estimated."
@@ -127,6 +130,14 @@ class VocabularySettings(Settings):
         for source in self.protect:
             if not source.is_set:
                 raise ValueError("an entry of protect names no text. Give a path, such as protect=[code/,notes.txt]")
+        return self
+
+    @model_validator(mode="after")
+    def _words_can_be_looked_up(self) -> Self:
+        if self.whole_words and self.vocab_method in ("replace", "expand"):
+            raise ValueError(f"whole_words does not work with method={self.vocab_method}. Use add, swap or trim")
+        if self.whole_words and self.pretokenizer == "phrases":
+            raise ValueError("whole_words learns no phrases. Unset it, or pretokenizer")
         return self
 
     @model_validator(mode="after")

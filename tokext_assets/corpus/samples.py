@@ -43,10 +43,13 @@ class Documents:
         return first_documents(self.texts[::step], max_chars, max_doc_chars)
 
 
-def mixed_sample(corpora: Sequence[tuple[Sampled, float]], max_chars: int, max_doc_chars: int = 2000) -> list[str]:
+def samples_by_weight(corpora: Sequence[tuple[Sampled, float]], max_chars: int, max_doc_chars: int) -> list[list[str]]:
     total = sum(weight for _, weight in corpora)
-    shares = ((corpus, 1 + int(max_chars * weight / total)) for corpus, weight in corpora)
-    return [text for corpus, chars in shares for text in corpus.train_sample(chars, max_doc_chars)]
+    return [corpus.train_sample(1 + int(max_chars * weight / total), max_doc_chars) for corpus, weight in corpora]
+
+
+def mixed_sample(corpora: Sequence[tuple[Sampled, float]], max_chars: int, max_doc_chars: int = 2000) -> list[str]:
+    return list(chain.from_iterable(samples_by_weight(corpora, max_chars, max_doc_chars)))
 
 
 def text_to_keep(

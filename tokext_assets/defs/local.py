@@ -2,6 +2,7 @@
 
 import gc
 import os
+import signal
 import socket
 import subprocess
 import sys
@@ -73,12 +74,16 @@ class LocalRuns:
 
     def _execute(self, job: dg.JobDefinition, partition: str | None, config: Tree) -> bool:
         frames = getattr(sys, "tracebacklimit", None)  # A step that meets a user's mistake sets it to 0.
+        on_sigterm = signal.getsignal(signal.SIGTERM)
         try:
             result = job.execute_in_process(
                 _QUIET | config, self.instance, partition, raise_on_error=False, tags=self._tags
             )
         finally:
             sys.tracebacklimit = frames
+            # Dagster leaves it with SIGINT's handler, so a caller that runs in the background would ignore it.
+            if signal.getsignal(signal.SIGTERM) != on_sigterm:
+                signal.signal(signal.SIGTERM, on_sigterm)
         return self._note(result)
 
     def _each(self, assets: Sequence[str], configs: Mapping[str, Tree]) -> list[str]:

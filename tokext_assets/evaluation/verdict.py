@@ -65,7 +65,10 @@ class Candidate:
         if not (trained and trained.training["tokens_trained"]):
             return cls(recipe_name, key, tokens, nats, *size)
         after = [s for s in trained.sets if s.role == "heldout"]
-        training = trained.settings["adapt"], trained.training["tokens_trained"], [s.comparison_key for s in after]
+        read, budget = trained.training["tokens_trained"], trained.settings["adapt"].get("tokens")
+        if isinstance(budget, int) and budget:  # Each arm's last step passes it by another amount.
+            read = min(read, budget)
+        training = trained.settings["adapt"], read, [s.comparison_key for s in after]
         return cls(recipe_name, key, tokens, nats, *size, training, [n for s in after for n in s.arm.documents.nats])
 
     @property

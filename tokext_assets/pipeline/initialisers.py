@@ -8,7 +8,7 @@ INITIALISERS: dict[str, Initialiser] = {
     "baseline": baseline.initialise,
     "subword": subword.initialise,
     "focus": focus.initialise,
-    "calibrated": calibrated.initialise,
-    "refine": refine.initialise,
-    "distill": distill.initialise,
+    "calibrated": calibrated,
+    "refine": refine,
+    "distill": distill,
 }

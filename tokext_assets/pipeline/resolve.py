@@ -16,7 +16,7 @@ from tokext_assets.utils.errors import UserError, redacted, unknown
 from tokext_assets.utils.trees import Tree, leaves
 
 _REQUESTS = {
-    "adapt": ("tokens", "carry_from"),
+    "adapt": ("tokens", "minutes", "carry_from"),
     **dict.fromkeys(("gguf", "serving", "tokenize"), ("enabled",)),
 }
 """By block, the settings that ask for costly work."""
@@ -53,7 +53,7 @@ def partition_spec(
     if not trains:
         overrides = _without_requests(overrides, project.recipe(recipe_name, {}))
     elif (
-        not {"tokens", "carry_from"}
+        not set(_REQUESTS["adapt"])
         & project.recipe(recipe_name, stacked([overrides, changes or {}])).adapt.given().keys()
     ):
         changes = stacked([changes or {}, {"adapt": {"tokens": "auto"}}])

@@ -6,7 +6,7 @@ from typing import Any
 from tokext_assets.evaluation.abilities.findings import PROBES
 from tokext_assets.evaluation.tables import Figure, Series
 
-LOSS_TITLES = {"next_token": "next token", "distillation": "distillation", "replay": "replay"}
+LOSS_TITLES = {"next_token": "next token", "distillation": "distillation", "drift": "drift", "replay": "replay"}
 VALIDATED_PROBES = PROBES | {"reply": "reply"}
 TABLE = Series(
     name="training",
@@ -61,7 +61,8 @@ def forecast_text(name: str, forecast: Forecast) -> str:
     else:
         duration = f"{hours:,.1f} hours" if hours >= 1 else f"{max(1, 60 * hours):.0f} min"
         time = f"From a few timed steps, that takes about {duration}."
+    amount = f"on up to {forecast.tokens:,} tokens" if forecast.tokens else "for adapt.minutes"
     return (
-        f"{name} would train on up to {forecast.tokens:,} tokens, with about "
+        f"{name} would train {amount}, with about "
         f"{forecast.memory_bytes / 1e9:,.1f} GB of memory per process (processes: {forecast.processes}). {time}"
     )

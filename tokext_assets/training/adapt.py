@@ -9,15 +9,15 @@ from typing import Any
 from tokext_assets.corpus.samples import Sampled
 from tokext_assets.corpus.stored import Corpus
 from tokext_assets.model.devices import release_models
-from tokext_assets.training import preparation
 from tokext_assets.training.job import TrainingJob
 from tokext_assets.training.launch import launch
-from tokext_assets.training.states import NOT_FINITE, Point, Progress
+from tokext_assets.training.preparation import prepare
+from tokext_assets.training.states import NOT_FINITE, Point, Progress, Reporter, started
 from tokext_assets.training.writing import write_trained
 from tokext_assets.utils.errors import UserError
 from tokext_assets.utils.files import read_json, write_json
 from tokext_assets.utils.model_files import ADAPT_REPORT, KEPT_FOLDER
-from tokext_assets.utils.notices import collected_warnings, log, recall
+from tokext_assets.utils.notices import collected_warnings, recall
 from tokext_assets.utils.outputs import staged_folder
 
 FORMAT_VERSION = 1
@@ -32,24 +32,15 @@ def adapt(
     on_point: Callable[[Point], None] = lambda _: None,
 ) -> dict[str, Any]:
     """`on_point` is given each validation once, and again after a kill."""
-    started, plan, seen = time.perf_counter(), job.plan, set[int | str]()
+    began, plan, on_saved = time.perf_counter(), job.plan, Reporter(on_point)
 
-    def on_saved(progress: Progress) -> None:
-        for point in (point for point in progress.curve if point.step not in seen):
-            seen.add(point.step)
-            on_point(point)
-        if progress.notice and progress.notice not in seen:
-            seen.add(progress.notice)
-            log.info("%s", progress.notice)
-
-    if (job.work / preparation.FILE).is_file():
-        log.info("resuming the training at step %d", Progress.read(job.work).step)
-    else:
+    def prepared() -> dict[str, Any]:
         with collected_warnings() as warnings:
-            prepared = preparation.prepare(job, plan, corpora, reference)
+            parts = prepare(job, corpora, reference).packed()
         write_json(job.work / _WARNINGS, warnings)
-        prepared.save(job.work)
-        del prepared
+        return parts
+
+    started(job.work, prepared)
     release_models()
     launch(job, on_saved)
     release_models()
@@ -80,10 +71,10 @@ def adapt(
         tokens_kept=progress.best.tokens,
         steps_kept=progress.best.step,
         resumed_at_step=progress.resumed_at_step,
-        curve=[point.model_dump() for point in progress.curve],
+        curve=[point.model_dump(exclude={"bpb"}) for point in progress.curve],
         changed_tensors=write_trained(job, plan, folder),
         warnings=warnings,
-        elapsed_sec=round(time.perf_counter() - started, 2),
+        elapsed_sec=round(time.perf_counter() - began, 2),
     )
 
 

@@ -34,10 +34,10 @@ class Backbone:
         self.groups = [group for group in _groups(model, self.layers, settings) if group.names]
         trained = {model.get_parameter(name) for group in self.groups for name in group.names}
         self._teacher = lm if self.lora_config or not trained else replace(lm, model=_copy_of(model, trained))
-        for each in dict.fromkeys([model, self._teacher.model]):
+        for each in self.models:
             for parameter in each.parameters():
                 # In 16 bits, small updates would round away. Norms must take the float32 that such a layer gives.
-                if parameter in trained or (parameter.ndim == 1 and parameter.is_floating_point()):
+                if parameter in trained or (trained and parameter.ndim == 1 and parameter.is_floating_point()):
                     parameter.data = parameter.data.float()
                 parameter.requires_grad_(parameter in trained)
         vars(lm).pop("head_weight", None)

@@ -10,7 +10,7 @@ from safetensors.torch import save_file
 from torch import Tensor
 
 from tokext_assets.model.adapters import save_adapter
-from tokext_assets.training.model import TrainableModel
+from tokext_assets.training.model import ExtendedModel
 from tokext_assets.training.process_group import whole
 from tokext_assets.utils.model_files import ADAPTER_FOLDER
 
@@ -19,7 +19,7 @@ NEW_EMBEDDINGS, OLD_EMBEDDINGS, BACKBONE = "new/", "old/", "backbone/"
 """Prefixes of its names. The first two are followed by an embedding matrix's role."""
 
 
-def save_changes(model: TrainableModel, work: Path, writes: bool) -> None:
+def save_changes(model: ExtendedModel, work: Path, writes: bool) -> None:
     backbone, hf_model, head = model.backbone, model.hf_model, model.lm.head
     roles = {head.bias: "bias", head.weight: "output", hf_model.get_input_embeddings().weight: "input"}
     changes: dict[str, Tensor] = {}
@@ -30,10 +30,8 @@ def save_changes(model: TrainableModel, work: Path, writes: bool) -> None:
             adapter[name] = value.cpu()
         elif writes:
             changes[OLD_EMBEDDINGS + roles[parameter] if parameter in roles else BACKBONE + name] = value.cpu()
-    if embeddings := model.embeddings:
-        outputs, width = embeddings.output_embeddings(), head.weight.shape[1]
-        new = {"input": embeddings.input_embeddings(), "output": outputs[:, :width], "bias": outputs[:, width:]}
-        changes |= {NEW_EMBEDDINGS + role: values.detach().cpu().clone() for role, values in new.items()}
+    if len((new := model.embeddings.values()).inputs):
+        changes |= {NEW_EMBEDDINGS + role: own.clone() for role, own in new.by_role(head.weight.shape[1]).items()}
     if writes:
         save_file({name: values.contiguous() for name, values in changes.items()}, work / CHANGES)
         if adapter:

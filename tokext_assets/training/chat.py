@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from tokext_assets.corpus.sentences import words_of
+from tokext_assets.corpus.sentences import sentences_of, words_of
 from tokext_assets.model.causal_lm import CausalLM
 from tokext_assets.model.runtime import InTransformers, generate_replies
 from tokext_assets.tokenizer.chat_template import dialogue
@@ -26,17 +26,43 @@ PROMPTS = (
     "Write a function that returns the string '{text}'.",
     "Ask me a question about {text}.",
 )
+TRANSLATION_VERBS = ("Translate", "Please translate", "Render", "Convert", "Rewrite", "Can you put", "Kindly turn")
+TRANSLATION_FORMS = (
+    "{verb} this into {language}: {text}",
+    "{verb} the following sentence into {language}.\n\n{text}",
+    '{verb} "{text}" into {language}.',
+    "{text}\n\n{verb} that into {language}, and add nothing.",
+    "{verb} my line into {language}:\n'{text}'",
+    'How would one say "{text}" in {language}?',
+    "Source: {text}\nTarget language: {language}",
+)
 PROMPT_WORDS, PROMPT_CHARS, REPLY_TOKENS = (2, 12), 120, 48
+SENTENCE_WORDS = (5, 16)
 
 
-def replies_of_base(lm: CausalLM, base: TokenizerFiles, texts: list[str], count: int, seed: int) -> Iterator[Exchange]:
-    """As it wrote them, with its thoughts, and with the token that ends each if it came."""
-    rng, asked = np.random.default_rng(seed), []
+def prompts_about(texts: list[str], count: int, rng: np.random.Generator) -> list[str]:
+    asked = []
     for number in range(count):
         words = words_of(texts[rng.integers(len(texts))])
         start = rng.integers(len(words))
         snippet = "".join(words[start : start + rng.integers(*PROMPT_WORDS)]).strip()[:PROMPT_CHARS]
         asked.append(PROMPTS[number % len(PROMPTS)].format(text=snippet))
+    return asked
+
+
+def prompts_to_translate(texts: list[str], languages: list[str], count: int, rng: np.random.Generator) -> list[str]:
+    """Into one of `languages`."""
+    asked = []
+    for _ in range(count):
+        sentences = sentences_of(text := texts[rng.integers(len(texts))]) or [text]
+        opening = "".join(words_of(sentences[rng.integers(len(sentences))])[: rng.integers(*SENTENCE_WORDS)])
+        form, verb, language = (rng.choice(each) for each in (TRANSLATION_FORMS, TRANSLATION_VERBS, languages))
+        asked.append(form.format(verb=verb, language=language, text=opening.strip()[:PROMPT_CHARS]))
+    return asked
+
+
+def replies_of_base(lm: CausalLM, base: TokenizerFiles, asked: list[str], seed: int) -> Iterator[Exchange]:
+    """As it wrote them, with its thoughts, and with the token that ends each if it came."""
     encoder = TextEncoder(base)
     prompts = [dialogue(base, [encoder.without_control(text)]) for text in asked]
     fitting = [pair for pair in zip(prompts, base.encode(prompts), strict=True) if len(pair[1]) < lm.context_length]

@@ -4,68 +4,123 @@ Hidden states vary thousands of times more along a few axes than along the rest,
 is safe for those axes does nothing along the others. Steps are taken in whitened space, where all axes count alike.
 """
 
-from functools import cached_property
+from collections.abc import Collection
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor, nn
 
+from tokext_assets.checkpoint.plan import ResizePlan
+
 RIDGE = 0.05
 TIED_RIDGE = 1.0
 """In units of the median variance. A tied embedding is an input too, and long moves along quiet axes would swamp it."""
+_ALL = slice(None)
+
+
+@dataclass(frozen=True)
+class Embeddings:
+    """Their values, between runs of the trainer. If the head has a bias, it is the last column of `outputs`."""
+
+    inputs: Tensor
+    outputs: Tensor
+    tied: bool
+    whitening: Tensor
+    constant: Tensor
+    """Whitened. Its dot product with every state is about 1, so a move along it acts as a bias would."""
+
+    @classmethod
+    def of(cls, inputs: Tensor, outputs: Tensor, tied: bool) -> "Embeddings":
+        return cls(inputs, outputs, tied, torch.eye(outputs.shape[1]), torch.zeros(outputs.shape[1]))
+
+    def whitened_for(self, hidden: Tensor, scale: float) -> "Embeddings":
+        moments = torch.stack([part.double().T @ part.double() for part in hidden.split(1 << 15)]).sum(0) / len(hidden)
+        variances, axes = torch.linalg.eigh(moments)
+        variances = variances.clamp(min=0)
+        typical = variances[-min(len(hidden), len(variances)) :].median().clamp(min=1e-12 * variances[-1])
+        spreads = (variances + (TIED_RIDGE if self.tied else RIDGE) * typical).sqrt()
+        constant = hidden.double().mean(0) @ axes / (variances + RIDGE * typical) * spreads
+        return replace(self, whitening=((axes / spreads).T / scale).float().cpu(), constant=constant.float().cpu())
+
+    def by_role(self, width: int) -> dict[str, Tensor]:
+        """`width` is the head's."""
+        return {"input": self.inputs, "output": self.outputs[:, :width], "bias": self.outputs[:, width:]}
 
 
 class TrainableEmbeddings(nn.Module):
+    """Tokens that are spelled alike may share steps, so that rare ones learn from common ones."""
+
     start_input: Tensor
     start_output: Tensor
     whitening: Tensor
     constant: Tensor
+    features: Tensor
 
-    def __init__(self, start_input: Tensor, start_output: Tensor, tied: bool) -> None:
+    def __init__(self, start: Embeddings, plan: ResizePlan, trained: Collection[str] = ()) -> None:
+        """Of the parameters, those that are not `trained` are empty."""
         super().__init__()
-        self.tied = tied
-        count, width = start_output.shape
-        self.register_buffer("start_input", start_input, persistent=False)
-        self.register_buffer("start_output", start_output, persistent=False)
-        self.register_buffer("whitening", torch.zeros(width, width))
-        self.register_buffer("constant", torch.zeros(width))
-        self.shift = nn.Parameter(torch.zeros(count))
-        self.turn = nn.Parameter(torch.zeros(count, width))
-        self.input_step = nn.Parameter(torch.zeros_like(start_input))
-        self.input_unit = float(start_input.square().mean().sqrt().nan_to_num())
+        self.start, (count, width), input_width = start, start.outputs.shape, start.inputs.shape[1]
+        numbers: dict[tuple[object, ...], int] = {}
+        features = [
+            [numbers.setdefault(feature, len(numbers)) for feature in _features(plan.extended.text(token), subtokens)]
+            for token, subtokens in zip(plan.new_ids, plan.subtokens, strict=True)
+            if "shared_turn" in trained
+        ]
+        inverse = torch.linalg.inv(start.whitening.double())
+        whitened = torch.cat([(part.double() @ inverse).float() for part in start.outputs.split(4096)])
+        buffers = {"start_input": start.inputs, "start_output": whitened, "features": torch.tensor(features)}
+        for name, tensor in (buffers | {"whitening": start.whitening, "constant": start.constant}).items():
+            self.register_buffer(name, tensor, persistent=False)
 
-    def adapt_to(self, hidden: Tensor, scale: float) -> None:
-        """Finds the whitening, and the direction whose dot product with every hidden state is about 1.
+        def zeros(name: str, *shape: int, of_inputs: bool = False) -> nn.Parameter:
+            is_trained = name in trained and count > 0 and not (of_inputs and start.tied)
+            return nn.Parameter(torch.zeros(shape if is_trained else 0), is_trained)
 
-        Moving an embedding along that direction moves its logit by the same amount everywhere, as a bias would.
-        """
-        moments = torch.stack([(part.double().T @ part.double()) for part in hidden.split(1 << 15)]).sum(0) / len(
-            hidden
-        )
-        variances, axes = torch.linalg.eigh(moments)
-        variances = variances.clamp(min=0)
-        typical = variances[-min(len(hidden), len(variances)) :].median().clamp(min=1e-12 * variances[-1])
-        ridge = (TIED_RIDGE if self.tied else RIDGE) * typical
-        self.whitening.copy_((axes * (variances + ridge).rsqrt()).T / scale)
-        self.constant.copy_(axes @ (hidden.double().mean(0) @ axes / (variances + RIDGE * typical)) / scale)
+        self.shift, self.turn = zeros("shift", count), zeros("turn", count, width)
+        self.shared_turn = zeros("shared_turn", len(numbers), width)
+        self.input_step = zeros("input_step", count, input_width, of_inputs=True)
+        self.shared_input_step = zeros("shared_input_step", len(numbers), input_width, of_inputs=True)
+        self.link = zeros("link", input_width, width, of_inputs=True)
+        """Copying writes the token that was read, so an output embedding follows from the input, alike for all."""
+        self.input_unit = float(start.inputs.square().mean().sqrt().nan_to_num())
 
-    def output_embeddings(self) -> Tensor:
-        return self.start_output + torch.outer(self.shift, self.constant) + self.turn @ self.whitening
+    def whitened_outputs(self) -> Tensor:
+        """For states that `whitening` was applied to, which are far fewer than the embeddings."""
+        return self.start_output + self._output_steps(_ALL)
 
-    def whitened_output(self) -> Tensor:
-        """The output embeddings, for states that `whitening` was applied to."""
-        start, constant = self._whitened_start
-        return torch.addr(start + self.turn, self.shift, constant)
+    def inputs(self, rows: Tensor | slice = _ALL) -> Tensor:
+        inputs = self.start_input[rows]
+        if self.start.tied:
+            return inputs + self._output_steps(rows) @ self.whitening[:, : inputs.shape[1]]
+        if len(self.input_step):
+            inputs = inputs + self.input_unit * self.input_step[rows]
+        return inputs + self.input_unit * self._shared(self.shared_input_step, rows)
 
-    @cached_property
-    def _whitened_start(self) -> tuple[Tensor, Tensor]:
-        inverse = torch.linalg.inv(self.whitening.double())
-        start = torch.cat([(part.double() @ inverse).float() for part in self.start_output.split(4096)])
-        return start, (self.constant.double() @ inverse).float()
+    @torch.no_grad()
+    def values(self) -> Embeddings:
+        outputs = self.start.outputs + (self._output_steps(_ALL) @ self.whitening).cpu()
+        inputs = outputs[:, : self.start_input.shape[1]] if self.start.tied else self.inputs().cpu()
+        return replace(self.start, inputs=inputs.clone(), outputs=outputs)
 
-    def input_embeddings(self, output_embeddings: Tensor | None = None) -> Tensor:
-        """A caller that has the output embeddings already passes them, to save a tied model the product."""
-        if self.tied:
-            return (self.output_embeddings() if output_embeddings is None else output_embeddings)[
-                :, : self.start_input.shape[1]
-            ]
-        return self.start_input + self.input_step * self.input_unit
+    def _output_steps(self, rows: Tensor | slice) -> Tensor:
+        steps = self.turn[rows] if len(self.turn) else torch.zeros_like(self.start_output[rows])
+        if len(self.shift):
+            steps = torch.addr(steps, self.shift[rows], self.constant)
+        if len(self.link):
+            inputs = self.inputs().detach()
+            steps = steps + nn.functional.normalize(inputs[rows] - inputs.mean(0), dim=1) @ self.link
+        return steps + self._shared(self.shared_turn, rows)
+
+    def _shared(self, steps: Tensor, rows: Tensor | slice) -> Tensor | float:
+        return nn.functional.embedding_bag(self.features[rows], steps, mode="sum") if len(steps) else 0.0
+
+
+def _features(text: str, subtokens: list[int]) -> list[tuple[object, ...]]:
+    return [
+        ("every token",),
+        ("first", *subtokens[:1]),
+        ("first two", *subtokens[:2]),
+        ("last", *subtokens[-1:]),
+        ("last two", *subtokens[-2:]),
+        ("word", text.strip().casefold()),
+    ]

@@ -1,8 +1,12 @@
-"""An example as the loss sees it, and how the base's tokenizer would spell it."""
+"""What the loss is given, and how the base's tokenizer would spell it."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from tokext_assets.checkpoint.plan import ResizePlan
 
@@ -17,14 +21,52 @@ class Example:
     """Where the base's prediction is."""
     replay: bool = False
     """Whether it is in the reference language."""
+    drawn_labels: np.ndarray | None = None
+    """By position: other tokens that the corpus has in the place of the next one."""
+
+    def __len__(self) -> int:
+        return len(self.loss_mask)
 
     def cut(self, length: int) -> "Example":
+        """Of one without drawn labels."""
         return replace(
             self,
             ids=self.ids[: length + 1],
             loss_mask=self.loss_mask[:length],
             distillation_mask=self.distillation_mask[:length],
         )
+
+
+@dataclass(frozen=True)
+class States:
+    """All that the loss needs of a forward pass through frozen weights, for any output embeddings. By position."""
+
+    hidden: Tensor
+    """With a last column of ones if the head has a bias."""
+    kept_log_mass: Tensor
+    """The log of the kept tokens' summed exponentiated logits."""
+    labels: Tensor
+
+    def __getitem__(self, index: Any) -> "States":
+        return States(self.hidden[index], self.kept_log_mass[index], self.labels[index])
+
+    def __len__(self) -> int:
+        return len(self.hidden)
+
+    @classmethod
+    def joined(cls, parts: Sequence["States"]) -> "States":
+        return cls(*map(torch.cat, zip(*(vars(part).values() for part in parts), strict=True)))
+
+
+@dataclass(frozen=True)
+class Batch:
+    """What one pass takes."""
+
+    tokens: int
+    """As the budget counts them."""
+    examples: Sequence[Example] = ()
+    cached: Mapping[str, States] = field(default_factory=dict)
+    """By the loss that they count under."""
 
 
 class Spelling:

@@ -1,5 +1,6 @@
 """The memory and the time that training would take, before anything is built."""
 
+import sys
 import time
 from pathlib import Path
 
@@ -16,14 +17,16 @@ from tokext_assets.model.causal_lm import (
     CausalLM,
 )
 from tokext_assets.model.checkpoint import Checkpoint
+from tokext_assets.model.devices import gpu_indices
 from tokext_assets.model.loading import auto_class, read_config
+from tokext_assets.training import presets
 from tokext_assets.training.backbone import Backbone, layers_of
-from tokext_assets.training.embeddings import TrainableEmbeddings
-from tokext_assets.training.examples import Example
-from tokext_assets.training.loop import examples_per_step
-from tokext_assets.training.model import TrainableModel
-from tokext_assets.training.optimizer import Optimizer
-from tokext_assets.training.process_group import ProcessGroup
+from tokext_assets.training.embeddings import Embeddings
+from tokext_assets.training.examples import Batch, Example
+from tokext_assets.training.job import TrainingJob
+from tokext_assets.training.loop import Trainer
+from tokext_assets.training.losses import Objective
+from tokext_assets.training.model import ExtendedModel
 
 OPTIMIZER_BYTES = 12
 """For each trained value: its gradient, and Adam's two moments."""
@@ -62,23 +65,32 @@ def memory_bytes(
 
 def seconds_per_token(checkpoint: Checkpoint, settings: AdaptSettings, new_tokens: int) -> float:
     """Of one process, on random text in which half the tokens are new. The base's last tokens stand in for those."""
-    lm, base = checkpoint.load(settings), checkpoint.bpe
+    lm = checkpoint.load(settings.model_copy(update={"device": settings.device and settings.device.partition(",")[0]}))
+    base = checkpoint.bpe
     size, length = min(len(base.tokens), len(lm.head.weight)), min(settings.length, lm.context_length)
     plan = ResizePlan(base, base, {i: i for i in range(size - min(new_tokens, size // 2))}, size, "add")
     vars(plan)["subtokens"] = [[min(i, size - 1)] * SUBTOKENS for i in plan.new_ids]
     width = lm.head.weight.shape[1] + (lm.head.bias is not None)
     inputs = 0.02 * torch.randn(len(plan.new_ids), lm.model.get_input_embeddings().weight.shape[1])
-    rows = TrainableEmbeddings(inputs, torch.zeros(len(inputs), width), tied=False)
-    model = TrainableModel(lm, plan, rows, settings)
-    ProcessGroup(str(lm.head.weight.device)).spread(model)
-    optimizer, rng, everywhere = Optimizer(model), np.random.default_rng(0), np.ones(length, bool)
-    count = examples_per_step(settings, settings.budget(new_tokens), length)
-    count = min(count, max(1, (settings.micro_batch_tokens or lm.tokens_to_train()) // length))
-    shape, seconds = (count, length + 1), []
+    model = ExtendedModel(lm, plan, Embeddings.of(inputs, torch.zeros(len(inputs), width), False), settings)
+    preset = presets.of_adapt(settings, sys.maxsize, settings.budget(new_tokens), 0)
+    count = max(1, min(preset.step_tokens, settings.micro_batch_tokens or lm.tokens_to_train()) // length)
+    shape, rng, everywhere = (count, length + 1), np.random.default_rng(0), np.ones(length, bool)
     ids = np.where(rng.random(shape) < 0.5, rng.choice(plan.new_ids, shape), rng.integers(len(plan.kept), size=shape))
+    batch = Batch(count * length, [Example(own, everywhere, everywhere & (at % 4 < 3)) for at, own in enumerate(ids)])
+    trainer, seconds = Trainer(Objective(model, preset), lambda _: [batch]), []
     for _ in range(TIMED_STEPS):
         started = time.perf_counter()
-        model([Example(own, everywhere, everywhere & (at % 4 < 3)) for at, own in enumerate(ids)])[0].backward()
-        optimizer.step(1)
+        trainer.train()
         seconds.append(time.perf_counter() - started)
-    return min(seconds) / (count * length)
+    return min(seconds) / batch.tokens
+
+
+def expected_tokens(job: TrainingJob) -> int:
+    """With `minutes` it sizes a step and the text that is held, while the schedule follows the clock."""
+    settings, gpus = job.settings, len(gpu_indices(job.settings.device or "cpu"))
+    if not settings.minutes:
+        return job.most_tokens
+    devices = ((settings.processes or gpus) if gpus else 1) * settings.nodes
+    seconds = seconds_per_token(job.base, settings, max(1, len(job.plan.new_ids)))
+    return min(job.most_tokens, 1 + int(60 * settings.minutes * devices / seconds))

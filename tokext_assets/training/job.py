@@ -23,12 +23,18 @@ class TrainingJob:
     work: Path
     """Holds all that a later run needs to go on after a kill."""
     text_start: list[str]
+    languages: list[str]
+    """As a prompt names them."""
     control_steps: int | None = None
     """Makes it a control: the base, with no new embeddings, reads the text of this many of the arm's steps."""
 
     @property
     def is_control(self) -> bool:
         return self.control_steps is not None
+
+    @property
+    def most_tokens(self) -> int:
+        return self.settings.budget(len(self.plan.new_ids))
 
     @cached_property
     def plan(self) -> ResizePlan:

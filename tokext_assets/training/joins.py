@@ -6,6 +6,7 @@ model that is taught otherwise wastes that share of every such prediction.
 
 from collections import Counter
 from collections.abc import Sequence
+from itertools import pairwise
 
 import numpy as np
 import torch
@@ -19,20 +20,24 @@ _PRIOR = 1.0
 
 def log_share_apart(plan: ResizePlan, documents: Sequence[np.ndarray]) -> Tensor:
     """Sparse, by our token and the base's subtoken after it: of the times that the two meet in the documents, the
-    share in which no merge joins them."""
+    share in which no token joins them."""
     extended, size = plan.extended, len(plan.extended.tokens)
-    first_subtoken = np.zeros(size, np.int64)
-    first_subtoken[plan.kept_ids.numpy()] = plan.old_ids.numpy()
-    first_subtoken[plan.new_ids] = [subtokens[0] if subtokens else 0 for subtokens in plan.subtokens]
+    first_subtoken = plan.first_subtokens.numpy()
     uses = np.zeros(size, np.int64)
     for ids in documents:
         np.add.at(uses, ids, 1)
     joined, new = Counter[int](), set(plan.new_ids)
-    for parts in reversed(extended.merges):  # So that a token's uses have those inside longer ones by its turn.
+    # Backwards, so that a token's uses have those inside longer ones by its turn.
+    for parts in reversed(extended.merges if len(documents) and new else ()):
         if (token := extended.ids["".join(parts)]) in new and uses[token]:
             left, right = (extended.ids[part] for part in parts)
             joined[left << 32 | int(first_subtoken[right])] += uses[token]
             np.add.at(uses, [left, right], uses[token])
+    merged = set(map("".join, extended.merges if len(documents) else ()))
+    for token, subtokens in zip(plan.new_ids, plan.subtokens, strict=True):
+        if uses[token] and extended.tokens[token] not in merged and token not in extended.added:  # A whole word.
+            for left, right in (pair for pair in pairwise(subtokens) if pair[0] in plan.kept):
+                joined[plan.kept[left] << 32 | right] += uses[token]
     pairs = np.array(sorted(joined), np.int64)
     apart = np.full(len(pairs), _PRIOR)
     for ids in documents if joined else ():

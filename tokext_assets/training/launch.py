@@ -11,9 +11,9 @@ from pathlib import Path
 
 from tokext_assets.model.devices import gpu_indices
 from tokext_assets.training.job import TrainingJob
-from tokext_assets.training.loop import Trainer
 from tokext_assets.training.process_group import ProcessGroup
 from tokext_assets.training.states import Progress
+from tokext_assets.training.worker import Worker
 from tokext_assets.utils.errors import UserError, explained
 from tokext_assets.utils.files import write_bytes
 from tokext_assets.utils.notices import log
@@ -30,7 +30,7 @@ def launch(job: TrainingJob, on_saved: Callable[[Progress], None]) -> None:
     if 0 < len(gpus) < processes:
         raise UserError(f"adapt.processes is {processes}, and the step has {len(gpus)} GPU(s). Raise resources.gpus.")
     if processes * settings.nodes == 1:
-        Trainer(job, ProcessGroup(f"cuda:{gpus[0]}" if gpus else settings.device or "cpu"), on_saved).run()
+        Worker(job, ProcessGroup(f"cuda:{gpus[0]}" if gpus else settings.device or "cpu"), on_saved).run()
         return
     write_bytes(job.work / _JOB, job.as_json())
     (job.work / _MISTAKE).unlink(missing_ok=True)
@@ -66,7 +66,7 @@ def _work(meeting: Path, leased: bool) -> int:
     job = TrainingJob.from_json((meeting.parent / _JOB).read_bytes())
     try:
         with ProcessGroup.joined(job.settings, meeting / "processes", leased) as process_group:
-            Trainer(job, process_group).run()
+            Worker(job, process_group).run()
     except Exception as error:
         if not (message := explained(error)):
             raise

@@ -1,59 +1,225 @@
-"""The terms of the training loss, and their weights."""
+"""The training loss. The base, as teacher, reads the subtokens of our tokens, so each of our positions lines up with
+the last subtoken of its token."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import accumulate, pairwise
+from typing import Any
 
+import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+from torch.nn.utils.rnn import pad_sequence
 
-from tokext_assets.config.training import AdaptSettings
+from tokext_assets.model.batching import by_length
+from tokext_assets.training.examples import Batch, Example, Spelling, States
+from tokext_assets.training.joins import log_share_apart
+from tokext_assets.training.model import KEPT, ExtendedModel
+from tokext_assets.training.presets import Preset
 
-LOSSES = ("next_token", "distillation", "replay")
+LOSSES = ("next_token", "distillation", "drift", "replay", "hidden", "leak")
+"""`drift` and `replay` are the divergence too: before an example's first new token, and in the reference language."""
+TRUE_LABEL_SHARE = 0.3
+DEPTHS = (0.34, 0.67, 0.9)
+TEACHER_LENGTHS = 4
+"""The base reads at most so many times an example's tokens. In some scripts it would need sixteen."""
+JITTER = 0.7
+"""Of the difference between two other states. Without it, the embeddings learn to avoid just the cached states."""
+SAMPLED_ABOVE_ROWS, RARE_ROWS, ROWS_PER_EXPECTED_USE = 8192, 768, 50
 _LEAST_LOG = -60.0
 """Stands for a probability of zero, whose logarithm would spoil a sum."""
 
 
 @dataclass(frozen=True)
 class Targets:
-    """For each position that counts. The distilled ones come first."""
+    """For each position that counts. Ids are ours, and on the CPU."""
 
-    labels: Tensor
-    """As columns of the logits: the base's ids, and then the new tokens."""
     previous: Tensor
-    """As our ids, on the CPU."""
+    labels: Tensor
+    """The next token, and then any that were drawn."""
     loss_mask: Tensor
-    replay: Tensor
+    divergence: Tensor
+    """Which of `LOSSES` the divergence counts under, or 0 where the base is not asked."""
     strict: Tensor
     """Where the base's distribution is the target as it stands, so that any new token is a loss."""
+    of_teacher: Tensor
+
+    def __getitem__(self, part: slice | Tensor) -> "Targets":
+        return Targets(*(column[part] for column in vars(self).values()))
 
 
-def loss_weights(settings: AdaptSettings) -> list[float]:
-    """In the order of `LOSSES`."""
-    return [1, settings.distillation_weight, settings.replay_weight]
+class Objective(nn.Module):
+    def __init__(self, model: ExtendedModel, preset: Preset, documents: Sequence[np.ndarray] = ()) -> None:
+        """`documents` are those of the target language."""
+        super().__init__()
+        self.model, self.preset, self.spelling, plan = model, preset, Spelling(model.plan), model.plan
+        self.weights = torch.tensor([float(preset.weights.get(name, 0)) for name in LOSSES])
+        self.first_subtokens = model.base_ids[(model.slots != KEPT)]
+        # `replace` prunes tokens, and we cannot be asked to write one that starts no new token either.
+        self.unwritable = model.dropped.index_fill(0, self.first_subtokens, 0)
+        self.log_share_apart = log_share_apart(plan, documents)
+        ids = np.concatenate([np.zeros(0, np.int32), *documents[:: 1 + len(documents) // 10_000]])
+        self.frequencies = model.base_ids[torch.from_numpy(ids)].bincount(minlength=model.base_rows) / max(1, len(ids))
 
+    def forward(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        """Something with the gradient of the weighted loss; and for each of `LOSSES`, its sum and its positions."""
+        model, head = self.model, self.model.head()
+        loss, totals = 0 * head[-1].sum(), torch.zeros(len(LOSSES), 2, device=model.device)
+        terms = {name: self._of_cached(states, head[-1], name == "leak") for name, states in batch.cached.items()}
+        if batch.examples:
+            loss, totals, terms["hidden"] = self._of_examples(batch.examples, head)
+        for name, by_position in terms.items():
+            loss = loss + self.preset.weights.get(name, 0) * by_position.sum()
+            totals[LOSSES.index(name)] += torch.stack([by_position.detach().sum(), totals.new_tensor(len(by_position))])
+        if self.preset.prior:
+            loss = loss + batch.tokens * self.preset.prior / 2 * model.embeddings.turn.square().sum()
+        return loss, totals
 
-def loss_sums(log_probabilities: Tensor, teacher: Tensor | None, targets: Targets, first_subtokens: Tensor) -> Tensor:
-    """For each of `LOSSES`, its sum and its number of positions. `teacher` has the base's logits, where it is asked."""
-    nats = -log_probabilities.gather(1, targets.labels[:, None])[:, 0]
-    by_position = [(nats, targets.loss_mask), *[(nats, torch.zeros_like(targets.loss_mask))] * 2]
-    if teacher is not None:
-        divergence, replay = (
-            _divergence(log_probabilities, nats, teacher, targets, first_subtokens),
-            targets.replay[: len(teacher)],
+    def _of_cached(self, states: States, outputs: Tensor, jitters: bool) -> Tensor:
+        """The next-token loss, as far as the new embeddings change it: on reference text, what leaks to them."""
+        model = self.model
+        hidden, slots = model.whitened(states.hidden), model.slots[states.labels].to(model.device)
+        noise = jitters * JITTER * (hidden.roll(1, 0) - hidden.roll(2, 0)) * (slots[:, :1] == KEPT)
+        # Noise that moves all logits together would move the kept tokens' too, and theirs are not computed again.
+        logits = model.lm.finish((hidden + noise) @ outputs.T - (noise @ outputs.detach().mean(0))[:, None])
+        written = torch.where(slots == KEPT, states.kept_log_mass[:, None], logits.gather(1, slots.clamp(min=0)))
+        return torch.logaddexp(states.kept_log_mass, logits.logsumexp(1)) - written.mean(1)
+
+    def _of_examples(self, examples: Sequence[Example], head: list[Any]) -> tuple[Tensor, Tensor, Tensor]:
+        model, depths = self.model, DEPTHS if self.preset.weights.get("hidden") else ()
+        taught = self._teach(examples, depths)
+        *inner, last = model.layers(_padded([example.ids[:-1] for example in examples]), depths)
+        hidden, targets, errors = [], [], [last.new_zeros(0)]
+        for row, (example, (distilled, of_teacher)) in enumerate(zip(examples, taught, strict=True)):
+            counted = (distilled | torch.from_numpy(example.loss_mask)).nonzero()[:, 0]
+            hidden.append(last[row, counted])
+            targets.append(self._targets(example, distilled, of_teacher[-1] if of_teacher else None)[counted])
+            if of_teacher and inner:
+                # The first position soaks up attention, and its huge state is the same for both.
+                at = distilled[1:].nonzero()[:, 0]
+                pairs = zip(inner, of_teacher, strict=False)
+                by_depth = [_relative_error(own[row, 1:][at], theirs[1:], at) for own, theirs in pairs if len(at)]
+                errors += [torch.stack(by_depth).mean(0)] if by_depth else []
+        joined = Targets(*map(torch.cat, zip(*(vars(each).values() for each in targets), strict=True)))
+        return *self._through_the_head(hidden, head, joined), torch.cat(errors)
+
+    def _targets(self, example: Example, distilled: Tensor, of_teacher: Tensor | None) -> Targets:
+        ids, model = torch.from_numpy(example.ids).long(), self.model
+        drawn = [] if example.drawn_labels is None else [torch.from_numpy(example.drawn_labels)]
+        has_read_new = (model.slots[ids] != KEPT).cumsum(0) > 0
+        name = torch.where(has_read_new[:-1], LOSSES.index("distillation"), LOSSES.index("drift"))
+        states = torch.zeros(len(example), model.lm.head.weight.shape[1], device=model.device)
+        if of_teacher is not None:
+            states[: len(of_teacher)] = of_teacher
+        return Targets(
+            ids[:-1],
+            torch.cat([ids[1:, None], *drawn], 1),
+            torch.from_numpy(example.loss_mask),
+            distilled * (LOSSES.index("replay") if example.replay else name),
+            torch.full((len(example),), example.replay and not has_read_new[-1]),
+            states,
         )
-        by_position[1:] = [(divergence, ~replay), (divergence, replay)]
-    return torch.stack([torch.stack([loss[mask].sum(), mask.sum()]) for loss, mask in by_position])
+
+    def _teach(self, examples: Sequence[Example], depths: Sequence[float]) -> list[tuple[Tensor, list[Tensor]]]:
+        """For each example: the distilled positions that the base had room for, and its states up to the last."""
+        model, masks, spelled = self.model, [], {}
+        for number, example in enumerate(examples):
+            ids, counts = self.spelling.of(example.ids[:-1])
+            ends = np.cumsum(counts) - 1
+            masks.append(example.distillation_mask & (ends < min(model.context_length, TEACHER_LENGTHS * len(example))))
+            if masks[-1].any():
+                ends = ends[: masks[-1].nonzero()[0][-1] + 1]
+                spelled[number] = ids[: ends[-1] + 1], ends
+        states: dict[int, list[Tensor]] = {}
+        at_once = model.sharded or model.device.type != "cpu"  # On a CPU, padding costs more than another pass.
+        with model.backbone.teacher() as teacher, model.autocast():
+            for group in [list(spelled)] if at_once else by_length(spelled, lambda n: len(spelled[n][0]), 1024):
+                layers = teacher.layers(_padded([spelled[n][0] for n in group] or [np.zeros(1, int)]), depths)
+                states |= {n: [layer[row, spelled[n][1]] for layer in layers] for row, n in enumerate(group)}
+        return [(torch.from_numpy(mask), states.get(number, [])) for number, mask in enumerate(masks)]
+
+    def _through_the_head(self, by_example: list[Tensor], head: list[Any], targets: Targets) -> tuple[Tensor, Tensor]:
+        """A few positions at a time, each differentiated at once, so that no whole tensor of logits exists."""
+        model, hidden = self.model, torch.cat(by_example)
+        roots = [hidden, *head]
+        leaves: list[Any] = [
+            None if root is None else root.detach().requires_grad_(root.requires_grad) for root in roots
+        ]
+        # In a small model the head costs as much as all the layers. Its rows are sampled for one example at a time,
+        # so that the sample does not depend on how a step is split.
+        samples = hidden.is_cpu and model.base_rows > SAMPLED_ABOVE_ROWS and not head[0].requires_grad
+        totals, size = hidden.new_zeros(len(LOSSES), 2), model.lm.positions_at_once
+        for first, end in pairwise(accumulate(map(len, by_example if samples else [hidden]), initial=0)):
+            for start in range(first, end, size):
+                part = slice(start, min(start + size, end))
+                sums = self._sums(leaves[0][part], leaves[1:], targets[part], samples)
+                (sums[:, 0] @ self.weights.to(sums.device)).backward()
+                totals += sums.detach()
+        pairs = ((root, leaf) for root, leaf in zip(roots, leaves, strict=True) if leaf is not None)
+        terms = [(root * (0 if leaf.grad is None else leaf.grad)).sum() for root, leaf in pairs if root.requires_grad]
+        return torch.stack(terms).sum(), totals
+
+    def _sums(self, hidden: Tensor, head: list[Any], targets: Targets, samples: bool) -> Tensor:
+        model, device, (weight, bias, outputs) = self.model, hidden.device, head
+        asked = targets.divergence > 0
+        teacher = self._teacher_logits(targets[asked])
+        columns, first_subtokens, offsets = model.columns[targets.labels], self.first_subtokens, model.dropped
+        if samples:
+            rows, log_counts = self._sampled_rows(teacher, columns, int((~asked).sum()))
+            weight, bias, teacher = weight[rows], None if bias is None else bias[rows], teacher[:, rows] + log_counts
+            place = torch.cat([rows, torch.ones(len(outputs), dtype=torch.bool)]).cumsum(0) - 1
+            columns, first_subtokens, offsets = place[columns], place[first_subtokens], offsets[rows] + log_counts
+        offsets = nn.functional.pad(offsets, (0, len(outputs))).to(device)
+        own = (model.lm.finish(model.products(hidden, weight, bias, outputs)) + offsets).log_softmax(1)
+        nats = -own.gather(1, columns.to(device))
+        drawn = nats[:, 1:].mean(1) if nats.shape[1] > 1 else nats[:, 0]
+        next_token = drawn.lerp(nats[:, 0], TRUE_LABEL_SHARE)[targets.loss_mask]
+        divergence = _divergence(own[asked], teacher, columns[asked, 0], targets[asked], first_subtokens)
+        values, names = (
+            torch.cat([next_token, divergence]),
+            nn.functional.pad(targets.divergence[asked], (len(next_token), 0)),
+        )
+        counted = torch.stack([values, torch.ones_like(values)], 1)
+        return own.new_zeros(len(LOSSES), 2).index_add(0, names.to(device), counted)
+
+    def _teacher_logits(self, targets: Targets) -> Tensor:
+        if not len(targets.previous):
+            return targets.of_teacher.new_zeros(0, self.model.base_rows)
+        with self.model.backbone.teacher() as teacher:
+            logits = teacher.logits(targets.of_teacher) + self.unwritable.to(self.model.device)
+        apart = self.log_share_apart.index_select(0, targets.previous).coalesce()
+        values = apart.values() * ~targets.strict[apart.indices()[0]]
+        return logits.index_put_(tuple(apart.indices().to(logits.device)), values.to(logits.device), accumulate=True)
+
+    def _sampled_rows(self, teacher: Tensor, labels: Tensor, unasked: int) -> tuple[Tensor, Tensor]:
+        """A mask of the base's rows, and the log of how many each stands for. Likely tokens are sure to be in."""
+        uses, rows = teacher.softmax(1).sum(0) + unasked * self.frequencies, self.model.base_rows
+        chances = (ROWS_PER_EXPECTED_USE * uses + RARE_ROWS / rows).clamp(max=1)
+        chances[torch.cat([labels[labels < rows], self.first_subtokens])] = 1
+        taken = torch.from_numpy(np.random.default_rng(labels[:, 0].tolist()).random(rows, np.float32)) < chances
+        return taken, -chances[taken].log()
 
 
-def _divergence(
-    log_probabilities: Tensor, nats: Tensor, teacher: Tensor, targets: Targets, first_subtokens: Tensor
-) -> Tensor:
+def _divergence(own: Tensor, teacher: Tensor, labels: Tensor, targets: Targets, first_subtokens: Tensor) -> Tensor:
     """The base is asked only for a token's first subtoken. Among the tokens that share one, the text decides."""
-    count, base_rows = teacher.shape
+    labels, first_subtokens, strict, taught = (
+        each.to(own.device) for each in (labels[:, None], first_subtokens, targets.strict, targets.loss_mask)
+    )
     theirs = teacher.log_softmax(1).clamp(min=_LEAST_LOG)
-    kept, new = log_probabilities[:count].exp().tensor_split([base_rows], dim=1)
-    strict, labels = targets.strict[:count], targets.labels[:count]
+    kept, new = own.exp().tensor_split([teacher.shape[1]], dim=1)
     by_subtoken = (kept.index_add(1, first_subtokens, new * ~strict[:, None]) + math.exp(_LEAST_LOG)).log()
-    subtokens = torch.cat([torch.arange(base_rows, device=labels.device), first_subtokens])[labels]
-    among_alike = nats[:count] + by_subtoken.gather(1, subtokens[:, None])[:, 0]
-    return (theirs.exp() * (theirs - by_subtoken)).sum(1) + among_alike * ~(strict | targets.loss_mask[:count])
+    subtokens = torch.cat([torch.arange(teacher.shape[1], device=own.device), first_subtokens])[labels]
+    among_alike = (by_subtoken.gather(1, subtokens) - own.gather(1, labels))[:, 0]
+    return (theirs.exp() * (theirs - by_subtoken)).sum(1) + among_alike * ~(strict | taught)
+
+
+def _relative_error(own: Tensor, theirs: Tensor, at: Tensor) -> Tensor:
+    """Against the spread of the base's states, since a few of their dimensions are huge and constant."""
+    spread = (theirs - theirs.median(0).values).square().sum(1)
+    least = torch.maximum(spread.median(), 0.01 * theirs.square().sum(1).median())
+    return (own - theirs[at]).square().sum(1) / spread[at].clamp(min=least)
+
+
+def _padded(arrays: Sequence[np.ndarray]) -> Tensor:
+    return pad_sequence([torch.from_numpy(array).long() for array in arrays], batch_first=True)

@@ -1,64 +1,95 @@
 """Which example comes when. Each follows from its number alone, so no result depends on which process takes it."""
 
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
 import numpy as np
 
 from tokext_assets.checkpoint.plan import ResizePlan
-from tokext_assets.tokenizer.chat_template import is_chat_model
-from tokext_assets.training.examples import Example
-from tokext_assets.training.job import TrainingJob
-from tokext_assets.training.preparation import Prepared
-from tokext_assets.training.sampler import ExampleSampler, LabelledExample
+from tokext_assets.model.batching import by_length
+from tokext_assets.tokenizer.chat_template import dialogue, is_chat_model
+from tokext_assets.training.examples import Batch, Example
+from tokext_assets.training.presets import Preset
+from tokext_assets.training.process_group import ProcessGroup
+from tokext_assets.training.sampler import ExampleSampler
 from tokext_assets.training.token_stream import TokenStream
-from tokext_assets.training.validation import REFERENCE, TARGET
 
-BY_TOKEN_SHARE = 0.2
-"""Of running text, the part that is drawn by token. More would skew the frequencies that the model learns."""
-OWN_CHATS_SHARE, REPLIES_SHARE = 0.6, 0.25
-"""Of the examples inside the template, those that are whole conversations. The rest are made up around snippets."""
-_SPREAD = np.array([0.8191725134, 0.6710436067, 0.5497004779, 0.4142135624])
-"""Multiples of these spread evenly over a cube, so that every few steps hold each kind of example in its share."""
+TARGET, REFERENCE = "target", "reference"
+EXCHANGE_TOKENS = 80
+REPLAYED_REPLIES_SHARE = 0.25
+_NOTHING = Example(np.zeros(2, int), np.zeros(1, bool), np.zeros(1, bool))
+
+
+def example_length(plan: ResizePlan, wanted: int, context: int) -> int:
+    """A dialogue needs room for its template's opening too."""
+    files = plan.extended.files
+    opening = len(files.encode([dialogue(files, ["?"])])[0]) + EXCHANGE_TOKENS if is_chat_model(files) else 0
+    return min(max(wanted, opening), context)
 
 
 class DataMixture:
-    def __init__(self, job: TrainingJob, plan: ResizePlan, prepared: Prepared) -> None:
-        self.settings, self.conversations, files = job.settings, prepared.conversations, plan.extended.files
-        self.chat_share = job.settings.chat_share if is_chat_model(files) else 0
+    def __init__(
+        self,
+        preset: Preset,
+        plan: ResizePlan,
+        length: int,
+        seed: int,
+        streams: Mapping[str, TokenStream],
+        conversations: Mapping[str, Sequence[Example]],
+    ) -> None:
+        self.mix = preset.mix if is_chat_model(plan.extended.files) else replace(preset.mix, chat=0)
+        self.length, self.seed, self.conversations = length, seed, conversations
+        self.step_examples = max(1, preset.step_tokens // length)
+        self._teaches = any(preset.weights.get(name) for name in ("distillation", "hidden"))
         self.samplers = {
             name: ExampleSampler(
-                TokenStream(documents, files.start_ids, prepared.length),
-                plan,
-                prepared.length,
-                job.settings.seed,
-                BY_TOKEN_SHARE if name == TARGET else 0,
+                stream, plan, length, seed, self.mix.by_token * (name == TARGET), self.mix.draws_labels
             )
-            for name, documents in prepared.documents.items()
+            for name, stream in streams.items()
         }
-        self._own_share = OWN_CHATS_SHARE * prepared.chats_weight
-        lengths = {name: [len(each.loss_mask) for each in own] for name, own in self.conversations.items() if own}
-        self._frequency = {name: prepared.length / np.mean(own) for name, own in lengths.items()}
-        self.has_long_examples = any(max(own) > prepared.length for own in lengths.values())
+        self._frequency = {name: length / np.mean(list(map(len, own))) for name, own in conversations.items() if own}
+
+    def examples(self, step: int, process_group: ProcessGroup) -> list[Example]:
+        numbers = range(step * self.step_examples, (step + 1) * self.step_examples)
+        found = map(self.__getitem__, numbers[process_group.rank :: process_group.size])
+        return [example for example in found if example is not None]
 
     def __getitem__(self, number: int) -> Example | None:
-        """Conversations that are ten examples long fill one of their places in ten, so that the budget holds."""
-        settings, rng = self.settings, np.random.default_rng([self.settings.seed, number])
-        language, form, kind, turn = (number + 1) * _SPREAD % 1
-        name = REFERENCE if (replay := bool(language < settings.replay_share)) else TARGET
-        sampler, conversations = self.samplers[name], self.conversations.get(name)
-        if form < self.chat_share:
-            if conversations and kind < (self._own_share if conversations[0].loss_mask.any() else REPLIES_SHARE):
-                return conversations[rng.integers(len(conversations))] if turn < self._frequency[name] else None
-            made = sampler.dialogue(rng)
-            return _example(made, made.distillation_mask & ~made.loss_mask, replay)
-        if kind < settings.echo_share:
-            sampler.turn = number * sampler.length
-            made = sampler.copy_task(rng, swaps=not replay and kind < settings.echo_share / 2)
-            return _example(made, np.zeros_like(made.loss_mask), replay)
-        made = sampler.text(rng, distils=True)
-        return _example(made, made.loss_mask & bool(settings.distillation_weight), replay)
+        mix, rng = self.mix, np.random.default_rng([self.seed, number])
+        replay, number = _share(number, mix.replay)
+        sampler, conversations = self.samplers[name := REFERENCE if replay else TARGET], self.conversations.get(name)
+        is_chat, number = _share(number, mix.chat)
+        if is_chat:
+            is_whole, number = _share(number, REPLAYED_REPLIES_SHARE if replay else mix.conversations)
+            if conversations and is_whole:
+                # Conversations that are ten examples long fill one of their places in ten, so that the shares hold.
+                if not _share(number, min(1, self._frequency[name]))[0]:
+                    return None
+                made = conversations[int(rng.integers(len(conversations)))]
+            else:
+                made = sampler.dialogue(rng)
+            if mix.imitates and not replay:
+                return replace(made, distillation_mask=~made.loss_mask)
+            distils = True
+        elif (copies := _share(number, mix.copy))[0]:
+            swaps, number = _share(copies[1], 0 if replay else 0.5)
+            made, distils = sampler.copy_task(rng, number if swaps else None), False
+        else:
+            made, distils = sampler.text(rng), _share(copies[1], mix.distilled)[0]
+        if replay:  # It is only ever taught as the base has it, so the model learns nothing new there.
+            return Example(made.ids, np.zeros(len(made), bool), made.loss_mask | made.distillation_mask, True)
+        if mix.imitates:
+            return replace(made, loss_mask=made.loss_mask & ~made.distillation_mask)
+        return replace(made, distillation_mask=made.distillation_mask & (distils and (self._teaches or is_chat)))
 
 
-def _example(made: LabelledExample, distillation_mask: np.ndarray, replay: bool) -> Example:
-    """The reference language is only ever taught as the base has it, so the model learns nothing new there."""
-    if replay:
-        return Example(made.ids, np.zeros_like(distillation_mask), made.loss_mask | distillation_mask, True)
-    return Example(made.ids, made.loss_mask, distillation_mask)
+def passes(examples: Sequence[Example], tokens_at_once: int, process_group: ProcessGroup) -> list[Batch]:
+    """Equally many in every process. Examples share one only if that takes little padding."""
+    batches = [Batch(sum(map(len, group)), group) for group in by_length(examples, len, tokens_at_once)]
+    return batches + [Batch(0, [_NOTHING])] * (process_group.largest(max(1, len(batches))) - len(batches))
+
+
+def _share(number: int, share: float) -> tuple[bool, int]:
+    """Whether this one is among an evenly spread share of all; and its number among those that are, or are not."""
+    before = int(number * share)
+    return (True, before) if int((number + 1) * share) > before else (False, number - before)

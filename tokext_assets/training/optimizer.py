@@ -5,25 +5,19 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from tokext_assets.config.training import BACKBONE_RATES
-from tokext_assets.training.initialisers.fitting import schedule
-from tokext_assets.training.model import TrainableModel
+from tokext_assets.training.model import ExtendedModel
+from tokext_assets.training.presets import Preset
 from tokext_assets.training.process_group import whole
 
-EMBEDDING_RATES = {"turn": 1.0, "shift": 3.0, "input_step": 10.0}
-"""As multiples of `embedding_rate`."""
 WARM_UP_SHARE = 0.05
 
 
 class Optimizer:
-    def __init__(self, model: TrainableModel) -> None:
-        settings, trained = model.settings, model.backbone.trained()
-        rate = settings.backbone_rate or BACKBONE_RATES[settings.recipe]
-        embeddings = (
-            {name: p for name, p in model.embeddings.named_parameters() if p.requires_grad} if model.embeddings else {}
-        )
+    def __init__(self, model: ExtendedModel, preset: Preset) -> None:
+        rate, trained = model.settings.peak_backbone_rate, model.backbone.trained()
+        embeddings = {name: p for name, p in model.embeddings.named_parameters() if p.requires_grad}
         groups: list[dict[str, Any]] = [
-            {"params": [p], "peak": settings.embedding_rate * EMBEDDING_RATES[name], "starts_at": 0.0}
+            {"params": [p], "peak": preset.rates[name], "starts_at": 0, "weight_decay": preset.decay * (name == "turn")}
             for name, p in embeddings.items()
         ]
         groups += [
@@ -40,9 +34,9 @@ class Optimizer:
         """`done` is the share of the budget. False, with nothing changed, if a gradient is not finite."""
         norms = []
         for group in self._adam.param_groups:
+            # A short warm-up, then a straight line to zero.
             since = done - group["starts_at"]
-            warmth = min(1, 0.1 + since / WARM_UP_SHARE) if group["starts_at"] else 1
-            group["lr"] = group["peak"] * schedule(done) * warmth if since >= 0 else 0.0
+            group["lr"] = group["peak"] * min(0.1 + since / WARM_UP_SHARE, 1 - done) if since >= 0 else 0.0
             for p in group["params"]:  # Adam would skip it here, and not in a process that had a gradient of zeros.
                 p.grad = torch.zeros_like(p) if p.grad is None else p.grad
             norms.append(whole(torch.nn.utils.clip_grad_norm_(group["params"], 1.0)))

@@ -1,11 +1,9 @@
 """All that is made once, before any process trains: token ids, conversations, validation texts, whitening."""
 
-import io
 import sys
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from itertools import chain, zip_longest
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,34 +13,36 @@ from torch import Tensor
 from tokext_assets.checkpoint.plan import ResizePlan
 from tokext_assets.corpus.cleaning import make_cleaner
 from tokext_assets.corpus.documents import batches, first_documents
-from tokext_assets.corpus.samples import Sampled, repeated, repeats
+from tokext_assets.corpus.samples import Sampled, repeated, repeats, samples_by_weight
 from tokext_assets.corpus.stored import Corpus
 from tokext_assets.evaluation.abilities.data import PASSAGE
 from tokext_assets.evaluation.abilities.probes import Item
 from tokext_assets.evaluation.metrics.overlap import unseen_sentences
 from tokext_assets.model.causal_lm import CausalLM
 from tokext_assets.model.generation import CannotGenerateError
-from tokext_assets.tokenizer.chat_template import dialogue, is_chat_model
+from tokext_assets.tokenizer.chat_template import is_chat_model
 from tokext_assets.tokenizer.exchanges import ChatTemplate
 from tokext_assets.training import chat
-from tokext_assets.training.embeddings import TrainableEmbeddings
+from tokext_assets.training.calibration import collect
+from tokext_assets.training.embeddings import Embeddings
 from tokext_assets.training.examples import Example
+from tokext_assets.training.forecast import expected_tokens
 from tokext_assets.training.generation_eval import generation_prompts
 from tokext_assets.training.job import TrainingJob
-from tokext_assets.training.joins import log_share_apart
+from tokext_assets.training.mixture import REFERENCE, TARGET, example_length
+from tokext_assets.training.model import ExtendedModel
 from tokext_assets.training.own_chats import own_chats
-from tokext_assets.training.student import Student
 from tokext_assets.training.token_stream import TokenStream
-from tokext_assets.training.validation import REFERENCE, TARGET, validation_data, validation_items
-from tokext_assets.utils.files import write_bytes
+from tokext_assets.training.validation import validation_data, validation_items
 from tokext_assets.utils.notices import warn
 
-FILE = "prepared.pt"
 CHARS_PER_TOKEN, LEAST_CHARS, MOST_CHARS = 12, 6_000_000, 300_000_000
 """Of the corpus that is held in memory, by every process."""
 MAX_DOCUMENT_CHARS, WITHHELD_CHARS, WITHHELD_SHARE = 20_000, 100_000, 0.1
-TOKENS_PER_REPLY, MOST_REPLIES = 2500, 20_000
-EXCHANGE_TOKENS, WHITENING_TOKENS = 80, 3000
+TOKENS_PER_REPLY, TOKENS_PER_IMITATED_REPLY, MOST_REPLIES = 2500, 400, 20_000
+WHITENING_TOKENS = 3000
+OWN_CHATS_SHARE, REPLIES_SHARE = 0.6, 0.25
+"""Of the examples inside the template, those that are whole conversations."""
 MAX_EPOCHS = 20
 
 
@@ -51,103 +51,89 @@ class Prepared:
     """Texts are by language: `TARGET` and `REFERENCE`."""
 
     length: int
+    expected_tokens: int
+    conversations_share: float
+    """Of the examples inside the template."""
+    prompts: list[tuple[str, str]]
     documents: dict[str, list[np.ndarray]]
     conversations: dict[str, list[Example]]
     items: dict[str, list[Item]]
-    prompts: list[tuple[str, str]]
-    embeddings: TrainableEmbeddings
-    log_share_apart: Tensor
-    chats_weight: float
-    """The share of the corpus that the user's conversations stand for."""
+    embeddings: Embeddings
 
-    def save(self, work: Path) -> None:
-        parts = {
-            "length": self.length,
+    def packed(self) -> dict[str, Any]:
+        return vars(self) | {
             "documents": {name: _packed(documents) for name, documents in self.documents.items()},
             "conversations": {
                 name: [
-                    _packed([getattr(each, part) for each in examples])
-                    for part in ("ids", "loss_mask", "distillation_mask")
+                    _packed([getattr(each, part) for each in own]) for part in ("ids", "loss_mask", "distillation_mask")
                 ]
-                for name, examples in self.conversations.items()
+                for name, own in self.conversations.items()
             },
             "items": {name: list(map(asdict, items)) for name, items in self.items.items()},
-            "prompts": self.prompts,
-            "rows": [self.embeddings.start_input.cpu(), self.embeddings.start_output.cpu(), self.embeddings.tied],
-            "log_share_apart": self.log_share_apart,
-            "chats_weight": self.chats_weight,
-            "whitening": self.embeddings.state_dict(),
+            "embeddings": vars(self.embeddings),
         }
-        torch.save(parts, buffer := io.BytesIO())
-        write_bytes(work / FILE, buffer.getvalue())
 
     @classmethod
-    def load(cls, work: Path) -> "Prepared":
-        parts = torch.load(work / FILE, "cpu", weights_only=True)
-        (embeddings := TrainableEmbeddings(*parts["rows"])).load_state_dict(parts["whitening"])
-        conversations = {
-            name: [Example(ids, a, b, name == REFERENCE) for ids, a, b in zip(*map(_unpacked, packed), strict=True)]
-            for name, packed in parts["conversations"].items()
-        }
-        documents = {name: _unpacked(packed) for name, packed in parts["documents"].items()}
-        items = {name: [Item(**item) for item in items] for name, items in parts["items"].items()}
-        return cls(
-            parts["length"],
-            documents,
-            conversations,
-            items,
-            parts["prompts"],
-            embeddings,
-            parts["log_share_apart"],
-            parts["chats_weight"],
+    def unpacked(cls, parts: dict[str, Any]) -> "Prepared":
+        return replace(
+            cls(**parts),
+            documents={name: _unpacked(packed) for name, packed in parts["documents"].items()},
+            conversations={
+                name: [Example(ids, a, b, name == REFERENCE) for ids, a, b in zip(*map(_unpacked, packed), strict=True)]
+                for name, packed in parts["conversations"].items()
+            },
+            items={name: [Item(**item) for item in items] for name, items in parts["items"].items()},
+            embeddings=Embeddings(**parts["embeddings"]),
         )
 
 
-def prepare(
-    job: TrainingJob, plan: ResizePlan, corpora: Sequence[tuple[Corpus, float]], reference: Sampled
-) -> Prepared:
-    settings, files, encoder = job.settings, plan.extended.files, plan.text_encoder
-    budget, context = settings.budget(len(plan.new_ids)), job.base.context_length or sys.maxsize
-    opening = len(files.encode([dialogue(files, ["?"])])[0]) + EXCHANGE_TOKENS if is_chat_model(files) else 0
-    length = min(max(settings.length, opening), context)
-    documents, texts, conversations, items, prompts = {}, {}, {}, {}, []
-    for name, own, share in ((TARGET, corpora, 1.0), (REFERENCE, [(reference, 1.0)], settings.replay_share)):
-        chars, weights = int(np.clip(CHARS_PER_TOKEN * budget * share, LEAST_CHARS, MOST_CHARS)), [w for _, w in own]
-        splits = [_split(text.train_sample(1 + int(chars * w / sum(weights)), MAX_DOCUMENT_CHARS)) for text, w in own]
-        withheld = list(filter(None, chain.from_iterable(zip_longest(*(aside for _, aside in splits)))))
-        times = repeats([sum(len(text.encode()) for text in kept) for kept, _ in splits], weights)
-        encoded = [
-            [np.array(ids, np.int32) for batch in batches(kept) for ids in encoder.encode_text(batch)]
-            for kept, _ in splits
-        ]
-        texts[name] = [text for (kept, _), count in zip(splits, times, strict=True) for text in repeated(kept, count)]
-        documents[name] = [ids for kept, count in zip(encoded, times, strict=True) for ids in repeated(kept, count)]
-        if name == TARGET and (epochs := max(times) * budget / sum(map(len, documents[name]))) > MAX_EPOCHS:
-            what, remedy = ("a source", "Lower its weight") if own[1:] else ("the corpus", "Use auto")
-            warn(f"adapt.tokens goes through {what} {epochs:,.0f} times, and will memorise it. {remedy}.")
-        data = validation_data(withheld, plan.base.files, context, name)
-        items[name] = validation_items(data, settings.check_texts, context) if data else []
-        if data and name == TARGET:
-            prompts = generation_prompts(data, 2 * settings.check_texts)
-        if name == TARGET and is_chat_model(files) and settings.chat_share:
-            conversations[name] = own_chats(job, corpora, budget, withheld)
+def prepare(job: TrainingJob, corpora: Sequence[tuple[Corpus, float]], reference: Sampled) -> Prepared:
+    settings, plan, context = job.settings, job.plan, job.base.context_length or sys.maxsize
+    tokens, length = expected_tokens(job), example_length(plan, settings.length, context)
+    shares = {TARGET: 1.0, REFERENCE: settings.replay_share}
+    texts = {
+        name: _Text.of(plan, own, int(np.clip(CHARS_PER_TOKEN * tokens * shares[name], LEAST_CHARS, MOST_CHARS)))
+        for name, own in ((TARGET, corpora), (REFERENCE, [(reference, 1.0)]))
+    }
+    if (epochs := texts[TARGET].repeats * tokens / sum(map(len, texts[TARGET].documents))) > MAX_EPOCHS:
+        what, remedy = ("a source", "Lower its weight") if corpora[1:] else ("the corpus", "Use auto")
+        warn(f"adapt.tokens goes through {what} {epochs:,.0f} times, and will memorise it. {remedy}.")
+    data = {name: validation_data(text.withheld, plan.base.files, context, name) for name, text in texts.items()}
+    items = {name: validation_items(own, settings.check_texts, context) if own else [] for name, own in data.items()}
+    prompts = generation_prompts(own, 2 * settings.check_texts) if (own := data[TARGET]) else []
+
+    chats, conversations = is_chat_model(plan.extended.files) and settings.chat_share, {}
+    share = OWN_CHATS_SHARE if settings.imitate else REPLIES_SHARE
+    if chats and (found := own_chats(job, corpora, tokens, texts[TARGET].withheld)):
+        weights = [weight for corpus, weight in corpora if settings.chat_rows or corpus.report.get("has_chats")]
+        conversations[TARGET], share = found, OWN_CHATS_SHARE * sum(weights) / sum(weight for _, weight in corpora)
     lm = job.base.load(settings)
-    for name, share in ((TARGET, 1.0), (REFERENCE, settings.replay_share)):
-        if is_chat_model(files) and settings.chat_share and share and not conversations.get(name):
-            conversations[name] = _replies_of_base(job, lm, texts[name], name)
-    embeddings = _whitened_embeddings(job, plan, Student(lm, plan), documents, length)
-    of_chats = [weight for corpus, weight in corpora if settings.chat_rows or corpus.report.get("has_chats")]
-    chats_weight = sum(of_chats) / sum(weight for _, weight in corpora)
-    return Prepared(
-        length,
-        documents,
-        conversations,
-        items,
-        prompts,
-        embeddings,
-        log_share_apart(plan, documents[TARGET]),
-        chats_weight,
-    )
+    for name in (name for name in texts if chats and shares[name] and name not in conversations):
+        conversations[name] = _replies_of_base(job, lm, texts, name, tokens)
+    documents = {name: text.documents for name, text in texts.items()}
+    embeddings = _whitened_embeddings(job, lm, documents, length, tokens)
+    return Prepared(length, tokens, share, prompts, documents, conversations, items, embeddings)
+
+
+@dataclass(frozen=True)
+class _Text:
+    """Of one language, with each source repeated to its weight."""
+
+    texts: list[str]
+    documents: list[np.ndarray]
+    withheld: list[list[str]]
+    repeats: float
+    """The most of any source."""
+
+    @classmethod
+    def of(cls, plan: ResizePlan, corpora: Sequence[tuple[Sampled, float]], chars: int) -> "_Text":
+        kept, aside = zip(*map(_split, samples_by_weight(corpora, chars, MAX_DOCUMENT_CHARS)), strict=True)
+        times = repeats([sum(len(text.encode()) for text in own) for own in kept], [weight for _, weight in corpora])
+        encode = plan.text_encoder.encode_text
+        encoded = [[np.array(ids, np.int32) for batch in batches(own) for ids in encode(batch)] for own in kept]
+        texts = list(chain.from_iterable(map(repeated, kept, times)))
+        documents = list(chain.from_iterable(map(repeated, encoded, times)))
+        return cls(texts, documents, list(filter(None, chain.from_iterable(zip_longest(*aside)))), max(times))
 
 
 def _split(texts: list[str]) -> tuple[list[str], list[list[str]]]:
@@ -160,11 +146,16 @@ def _split(texts: list[str]) -> tuple[list[str], list[list[str]]]:
     )
 
 
-def _replies_of_base(job: TrainingJob, lm: CausalLM, texts: list[str], name: str) -> list[Example]:
+def _replies_of_base(job: TrainingJob, lm: CausalLM, texts: dict[str, _Text], name: str, tokens: int) -> list[Example]:
     plan, settings, template = job.plan, job.settings, ChatTemplate(job.plan.text_encoder)
-    count = int(np.clip(settings.budget(len(plan.new_ids)) // TOKENS_PER_REPLY, 4, MOST_REPLIES))
+    translates, rng = settings.imitate and name == TARGET, np.random.default_rng(settings.seed)
+    count = int(np.clip(tokens // (TOKENS_PER_IMITATED_REPLY if translates else TOKENS_PER_REPLY), 4, MOST_REPLIES))
+    each_way = count * 3 // 8 * translates
+    asked = chat.prompts_about(texts[name].texts, count - 2 * each_way, rng)
+    asked += chat.prompts_to_translate(texts[TARGET].texts, ["English"], each_way, rng)
+    asked += chat.prompts_to_translate(texts[REFERENCE].texts, job.languages, each_way, rng)
     try:
-        replies = list(chat.replies_of_base(lm, plan.base.files, texts, count, settings.seed))
+        replies = list(chat.replies_of_base(lm, plan.base.files, asked, settings.seed))
     except CannotGenerateError as error:
         warn(f"{error} So it is trained without its own replies.")
         return []
@@ -173,23 +164,20 @@ def _replies_of_base(job: TrainingJob, lm: CausalLM, texts: list[str], name: str
 
 
 def _whitened_embeddings(
-    job: TrainingJob, plan: ResizePlan, student: Student, documents: dict[str, list[np.ndarray]], length: int
-) -> TrainableEmbeddings:
-    layout = job.resized.layout
+    job: TrainingJob, lm: CausalLM, documents: dict[str, list[np.ndarray]], length: int, budget: int
+) -> Embeddings:
+    layout, plan = job.resized.layout, job.plan
     inputs = layout.input.read()[plan.new_ids].float()
     outputs = layout.output.read()[plan.new_ids].float() if layout.output else inputs
     tied = layout.tied and torch.equal(inputs, outputs)
     if layout.bias:
         outputs = torch.cat([outputs, layout.bias.read()[plan.new_ids, None].float()], dim=1)
-    embeddings, hidden = TrainableEmbeddings(inputs, outputs, tied).to(student.device), []
-    tokens = max(min(WHITENING_TOKENS, job.settings.budget(len(inputs)) // 4), 2 * inputs.shape[1])
+    model, hidden = ExtendedModel(lm, plan, start := Embeddings.of(inputs, outputs, tied)), []
+    tokens = max(min(WHITENING_TOKENS, budget // 4), 2 * inputs.shape[1])
     for own in documents.values():
-        sample = own[:: max(1, len(own) * length // (10 * tokens))]
-        stream = TokenStream(sample, plan.extended.files.start_ids, length)
-        positions = stream.snippets(1 + tokens // length, job.settings.seed)
-        hidden.append(student.collect(stream, positions, embeddings.start_input).hidden)
-    embeddings.adapt_to(torch.cat(hidden), student.lm.scale)
-    return embeddings
+        stream = TokenStream(own[:: max(1, len(own) * length // (10 * tokens))], plan.extended.files.start_ids, length)
+        hidden.append(collect(model, stream, tokens, job.settings.seed)[0].hidden)
+    return start.whitened_for(torch.cat(hidden), lm.scale)
 
 
 def _packed(arrays: list[np.ndarray]) -> list[Any]:

@@ -14,7 +14,7 @@ from torch import Tensor
 from tokext_assets.config.training import AdaptSettings
 from tokext_assets.model.devices import gpu_indices
 from tokext_assets.training.backbone import layers_of
-from tokext_assets.training.model import TrainableModel
+from tokext_assets.training.losses import Objective
 
 T = TypeVar("T")
 
@@ -38,8 +38,9 @@ class ProcessGroup:
         yield cls(device, rank, size, settings.parallel == "fsdp")
         dist.destroy_process_group()
 
-    def spread(self, model: TrainableModel) -> Any:
+    def spread(self, objective: Objective) -> Any:
         """Returns what to call for a forward pass."""
+        model = objective.model
         if self.shards:
             from torch.distributed.fsdp import fully_shard
 
@@ -50,9 +51,11 @@ class ProcessGroup:
         for module in (model, *model.backbone.models):
             module.to(self.device)
         if self.size == 1 or self.shards:
-            return model
+            return objective
         # A step may not reach every expert, or an encoder of images.
-        return torch.nn.parallel.DistributedDataParallel(model, broadcast_buffers=False, find_unused_parameters=True)
+        return torch.nn.parallel.DistributedDataParallel(
+            objective, broadcast_buffers=False, find_unused_parameters=True
+        )
 
     def accumulating(self, forward: Any, is_last: bool) -> AbstractContextManager[object]:
         return nullcontext() if is_last or not hasattr(forward, "no_sync") else forward.no_sync()

@@ -1,67 +1,57 @@
 """Makes the training examples: running text, copy tasks of it, and dialogues."""
 
-from dataclasses import dataclass
+from dataclasses import replace
 
 import numpy as np
 
 from tokext_assets.checkpoint.plan import ResizePlan
 from tokext_assets.corpus.sentences import words_of
 from tokext_assets.tokenizer.conversation import Conversation
-from tokext_assets.tokenizer.exchanges import ChatTemplate, ServedConversation
+from tokext_assets.tokenizer.exchanges import ChatTemplate, EncodedExchange, ServedConversation
+from tokext_assets.training.chat import examples_of
 from tokext_assets.training.dialogues import FORMS, SNIPPET_WORDS
+from tokext_assets.training.examples import Example
 from tokext_assets.training.token_stream import LABELS, TokenStream
 
 DRAWN_LABELS = sum(LABELS[1:])
-SWAPPED_SHARE = 0.5
+SWAPPED_SHARE = 0.24
+"""Of an example: about half of the text that is then copied."""
 _SEPARATORS = ["\n", "\n\n", " |", " -", "\n*", ";", "\n-"]
 _NOT_TEXT = -1
 
 
-@dataclass(frozen=True)
-class LabelledExample:
-    """All by position. `ids` has one more, since its first is only read."""
-
-    ids: np.ndarray
-    labels: np.ndarray
-    """The next token, then others that the corpus has in its place."""
-    loss_mask: np.ndarray
-    """Where the next-token loss counts."""
-    distillation_mask: np.ndarray
-    """Where the base's view counts."""
-
-
 class ExampleSampler:
-    """Each follows from `turn` and the `rng` that it is given, so that a step can be made again."""
+    """Each follows from its arguments alone, so that a step can be made again. The base may be asked about all running
+    text, and about what a reply does not quote."""
 
     def __init__(
-        self, stream: TokenStream, plan: ResizePlan, length: int, seed: int, by_token_share: float = 0.5
+        self, stream: TokenStream, plan: ResizePlan, length: int, seed: int, by_token_share: float, draws_labels: bool
     ) -> None:
         self.stream, self.plan, self.length = stream, plan, length
-        self.by_token_share = by_token_share
+        self.by_token_share, self.draws_labels = by_token_share, draws_labels
         # `trim` alone adds no token, and then those of the text stand in.
         self._new_ids = np.random.default_rng(seed).permutation(plan.new_ids or np.unique(stream.ids))
         self._by_token = np.argsort(stream.ids, kind="stable")
         self._bounds = np.searchsorted(stream.ids[self._by_token], np.arange(len(plan.extended.tokens) + 1))
         self._separators = plan.extended.files.encode(_SEPARATORS)
         self._template = ChatTemplate(plan.text_encoder)
-        self.turn = 0
-        """How many tokens have been swapped in."""
 
-    def text(self, rng: np.random.Generator, distils: bool) -> LabelledExample:
+    def text(self, rng: np.random.Generator) -> Example:
         positions = self._window(self.length, rng)
-        return self._example(self.stream.ids[positions], self._predictable(positions), positions, distils, rng)
+        return self._example(self.stream.ids[positions], self._predictable(positions), positions, rng)
 
-    def copy_task(self, rng: np.random.Generator, swaps: bool) -> LabelledExample:
+    def copy_task(self, rng: np.random.Generator, turn: int | None) -> Example:
         """Some text, then its parts again in another order. Only a model that tells the tokens apart can copy them.
 
-        With `swaps`, half the tokens give way to each new token in turn, so that the rarest embedding is trained too.
+        With a `turn`, some tokens give way to the new tokens whose turn it is, so that the rarest is trained too.
         """
         positions = self._window(int(self.length * rng.uniform(0.35, 0.6)), rng)
         first, loss_mask = self.stream.ids[positions], self._predictable(positions)
-        if swaps:
-            swapped = (rng.random(len(first)) < SWAPPED_SHARE) | ~self.stream.is_text[positions]
-            first[swapped] = self._new_ids.take(self.turn + rng.permutation(swapped.sum()), mode="wrap")
-            self.turn += int(swapped.sum())
+        if turn is not None:
+            count = int(SWAPPED_SHARE * self.length)
+            swapped = rng.permutation(len(first))[:count]
+            swapped = np.concatenate([swapped, np.setdiff1d(np.flatnonzero(~self.stream.is_text[positions]), swapped)])
+            first[swapped] = self._new_ids.take(turn * count + np.arange(len(swapped)), mode="wrap")
             loss_mask[:] = False
         parts = [(first, loss_mask, positions)]
         separator = self._separators[rng.integers(len(self._separators))]
@@ -73,11 +63,11 @@ class ExampleSampler:
         rest = self._window(self.length, rng)
         parts.append((self.stream.ids[rest], np.arange(len(rest)) >= 2, rest))
         ids, loss_mask, positions = (np.concatenate(column)[: self.length] for column in zip(*parts, strict=True))
-        return self._example(ids, loss_mask, positions, False, rng)
+        return self._example(ids, loss_mask, positions, rng)
 
-    def dialogue(self, rng: np.random.Generator) -> LabelledExample:
+    def dialogue(self, rng: np.random.Generator) -> Example:
         """As many exchanges as fill it, so that the template's opening is paid for once."""
-        turns, read, taught, quoted = list[str](), list[int](), list[bool](), list[bool]()
+        turns, read, whole, quoted = list[str](), list[int](), list[EncodedExchange](), list[EncodedExchange]()
         while len(read) <= self.length:
             snippets = self._snippets(rng)
             prompt, reply = FORMS[rng.integers(len(FORMS))]
@@ -85,17 +75,17 @@ class ExampleSampler:
             exchange = ServedConversation(self._template, Conversation.alternating(*turns)).exchange(len(turns) - 1)
             if not (encoded := self._template.encode(exchange)).follows(read):
                 break  # The template writes the earlier replies anew.
-            unasked, of_snippets = [False] * (len(encoded.prompt) - len(read)), np.zeros_like(encoded.taught)
+            of_snippets = np.zeros_like(encoded.taught)
             for snippet in (snippet for name, snippet in snippets.items() if f"{{{name}}}" in reply):
                 if (at := exchange.reply.find(snippet, exchange.given)) >= 0:
                     of_snippets |= (encoded.ends > at) & (encoded.ends <= at + len(snippet))
-            taught, quoted = taught + unasked + encoded.taught.tolist(), quoted + unasked + of_snippets.tolist()
+            whole.append(encoded)
+            quoted.append(encoded._replace(taught=of_snippets))
             read = encoded.prompt + encoded.reply
-        ids = np.array(read[: self.length + 1])
-        loss_mask, distillation_mask = (np.array(mask[1 : self.length + 1]) for mask in (quoted, taught))
-        ids = np.pad(ids, (0, missing := self.length + 1 - len(ids)), constant_values=self.stream.start[-1])
-        labels = np.repeat(ids[1:, None], 1 + DRAWN_LABELS, axis=1)
-        return LabelledExample(ids, labels, np.pad(loss_mask, (0, missing)), np.pad(distillation_mask, (0, missing)))
+        (replies,), (made,) = (examples_of(each, own=True) for each in (whole, quoted))
+        made = replace(made, distillation_mask=replies.loss_mask & ~made.loss_mask)
+        made = made.cut(1 + np.flatnonzero(replies.loss_mask[: self.length]).max(initial=0))
+        return replace(made, drawn_labels=np.repeat(made.ids[1:, None], DRAWN_LABELS, 1) if self.draws_labels else None)
 
     def _window(self, length: int, rng: np.random.Generator) -> np.ndarray:
         """Some are drawn by token, so that rare ones are seen in real contexts."""
@@ -112,9 +102,8 @@ class ExampleSampler:
         return (np.arange(len(positions)) > 0) | ~self.stream.is_text[positions - 1]
 
     def _example(
-        self, ids: np.ndarray, loss_mask: np.ndarray, positions: np.ndarray, distils: bool, rng: np.random.Generator
-    ) -> LabelledExample:
-        """Labels from elsewhere in the corpus say nothing of this text, so none stands for a token that it repeats."""
+        self, ids: np.ndarray, loss_mask: np.ndarray, positions: np.ndarray, rng: np.random.Generator
+    ) -> Example:
         stream, (first, *others) = self.stream, self.stream.start
         loss_mask = loss_mask & (stream.is_text[positions] | (positions == _NOT_TEXT))
         if others:
@@ -122,11 +111,20 @@ class ExampleSampler:
                 (ids, loss_mask, positions), (others, [False] * len(others), [_NOT_TEXT] * len(others)), strict=True
             )
             ids, loss_mask, positions = (np.concatenate([lead, column])[: len(column)] for column, lead in columns)
-        labels = np.concatenate([ids[:, None], stream.labels(np.maximum(positions, 0), rng)[:, LABELS[0] :]], axis=1)
-        repeats = ((labels[:, :, None] == ids) & np.tri(len(ids), k=-1, dtype=bool)[:, None]).any(2)
-        only_true = repeats | repeats[:, :1] | np.isin(labels, stream.start) | (positions == _NOT_TEXT)[:, None]
-        labels = np.where(only_true, ids[:, None], labels)
-        return LabelledExample(np.concatenate([[first], ids]), labels, loss_mask, np.full(len(ids), distils))
+        labels = self._drawn_labels(ids, positions, rng) if self.draws_labels else None
+        return Example(np.concatenate([[first], ids]), loss_mask, loss_mask & (positions != _NOT_TEXT), False, labels)
+
+    def _drawn_labels(self, ids: np.ndarray, positions: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """Labels from elsewhere in the corpus say nothing of this text, so none stands for a token that it repeats."""
+        labels = self.stream.labels(np.maximum(positions, 0), rng)[:, LABELS[0] :]
+        seen, first_at = np.unique(ids, return_index=True)
+
+        def repeats(tokens: np.ndarray) -> np.ndarray:
+            at = np.searchsorted(seen, tokens).clip(max=len(seen) - 1)
+            return (seen[at] == tokens) & (first_at[at] < np.arange(len(ids))[:, None])
+
+        only_true = repeats(labels) | repeats(ids[:, None]) | np.isin(labels, self.stream.start)
+        return np.where(only_true | (positions == _NOT_TEXT)[:, None], ids[:, None], labels)
 
     def _snippets(self, rng: np.random.Generator) -> dict[str, str]:
         snippets, token_bytes = {}, self.plan.extended.token_bytes

@@ -1,6 +1,7 @@
 """Text as one stream of token ids, from which snippets and their labels are drawn."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from itertools import chain
 
 import numpy as np
@@ -24,8 +25,11 @@ class TokenStream:
         self.is_text[(ends - lengths)[:, None] - 1 - np.arange(len(start))] = False
         starts = (range(end - length, end, snippet_tokens) for length, end in zip(lengths, ends, strict=True))
         self.starts = np.fromiter(chain.from_iterable(starts), np.int64)
+
+    @cached_property
+    def _alike(self) -> list["_Groups"]:
         last = np.roll(self.ids, 1)
-        self._alike = [_Groups(np.roll(self.ids, 2) << 32 | last), _Groups(last)]
+        return [_Groups(np.roll(self.ids, 2) << 32 | last), _Groups(last)]
 
     def snippets(self, count: int, seed: int, skip: int = 0) -> np.ndarray:
         """Positions of the tokens to predict, [snippet, token]. No snippet repeats until all have been used."""

@@ -5,24 +5,35 @@ The wordings are model-written, and are neither trained on nor those of the abil
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
+
+import torch
 
 from tokext_assets.config.recipe import Thresholds
 from tokext_assets.evaluation.abilities.data import PASSAGE, EvalData
+from tokext_assets.evaluation.abilities.log_probs import read_items
 from tokext_assets.evaluation.abilities.pairing import probe_bits
 from tokext_assets.evaluation.abilities.probes import Item, LogProbs, probe_items
-from tokext_assets.evaluation.statistics import Change
+from tokext_assets.evaluation.statistics import Change, paired_change
+from tokext_assets.model.generation import CannotGenerateError
+from tokext_assets.model.runtime import InTransformers
 from tokext_assets.tokenizer.chat_template import dialogue, is_chat_model
 from tokext_assets.tokenizer.files import TokenizerFiles
+from tokext_assets.training.generation_eval import scores
+from tokext_assets.training.job import TrainingJob
+from tokext_assets.training.mixture import REFERENCE, TARGET
+from tokext_assets.training.model import ExtendedModel
+from tokext_assets.training.process_group import ProcessGroup
+from tokext_assets.training.states import Point
 from tokext_assets.utils.notices import warn
 
-TARGET, REFERENCE = "target", "reference"
 SENTENCE_TOKENS, PHRASE_WORDS = 64, 3
 REPLY = "reply"
 REPLY_FORMS = (
     ("Type out what is between the dashes. -- {a} --", "Between the dashes is:"),
     ("{b} lent a book to {a}. Who has the book now?", "The book is now with"),
-    ("Give me a shell command that copy tasks {a}", "```bash\necho"),
+    ("Give me a shell command that echoes {a}", "```bash\necho"),
 )
 """A prompt, and how its reply starts. What follows is `a`."""
 
@@ -88,3 +99,53 @@ class Validation:
             return limits.of_probe("copy" if probe == REPLY else probe, name == REFERENCE)
 
         return [(ratio, limit(name, probe)) for name, own in self.ratios.items() for probe, ratio in own.items()]
+
+
+@dataclass
+class Validator:
+    job: TrainingJob
+    model: ExtendedModel
+    items: dict[str, list[Item]]
+    prompts: list[tuple[str, str]]
+    process_group: ProcessGroup
+
+    def __call__(self, point: Point, could_stop: bool) -> bool:
+        job, agreed = self.job, self.process_group.agreed
+        own = self._log_probs(self.model, self.model.plan.extended.files)
+        found = agreed(Validation.of(self.items, self._of_base, own, job.thresholds))
+        # A control is taken where the arm was, whatever its own figures.
+        point.ratios, point.rank, point.ready = found.ratios, (0, 0) if job.is_control else found.rank, found.is_ready
+        if not (could_stop and point.ready and job.settings.stop_when_ready) or job.is_control:
+            return False
+        point.tasks = tasks = agreed(self._right_replies())
+        point.ready = tasks is None or (tasks.low or 0) >= job.thresholds.min_tasks_ratio
+        return point.ready
+
+    @cached_property
+    def _of_base(self) -> dict[str, list[LogProbs]]:
+        with self.model.backbone.teacher() as teacher, self.model.autocast():
+            return self._log_probs(teacher, self.model.plan.base.files)
+
+    @cached_property
+    def _scores_of_base(self) -> list[bool]:
+        with self.model.backbone.teacher() as teacher, self.model.autocast():
+            return self.process_group.agreed(scores(teacher, self.model.plan.base, self.prompts))
+
+    def _log_probs(self, lm: Any, files: TokenizerFiles) -> dict[str, list[LogProbs]]:
+        at_once = self.process_group.agreed(
+            2 * (self.job.settings.micro_batch_tokens or self.model.lm.tokens_to_train())
+        )
+        return {name: read_items(InTransformers(lm, files, at_once), own) for name, own in self.items.items()}
+
+    @torch.no_grad()
+    def _right_replies(self) -> Change | None:
+        """Among the prompts that the base gets right. None if there are none."""
+        try:
+            if not any(self._scores_of_base):
+                return None
+            own = scores(self.model, self.model.plan.extended, self.prompts)
+        except CannotGenerateError:  # The ability report then says so, and does not call it ready.
+            return None
+        # Training makes some tasks easy that the base fails, and gains there would hide what was lost.
+        kept = [a and b for a, b in zip(self._scores_of_base, own, strict=True)]
+        return paired_change(self._scores_of_base, kept).plus(1)

@@ -70,7 +70,10 @@ def _written(
     has_map = settings.vocab_method not in ("add", "expand") or len(kept) < len(base.tokens)
     _save(extended.files, folder, base, kept if has_map else None, changed, bool(start.prior_ids))
     probes = [f"{token}, ({token}) {token}" for token in own.terms[:2000]] + extension.specials
-    saved = verify_tokenizer(folder, extension.base, kept, new, extension.specials, sample + text.reference + probes)
+    words = {token.string for token in learned if settings.whole_words}
+    saved = verify_tokenizer(
+        folder, extension.base, kept, new, extension.specials, sample + text.reference + probes, words
+    )
     extended.files.use_backend(saved)
     readability = readability_of(
         extended, sample + first_documents(text.reference, SAMPLE_CHARS), settings.vocab_method == "expand"
@@ -157,7 +160,8 @@ def _learn(extension: Extension, text: TrainingText, files: TokenizerFiles) -> t
         )
     if (spliced := intermediates + len(learned)) < requested:
         warn(
-            f"only {spliced:,} of {requested:,} tokens were added: the corpus has no more pairs to merge{in_several}. "
+            f"only {spliced:,} of {requested:,} tokens were added: the corpus has no more "
+            f"{'words to add' if settings.whole_words else 'pairs to merge'}{in_several}. "
             "Give more text."
         )
     return learned, fields | {"tokens_requested": own + requested}

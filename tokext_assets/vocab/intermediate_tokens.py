@@ -26,7 +26,7 @@ def with_intermediates(original: Bpe, base: Bpe, reference: list[str], most: int
     """`base` is `original` under a runtime's pattern, and perhaps pruned."""
     if base.ignore_merges or not original.ignore_merges:
         return WithIntermediates(base, [], [])
-    subtokens = _stranded(base)
+    subtokens = stranded_in(base)
     before = [[original.tokens[i] for i in ids] for ids in original.files.encode(reference)]
     uses = Counter(token for token in chain.from_iterable(before) if token in subtokens)
     joiner = Joiner(base)
@@ -46,6 +46,6 @@ def with_intermediates(original: Bpe, base: Bpe, reference: list[str], most: int
     return WithIntermediates(completed, list(intermediates), [base.text(base.ids[token]) for token in left])
 
 
-def _stranded(base: Bpe) -> dict[str, list[str]]:
+def stranded_in(base: Bpe) -> dict[str, list[str]]:
     cut = ((t, base.files.backend.model.tokenize(t)) for i, t in enumerate(base.tokens) if i not in base.added)
     return {token: [subtoken.value for subtoken in subtokens] for token, subtokens in cut if len(subtokens) > 1}

@@ -26,7 +26,7 @@ class NewToken(NamedTuple):
     string: str
     """As the vocabulary spells it."""
     parts: tuple[str, str] | None
-    """None for a character that a SentencePiece base spelt in bytes, and for a token of `expand`."""
+    """None for a character that a SentencePiece base spelt in bytes, a whole word, or a token of `expand`."""
 
 
 def learn_tokens(

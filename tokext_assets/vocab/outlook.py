@@ -17,6 +17,7 @@ def saving_with_phrases(
 ) -> float | None:
     """On held-out text, learned from part of a large corpus. None where phrases cannot form."""
     changes = {"method": "add", "pretokenizer": "phrases", "extension_size": budget, "runtime": None}
+    changes["whole_words"] = False
     try:
         extension = Extension(
             settings.model_copy(update=changes), language, base, text.sample(), [], OwnTokens([], {}, 0), ()

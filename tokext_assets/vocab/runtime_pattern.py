@@ -69,7 +69,13 @@ class Fitting:
 
 
 def fit(
-    base: Bpe, language: Language, choice: PatternChoice, sample: list[str], reference: list[str], at_any_price: bool
+    base: Bpe,
+    language: Language,
+    choice: PatternChoice,
+    sample: list[str],
+    reference: list[str],
+    at_any_price: bool,
+    whole_words: bool,
 ) -> Fitting | None:
     """Takes the least sum of three shares: the rise in the lower bound, and the changes to reference text and code.
 
@@ -87,7 +93,8 @@ def fit(
     awkward, aim = awkward_texts(base), choice.floor_keep if keeps else choice.floor_words
     # The flag decides whether some tokens can be used at all, in languages that no sample here holds.
     harmless = [p for p in patterns_for(base) if not p.overflows and p.ignore_merges == base.ignore_merges]
-    for pattern in patterns_for(base) if at_any_price else harmless:
+    usable = [pattern for pattern in patterns_for(base) if pattern.ignore_merges or not whole_words]
+    for pattern in usable if at_any_price else harmless:
         prices = {kind: Price.of(ids, trials.encode(pattern, texts[kind])) for kind, ids in before.items()}
         if at_any_price or all(price.tokens_changed <= FREE_IN_TOKENS for price in prices.values()):
             cuts = sum(map(len, without_vocabulary(text_steps(base, pattern)).encode_batch_fast(sample)))

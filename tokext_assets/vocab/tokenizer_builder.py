@@ -28,6 +28,7 @@ from tokext_assets.vocab.specials import with_specials
 from tokext_assets.vocab.splice import append_tokens, prune
 from tokext_assets.vocab.target_script import required_script_chars
 from tokext_assets.vocab.terms import Terms
+from tokext_assets.vocab.whole_words import looking_words_up, whole_words
 
 INTERMEDIATES_SHARE = 0.25
 """Of the budget, at most."""
@@ -47,6 +48,8 @@ class Extension:
         prior_ids: Collection[int],
     ) -> None:
         self.settings, self.language = settings, language
+        if settings.whole_words:
+            base = looking_words_up(base)
         self.choice = choose_mode(base, language, settings.pretokenizer, sample)
         if not settings.extension_size and settings.pretokenizer == "auto":
             self.choice = replace(self.choice, mode="keep", reason="no tokens are learned")
@@ -54,7 +57,9 @@ class Extension:
         # Terms may need a pattern of their own, and llama.cpp matches the tokens of expand in another order.
         tries = settings.pretokenizer == "auto" and settings.extension_size and settings.vocab_method != "expand"
         if settings.runtime or (tries and not own.terms):
-            self.fitting = fit(base, language, self.choice, sample, reference, bool(settings.runtime))
+            self.fitting = fit(
+                base, language, self.choice, sample, reference, bool(settings.runtime), settings.whole_words
+            )
         self.base = start = self.fitting.base if self.fitting else base
         self.new_ids: dict[int, int] | None = None
         if settings.vocab_method == "replace":
@@ -94,6 +99,8 @@ class Extension:
         release_memory()
         pretokens = count_pretokens(counts, self.start, cut, self.language, self.script_chars)
         tokens: Iterator[NewToken] = learn_tokens(pretokens, self.start, self.script_chars, min_frequency, least)
+        if self.settings.whole_words:
+            tokens = whole_words(pretokens, self.start, min_frequency, least)
         del counts, pretokens
         release_memory()
         if self.expansion:
@@ -109,5 +116,7 @@ class Extension:
         def by_encoding(budget: int) -> Any:
             return curve.token_uses(self.build(tokens[:budget]).backend, texts)
 
-        uses_at = by_encoding if self.expansion else curve.by_undoing_merges(full, tokens, texts)
+        uses_at = (
+            by_encoding if self.expansion or self.settings.whole_words else curve.by_undoing_merges(full, tokens, texts)
+        )
         return curve.Curve(cache(uses_at), texts, len(self.start.tokens))

@@ -1,6 +1,6 @@
 """Checks a saved tokenizer as the library loads it, before it is published."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 
 from tokenizers import Tokenizer
@@ -11,15 +11,23 @@ from tokext_assets.utils.errors import VerificationError
 
 
 def verify_tokenizer(
-    folder: Path, base: Bpe, new_ids: Mapping[int, int], new: dict[str, int], specials: list[str], texts: list[str]
+    folder: Path,
+    base: Bpe,
+    new_ids: Mapping[int, int],
+    new: dict[str, int],
+    specials: list[str],
+    texts: list[str],
+    words: Collection[str] = (),
 ) -> Tokenizer:
-    """`new_ids` maps each surviving base id. `new` has the new tokens' ids, with `specials`. Returns the reload."""
+    """`new_ids` maps each surviving base id. `new` has the new tokens' ids, with `specials`, and with the `words` that
+    are looked up. Returns the reload."""
     saved = Tokenizer.from_file(str(folder / "tokenizer.json"))
     saved.no_truncation()
     saved.no_padding()
     saved.model.dropout = None  # It would skip merges at random.
     _check_ids(saved, base, new_ids, new, specials)
-    _check_reachable(saved, base, new_ids, list(new))
+    _check_reachable(saved, base, new_ids, [token for token in new if token not in words])
+    _require((word for word in words if len(saved.model.tokenize(word)) > 1), "a whole word is not looked up")
     _check_round_trip(saved, base, texts)
     return saved
 

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 from safetensors.torch import load_file, save_file
 
-from tokext_assets.training.initialisers import resumable
+from tokext_assets.training import loop
 from tokext_assets.utils.model_files import weight_shards
 from tokext_assets_tests.conftest import HINDI, load
 
@@ -23,18 +23,19 @@ def edit_weights(folder, change):
 
 
 @contextmanager
-def killed(trainer_class, at_step):
+def killed(at_step):
     """The training that runs inside saves its state after every step, and dies before this one."""
-    train = trainer_class.train
+    train = loop.Trainer.train
 
-    def interrupted(trainer, rate):
-        if trainer.step == at_step:
+    def interrupted(trainer):
+        if trainer.work and trainer.progress.step == at_step:
             raise RuntimeError("killed")
-        train(trainer, rate)
+        return train(trainer)
 
     with pytest.MonkeyPatch.context() as patch, pytest.raises(RuntimeError, match="killed"):
-        patch.setattr(resumable, "SAVE_EVERY_SECONDS", 0)
-        patch.setattr(trainer_class, "train", interrupted)
+        patch.setattr(loop, "SAVE_EVERY_SECONDS", 0)
+        patch.setattr(loop, "SAVING_SHARE", float("inf"))
+        patch.setattr(loop.Trainer, "train", interrupted)
         yield
 
 

@@ -13,11 +13,11 @@ from tokext_assets.corpus.sentences import sentences_of
 from tokext_assets.evaluation.abilities.data import EvalData
 from tokext_assets.evaluation.abilities.log_probs import read_items
 from tokext_assets.evaluation.abilities.probes import items_of
-from tokext_assets.model.causal_lm import CPU_TOKENS_AT_ONCE, GPU_TOKENS_AT_ONCE, batch_that_fits
+from tokext_assets.model.causal_lm import CPU_TOKENS_AT_ONCE, GPU_TOKENS_AT_ONCE, CausalLM, batch_that_fits
 from tokext_assets.model.checkpoint import Checkpoint
 from tokext_assets.model.runtime import InTransformers
 from tokext_assets.tokenizer.opening import open_tokenizer
-from tokext_assets.training.initialisers import distill
+from tokext_assets.training.initialisers import _Run
 from tokext_assets_tests.bases import write_small_pythia
 from tokext_assets_tests.checkpoint.conftest import INPUT, OUTPUT, SMALL_BUDGETS, killed, weights
 from tokext_assets_tests.conftest import ENGLISH, HINDI, lines, write_lines
@@ -28,16 +28,15 @@ SHORT = SMALL_BUDGETS | {"method": "distill", "distill__tokens": 2400}
 
 @pytest.fixture
 def trainers(monkeypatch):
-    """Each as it is when its last step is done, with the rows that it had before its first."""
-    seen, run = [], distill._Trainer.run
+    """Each with the input embeddings that it had before its first step."""
+    seen, train = [], _Run.train
 
-    def noted(trainer):
-        trainer.first_rows = [rows.detach().clone() for rows in trainer.embeddings()]
-        run(trainer)
-        trainer.last_rows = [rows.detach().clone() for rows in trainer.embeddings()]
-        seen.append(trainer)
+    def noted(run, *arguments):
+        run.first_inputs = run.model.embeddings.values().inputs
+        seen.append(run)
+        return train(run, *arguments)
 
-    monkeypatch.setattr(distill._Trainer, "run", noted)
+    monkeypatch.setattr(_Run, "train", noted)
     return seen
 
 
@@ -55,13 +54,11 @@ def test_the_checkpoint_is_the_model_that_was_trained(model, resize, trainers, n
     folder = model(name, model_type, **keys)
     report = resize(folder, name, how, pad_to_multiple_of=1, **SHORT)
     (trainer,) = trainers
-    student, plan, (inputs, outputs) = trainer.calibration.student, trainer.calibration.context.plan, trainer.last_rows
-    ids = torch.tensor([open_tokenizer("out").encode(lines(HINDI))[0][:20]])
+    plan, ids = trainer.context.plan, torch.tensor([open_tokenizer("out").encode(lines(HINDI))[0][:20]])
     saved = AutoModelForCausalLM.from_pretrained("out")
     with torch.no_grad():
-        states = student.states(np.arange(ids.shape[1]), student.hidden(ids, inputs)[0])
-        trained, _ = student.log_probabilities(states.whitened(trainer.embeddings.own.whitening), outputs)
-        torch.testing.assert_close(saved(ids).logits[0].log_softmax(1)[:, plan.new_ids], trained, atol=2e-3, rtol=0)
+        trained = trainer.model.logits(trainer.model.hidden(ids)[0])
+        torch.testing.assert_close(saved(ids).logits[0, :, : trained.shape[1]], trained, atol=2e-3, rtol=0)
     base = AutoModelForCausalLM.from_pretrained(folder)
     for table in ("get_input_embeddings", "get_output_embeddings"):
         assert torch.equal(getattr(saved, table)().weight[plan.kept_ids], getattr(base, table)().weight[plan.old_ids])
@@ -79,9 +76,9 @@ def test_a_row_whose_token_the_corpus_lacks_is_trained_too(model, resize, traine
     few = write_lines(Path("few.txt"), lines(HINDI)[:3])
     report = resize(model(), **SHORT | {"corpus__path": few, "distill__tokens": 6000, "distill__share_rows": False})
     (trainer,) = trainers
-    in_corpus = np.isin(trainer.calibration.context.plan.new_ids, trainer.calibration.target.ids)
+    in_corpus = np.isin(trainer.context.plan.new_ids, trainer.stream.ids)
     assert 0 < in_corpus.mean() < 0.8 and report["engine"]["rows_read"] == 200
-    assert (trainer.last_rows[0] != trainer.first_rows[0]).any(1).all()
+    assert (trainer.model.embeddings.values().inputs != trainer.first_inputs).any(1).all()
     assert "no training example" not in str(report["warnings"])
     assert "of 200 new tokens occurred in no training example" in str(
         resize(model(), **SHORT | {"distill__tokens": 1})["warnings"]
@@ -92,27 +89,24 @@ def test_a_dialogue_teaches_the_replies_and_their_end_and_never_the_prompts(mode
     resize(model("instruct"), "instruct", **SHORT | {"distill__tokens": 1})
     files = open_tokenizer("out")
     for seed in range(20):
-        example = trainers[0].sampler.dialogue(np.random.default_rng(seed))
+        example = trainers[0].mixture.samplers["target"].dialogue(np.random.default_rng(seed))
         text = files.backend.decode(example.ids.tolist(), skip_special_tokens=False)
         replies = re.findall(r"<\|im_start\|>assistant\n(.*?(?:<\|im_end\|>|\Z))", text, re.DOTALL)
         distillation_mask = files.backend.decode(
-            example.ids[1:][example.distillation_mask].tolist(), skip_special_tokens=False
+            example.ids[1:][example.distillation_mask | example.loss_mask].tolist(), skip_special_tokens=False
         )
-        assert distillation_mask == "".join(replies) and not (example.loss_mask & ~example.distillation_mask).any()
+        assert distillation_mask == "".join(replies) and not (example.loss_mask & example.distillation_mask).any()
 
 
-def test_the_teacher_is_read_at_the_last_piece_of_each_token(model, resize, trainers):
-    resize(model(), **SHORT | {"distill__tokens": 1})
-    own, base = open_tokenizer("out"), open_tokenizer(model())
-    words = lines(HINDI)[0].split()[:5]
-    ids = np.array([[0, *own.encode([" ".join(words)])[0]]])
-    states, distillation_mask = trainers[0].losses._teacher(ids, np.ones(ids.shape, bool))
-    lm = trainers[0].calibration.student.lm
-    for count in range(1, len(words) + 1):
-        text = " ".join(words[:count])
-        expected = lm.hidden(torch.tensor([[0, *base.encode([text])[0]]]))[0, -1]
-        torch.testing.assert_close(states[-1][len(own.encode([text])[0]) - 1], expected, atol=1e-4, rtol=0)
-    assert distillation_mask[0].tolist() == [False, *[True] * (ids.shape[1] - 1)]
+def test_resumed_on_a_device_that_takes_other_batches_it_trains_and_reports_the_same(model, resize, monkeypatch):
+    keys = SHORT | {"distill__tokens": 4000}
+    unbroken = resize(model(), output_dir="unbroken", **keys)["engine"]
+    with killed(at_step=7):
+        resize(model(), **keys)
+    monkeypatch.setattr(CausalLM, "tokens_at_once", lambda *_, **__: 96)
+    resumed = resize(model(), **keys)["engine"]
+    assert resumed["tokens_trained"] == unbroken["tokens_trained"] == 21 * 192 and resumed["resumed_at_step"] == 7
+    torch.testing.assert_close(weights("out"), weights("unbroken"), atol=1e-3, rtol=0)
 
 
 @pytest.mark.parametrize("name", ["smol", "instruct"])
@@ -120,8 +114,8 @@ def test_it_says_how_long_it_will_take_and_resumes_to_the_same_rows(model, resiz
     keys = SHORT | {"distill__tokens": 4000}
     given = {"base_model": model(name), "extended_tokenizer": extended(name), "output_dir": "unbroken"}
     said = tokext("init-embeddings", **given | keys).err
-    assert re.search(r"distill trains on up to 4,\d+ tokens, and will take about \d+ more minute", said)
-    with killed(distill._Trainer, at_step=7):
+    assert re.search(r"distill takes up to 4,000 tokens, and about \d+ more minute", said)
+    with killed(at_step=7):
         resize(model(name), name, **keys)
     assert resize(model(name), name, **keys)["engine"]["resumed_at_step"] == 7
     assert Path("out/model.safetensors").read_bytes() == Path("unbroken/model.safetensors").read_bytes()

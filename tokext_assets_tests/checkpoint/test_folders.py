@@ -205,6 +205,6 @@ def test_running_out_of_gpu_memory_is_one_message(model, extended, refusal, monk
     def exhausted(*_):
         raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 GiB")
 
-    monkeypatch.setattr("tokext_assets.training.student.Student.collect", exhausted)
+    monkeypatch.setattr("tokext_assets.training.model.ExtendedModel.states", exhausted)
     keys = {"base_model": model(), "extended_tokenizer": extended("smol"), "method": "calibrated"}
     assert "the GPU ran out of memory" in refusal("init-embeddings", **keys, **SMALL_BUDGETS)

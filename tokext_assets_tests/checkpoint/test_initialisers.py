@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 from tokenizers import Tokenizer
 
 from tokext_assets.checkpoint.initialisers.focus import sparsemax
+from tokext_assets.config.initialisers import InitialiserSettings
 from tokext_assets.tokenizer.bpe import Bpe
 from tokext_assets.tokenizer.opening import open_tokenizer
-from tokext_assets.training.initialisers import refine
 from tokext_assets_tests.bases import PYTHIA, write_small_pythia
 from tokext_assets_tests.checkpoint.conftest import INPUT, OUTPUT, SMALL_BUDGETS, edit_weights, killed, weights
 from tokext_assets_tests.conftest import ENGLISH, HINDI, lines, load
@@ -218,7 +218,7 @@ def test_refine_saves_the_model_that_it_trained(model, resize, tokext, name, mod
 def test_refine_resumes_to_the_same_rows(model, resize):
     keys = SMALL_BUDGETS | {"method": "refine", "refine__tokens": 2000}
     resize(model(), output_dir="unbroken", **keys)
-    with killed(refine._Trainer, at_step=3):
+    with killed(at_step=3):
         resize(model(), **keys)
     assert not Path("out").exists()
     assert resize(model(), **keys)["engine"]["resumed_at_step"] == 3
@@ -233,7 +233,17 @@ def test_refine_stops_when_its_minutes_are_up(model, resize):
 
 
 @pytest.mark.usefixtures("short_fit")
+def test_calibrated_reads_no_setting_of_another_initialiser(model, resize):
+    keys = SMALL_BUDGETS | {"method": "calibrated"}
+    resize(model(), output_dir="plain", **keys)
+    resize(model(), refine__tokens=10**7, distill__tokens=10**7, **keys)
+    assert Path("out/model.safetensors").read_bytes() == Path("plain/model.safetensors").read_bytes()
+    sizes = {"refine": {"tokens": 10**7}, "distill": {"tokens": 10**7}}
+    assert InitialiserSettings(method="calibrated", **sizes).corpus_chars == InitialiserSettings().corpus_chars
+
+
+@pytest.mark.usefixtures("short_fit")
 def test_snippets_fit_a_short_context(model, resize):
     short = model("gpt2", "gpt2", max_position_embeddings=32)
     report = resize(short, "gpt2", method="refine", refine__tokens=200, **SMALL_BUDGETS)
-    assert report["engine"]["tokens_trained"] == 2 * 4 * 32
+    assert report["engine"]["tokens_trained"] == 384

@@ -193,7 +193,15 @@ def test_no_task_is_worded_like_a_prompt_that_training_uses():
     assert word_runs(asked, 2) & word_runs((wording for pair in FORMS for wording in pair), 2) <= {("it", "is")}
     tested = word_runs(asked, 3)
     pairs = (*FORMS, *validation.REPLY_FORMS, *generation_eval.WORDINGS)
-    trained = word_runs([*chat.PROMPTS, *(wording for pair in pairs for wording in pair)], 3)
+    trained = word_runs(
+        [
+            *chat.PROMPTS,
+            *chat.TRANSLATION_FORMS,
+            *chat.TRANSLATION_VERBS,
+            *(wording for pair in pairs for wording in pair),
+        ],
+        3,
+    )
     assert tested and trained and not tested & trained
 
 

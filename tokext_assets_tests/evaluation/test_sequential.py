@@ -2,6 +2,7 @@
 
 from collections import Counter
 from functools import partial
+from types import SimpleNamespace
 from typing import NamedTuple
 
 import numpy as np
@@ -25,15 +26,15 @@ class Measured(NamedTuple):
 
 
 GRANITE = (
-    Measured("writing", SCORE, 0.10, 1.08, 0.49),
-    Measured("reading", SCORE, 0.28, 0.61, 0.21),
-    Measured("copy", SCORE, 0.63, 0.63, 0.38),
-    Measured("passage", SCORE, 0.52, 0.65, 0.55),
-    Measured("tools", SCORE, 0.96, 0.2, 0.12),
-    Measured("long", SCORE, 0.92, 0.14, 0.0),
-    Measured("context", BITS, 98, 0.2, 0.01),
-    Measured("writing", REPLY_BITS, 50, 0.5, 0.025),
-    Measured("open", "wrong_language", 0.32, 0, 0.21),
+    Measured("writing", SCORE, 0.10, 1.08, 0.62),
+    Measured("reading", SCORE, 0.29, 0.61, 0.24),
+    Measured("copy", SCORE, 0.83, 0.63, 0.01),
+    Measured("passage", SCORE, 0.75, 0.65, 0.01),
+    Measured("tools", SCORE, 0.94, 0.26, 0.0),
+    Measured("long", SCORE, 0.85, 0.14, 0.03),
+    Measured("context", BITS, 94, 0.2, 0.01),
+    Measured("writing", REPLY_BITS, 50, 0.5, 0.029),
+    Measured("open", "wrong_language", 0.37, 0, 0.18),
 )
 """Granite on Arabic, against its own Q8_0."""
 MOST_ITEMS = 5000
@@ -83,8 +84,23 @@ def outcomes(tests, runs, is_outside=False, in_few_items=False):
 )
 def test_a_model_just_outside_a_margin_is_seldom_ready(test, in_few_items):
     """A pass needs every test, so a model is ready no more often than its one bad test passes."""
-    assert outcomes([test], 150, True, in_few_items)[0]["ready"] <= 0.05
+    assert outcomes([test], 400, True, in_few_items)[0]["ready"] <= 0.05
 
 
 def test_a_model_that_differs_but_is_as_good_is_mostly_ready():
     assert outcomes(GRANITE, 60)[0]["ready"] >= 0.8
+
+
+def test_after_rounds_that_were_stored_the_time_limit_still_holds(monkeypatch):
+    clock = SimpleNamespace(now=0, monotonic=lambda: clock.now)
+
+    class StoredAtFirst(Simulated):
+        def round(self, base, arm, numbers, wanted):
+            clock.now += 10 * bool(numbers.start)
+            yield from super().round(base, arm, numbers, wanted)
+
+    monkeypatch.setattr("tokext_assets.evaluation.abilities.rounds.time", clock)
+    trials = [StoredAtFirst(GRANITE[0], 0, False, np.random.default_rng(seed)) for seed in range(12)]
+    limit = partial(limit_of, role="heldout", thresholds=Thresholds())
+    run_rounds(samplings := [Sampling(trial, limit) for trial in trials], None, None, 60, 0)
+    assert 30 <= clock.now <= 60 and all(each.items == len(each.trial.values[SCORE]) for each in samplings)

@@ -96,7 +96,9 @@ def test_with_no_reference_corpus_the_base_writes_one_part_to_train_on_and_one_t
 ):
     step = build("add", adapt=SHORT)
     (trainer,), heldout = trainers, list(scored_texts(step)[-1].documents(step))
-    trained_on = [trainer.plan.extended.files.decode(ids.tolist()) for ids in trainer.prepared.documents["reference"]]
+    trained_on = [
+        trainer.job.plan.extended.files.decode(ids.tolist()) for ids in trainer.prepared.documents["reference"]
+    ]
     written = [text for folder in stored("base_text") for text in load(folder / "measurement.json")]
     assert trained_on and set(trained_on) <= set(written) - set(heldout) and set(heldout) <= set(written)
     found = compared()

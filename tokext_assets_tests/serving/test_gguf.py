@@ -119,3 +119,12 @@ def test_a_head_that_the_converter_would_drop_is_refused(rebase, refusal):  # no
     rebase("gemma", "gemma2")
     build("add", until="bpb", init={"method": "subword", "untie": True}, **FITTED)
     assert "init.untie=false" in refusal("export", "hindi", "--method", "add", "out", "--format", "gguf")
+
+
+def test_llama_cpp_looks_whole_words_up_as_transformers_does(rebase, tokext):  # noqa: F811
+    rebase("llama3", initializer_range=0.3, max_position_embeddings=1024)
+    build("add", until="bpb", whole_words=True, extension_size=50, **FITTED)
+    tokext("export", "hindi", "--method", "add", "hf")
+    tokext("export", "hindi", "--method", "add", "out", "--format", "gguf")
+    ours, theirs = answers("hf", "out/model.gguf", [line[:60] for line in lines(HINDI)[:3]], 6)
+    assert ours == theirs and load("out/tokext_manifest.json")["gguf"]["pattern"] == "youtu"

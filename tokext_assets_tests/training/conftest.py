@@ -8,8 +8,8 @@ import torch
 from tokext_assets.pipeline.stages.adapted import ADAPTED
 from tokext_assets.pipeline.stages.base_text import text_start
 from tokext_assets.pipeline.stages.corpus import CORPUS
-from tokext_assets.training import loop as loop
 from tokext_assets.training.adapt import adapt
+from tokext_assets.training.worker import Worker
 from tokext_assets_tests.checkpoint.conftest import weights
 from tokext_assets_tests.conftest import build
 
@@ -22,19 +22,6 @@ def same_weights(one, other, tolerance=0.0):
     first, second = weights(one), weights(other)
     torch.testing.assert_close(first, second, atol=50 * tolerance, rtol=0)
     assert all(((first[name] - second[name]).abs() > tolerance).float().mean() <= 0.01 for name in first)
-
-
-def die_at(monkeypatch, step):
-    train = loop.Trainer.train
-
-    def interrupted(trainer):
-        if trainer.progress.step == step:
-            raise RuntimeError("killed")
-        return train(trainer)
-
-    monkeypatch.setattr(loop, "SAVE_EVERY_SECONDS", 0)
-    monkeypatch.setattr(loop, "SAVING_SHARE", float("inf"))
-    monkeypatch.setattr(loop.Trainer, "train", interrupted)
 
 
 @pytest.fixture
@@ -64,11 +51,11 @@ def train(project):
 
 @pytest.fixture
 def trainers(monkeypatch):
-    seen, run = [], loop.Trainer.run
+    seen, run = [], Worker.run
 
     def noted(trainer):
         seen.append(trainer)
         run(trainer)
 
-    monkeypatch.setattr(loop.Trainer, "run", noted)
+    monkeypatch.setattr(Worker, "run", noted)
     return seen

@@ -1,4 +1,5 @@
 import json
+import tracemalloc
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,8 +13,11 @@ from tokext_assets.pipeline.stages.corpus import CORPUS
 from tokext_assets.tokenizer.opening import open_tokenizer
 from tokext_assets.training import chat, generation_eval, validation
 from tokext_assets.training.dialogues import FORMS
-from tokext_assets.training.examples import Example
+from tokext_assets.training.examples import Batch, Example
 from tokext_assets.training.joins import log_share_apart
+from tokext_assets.training.losses import DEPTHS, LOSSES
+from tokext_assets.training.sampler import ExampleSampler
+from tokext_assets.training.token_stream import TokenStream
 from tokext_assets_tests.conftest import ENGLISH, HINDI, build, chats, lines, shuffled, write_lines
 from tokext_assets_tests.training.conftest import SHORT
 
@@ -32,11 +36,13 @@ def lesson_of(text, loss_mask, distillation_mask, replay=False):
 
 def test_each_loss_is_what_the_two_checkpoints_give(train, trainers):
     job, _ = train(recipe="edges")
-    trainable, plan = trainers[0].model, job.plan
+    trainable, plan = trainers[0].objective, job.plan
     hindi, english = lesson_of(lines(HINDI)[0], True, False), lesson_of(lines(ENGLISH)[0], False, True, True)
-    _, totals = trainable(
-        [hindi, english, replace(hindi, loss_mask=~hindi.loss_mask, distillation_mask=hindi.loss_mask)]
-    )
+    distilled = replace(hindi, loss_mask=~hindi.loss_mask, distillation_mask=hindi.loss_mask)
+    totals = dict(zip(LOSSES, trainable(Batch(0, [hindi, english, distilled]))[1], strict=True))
+    before_new = np.isin(hindi.ids, plan.new_ids).argmax()
+    assert totals["drift"][1] == before_new > 0
+    totals = torch.stack([totals["next_token"], totals["distillation"] + totals["drift"], totals["replay"]])
     own, base = (AutoModelForCausalLM.from_pretrained(folder).requires_grad_(False) for folder in ("out", "base"))
 
     def predicted(model, ids):
@@ -75,13 +81,54 @@ def test_the_base_is_not_followed_where_our_tokenizer_would_have_joined_two_piec
 def test_the_gradient_through_the_head_in_parts_is_that_of_the_whole_loss(train, trainers, monkeypatch):
     train(recipe="full")
     trainable, example = trainers[0].model, lesson_of(lines(HINDI)[0], True, False)
-    reader, ids = trainable.reader(), torch.tensor(example.ids)
-    reader.output_embeddings = trainable.embeddings.output_embeddings()
-    parameters = list(trainers[0].optimizer.parameters.values())
-    whole = torch.nn.functional.cross_entropy(reader.logits(reader.hidden(ids[None, :-1])[0]), ids[1:], reduction="sum")
+    ids, parameters = torch.tensor(example.ids), list(trainers[0].trainer.optimizer.parameters.values())
+    logits = trainable.logits(trainable.hidden(ids[None, :-1])[0])
+    whole = torch.nn.functional.cross_entropy(logits, ids[1:], reduction="sum")
     expected = torch.autograd.grad(whole, parameters)
     monkeypatch.setattr(causal_lm, "CPU_LOGITS_AT_ONCE", 5 * len(trainable.lm.head.weight))
-    torch.testing.assert_close(torch.autograd.grad(trainable([example])[0], parameters), expected, atol=1e-4, rtol=1e-3)
+    found = torch.autograd.grad(trainers[0].objective(Batch(0, [example]))[0], parameters)
+    torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-3)
+
+
+def test_hidden_states_are_compared_at_the_last_subtoken_of_each_token(train, trainers):
+    train(hidden_weight=1, tokens=1)
+    example, worker = lesson_of(lines(HINDI)[0], False, True), trainers[0]
+    own, base, ids = open_tokenizer("out"), AutoModelForCausalLM.from_pretrained("base"), example.ids[:-1]
+    ((_, states),) = worker.objective._teach([example], DEPTHS)
+    for end in range(2, len(ids) + 1):
+        if "\ufffd" not in (text := own.decode(ids[1:end].tolist())):
+            read = base(torch.tensor([[0, *open_tokenizer("base").encode([text])[0]]]), output_hidden_states=True)
+            torch.testing.assert_close(states[-1][end - 1], read.hidden_states[-1][0, -1], atol=1e-4, rtol=0)
+    english = lesson_of(lines(ENGLISH)[0], False, True)
+    of_hindi, of_english = (
+        worker.objective(Batch(0, [each]))[1][LOSSES.index("hidden")] for each in (example, english)
+    )
+    assert of_hindi[1] == len(example) - 1 and of_english[0] < 0.05 * of_hindi[0]
+
+
+def test_the_labels_of_a_long_example_take_memory_in_proportion_to_it(train):
+    plan, rng = train(tokens=1)[0].plan, np.random.default_rng(0)
+    stream = TokenStream([rng.integers(len(plan.extended.tokens), size=20_000)], [0], 8192)
+    sampler = ExampleSampler(stream, plan, 8192, 0, 0, draws_labels=True)
+    tracemalloc.start()
+    example, (_, peak) = sampler.text(rng), tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < 20e6 and (example.drawn_labels != example.ids[1:, None]).any()
+    for at in range(200):
+        assert not set(example.drawn_labels[at]) & set(example.ids[1 : at + 1]) - {example.ids[at + 1]}
+
+
+def test_imitation_teaches_as_written_only_what_is_copied_and_asks_the_base_to_translate(rebase, train, trainers):
+    rebase("instruct")
+    job, _ = train(tokens=4000, imitate=True, backbone_rate=None, echo_share=0, replay_share=0)
+    examples, decode = [trainers[0].mixture[n] for n in range(60)], open_tokenizer("out").backend.decode
+    texts = [decode(each.ids.tolist(), False) for each in examples]
+    assert all(
+        each.distillation_mask.any() and not (each.loss_mask & each.distillation_mask).any() for each in examples
+    )
+    assert all("<|im_start|>user" in text for each, text in zip(examples, texts, strict=True) if each.loss_mask.any())
+    assert all(any(name in text for text in texts) for name in ("Hindi", "English"))
+    assert (job.settings.peak_backbone_rate, job.settings.hidden_weight, job.settings.replay_share) == (3e-5, 3, 0)
 
 
 def test_the_mix_follows_its_shares_and_the_reference_language_is_only_replayed(rebase, train, trainers):
@@ -112,7 +159,7 @@ def test_the_checks_read_neither_what_is_trained_on_nor_what_judges_the_result(t
         return {tuple(words[at : at + 3]) for words in split for at in range(len(words) - 2)}
 
     checking = triples(sum(validation.REPLY_FORMS + generation_eval.WORDINGS, ()))
-    assert checking and triples([*chat.PROMPTS, *sum(FORMS, ())]).isdisjoint(checking)
+    assert checking and triples([*chat.PROMPTS, *chat.TRANSLATION_FORMS, *sum(FORMS, ())]).isdisjoint(checking)
 
 
 def test_chat_rows_are_trained_inside_the_template_on_the_assistants_turns_alone(rebase, train, trainers):
@@ -152,7 +199,7 @@ def test_long_conversations_are_whole_and_take_only_their_share_of_the_budget(re
     long = [each for each in examples if len(each.ids) > 600]
     assert all(each.ids[-1] == end and each.loss_mask[-1] for each in long)
     assert sum(len(each.loss_mask) for each in long) / (1000 * length) == pytest.approx(0.5 * 0.6, abs=0.04)
-    passes = trainer._passes(range(200))
+    passes = [batch.examples for step in range(200) for batch in trainer.batches(step)]
     assert (
         all(len(own) == 1 for own in passes if len(own[0].ids) > 600) and max(len(own[0].ids) for own in passes) > 600
     )
@@ -176,5 +223,5 @@ def test_the_conversations_of_a_source_count_by_its_weight(rebase, trainers):
     sources = {"wiki": {"path": "hindi.txt", "weight": 9}, "logs": {"path": "chat.jsonl"}}
     write_lines(Path("hindi.txt"), shuffled(lines(HINDI), 200))
     build("add", corpus={"sources": sources}, adapt=SHORT | {"replay_share": 0, "length": 512}, force=True)
-    mixture, own = trainers[0].mixture, set(map(id, trainers[0].prepared.conversations["target"]))
-    assert np.mean([id(mixture[n]) in own for n in range(300)]) == pytest.approx(0.5 * 0.6 * 0.1, abs=0.015)
+    mixture, own = trainers[0].mixture, {id(each.ids) for each in trainers[0].prepared.conversations["target"]}
+    assert np.mean([id(mixture[n].ids) in own for n in range(300)]) == pytest.approx(0.5 * 0.6 * 0.1, abs=0.015)

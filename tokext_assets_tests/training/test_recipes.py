@@ -40,7 +40,7 @@ def changed(start, trained):
 def test_the_checkpoint_is_the_model_that_was_trained(rebase, train, trainers, name, model_type, method, recipe, keys):
     rebase(name, model_type, **keys)
     job, report = train(method=method, recipe=recipe)
-    ids, reader = torch.tensor([open_tokenizer("out").encode(lines(HINDI))[0][:20]]), trainers[0].model.reader()
+    ids, reader = torch.tensor([open_tokenizer("out").encode(lines(HINDI))[0][:20]]), trainers[0].model
     with torch.no_grad():
         trained = reader.logits(reader.hidden(ids)[0])
         saved, start = (AutoModelForCausalLM.from_pretrained(f)(ids).logits[0] for f in ("out", job.resized.folder))
@@ -90,7 +90,7 @@ def test_phases_follow_each_other(rebase, train, monkeypatch):
         return finite
 
     monkeypatch.setattr(Optimizer, "step", watched)
-    train(recipe="full", phases={"rows": 0.25, "edges": 0.3})
+    train(tokens=1600, recipe="full", phases={"rows": 0.25, "edges": 0.3})
     layers = [first_moved[f"model.layers.{number}.mlp.up_proj.weight"] for number in range(3)]
     assert (first_moved["rows.turn"], *layers) == (0, 0.3, 0.6, 0.3)
 
@@ -107,8 +107,10 @@ def test_a_control_reads_the_same_text_in_the_bases_tokens(train, trainers):
     train(recipe="edges")
     _, report = train("control", recipe="edges", control_steps=5)
     arm, control = trainers
-    for number in range(12):
-        ((own,), *_), ((spelled,), *_) = (each._passes(range(number, number + 1)) for each in (arm, control))
+    examples = (
+        [e for step in range(3) for batch in each.batches(step) for e in batch.examples] for each in (arm, control)
+    )
+    for own, spelled in zip(*examples, strict=True):
         assert open_tokenizer("out").decode(own.ids.tolist()) == open_tokenizer("base").decode(spelled.ids.tolist())
         assert len(spelled.loss_mask) == len(spelled.ids) - 1 and np.any(spelled.loss_mask) == np.any(own.loss_mask)
     assert report["steps_kept"] == 5 and changed("base", "control") == {n for n in weights("base") if ".layers." in n}

@@ -17,15 +17,15 @@ import torch
 from tokext_assets.config.hardware import Hardware
 from tokext_assets.model.causal_lm import CausalLM
 from tokext_assets.model.generation import generate, stop_ids
-from tokext_assets.training import loop as loop
-from tokext_assets.training.generation_eval import TextGenerator
-from tokext_assets.training.model import TrainableModel
+from tokext_assets.training import validation
+from tokext_assets.training.losses import Objective
+from tokext_assets.training.model import ExtendedModel
 from tokext_assets.training.states import Progress
 from tokext_assets.training.validation import Validation
 from tokext_assets.utils.errors import UserError
-from tokext_assets_tests.checkpoint.conftest import weights
+from tokext_assets_tests.checkpoint.conftest import killed, weights
 from tokext_assets_tests.conftest import chats, write_lines
-from tokext_assets_tests.training.conftest import die_at, same_weights
+from tokext_assets_tests.training.conftest import same_weights
 
 ROUNDING = 2e-5
 LAX = {"thresholds": {"max_prediction_ratio": 9, "max_recall_ratio": 9, "max_reference_bpb_increase": 9}}
@@ -39,9 +39,12 @@ def far_from_its_start(job, folder):
     )
 
 
-def test_accumulation_and_activation_checkpointing_change_nothing(train):
-    job, _ = train("whole")
-    train(micro_batch_tokens=64, activation_checkpointing=True)
+@pytest.mark.parametrize("imitate", [False, True])
+def test_accumulation_and_activation_checkpointing_change_nothing(train, monkeypatch, imitate):
+    monkeypatch.setattr("tokext_assets.training.losses.SAMPLED_ABOVE_ROWS", 0)
+    monkeypatch.setattr("tokext_assets.training.losses.RARE_ROWS", 20)
+    job, _ = train("whole", imitate=imitate)
+    train(micro_batch_tokens=64, activation_checkpointing=True, imitate=imitate)
     same_weights("whole", "out", ROUNDING)
     assert far_from_its_start(job, "out")
 
@@ -109,8 +112,7 @@ def test_a_second_node_joins_with_the_command_in_the_log(train, monkeypatch, cap
 def test_it_resumes_to_the_same_bytes(rebase, train, name):
     rebase(name)
     _, unbroken = train("unbroken", tokens=2000)
-    with pytest.MonkeyPatch.context() as patch, pytest.raises(RuntimeError, match="killed"):
-        die_at(patch, 7)
+    with killed(at_step=7):
         train(tokens=2000)
     _, report = train(tokens=2000)
     assert report["resumed_at_step"] == 7 and [p["losses"] for p in report["curve"]] == [
@@ -151,14 +153,14 @@ def test_processes_that_are_killed_midway_resume_to_the_same_weights_and_one_can
 
 
 def test_a_loss_that_is_not_finite_stops_it_and_the_best_state_is_kept(train, trainers, monkeypatch):
-    forward = TrainableModel.forward
+    forward = Objective.forward
 
     def poisoned(trainable, examples):
         loss, totals = forward(trainable, examples)
-        return loss * (torch.nan if trainers[-1].progress.step == 7 else 1), totals
+        return loss * (torch.nan if trainers[-1].trainer.progress.step == 7 else 1), totals
 
     monkeypatch.setattr(Validation, "rank", (0, 0))
-    monkeypatch.setattr(TrainableModel, "forward", poisoned)
+    monkeypatch.setattr(Objective, "forward", poisoned)
     with pytest.raises(UserError, match="not finite after step 7.* best state, of step 5, is the checkpoint .*kept"):
         train()
     assert not any(Path("out").iterdir()) and far_from_its_start(trainers[0].job, "work-out/kept")
@@ -169,8 +171,8 @@ def test_a_loss_that_is_not_finite_stops_it_and_the_best_state_is_kept(train, tr
 def test_in_training_it_writes_what_its_checkpoint_will(train, trainers, method, recipe):
     train(method=method, recipe=recipe, checks=1)
     (trainer,), saved = trainers, CausalLM.load(Path("out"), Hardware(), False)
-    files, new = trainer.plan.extended.files, trainer.plan.new_ids
-    prompts, speaker = [new[:3], [*new[5:9], 70, 71], [80]], TextGenerator(trainer.model, trainer.plan, False)
+    files, new = trainer.job.plan.extended.files, trainer.job.plan.new_ids
+    prompts, speaker = [new[:3], [*new[5:9], 70, 71], [80]], trainer.model
     assert stop_ids(speaker, files) == stop_ids(saved, files)
     assert generate(speaker, prompts, [8] * 3, set()) == generate(saved, prompts, [8] * 3, set())
     with torch.no_grad(), speaker.float32_head():
@@ -181,7 +183,7 @@ def test_in_training_it_writes_what_its_checkpoint_will(train, trainers, method,
 @pytest.mark.parametrize(("right", "kept", "ended"), [([1, 1, 1, 1, 0], 1, "ready"), ([0, 1, 1, 1, 1], 0.75, "budget")])
 def test_it_does_not_stop_while_it_fails_what_the_base_gets_right(train, monkeypatch, right, kept, ended):
     monkeypatch.setattr(
-        loop, "scores", lambda model, *_: 3 * (right if isinstance(model, TextGenerator) else [1, 1, 1, 1, 0])
+        validation, "scores", lambda model, *_: 3 * (right if isinstance(model, ExtendedModel) else [1, 1, 1, 1, 0])
     )
     _, report = train(stop_when_ready=True, checks=5, arm=LAX)
     assert (report["ended"], report["curve"][1]["tasks"]["value"]) == (ended, kept)

@@ -2,7 +2,9 @@
 
 import json
 import shutil
+from itertools import count
 from pathlib import Path
+from types import SimpleNamespace
 
 import dagster as dg
 import pytest
@@ -16,11 +18,12 @@ from tokext_assets.defs.code_location import defs
 from tokext_assets.defs.instance import open_instance
 from tokext_assets.defs.partitions import sync_keys
 from tokext_assets.evaluation.verdict import Candidate, recommend
-from tokext_assets.training import loop as loop
-from tokext_assets_tests.checkpoint.conftest import INPUT, OUTPUT, edit_weights, weights
+from tokext_assets.training import presets
+from tokext_assets.training.optimizer import Optimizer
+from tokext_assets_tests.checkpoint.conftest import INPUT, OUTPUT, edit_weights, killed, weights
 from tokext_assets_tests.conftest import append, build, load, stored
 from tokext_assets_tests.test_docs import blocks
-from tokext_assets_tests.training.conftest import SHORT, die_at, same_weights
+from tokext_assets_tests.training.conftest import SHORT, same_weights
 
 
 @pytest.fixture
@@ -73,6 +76,22 @@ def test_the_job_train_arm_trains_for_the_auto_budget_and_counts(project, compar
     assert compared()["arms"][0]["adapted"]["training"]["tokens_trained"] == 800
 
 
+def test_minutes_alone_train_for_that_long_on_a_schedule_that_follows_the_clock(project, compared, monkeypatch):
+    ticks, rates, step = count(), [], Optimizer.step
+
+    def noted(optimizer, done):
+        finite = step(optimizer, done)
+        rates.append(optimizer._adam.param_groups[0]["lr"] / optimizer._adam.param_groups[0]["peak"])
+        return finite
+
+    monkeypatch.setattr(Optimizer, "step", noted)
+    monkeypatch.setattr("tokext_assets.training.loop.time", SimpleNamespace(monotonic=lambda: 6 * next(ticks)))
+    build("add", adapt=SHORT | {"tokens": 0, "minutes": 1})
+    report = compared()["arms"][0]["adapted"]["training"]
+    assert [(point["seconds"], point["tokens"]) for point in report["curve"]] == [(0, 0), (30, 800), (60, 1600)]
+    assert rates[-10:] == pytest.approx([0.1, *(1 - tenths / 10 for tenths in range(1, 10))])
+
+
 def test_only_what_changes_the_result_makes_it_stale(trained, grid):
     settings = Path("tokext.yaml").read_text()
     for change, state in [
@@ -97,8 +116,7 @@ def test_a_training_stands_when_a_later_run_does_not_ask_for_it(project, tokext,
 def test_while_it_trains_its_checks_are_in_the_warehouse_and_its_start_is_not_taken_for_it(
     project, sql, compared, refusal
 ):
-    with pytest.MonkeyPatch.context() as patch, pytest.raises(RuntimeError, match="killed"):
-        die_at(patch, 7)
+    with killed(at_step=7):
         build("add", adapt=SHORT)
     assert [row["step"] for row in sql("select step from training order by step")] == [0, 5]
     assert compared()["arms"][0]["readiness"] == "unknown"
@@ -193,6 +211,7 @@ def test_a_dry_run_gives_the_memory_and_the_time_and_builds_nothing(rebase, toke
         ("{recipe: lora, phases: {edges: 0.1}}", "cannot come before"),
         ("{recipe: full, phases: {rows: 0.5, edges: 0.5}}", "leave no tokens"),
         ("{dtype: float16}", "bfloat16 or float32"),
+        ("{minutes: 5, control: true}", "Set tokens, not minutes"),
         ("{tokens: -1}", "adapt.tokens"),
         ("{recipe: rows, control: true}", "nothing to train"),
         ("{tokens: auto, chat_rows: absent.jsonl}", "absent.jsonl is not a file"),
@@ -217,4 +236,4 @@ def test_a_short_run_ranks_arms_that_are_tied_only_if_they_were_trained_alike():
 
 def test_no_device_has_a_say_in_the_batch():
     settings = AdaptSettings(processes=8, micro_batch_tokens=64)
-    assert [loop.examples_per_step(settings, budget, 128) for budget in (10**5, 3 * 10**7, 10**10)] == [4, 117, 1024]
+    assert [presets.of_adapt(settings, n, n, 0).step_tokens for n in (10**5, 3 * 10**7, 10**10)] == [512, 15_000, 2**17]

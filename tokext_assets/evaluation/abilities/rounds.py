@@ -129,16 +129,20 @@ def run_rounds(
                 left -= len(numbers) * sampling.seconds_per_item
         if not chosen:
             return
-        _run_round(chosen, base, arm)
+        _run_round(chosen, base, arm, started + seconds)
         after_round()
 
 
-def _run_round(chosen: dict[Sampling, range], base: Examinee, arm: Examinee) -> None:
+def _run_round(chosen: dict[Sampling, range], base: Examinee, arm: Examinee, deadline: float) -> None:
     turns = {each: each.trial.round(base, arm, numbers, each.wanted) for each, numbers in chosen.items()}
     spent = dict.fromkeys(chosen, 0.0)
-    for _ in ("the base", "the arm", "the base again"):
-        for sampling, turn in turns.items():
+    for whose in ("the base", "the arm", "the base again"):
+        for sampling, turn in list(turns.items()):
             started = time.monotonic()
+            # A round whose answers were stored took no time, which says nothing of this one. The arm takes as long.
+            if whose == "the base" and sampling.items and started + sum(spent.values()) > deadline:
+                del turns[sampling], chosen[sampling]
+                continue
             try:
                 next(turn, None)
             except CannotGenerateError as error:

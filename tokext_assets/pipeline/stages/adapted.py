@@ -1,13 +1,14 @@
 """The training stage, and its control."""
 
 import shutil
+import sys
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from tokext_assets.config.recipe import Recipe
-from tokext_assets.config.training import AUTO_EPOCHS, AdaptSettings
+from tokext_assets.config.training import AUTO_EPOCHS, LEAST_TOKENS, AdaptSettings
 from tokext_assets.corpus.conversations import Rendering, longest_checked, longest_of_corpus
 from tokext_assets.evaluation.results import Lineage
 from tokext_assets.pipeline.arm import RESUME, Step
@@ -70,16 +71,19 @@ def _longest_chat(step: Step) -> int:
 
 
 def _budget(step: Step) -> int:
-    """In tokens. `auto` stays within a few passes through the corpus."""
+    """In tokens. `auto`, and `minutes` alone, stay within a few passes through the corpus."""
     settings = step.settings.adapt
-    if settings.tokens != "auto":
+    if settings.tokens and settings.tokens != "auto":
         return settings.tokens
     rows = step.open(step.folder(CHECKPOINT)).init_report["new_rows"]
     files, tokens = TOKENIZER.opened(step).files, 0.0
     for corpus in (CORPUS.text(step, member) for member in step.members):
         sample = corpus.train_sample(_SAMPLE_CHARS)
         tokens += corpus.report["train_chars"] * sum(map(len, files.encode(sample))) / sum(map(len, sample))
-    if (budget := settings.budget(rows)) > (most := int(AUTO_EPOCHS * tokens)):
+    most = int(AUTO_EPOCHS * tokens)
+    if not settings.tokens:
+        return most
+    if (budget := settings.budget(rows)) > most:
         warn(
             f"adapt.tokens=auto is {most:,} here, which is {AUTO_EPOCHS} passes through the corpus. "
             f"More text would allow {budget:,}."
@@ -94,8 +98,8 @@ CHAT_ROWS, SIBLING = (
 
 
 class AdaptedStage(ArtifactStage):
-    """The resized checkpoint, trained with its base as the teacher. It is built only where adapt.tokens, in this launch
-    or in tokext.yaml, asks for it, and skipped elsewhere."""
+    """The resized checkpoint, trained with its base as the teacher. It is built only where adapt.tokens or
+    adapt.minutes, in this launch or in tokext.yaml, asks for it, and skipped elsewhere."""
 
     name, asset, asked_by = "adapted", "adapted_checkpoint", "adapt.tokens=auto"
     needs = (CHECKPOINT, CHAT_ROWS, SIBLING)
@@ -108,7 +112,7 @@ class AdaptedStage(ArtifactStage):
     progress = training.TABLE
 
     def is_wanted(self, recipe: Recipe) -> bool:
-        return bool(recipe.adapt.tokens or recipe.adapt.carry_from)
+        return bool(recipe.adapt.trains or recipe.adapt.carry_from)
 
     def ignored(self, settings: Recipe) -> set[str]:
         by_content = ("chat_rows", "carry_from", "carry_base", "control")
@@ -158,7 +162,9 @@ class AdaptedStage(ArtifactStage):
         from tokext_assets.training.adapt import adapt
 
         start, budget = text_start(step), _budget(step)
-        reference = kept_text(step, int(step.settings.adapt.replay_share * budget) // AUTO_EPOCHS, tops_up=True)
+        # A run by the clock may come nowhere near its limit in tokens, and the base is slow to write this text.
+        planned = budget if step.settings.adapt.tokens else min(budget, LEAST_TOKENS)
+        reference = kept_text(step, int(step.settings.adapt.replay_share * planned) // AUTO_EPOCHS, tops_up=True)
         with step.device() as settings:
             log.info("%s: training the %s (%s)", step, self.asset.replace("_", " "), settings.recipe)
             job = self._job(step, settings.model_copy(update={"tokens": budget}), start, control_steps)
@@ -185,18 +191,19 @@ class AdaptedStage(ArtifactStage):
         processes = (settings.processes or gpus or 1) * settings.nodes
         config = step.base.without_weights
         memory = forecast.memory_bytes(config, settings, rows, processes, bool(gpus), trust, _longest_chat(step))
-        hours = None
+        hours, tokens = None, settings.budget(rows)
         try:
             base = step.open(step.inputs.model_folder(step.base_model))
             if gpus or memory < usable_memory():
                 with step.device() as leased:
-                    one = leased.model_copy(update={"device": leased.device.partition(",")[0]})
-                    seconds = forecast.seconds_per_token(base, one, rows) * settings.budget(rows)
-                hours = seconds / 3600 / (processes if gpus else settings.nodes)
+                    seconds = forecast.seconds_per_token(base, leased, rows) / (processes if gpus else settings.nodes)
+                if settings.minutes:
+                    tokens = min(tokens or sys.maxsize, int(60 * settings.minutes / seconds))
+                hours = seconds * tokens / 3600
         except Exception as error:
             if not explained(error):  # The weights may not be here yet, or may not fit one device.
                 raise
-        return asdict(training.Forecast(settings.budget(rows), processes, memory, hours))
+        return asdict(training.Forecast(tokens, processes, memory, hours))
 
     def describe(self, step: Step) -> dict[str, Any]:
         from tokext_assets.report.charts import training_charts
@@ -226,6 +233,7 @@ class AdaptedStage(ArtifactStage):
             resized=step.open(step.folder(CHECKPOINT)),
             work=self._work(step),
             text_start=start,
+            languages=[member.name.replace("_", " ").title() for member in step.members],
             control_steps=control_steps,
         )
 

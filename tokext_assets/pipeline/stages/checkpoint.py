@@ -1,5 +1,6 @@
 """The checkpoint stage."""
 
+import shutil
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -67,7 +68,7 @@ class CheckpointStage(ArtifactStage):
         from tokext_assets.checkpoint.resize import resize_checkpoint
         from tokext_assets.pipeline.initialisers import INITIALISERS
 
-        resume_file = step.home / RESUME / step.lineage[self.name]
+        work = step.home / RESUME / step.lineage[self.name]
         reference = cache(partial(kept_text, step, step.settings.init.calibrated.reference_tokens))
         start: list[str] = []
         if step.hardware:
@@ -86,10 +87,10 @@ class CheckpointStage(ArtifactStage):
                 corpora=lambda: [(CORPUS.text(step, member), member.weight) for member in step.members],
                 reference=reference,
                 text_start=lambda: start,
-                resume_file=resume_file,
+                work=work,
             )
             resize_checkpoint(job, INITIALISERS[settings.initialiser], folder)
-        resume_file.unlink(missing_ok=True)
+        shutil.rmtree(work, ignore_errors=True)
 
     def estimated_bytes(self, step: Step, address: Address | None) -> int:
         facts, learning = ModelFacts.read(step.base.without_weights), step.of(TOKENIZER)

@@ -1,69 +1,47 @@
-"""Keeps the new tokens out of the reference language.
+"""The states on which an initialiser keeps its new tokens out of the reference language.
 
 The base is frozen, so text without new tokens has the same hidden states for any embeddings. They are computed once.
 """
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from tokext_assets.checkpoint.context import Context
 from tokext_assets.corpus.sentences import words_of
 from tokext_assets.model.batching import by_length
+from tokext_assets.model.causal_lm import CausalLM
 from tokext_assets.model.generation import CannotGenerateError, generate, stop_ids
 from tokext_assets.tokenizer.chat_template import dialogue, is_chat_model
-from tokext_assets.training.student import KEPT, States, Student
+from tokext_assets.training.examples import States
+from tokext_assets.training.model import KEPT, ExtendedModel
 from tokext_assets.utils.notices import progress, warn
 
 TEXT_TOKENS = 48
-JITTER = 0.7
-"""Of the difference between two other states. Without it, the embeddings learn to avoid just the cached states."""
 
 
-def retention_loss(
-    student: Student, states: States, embeddings: Tensor, count: int, rng: np.random.Generator
-) -> Tensor:
-    """The loss on reference text, as far as the embeddings change it. `states` and `rows` are whitened."""
-    batch, one, other = (states[rng.integers(len(states), size=count)] for _ in range(3))
-    slots = student.slots[torch.from_numpy(batch.positions)].to(embeddings.device)
-    noise = JITTER * (one.hidden - other.hidden) * (slots == KEPT)[:, None]
-    # Noise that moves all logits together would move the kept tokens' too, and theirs are not computed again.
-    logits = student.lm.finish((batch.hidden + noise) @ embeddings.T - (noise @ embeddings.detach().mean(0))[:, None])
-    written = torch.where(slots == KEPT, batch.kept_log_mass, logits.gather(1, slots.clamp(min=0)[:, None])[:, 0])
-    return (torch.logaddexp(batch.kept_log_mass, logits.logsumexp(1)) - written).mean()
-
-
-@torch.no_grad()
-def reference_states(context: Context, student: Student, input_embeddings: Tensor, tokens: int) -> States:
-    """Of the reference corpus and, where that is short or the model is for chat, of what the base writes from it.
-
-    Their `positions` are the ids that follow them.
-    """
+def reference_states(context: Context, model: ExtendedModel, tokens: int) -> States:
+    """Of the reference corpus and, where that is short or the model is for chat, of what the base writes from it."""
     files, plan = context.plan.extended.files, context.plan
     texts = context.job.reference().train_sample(6 * tokens, 6 * TEXT_TOKENS)
-    chat, limit = is_chat_model(plan.base.files), student.lm.context_length
+    chat, limit = is_chat_model(plan.base.files), model.lm.context_length
     documents = [files.start_ids + ids[:TEXT_TOKENS] for ids in plan.text_encoder.encode_text(texts)]
     documents = documents[: max(1, tokens // TEXT_TOKENS // (2 if chat else 1))]
     try:
-        documents += _written_by_the_base(context, student, texts, tokens - sum(map(len, documents)), chat)
+        documents += _written_by_the_base(context, model.lm, texts, tokens - sum(map(len, documents)), chat)
     except CannotGenerateError as error:
         warn(f"{error} So only reference_corpus keeps the new tokens out of the reference language: give a large one.")
     fitting = (torch.tensor(ids[: limit + 1]) for ids in documents if len(ids) > 1)
-    groups = list(by_length(fitting, len, student.lm.tokens_at_once(training=False)))
+    groups = list(by_length(fitting, len, model.lm.tokens_at_once(training=False)))
     parts = []
     for group in progress("forward passes", " batches", items=groups):
         ids = torch.nn.utils.rnn.pad_sequence(group, batch_first=True, padding_value=KEPT)
-        labels = ids[:, 1:]
-        hidden = student.hidden(ids[:, :-1].clamp(min=0), input_embeddings)
-        parts.append(student.states(labels[labels != KEPT].numpy(), hidden[(labels != KEPT).to(hidden.device)]))
+        parts.append(model.states(ids[:, :-1].clamp(min=0), ids[:, 1:]))
     return States.joined(parts)
 
 
-def _written_by_the_base(
-    context: Context, student: Student, texts: list[str], tokens: int, chat: bool
-) -> list[list[int]]:
+def _written_by_the_base(context: Context, lm: CausalLM, texts: list[str], tokens: int, chat: bool) -> list[list[int]]:
     """With their prompts, in the extended vocabulary's ids."""
-    base, rng, lm = context.plan.base, np.random.default_rng(context.job.settings.seed), student.lm
+    base, rng = context.plan.base, np.random.default_rng(context.job.settings.seed)
     files, length = base.files, min(TEXT_TOKENS, lm.context_length // 2)
     prompts: list[list[int]] = []
     while tokens > 0:

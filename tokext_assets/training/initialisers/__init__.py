@@ -1,1 +1,0 @@
-"""The initialisers that run the base, and train the new embeddings alone."""

@@ -1,0 +1,63 @@
+import json
+import shutil
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import pytest
+from transformers import AutoTokenizer
+
+from tokext_assets.checkpoint.plan import make_plan
+from tokext_assets.tokenizer.bpe import Bpe
+from tokext_assets.tokenizer.opening import open_tokenizer
+from tokext_assets.training.joins import log_share_apart
+from tokext_assets_tests.conftest import ENGLISH, HINDI, lines, load
+
+WORDS = {"whole_words": True, "extension_size": 50}
+
+
+@pytest.mark.parametrize("name", ["smol", "llama3"])
+def test_the_words_that_save_most_become_tokens_and_every_other_word_keeps_its_spelling(base, extended, name):
+    folder = extended(name, **WORDS)
+    before, after, loaded = (
+        Bpe(open_tokenizer(base(name))),
+        Bpe(open_tokenizer(folder)),
+        AutoTokenizer.from_pretrained(folder),
+    )
+    new, texts = after.tokens[len(before.tokens) :], lines(HINDI)
+    assert len(new) == 50 and after.merges == before.merges and after.text(after.ids[new[0]]).strip().isprintable()
+    saved = Counter()
+    for text, ids in zip(texts, after.files.encode(texts), strict=True):
+        expected = []
+        for word, _ in after.files.backend.pre_tokenizer.pre_tokenize_str(text):
+            subtokens = before.subtokens(before.to_bytes(word))
+            expected += [after.ids[word]] if word in new else subtokens
+            saved[word] += len(subtokens) - 1
+        assert ids == expected == loaded.encode(text, add_special_tokens=False)
+    assert saved.most_common(1)[0][0] in new[:3]
+    assert after.files.encode(lines(ENGLISH)) == before.files.encode(lines(ENGLISH))
+    curve = load(folder / "summary.json")["budget_curve"]
+    assert curve[-1]["tokens"] < 0.9 * curve[0]["tokens"]
+
+
+def test_the_base_is_not_followed_into_a_word_that_would_have_been_one_token(base, extended):
+    before, after = Bpe(open_tokenizer(base("smol"))), Bpe(open_tokenizer(extended("smol", **WORDS)))
+    plan = make_plan(before, after, None, len(before.tokens), 1, "add")
+    first, second, *_ = plan.subtokens[0]
+    found = log_share_apart(plan, [np.array([plan.new_ids[0]] * 6 + [first, second], np.int32)]).to_dense().exp()
+    assert found[first, second] == pytest.approx((1 + 1) / (1 + 1 + 6))
+
+
+def test_what_cannot_look_words_up_is_refused(base, refusal):
+    def message(model, method="add", **keys):
+        given = {"corpus__path": HINDI, "language": "hindi", "output_dir": "out"} | WORDS | keys
+        return refusal("extend", model_id=model, method=method, **given)
+
+    assert "SentencePiece" in message(base("gemma"))
+    assert "Use add, swap or trim" in message(base("smol"), "expand")
+    assert "learns no phrases" in message(base("smol"), pretokenizer="phrases")
+    shutil.copytree(base("smol"), "unused")
+    spec = load("unused/tokenizer.json")
+    spec["model"]["vocab"]["Ġzqxj"] = len(spec["model"]["vocab"])
+    Path("unused/tokenizer.json").write_text(json.dumps(spec))
+    assert "' zqxj', and the model has not learned" in message("./unused")
