@@ -1,12 +1,26 @@
-"""One short training of Granite on Arabic, with a checkpoint at each validation, for the benchmarks of judging."""
+"""What the benchmarks of Granite on Arabic share: a project, one short training, and tasks from held-out text."""
 
 import os
 import shutil
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
+from typing import Any
 from unittest.mock import patch
 
+from benchmarks.harness import read_texts
+from tokext_assets.config.evaluation import AbilitySettings
 from tokext_assets.config.overrides import parse_overrides
+from tokext_assets.config.project import Project
 from tokext_assets.config.recipe import Recipe
+from tokext_assets.corpus.sentences import sentences_of
+from tokext_assets.evaluation.abilities.data import EvalData
+from tokext_assets.evaluation.abilities.examinees import Model
+from tokext_assets.evaluation.abilities.languages import TextLanguage
+from tokext_assets.evaluation.abilities.tasks import Tasks
+from tokext_assets.model.checkpoint import Checkpoint
+from tokext_assets.pipeline.stages.judging import of_checkpoint
+from tokext_assets.pipeline.store.artifacts import Address, ArtifactStore
 from tokext_assets.training.changes import save_changes
 from tokext_assets.training.states import Point
 from tokext_assets.training.validation import Validator
@@ -19,14 +33,18 @@ from tokext_assets_tests.conftest import build
 BASE = "ibm-granite/granite-4.0-350m"
 
 
-def enter_project(corpora: Path, work: Path, overrides: list[str]) -> None:
-    settings = {
+SHORT_TRAINING = {
+    "extension_size": 250,
+    "init": {"distill": {"tokens": 30_000}},
+    "adapt": {"tokens": 60_000, "checks": 5, "check_texts": 4, "stop_when_ready": False},
+}
+
+
+def enter_project(corpora: Path, work: Path, overrides: list[str], recipe: dict[str, Any] = SHORT_TRAINING) -> None:
+    settings = recipe | {
         "base_model": BASE,
-        "extension_size": 250,
         "corpora": {"arabic": {"path": str(corpora / "arabic/train.jsonl.gz")}},
         "reference_corpus": {"path": str(corpora / "english/train.jsonl.gz")},
-        "init": {"distill": {"tokens": 30_000}},
-        "adapt": {"tokens": 60_000, "checks": 5, "check_texts": 4, "stop_when_ready": False},
         "force": True,
     }
     work.mkdir(parents=True, exist_ok=True)
@@ -49,3 +67,19 @@ def checkpoints() -> list[Path]:
         with patch.object(Validator, "__call__", validate_and_keep):
             build("add", language="arabic", until="adapted")
     return sorted(Path("checkpoints").resolve().iterdir())
+
+
+def model_of(name: str) -> Model:
+    weights = of_checkpoint(Checkpoint(name), name)
+    files = weights.files.starting_with(["Ċ"])
+    return Model(name, files, partial(weights.run, files, Project(Path.cwd()).recipe("add", {}).bpb, 0))
+
+
+def heldout_tasks(corpora: Path, base: Model) -> Tasks:
+    documents = list(filter(None, map(sentences_of, read_texts(corpora / "arabic/heldout.jsonl.gz"))))
+    language = TextLanguage.of("Arabic", (each[0] for each in documents))
+    return Tasks(EvalData(documents, base.files, AbilitySettings().sentence_tokens), language, 0)
+
+
+def remember(key: str, find: Callable[[], Any]) -> Any:
+    return ArtifactStore(Path(".tokext").resolve()).measured(Address("benchmark", key), find)

@@ -15,32 +15,18 @@ from statistics import fmean
 import regex
 from scipy.stats import spearmanr
 
-from benchmarks.granite_arabic import BASE, checkpoints, enter_project
+from benchmarks.granite_arabic import BASE, checkpoints, enter_project, heldout_tasks, model_of, remember
 from benchmarks.harness import parser, read_texts, show, with_settings
 from tokext_assets.config.evaluation import AbilitySettings
-from tokext_assets.config.project import Project
-from tokext_assets.corpus.sentences import sentences_of
-from tokext_assets.evaluation.abilities.data import EvalData
-from tokext_assets.evaluation.abilities.examinees import Examinee, Model, examinees
+from tokext_assets.evaluation.abilities.examinees import Examinee, examinees
 from tokext_assets.evaluation.abilities.findings import SCORE
 from tokext_assets.evaluation.abilities.generation import Prompt
-from tokext_assets.evaluation.abilities.languages import TextLanguage
-from tokext_assets.evaluation.abilities.tasks import Tasks
 from tokext_assets.evaluation.abilities.trials import Probe, ReadingThere, Replying, Trial, WritingBack
-from tokext_assets.model.checkpoint import Checkpoint
-from tokext_assets.pipeline.stages.judging import of_checkpoint
-from tokext_assets.pipeline.store.artifacts import Address, ArtifactStore
 
 SETTINGS = AbilitySettings()
 MOST_PAIR_CHARS, MOST_PASSAGE_CHARS = 100, 400
 ITEMS_FOR_BITS = 8
 LABELLED = ("NTREX reading", "NTREX writing", "XQuAD F1")
-
-
-def model_of(name: str) -> Model:
-    weights = of_checkpoint(Checkpoint(name), name)
-    files = weights.files.starting_with(["Ċ"])
-    return Model(name, files, partial(weights.run, files, Project(Path.cwd()).recipe("add", {}).bpb, 0))
 
 
 def ratios(trial: Trial, pair: tuple[Examinee, Examinee], items: int, only_scores: bool = False) -> dict[str, float]:
@@ -79,16 +65,11 @@ def main() -> None:
     arguments = options.parse_args()
     corpora, items = arguments.corpora.resolve(), arguments.items
     enter_project(corpora, arguments.work / "granite-arabic", arguments.set)
-    base, store, rows = model_of(BASE), ArtifactStore(Path(".tokext").resolve()), []
-    documents = list(filter(None, map(sentences_of, read_texts(corpora / "arabic/heldout.jsonl.gz"))))
-    language = TextLanguage.of("Arabic", (each[0] for each in documents))
-    tasks = Tasks(EvalData(documents, base.files, SETTINGS.sentence_tokens), language, 0)
+    base, rows = model_of(BASE), []
+    language = (tasks := heldout_tasks(corpora, base)).language
     both = zip(*(read_texts(corpora / name / "ntrex.txt") for name in ("arabic", "english")), strict=True)
     pairs = random.Random(0).sample([pair for pair in both if max(map(len, pair)) <= MOST_PAIR_CHARS], items)
     asked = questions(corpora, items)
-
-    def remember(key: str, find: object) -> object:
-        return store.measured(Address("ranking", key), find)
 
     for folder in checkpoints():
         with examinees(base, model_of(str(folder)), SETTINGS.reply_tokens, True, remember) as pair:

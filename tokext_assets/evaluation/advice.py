@@ -80,8 +80,8 @@ def of_the_loss(parts: Attribution, is_trained: bool) -> str:
         remedies["weights"] = "Its old tokens' embeddings changed: set init.untie=true, or prune fewer tokens."
     shares = vars(parts)
     where = (
-        f"Of its {sum(shares.values()):+.0%} bits, {parts.reading:+.0%} come from reading new tokens, "
-        f"{parts.writing:+.0%} from writing them, and {parts.weights:+.0%} from its other weights."
+        f"Of its {sum(shares.values()):+z.0%} bits, {parts.reading:+z.0%} come from reading new tokens, "
+        f"{parts.writing:+z.0%} from writing them, and {parts.weights:+z.0%} from its other weights."
     )
     largest = max(shares, key=shares.__getitem__)
     return f"{where} {remedies[largest]}" if shares[largest] > LEAST_LOSS else where
