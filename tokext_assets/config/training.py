@@ -94,7 +94,7 @@ class AdaptSettings(Hardware):
     @model_validator(mode="before")
     @classmethod
     def _defaults_of_imitation(cls, data: Any) -> Any:
-        return IMITATION | data if isinstance(data, dict) and data.get("imitate") is True else data
+        return IMITATION | data if isinstance(data, dict) and data.get("imitate") == 1 else data
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

@@ -134,8 +134,8 @@ class VocabularySettings(Settings):
 
     @model_validator(mode="after")
     def _words_can_be_looked_up(self) -> Self:
-        if self.whole_words and self.vocab_method in ("replace", "expand"):
-            raise ValueError(f"whole_words does not work with method={self.vocab_method}. Use add, swap or trim")
+        if self.whole_words and self.vocab_method != "add":
+            raise ValueError(f"whole_words does not work with method={self.vocab_method}. Use method=add")
         if self.whole_words and self.pretokenizer == "phrases":
             raise ValueError("whole_words learns no phrases. Unset it, or pretokenizer")
         return self

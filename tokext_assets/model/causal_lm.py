@@ -145,7 +145,8 @@ class CausalLM:
 
     def _products(self, hidden: Tensor) -> Tensor:
         bias = None if self.head.bias is None else self.head.bias.float()
-        return torch.nn.functional.linear(hidden.float(), self.head_weight, bias)
+        with torch.autocast(hidden.device.type, enabled=False):
+            return torch.nn.functional.linear(hidden.float(), self.head_weight, bias)
 
     def finish(self, products: Tensor) -> Tensor:
         """What the architecture does to the head's output: Cohere and Granite scale it, and Gemma 2 caps it."""

@@ -17,7 +17,7 @@ from tokext_assets.model.causal_lm import (
     CausalLM,
 )
 from tokext_assets.model.checkpoint import Checkpoint
-from tokext_assets.model.devices import gpu_indices
+from tokext_assets.model.devices import gpu_indices, release_models
 from tokext_assets.model.loading import auto_class, read_config
 from tokext_assets.training import presets
 from tokext_assets.training.backbone import Backbone, layers_of
@@ -27,6 +27,7 @@ from tokext_assets.training.job import TrainingJob
 from tokext_assets.training.loop import Trainer
 from tokext_assets.training.losses import Objective
 from tokext_assets.training.model import ExtendedModel
+from tokext_assets.utils.files import read_json, write_json
 
 OPTIMIZER_BYTES = 12
 """For each trained value: its gradient, and Adam's two moments."""
@@ -65,15 +66,14 @@ def memory_bytes(
 
 def seconds_per_token(checkpoint: Checkpoint, settings: AdaptSettings, new_tokens: int) -> float:
     """Of one process, on random text in which half the tokens are new. The base's last tokens stand in for those."""
-    lm = checkpoint.load(settings.model_copy(update={"device": settings.device and settings.device.partition(",")[0]}))
-    base = checkpoint.bpe
+    lm, base = checkpoint.load(settings), checkpoint.bpe
     size, length = min(len(base.tokens), len(lm.head.weight)), min(settings.length, lm.context_length)
     plan = ResizePlan(base, base, {i: i for i in range(size - min(new_tokens, size // 2))}, size, "add")
     vars(plan)["subtokens"] = [[min(i, size - 1)] * SUBTOKENS for i in plan.new_ids]
     width = lm.head.weight.shape[1] + (lm.head.bias is not None)
     inputs = 0.02 * torch.randn(len(plan.new_ids), lm.model.get_input_embeddings().weight.shape[1])
     model = ExtendedModel(lm, plan, Embeddings.of(inputs, torch.zeros(len(inputs), width), False), settings)
-    preset = presets.of_adapt(settings, sys.maxsize, settings.budget(new_tokens), 0)
+    preset = presets.of_adapt(settings, sys.maxsize, settings.budget(new_tokens) or sys.maxsize, 0)
     count = max(1, min(preset.step_tokens, settings.micro_batch_tokens or lm.tokens_to_train()) // length)
     shape, rng, everywhere = (count, length + 1), np.random.default_rng(0), np.ones(length, bool)
     ids = np.where(rng.random(shape) < 0.5, rng.choice(plan.new_ids, shape), rng.integers(len(plan.kept), size=shape))
@@ -86,11 +86,14 @@ def seconds_per_token(checkpoint: Checkpoint, settings: AdaptSettings, new_token
     return min(seconds) / batch.tokens
 
 
-def expected_tokens(job: TrainingJob) -> int:
-    """With `minutes` it sizes a step and the text that is held, while the schedule follows the clock."""
-    settings, gpus = job.settings, len(gpu_indices(job.settings.device or "cpu"))
-    if not settings.minutes:
-        return job.most_tokens
-    devices = ((settings.processes or gpus) if gpus else 1) * settings.nodes
-    seconds = seconds_per_token(job.base, settings, max(1, len(job.plan.new_ids)))
-    return min(job.most_tokens, 1 + int(60 * settings.minutes * devices / seconds))
+def tokens_in_time(job: TrainingJob) -> int:
+    """Roughly, and once for all its lives. It sizes a step and the text, while the schedule follows the clock."""
+    settings, gpus, file = job.settings, len(gpu_indices(job.settings.device or "cpu")), job.work / "expected.json"
+    if not file.is_file():
+        # With its own weights frozen, a base that trains only in shards can still be timed.
+        frozen = settings.model_copy(update={"recipe": "rows", "phases": {}})
+        seconds = seconds_per_token(job.base, frozen, max(1, len(job.plan.new_ids)))
+        release_models()
+        devices = ((settings.processes or gpus) if gpus else 1) * settings.nodes
+        write_json(file, {"tokens": 1 + int(60 * (settings.minutes or 0) * devices / seconds)})
+    return read_json(file)["tokens"]

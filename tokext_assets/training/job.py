@@ -27,6 +27,8 @@ class TrainingJob:
     """As a prompt names them."""
     control_steps: int | None = None
     """Makes it a control: the base, with no new embeddings, reads the text of this many of the arm's steps."""
+    expected_tokens: int | None = None
+    """Where the clock will end it before `most_tokens`."""
 
     @property
     def is_control(self) -> bool:

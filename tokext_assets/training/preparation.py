@@ -26,7 +26,6 @@ from tokext_assets.training import chat
 from tokext_assets.training.calibration import collect
 from tokext_assets.training.embeddings import Embeddings
 from tokext_assets.training.examples import Example
-from tokext_assets.training.forecast import expected_tokens
 from tokext_assets.training.generation_eval import generation_prompts
 from tokext_assets.training.job import TrainingJob
 from tokext_assets.training.mixture import REFERENCE, TARGET, example_length
@@ -89,7 +88,7 @@ class Prepared:
 
 def prepare(job: TrainingJob, corpora: Sequence[tuple[Corpus, float]], reference: Sampled) -> Prepared:
     settings, plan, context = job.settings, job.plan, job.base.context_length or sys.maxsize
-    tokens, length = expected_tokens(job), example_length(plan, settings.length, context)
+    tokens, length = job.expected_tokens or job.most_tokens, example_length(plan, settings.length, context)
     shares = {TARGET: 1.0, REFERENCE: settings.replay_share}
     texts = {
         name: _Text.of(plan, own, int(np.clip(CHARS_PER_TOKEN * tokens * shares[name], LEAST_CHARS, MOST_CHARS)))

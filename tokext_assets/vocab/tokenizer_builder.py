@@ -15,6 +15,7 @@ from tokext_assets.corpus.counting import Counting, WordCounts
 from tokext_assets.corpus.own_tokens import OwnTokens
 from tokext_assets.tokenizer.bpe import Bpe
 from tokext_assets.tokenizer.files import TokenizerFiles
+from tokext_assets.utils.errors import UserError
 from tokext_assets.utils.notices import progress, warn
 from tokext_assets.utils.system import release_memory
 from tokext_assets.vocab import curve
@@ -28,7 +29,7 @@ from tokext_assets.vocab.specials import with_specials
 from tokext_assets.vocab.splice import append_tokens, prune
 from tokext_assets.vocab.target_script import required_script_chars
 from tokext_assets.vocab.terms import Terms
-from tokext_assets.vocab.whole_words import looking_words_up, whole_words
+from tokext_assets.vocab.whole_words import has_whole_words, looking_words_up, whole_words
 
 INTERMEDIATES_SHARE = 0.25
 """Of the budget, at most."""
@@ -48,6 +49,8 @@ class Extension:
         prior_ids: Collection[int],
     ) -> None:
         self.settings, self.language = settings, language
+        if (had_words := has_whole_words(base, prior_ids)) and settings.pretokenizer == "phrases":
+            raise UserError(f"{base.files.name} has whole words, which no phrase could hold. Unset pretokenizer.")
         if settings.whole_words:
             base = looking_words_up(base)
         self.choice = choose_mode(base, language, settings.pretokenizer, sample)
@@ -58,7 +61,13 @@ class Extension:
         tries = settings.pretokenizer == "auto" and settings.extension_size and settings.vocab_method != "expand"
         if settings.runtime or (tries and not own.terms):
             self.fitting = fit(
-                base, language, self.choice, sample, reference, bool(settings.runtime), settings.whole_words
+                base,
+                language,
+                self.choice,
+                sample,
+                reference,
+                bool(settings.runtime),
+                settings.whole_words or had_words,
             )
         self.base = start = self.fitting.base if self.fitting else base
         self.new_ids: dict[int, int] | None = None

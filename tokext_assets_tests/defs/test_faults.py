@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import random
+import re
 import shutil
 import signal
 import subprocess
@@ -106,10 +107,12 @@ def test_two_runs_of_one_arm_at_once_each_report_their_own_budget():
         runs = {
             size: stack.enter_context(running([*command, f"extension_size={size}"], **options)) for size in (20, 35)
         }
+        saved = {}
         for size, process in runs.items():
             printed = process.communicate(timeout=300)[0]
-            assert next(line for line in printed.splitlines() if line.startswith("add ")).split()[3] == str(size)
+            saved[size] = int(re.search(r"add needs (\d+)% fewer tokens", printed)[1])
             assert load(Path(printed.split("checkpoint: ")[1].strip(), "init_report.json"))["new_rows"] == size
+    assert saved[20] < saved[35]
 
 
 @pytest.mark.slow

@@ -115,3 +115,12 @@ def test_a_control_reads_the_same_text_in_the_bases_tokens(train, trainers):
         assert len(spelled.loss_mask) == len(spelled.ids) - 1 and np.any(spelled.loss_mask) == np.any(own.loss_mask)
     assert report["steps_kept"] == 5 and changed("base", "control") == {n for n in weights("base") if ".layers." in n}
     assert Path("control/tokenizer.json").read_bytes() == Path("base/tokenizer.json").read_bytes()
+
+
+def test_in_mixed_precision_the_base_is_scored_with_a_float32_head_too(train, trainers):
+    train(tokens=1, dtype="bfloat16", imitate=1)
+    model, states = trainers[0].model, torch.randn(3, trainers[0].model.lm.head.weight.shape[1])
+    with model.backbone.teacher() as teacher:
+        expected = teacher.logits(states)
+        with model.autocast():
+            assert torch.equal(teacher.logits(states), expected) and model.settings.hidden_weight == 3

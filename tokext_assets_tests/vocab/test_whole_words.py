@@ -8,9 +8,12 @@ import pytest
 from transformers import AutoTokenizer
 
 from tokext_assets.checkpoint.plan import make_plan
+from tokext_assets.config.vocabulary import VocabularySettings
 from tokext_assets.tokenizer.bpe import Bpe
 from tokext_assets.tokenizer.opening import open_tokenizer
 from tokext_assets.training.joins import log_share_apart
+from tokext_assets.utils.errors import UserError
+from tokext_assets.vocab.tokenizer_builder import Extension
 from tokext_assets_tests.conftest import ENGLISH, HINDI, lines, load
 
 WORDS = {"whole_words": True, "extension_size": 50}
@@ -48,13 +51,21 @@ def test_the_base_is_not_followed_into_a_word_that_would_have_been_one_token(bas
     assert found[first, second] == pytest.approx((1 + 1) / (1 + 1 + 6))
 
 
+def test_a_base_that_was_given_whole_words_takes_no_phrases(base, extended):
+    given = Bpe(open_tokenizer(extended("smol", **WORDS)))
+    prior_ids = range(open_tokenizer(base("smol")).size, len(given.tokens))
+    settings = VocabularySettings(method="add", pretokenizer="phrases")
+    with pytest.raises(UserError, match="has whole words"):
+        Extension(settings, None, given, [], [], None, prior_ids)
+
+
 def test_what_cannot_look_words_up_is_refused(base, refusal):
     def message(model, method="add", **keys):
         given = {"corpus__path": HINDI, "language": "hindi", "output_dir": "out"} | WORDS | keys
         return refusal("extend", model_id=model, method=method, **given)
 
     assert "SentencePiece" in message(base("gemma"))
-    assert "Use add, swap or trim" in message(base("smol"), "expand")
+    assert "Use method=add" in message(base("smol"), "swap")
     assert "learns no phrases" in message(base("smol"), pretokenizer="phrases")
     shutil.copytree(base("smol"), "unused")
     spec = load("unused/tokenizer.json")

@@ -2,13 +2,13 @@
 
 import shutil
 import sys
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from tokext_assets.config.recipe import Recipe
-from tokext_assets.config.training import AUTO_EPOCHS, LEAST_TOKENS, AdaptSettings
+from tokext_assets.config.training import AUTO_EPOCHS, AdaptSettings
 from tokext_assets.corpus.conversations import Rendering, longest_checked, longest_of_corpus
 from tokext_assets.evaluation.results import Lineage
 from tokext_assets.pipeline.arm import RESUME, Step
@@ -162,12 +162,12 @@ class AdaptedStage(ArtifactStage):
         from tokext_assets.training.adapt import adapt
 
         start, budget = text_start(step), _budget(step)
-        # A run by the clock may come nowhere near its limit in tokens, and the base is slow to write this text.
-        planned = budget if step.settings.adapt.tokens else min(budget, LEAST_TOKENS)
-        reference = kept_text(step, int(step.settings.adapt.replay_share * planned) // AUTO_EPOCHS, tops_up=True)
+        expected = min(budget, self._tokens_in_time(step, start, budget)) if step.settings.adapt.minutes else budget
+        reference = kept_text(step, int(step.settings.adapt.replay_share * expected) // AUTO_EPOCHS, tops_up=True)
         with step.device() as settings:
             log.info("%s: training the %s (%s)", step, self.asset.replace("_", " "), settings.recipe)
             job = self._job(step, settings.model_copy(update={"tokens": budget}), start, control_steps)
+            job = replace(job, expected_tokens=expected)
             corpora = [(CORPUS.text(step, member), member.weight) for member in step.members]
             adapt(job, corpora, reference, folder, lambda point: self._note(step, point.model_dump()))
 
@@ -196,7 +196,8 @@ class AdaptedStage(ArtifactStage):
             base = step.open(step.inputs.model_folder(step.base_model))
             if gpus or memory < usable_memory():
                 with step.device() as leased:
-                    seconds = forecast.seconds_per_token(base, leased, rows) / (processes if gpus else settings.nodes)
+                    one = leased.model_copy(update={"device": leased.device.partition(",")[0]})
+                    seconds = forecast.seconds_per_token(base, one, rows) / (processes if gpus else settings.nodes)
                 if settings.minutes:
                     tokens = min(tokens or sys.maxsize, int(60 * settings.minutes / seconds))
                 hours = seconds * tokens / 3600
@@ -214,6 +215,18 @@ class AdaptedStage(ArtifactStage):
             **{name: Markdown(f"![{name}]({uri})") for name, uri in charts.items()},
             "warnings": " ".join(report["warnings"]) or "none",
         }
+
+    def _tokens_in_time(self, step: Step, start: list[str], budget: int) -> int:
+        from tokext_assets.training.forecast import tokens_in_time
+
+        with step.device() as settings:
+            tokens = tokens_in_time(self._job(step, settings, start, None))
+        if tokens > budget and not settings.tokens:
+            warn(
+                f"training may end before adapt.minutes, at {budget:,} tokens, which is {AUTO_EPOCHS} passes through "
+                f"the corpus. More text would allow about {tokens:,}."
+            )
+        return tokens
 
     def _work(self, step: Step) -> Path:
         return step.home / RESUME / step.lineage[self.name]
