@@ -22,7 +22,7 @@ from tokext_assets.model.checkpoint import Checkpoint
 from tokext_assets.pipeline.store.exports import prior_languages_in
 from tokext_assets.tokenizer.extended import ExtendedTokenizer
 from tokext_assets.tokenizer.llama_cpp.converter_guard import converts_as_its_base, guard_conversion
-from tokext_assets.utils.errors import UserError
+from tokext_assets.utils.errors import UserError, VerificationError
 from tokext_assets.utils.fingerprints import fingerprint
 from tokext_assets.utils.model_files import INIT_REPORT, READ_BY_LOADERS, SUMMARY
 from tokext_assets.utils.notices import warn
@@ -52,7 +52,11 @@ def init_embeddings(settings: InitSettings, project: Path = Path()) -> dict[str,
         tempfile.TemporaryDirectory(dir=folder.parent) as scratch,
     ):
         job = _job(settings, language, base, tokenizer, Project(project).home, Path(scratch))
-        report = resize_checkpoint(job, INITIALISERS[settings.initialiser], folder)
+        try:
+            report = resize_checkpoint(job, INITIALISERS[settings.initialiser], folder)
+        except VerificationError:  # Resuming would only fail the same way.
+            shutil.rmtree(job.work, ignore_errors=True)
+            raise
         if not converts_as_its_base(summary.get("llama_cpp"), summary.get("pretokenizer"), report):
             guard_conversion(folder)
         report = sealed(folder, INIT_REPORT)

@@ -45,7 +45,7 @@ def test_a_cache_hit_takes_no_device(project, monkeypatch, grid):
 def test_steps_lock_the_gpus_that_they_use(project, monkeypatch):
     monkeypatch.setattr(leases, "visible_gpus", lambda: [f"{project.name}-{i}" for i in range(3)])
     monkeypatch.setattr("tempfile.tempdir", str(project))
-    monkeypatch.setattr(leases, "_free_gpu_memory", lambda: None)
+    monkeypatch.setattr(leases, "release_models", lambda: None)
 
     def lease(gpus):
         spec = given_spec(Project.here(), "hindi", "add", {"resources": {"gpus": gpus}})

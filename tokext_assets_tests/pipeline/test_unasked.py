@@ -81,7 +81,7 @@ def test_selecting_every_asset_trains_nothing_and_a_language_is_one_job(tokext, 
 def test_auto_stays_within_four_passes_through_the_corpus(trainers):
     build("add", adapt=SHORT | {"tokens": "auto", "length": 128, "batch_tokens": 2048})
     (trainer,) = trainers
-    corpus_tokens = sum(map(len, trainer.plan.extended.files.encode(lines(HINDI))))
+    corpus_tokens = sum(map(len, trainer.job.plan.extended.files.encode(lines(HINDI))))
     assert 2 * corpus_tokens < trainer.job.settings.tokens <= 4 * corpus_tokens
 
 
