@@ -40,8 +40,12 @@ def resize_checkpoint(job: ResizeJob, initialise: Initialiser, folder: Path) -> 
         plan = replace(plan, extended=extended, descriptions=tokenizer.descriptions)
         if settings.runs_the_base:
             plan = plan.starting_with(job.text_start())
-        own_matrices, copies = load_matrices(layout, len(base.tokens), settings.untie)
-        context, config = Context(job, plan, own_matrices), job.base.config
+        config = job.base.config
+        if settings.untie == "auto":
+            untie = not config.get_text_config().model_type.startswith(_ALWAYS_TIED)
+            job = replace(job, settings=settings.model_copy(update={"untie": untie}))
+        own_matrices, copies = load_matrices(layout, len(base.tokens), bool(job.settings.untie))
+        context = Context(job, plan, own_matrices)
         _warn_of_losses(job, layout, config)
         write_configs(layout, plan, context.tied, config.to_dict(), folder)  # First, since it may refuse.
         require_space(layout, plan, context.matrices, settings.hard_links, folder)

@@ -105,7 +105,9 @@ class InitialiserSettings(Hardware):
     calibrated: Calibrated = Field(default_factory=Calibrated.model_construct)
     refine: Refine = Field(default_factory=Refine.model_construct)
     distill: Distill = Field(default_factory=Distill.model_construct)
-    untie: bool = Field(False, description="Gives a tied model its own output head.")
+    untie: bool | Annotated[Literal["auto"], AnyCase] = Field(
+        False, description="Gives a tied model its own output head. `auto`: unless servers would ignore that head."
+    )
     pad_to_multiple_of: PositiveInt = Field(
         128, le=65_536, description="The number of embeddings is a multiple of this."
     )

@@ -1,9 +1,10 @@
 """A recipe: every setting of one arm."""
 
-from typing import Any
+from typing import Any, Self
 
 from pydantic import Field, NonNegativeInt, model_validator
 
+from tokext_assets.config.aim import AimSettings
 from tokext_assets.config.corpus_choice import CorpusChoice
 from tokext_assets.config.evaluation import RECALL_PROBES, AbilitySettings, BpbSettings
 from tokext_assets.config.execution import Resources
@@ -18,7 +19,9 @@ from tokext_assets.config.vocabulary import VocabularySettings
 
 
 class Thresholds(Settings):
-    min_token_reduction: float = Field(0.2, le=1, description="The least share of tokens saved on held-out text.")
+    min_token_reduction: float = Field(
+        0.2, le=1, description="The least share of tokens saved on held-out text. With `aim`, 0.1."
+    )
     max_reference_bpb_increase: float = Field(0.02, description="The most that BPB may rise on the reference language.")
     max_unused_new_tokens: float = Field(
         0.75, ge=0, le=1, description="The largest share of new tokens that no evaluation set uses."
@@ -51,11 +54,29 @@ class Thresholds(Settings):
 
 
 _INHERITED = {
-    "device": ("init", "adapt", "bpb", "serving"),
-    "dtype": ("init", "adapt", "bpb", "serving"),
+    "device": ("aim", "init", "adapt", "bpb", "serving"),
+    "dtype": ("aim", "init", "adapt", "bpb", "serving"),
     "seed": ("init", "adapt"),
 }
 """The keys at the top of a recipe, each with the blocks whose own key it is the default of."""
+
+
+_DEFAULTS_WITH_AN_AIM: dict[str, Any] = {
+    "init": {"method": "calibrated", "untie": "auto"},
+    "thresholds": {"min_token_reduction": 0.1},
+}
+"""Training soon overtakes `distill`, and a small saving that is ready beats a large one that is not."""
+
+
+def _with_aim(data: dict[str, Any]) -> dict[str, Any]:
+    blocks = {name: data.get(name) or {} for name in ("aim", "adapt", *_DEFAULTS_WITH_AN_AIM)}
+    if not all(isinstance(block, dict) for block in blocks.values()):
+        return data
+    if not (minutes := blocks["aim"].get("minutes") or blocks["adapt"].get("minutes")):
+        return data
+    size = {} if lower_case(data.get("method")) == "trim" else {"extension_size": "trainable"}
+    filled = {name: defaults | blocks[name] for name, defaults in _DEFAULTS_WITH_AN_AIM.items()}
+    return size | data | filled | {"aim": blocks["aim"] | {"minutes": minutes}}
 
 
 class Recipe(CorpusChoice, VocabularySettings):
@@ -65,9 +86,10 @@ class Recipe(CorpusChoice, VocabularySettings):
     )
     dtype: Dtype | None = Field(
         None,
-        description="For every stage, but training never takes float16. Unset: bfloat16 on a GPU, float32 on a CPU.",
+        description="For every stage, but training never takes float16. Unset: as each block says.",
     )
     seed: NonNegativeInt = Field(0, description="The random seed of the initialiser and of training.")
+    aim: AimSettings = Field(default_factory=AimSettings.model_construct)
     init: InitialiserSettings = Field(
         default_factory=InitialiserSettings.model_construct, description="The initialiser."
     )
@@ -93,7 +115,13 @@ class Recipe(CorpusChoice, VocabularySettings):
                 is_refused = (name, lower_case(data[key])) == ("adapt", "float16")
                 if isinstance(block := data.get(name) or {}, dict) and block.get(key) is None and not is_refused:
                     data[name] = block | {key: data[key]}
-        return data
+        return _with_aim(data)
+
+    @model_validator(mode="after")
+    def _has_its_aim(self) -> Self:
+        if self.extension_size == "trainable" and not self.aim.minutes:
+            raise ValueError("extension_size=trainable needs a time to train for. Set adapt.minutes or aim.minutes")
+        return self
 
     def unused_settings(self) -> list[str]:
         """A sentence for each group of settings that was given, and that nothing reads under the others."""

@@ -11,15 +11,26 @@ from tokext_assets.config.sources import AnyCase
 TrainingRecipe = Literal["rows", "edges", "lora", "full"]
 BACKBONE_RATES = {"rows": 0.0, "edges": 1e-4, "lora": 4e-4, "full": 3e-5}
 EARLIER_PHASES = {"rows": (), "edges": ("rows",), "lora": ("rows",), "full": ("rows", "edges")}
-IMITATION = {"embedding_rate": 0.001, "distillation_weight": 1, "hidden_weight": 3}
-IMITATION |= {"replay_share": 0.04, "chat_share": 0.6}
-IMITATION_BACKBONE_RATE = 3e-5
-"""Its defaults. At higher rates a model drifts on prompts that hold no new token, while its bits look fine."""
+BY_IMITATION = {
+    "embedding_rate": (0.002, 0.0015),
+    "distillation_weight": (0.5, 1),
+    "hidden_weight": (0, 3),
+    "replay_share": (0.25, 0.04),
+    "echo_share": (0.25, 0.4),
+    "chat_share": (0.5, 0.6),
+}
+"""The defaults without `imitate`, and with it."""
+IMITATION_BACKBONE_RATE = 5e-5
+"""At higher rates a model drifts on prompts that hold no new token, while its bits look fine."""
 LEAST_TOKENS, TOKENS_PER_NEW_TOKEN = 200_000, 1000
 AUTO_EPOCHS = 4
 """The most passes that `auto` makes through a text. Beyond a few, a model learns the text and not the language."""
 _ONLY_FOR = {"lora_rank": ("lora",), "edge_layers": ("edges",), "backbone_rate": ("edges", "lora", "full")}
 Share = Annotated[float, Field(ge=0, lt=1)]
+
+
+def _by_imitation(key: str, description: str) -> Any:
+    return Field(None, description="{} Unset: {:g}, or {:g} with `imitate`.".format(description, *BY_IMITATION[key]))
 
 
 class AdaptSettings(Hardware):
@@ -33,30 +44,38 @@ class AdaptSettings(Hardware):
     recipe: Annotated[TrainingRecipe, AnyCase] = Field(
         "lora", description="Which weights are trained, in addition to the new embeddings."
     )
-    imitate: bool = Field(
-        False, description="For a base that knows the language: teaches what it would say, not the corpus's next token."
+    imitate: bool | None = Field(
+        None, description="Teaches what the base would say, not the corpus's next token. Unset: if the base is fluent."
     )
     phases: dict[Literal["rows", "edges"], Share] = Field(
         {}, description="Earlier phases, each with its share of the tokens, such as `{rows: 0.2}`."
     )
-    embedding_rate: PositiveFloat = Field(
-        0.002, description="The new embeddings' peak learning rate, relative to the hidden states' spread."
+    embedding_rate: PositiveFloat | None = _by_imitation(
+        "embedding_rate", "The new embeddings' peak learning rate, relative to the hidden states' spread."
     )
     backbone_rate: PositiveFloat | None = Field(
         None,
-        description="The other weights' learning rate. Unset: 1e-4 for `edges`, 4e-4 for `lora`, 3e-5 for `full` "
-        "or with `imitate`.",
+        description="The other weights' learning rate. Unset: 1e-4 for `edges`, 4e-4 for `lora`, 3e-5 for `full`; "
+        "at most 5e-5 with `imitate`.",
     )
     edge_layers: PositiveInt = Field(1, description="Layers at each end that `edges` trains.")
     lora_rank: PositiveInt = Field(32, le=1024, description="The rank of `lora`, on every linear layer.")
-    distillation_weight: NonNegativeFloat = Field(0.5, description="The weight of the KL divergence from the base.")
-    hidden_weight: NonNegativeFloat = Field(0, description="The weight of the distance from the base's hidden states.")
-    replay_weight: NonNegativeFloat = Field(3, description="The weight of that loss on the reference language.")
-    replay_share: Share = Field(0.25, description="The share of examples that are in the reference language.")
-    echo_share: Share = Field(
-        0.25, description="The share of target-language text examples that repeat their own text."
+    distillation_weight: NonNegativeFloat | None = _by_imitation(
+        "distillation_weight", "The weight of the KL divergence from the base."
     )
-    chat_share: Share = Field(0.5, description="The share of a chat model's examples that use its chat template.")
+    hidden_weight: NonNegativeFloat | None = _by_imitation(
+        "hidden_weight", "The weight of the distance from the base's hidden states."
+    )
+    replay_weight: NonNegativeFloat = Field(3, description="The weight of the KL divergence in the reference language.")
+    replay_share: Share | None = _by_imitation(
+        "replay_share", "The share of examples that are in the reference language."
+    )
+    echo_share: Share | None = _by_imitation(
+        "echo_share", "The share of target-language text examples that repeat their own text."
+    )
+    chat_share: Share | None = _by_imitation(
+        "chat_share", "The share of a chat model's examples that use its chat template."
+    )
     chat_rows: str | None = Field(None, description="A file of your own conversations, in any form of chat rows.")
     chat_length: PositiveInt | None = Field(
         None, description="A reply that ends later in its conversation is not taught. Unset: the model's context."
@@ -91,11 +110,6 @@ class AdaptSettings(Hardware):
     )
     seed: NonNegativeInt = Field(0, description="The random seed. Unset: the recipe's.")
 
-    @model_validator(mode="before")
-    @classmethod
-    def _defaults_of_imitation(cls, data: Any) -> Any:
-        return IMITATION | data if isinstance(data, dict) and data.get("imitate") == 1 else data
-
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         if misplaced := [phase for phase in self.phases if phase not in EARLIER_PHASES[self.recipe]]:
@@ -114,13 +128,18 @@ class AdaptSettings(Hardware):
             )
         if self.control and self.minutes:
             raise ValueError("a control must read the same text as its arm, whatever the time. Set tokens, not minutes")
-        if self.chat_rows and not self.chat_share:
+        if self.chat_rows and self.chat_share == 0:
             raise ValueError("chat_share=0 leaves no place for chat_rows. Raise it, or unset them")
         return self
 
     @property
     def peak_backbone_rate(self) -> float:
-        return self.backbone_rate or (IMITATION_BACKBONE_RATE if self.imitate else BACKBONE_RATES[self.recipe])
+        usual = BACKBONE_RATES[self.recipe]
+        return self.backbone_rate or (min(usual, IMITATION_BACKBONE_RATE) if self.imitate else usual)
+
+    def or_default(self, key: str) -> float:
+        """Of a key whose default depends on `imitate`."""
+        return BY_IMITATION[key][bool(self.imitate)] if (given := getattr(self, key)) is None else given
 
     @property
     def trains(self) -> bool:

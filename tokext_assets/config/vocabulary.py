@@ -17,7 +17,7 @@ LOWER_BOUND_TOLERANCE = 0.05
 """`pretokenizer: auto` keeps the base's pattern if it forces at most this share more tokens than whole words do."""
 
 Method = Annotated[Literal["add", "replace", "expand", "swap", "trim"], AnyCase]
-BudgetRule = Literal["auto", "fastest"]
+BudgetRule = Literal["auto", "fastest", "trainable"]
 Pretokenizer = Literal["auto", "keep", "words", "phrases"]
 
 
@@ -26,7 +26,7 @@ class VocabularySettings(Settings):
 
     method: Method = Field(description="How the new tokens join the vocabulary. A recipe may leave it to its name.")
     extension_size: int | BudgetRule = Field(
-        30_000, description="The budget: how many tokens to learn. Under `trim` it is 0 unless you set it."
+        30_000, description="The budget: how many tokens to learn. Unset: 0 under `trim`, `trainable` with minutes."
     )
     vocab_size: PositiveInt | None = Field(None, description="For `trim`: the size to end with, new tokens included.")
     protect: list[Source] = Field([], description="Texts whose tokens `swap` and `trim` keep: paths, or sources.")
@@ -38,8 +38,8 @@ class VocabularySettings(Settings):
     special_tokens: str | list[str | dict[str, str | None]] | dict[str, str | None] | None = Field(
         None, description="Your own control tokens: a list, a block of `token: description`, or a file."
     )
-    whole_words: bool = Field(
-        False, description="Learns only whole words. They save fewer tokens, and a model learns them far sooner."
+    whole_words: bool | None = Field(
+        None, description="Learns only whole words, which save less but are learned sooner. Unset: as `aim` chooses."
     )
     min_documents: int = Field(3, ge=1, le=16, description="A learned token must occur in this many documents.")
     row_cost: float | None = Field(
@@ -85,7 +85,7 @@ class VocabularySettings(Settings):
             value = int(value) if value.isdecimal() else value.lower()
         if value not in get_args(BudgetRule) and not (type(value) is int and 0 <= value <= MAX_BUDGET):
             raise ValueError(
-                f"must be auto, fastest, or a whole number from 0 to {MAX_BUDGET:,}, not {shortened(value)}"
+                f"must be auto, fastest, trainable, or a whole number from 0 to {MAX_BUDGET:,}, not {shortened(value)}"
             )
         return value
 

@@ -133,9 +133,9 @@ class CausalLM:
         """What the head is given. Padding on the right needs no mask: no earlier position sees it."""
         return self._forward(ids)[0]
 
-    def layers(self, ids: Tensor, depths: Sequence[float]) -> list[Tensor]:
+    def layers(self, ids: Tensor, depths: Sequence[float], **options: Any) -> list[Tensor]:
         """In float32: the states at these shares of the model's depth, where it shows them, and last `hidden`."""
-        hidden, output = self._forward(ids, **{"output_hidden_states": True} if depths else {})
+        hidden, output = self._forward(ids, **options, **{"output_hidden_states": True} if depths else {})
         states = [s for s in getattr(output, "hidden_states", None) or () if s.shape[:-1] == ids.shape][1:]
         chosen = [states[max(0, int(depth * len(states)) - 1)] for depth in depths if states]
         return [state.to(hidden.device).float() for state in (*chosen, hidden)]

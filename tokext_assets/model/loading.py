@@ -53,13 +53,13 @@ def context_length(config: Any) -> int | None:
     return next((length for length in lengths if isinstance(length, int) and length > 0), None)
 
 
-def share_of_an_embedding(folder: Path) -> float:
-    """One embedding of the head, among all that a generated token is multiplied by. From the config alone."""
-    config = read_config(folder, False)
+def multiplied_parameters(folder: Path, trust_remote_code: bool = False) -> tuple[int, int]:
+    """All that a token is multiplied by, and those of one embedding of the head. From the config alone."""
+    config = read_config(folder, trust_remote_code)
     try:
         with torch.device("meta"):
-            model = auto_class(config).from_config(config)
+            model = auto_class(config).from_config(config, trust_remote_code=trust_remote_code)
     except Exception as error:
         raise unloadable(folder, error) from error
     head, matrix = model.get_output_embeddings().weight, model.get_input_embeddings().weight
-    return head.shape[1] / sum(p.numel() for p in model.parameters() if p is head or p is not matrix)
+    return sum(p.numel() for p in model.parameters() if p is head or p is not matrix), head.shape[1]

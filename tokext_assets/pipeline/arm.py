@@ -195,9 +195,19 @@ class Step:
     def _with_dtype(self, hardware: Hardware) -> Hardware:
         if hardware.dtype or not hardware.runs_the_base:
             return hardware
+        return hardware.model_copy(update={"dtype": self._default_dtype(hardware)})
+
+    def _default_dtype(self, hardware: Hardware) -> str:
         on_cpu = hardware.device in ("cpu", "mps") or (hardware.device in (None, "auto") and not self.gpus)
-        dtype = "float32" if on_cpu else self.inputs.default_dtype(runs_elsewhere=self._spec.executor != "local")
-        return hardware.model_copy(update={"dtype": dtype})
+        return "float32" if on_cpu else self.inputs.default_dtype(runs_elsewhere=self._spec.executor != "local")
+
+    def expected_gpus(self, hardware: Hardware) -> int:
+        """As a machine that has none itself can tell: only a GPU makes bfloat16 the default."""
+        return max(1, self.gpus) if self._default_dtype(hardware) == "bfloat16" else 0
+
+    def gave(self, block: str, key: str) -> bool:
+        """Whether the user set it."""
+        return getattr(getattr(self._spec.recipe, block), key) is not None
 
     @property
     def gpus(self) -> int:

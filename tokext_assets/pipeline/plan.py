@@ -67,10 +67,11 @@ def check_inputs(home: Path, specs: Sequence[Spec], until: str | None) -> tuple[
 
 def needs_device(home: Path, spec: Spec, stages: Iterable[Stage]) -> bool:
     """Whether any of these stages has work for a GPU. A cache hit has none."""
+    taking = [stage for stage in stages if stage.hardware and getattr(spec.recipe, stage.hardware).takes_a_device]
     # What looks built from here is confirmed with the Hub, where the base may have moved on.
     arms = [Arm(spec, Inputs(home, reach)) for reach in (Reach.LOCAL, Reach.ASK)]
     try:
-        return any(_may_build(arm, stage) for stage in stages if stage.hardware for arm in arms)
+        return any(_may_build(arm, stage) for stage in taking for arm in arms)
     except (UserError, OSError):
         return True
 

@@ -68,6 +68,8 @@ def _without_requests(overrides: Tree, recipe: Recipe) -> Tree:
     for name, keys in _REQUESTS.items():
         if isinstance(block := kept.get(name), dict) and not any(getattr(getattr(recipe, name), key) for key in keys):
             kept[name] = {key: value for key, value in block.items() if key not in keys or not value}
+            if minutes := block.get("minutes"):  # The tokenizer that was chosen for them stays.
+                kept["aim"] = {"minutes": minutes} | (kept.get("aim") or {})
     return {key: value for key, value in kept.items() if value != {}}
 
 

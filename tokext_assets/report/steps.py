@@ -164,3 +164,14 @@ def of_tokenize(report: dict[str, Any]) -> str:
 
 def _dropped(split: dict[str, Any]) -> str:
     return ", ".join(f"{count:,} {why.replace('_', ' ')}" for why, count in split["dropped"].items()) or "-"
+
+
+def of_aim(aim: dict[str, Any]) -> str:
+    kind = "whole words" if aim["whole_words"] else "merged tokens"
+    text = f"The base is {'' if aim['base_is_fluent'] else 'not '}fluent in this text, and gets {kind}."
+    points = [
+        f"{point['minutes']:,g} minutes suit {point['extension_size']:,}, which save {point['saving']:.0%}"
+        for point in aim["outlook"]
+        if point["saving"] is not None
+    ]
+    return f"{text} Of training, {'; '.join(points)}." if points else text

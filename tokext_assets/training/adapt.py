@@ -66,6 +66,9 @@ def adapt(
     return write_report(
         folder,
         recipe=job.settings.recipe,
+        imitated=bool(job.settings.imitate),
+        dtype=job.settings.dtype,
+        new_token_bias=progress.new_token_bias,
         ended=progress.ended,
         tokens_trained=last.tokens,
         tokens_kept=progress.best.tokens,

@@ -10,10 +10,7 @@ from dataclasses import replace
 
 import numpy as np
 import torch
-from torch import Tensor
-from torch.nn.utils.rnn import pad_sequence
 
-from tokext_assets.model.batching import by_length
 from tokext_assets.training import presets
 from tokext_assets.training.examples import Batch, States
 from tokext_assets.training.loop import Trainer
@@ -25,7 +22,6 @@ from tokext_assets.utils.errors import UserError
 from tokext_assets.utils.notices import progress
 
 SHIFT_ROUNDS, SHIFT_POSITIONS = 12, 4096
-STATE_DEPTH = 0.29
 
 
 def collect(
@@ -38,27 +34,6 @@ def collect(
     parts = progress("forward passes", " batches", items=np.split(positions, range(size, count, size)))
     found = [model.states(torch.from_numpy(stream.inputs(own)), torch.from_numpy(stream.ids[own])) for own in parts]
     return States.joined(found), positions.flatten()
-
-
-@torch.no_grad()
-def as_the_base_reads(model: ExtendedModel, inputs: Tensor) -> Tensor:
-    """Adds to each input embedding what the base has made of its subtokens, a few layers up."""
-    plan, lm, start = model.plan, model.lm, model.plan.base.files.start_ids
-    spelled = {
-        row: (start + subtokens)[: lm.context_length]
-        for row, (token, subtokens) in enumerate(zip(plan.new_ids, plan.subtokens, strict=True))
-        if subtokens and not plan.is_special(token)
-    }
-    states = torch.zeros_like(inputs)
-    for rows in by_length(spelled, lambda row: len(spelled[row]), lm.tokens_at_once(training=False)):
-        ids = pad_sequence([torch.tensor(spelled[row]) for row in rows], batch_first=True)
-        layer = lm.layers(ids, [STATE_DEPTH])[0]
-        if layer.shape[-1] != inputs.shape[1]:  # OPT's embeddings are narrower than its layers.
-            return inputs
-        states[rows] = layer[range(len(rows)), [len(spelled[row]) - 1 for row in rows]].cpu()
-    states[list(spelled)] -= states[list(spelled)].mean(0)
-    norm = model.get_input_embeddings().weight[plan.first_subtokens[plan.new_ids]].float().norm(dim=1).mean()
-    return inputs + float(norm) * torch.nn.functional.normalize(states, dim=1)
 
 
 def calibrate(

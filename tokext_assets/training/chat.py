@@ -3,7 +3,8 @@
 The wordings are model-written. They must stay unlike those of `evaluation/abilities/tasks.py`, which judge it.
 """
 
-from collections.abc import Iterable, Iterator
+import re
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -38,6 +39,7 @@ TRANSLATION_FORMS = (
 )
 PROMPT_WORDS, PROMPT_CHARS, REPLY_TOKENS = (2, 12), 120, 48
 SENTENCE_WORDS = (5, 16)
+_AROUND_A_TRANSLATION = re.compile(r'[\n"“”*]')
 
 
 def prompts_about(texts: list[str], count: int, rng: np.random.Generator) -> list[str]:
@@ -50,29 +52,59 @@ def prompts_about(texts: list[str], count: int, rng: np.random.Generator) -> lis
     return asked
 
 
-def prompts_to_translate(texts: list[str], languages: list[str], count: int, rng: np.random.Generator) -> list[str]:
-    """Into one of `languages`."""
-    asked = []
+def openings(texts: list[str], count: int, rng: np.random.Generator) -> list[str]:
+    """Of sentences."""
+    found = []
     for _ in range(count):
         sentences = sentences_of(text := texts[rng.integers(len(texts))]) or [text]
-        opening = "".join(words_of(sentences[rng.integers(len(sentences))])[: rng.integers(*SENTENCE_WORDS)])
-        form, verb, language = (rng.choice(each) for each in (TRANSLATION_FORMS, TRANSLATION_VERBS, languages))
-        asked.append(form.format(verb=verb, language=language, text=opening.strip()[:PROMPT_CHARS]))
-    return asked
+        words = words_of(sentences[rng.integers(len(sentences))])[: rng.integers(*SENTENCE_WORDS)]
+        found.append("".join(words).strip()[:PROMPT_CHARS])
+    return found
 
 
-def replies_of_base(lm: CausalLM, base: TokenizerFiles, asked: list[str], seed: int) -> Iterator[Exchange]:
-    """As it wrote them, with its thoughts, and with the token that ends each if it came."""
-    encoder = TextEncoder(base)
+def translations(
+    lm: CausalLM,
+    base: TokenizerFiles,
+    own: list[str],
+    english: list[str],
+    languages: list[str],
+    rng: np.random.Generator,
+) -> list[Exchange]:
+    """The base's, both ways. Each of the language's `own` sentences is also the reply to its English, which takes no
+    generating, and holds the new tokens as often as real text does."""
+
+    def request(text: str, into: list[str]) -> str:
+        form, verb, language = (rng.choice(each) for each in (TRANSLATION_FORMS, TRANSLATION_VERBS, into))
+        return form.format(verb=verb, language=language, text=text)
+
+    asked = [request(text, ["English"]) for text in own] + [request(text, languages) for text in english]
+    replies, encoder, back = replies_of_base(lm, base, asked, None), TextEncoder(base), []
+    for text, exchange in zip(own, replies, strict=False):
+        if exchange and (line := _translation_in(encoder.without_control(exchange.reply), text)):
+            back.append(Exchange(dialogue(base, [request(line, languages)]), encoder.without_control(text)))
+    return [*filter(None, replies), *back]
+
+
+def _translation_in(reply: str, source: str) -> str:
+    """Models announce a translation, quote it, and often quote its source too."""
+    parts = (part.strip() for part in _AROUND_A_TRANSLATION.split(reply))
+    english = [part for part in parts if part not in source and "transl" not in part.lower()]
+    return max(english, key=lambda part: sum(c.isascii() and c.isalpha() for c in part), default="")
+
+
+def replies_of_base(lm: CausalLM, base: TokenizerFiles, asked: list[str], seed: int | None) -> list[Exchange | None]:
+    """As it wrote them, with its thoughts, and with the token that ends each if it came. Greedy without a seed."""
+    encoder, model = TextEncoder(base), InTransformers(lm, base)
     prompts = [dialogue(base, [encoder.without_control(text)]) for text in asked]
-    fitting = [pair for pair in zip(prompts, base.encode(prompts), strict=True) if len(pair[1]) < lm.context_length]
-    model = InTransformers(lm, base)
-    written = generate_replies(model, [ids for _, ids in fitting], [REPLY_TOKENS] * len(fitting), model.stops, seed)
-    for (prompt, prompt_ids), ids in zip(fitting, written, strict=True):
+    fitting = {at: ids for at, ids in enumerate(base.encode(prompts)) if len(ids) < lm.context_length}
+    written = generate_replies(model, list(fitting.values()), [REPLY_TOKENS] * len(fitting), model.stops, seed)
+    exchanges: list[Exchange | None] = [None] * len(asked)
+    for (at, prompt_ids), ids in zip(fitting.items(), written, strict=True):
         # Decoded alone, a reply would lose the space that SentencePiece starts it with.
         whole = base.decode(prompt_ids + [i for i in ids if i < base.size])
         if reply := whole.removeprefix(base.decode(prompt_ids)).replace("\ufffd", ""):
-            yield Exchange(prompt, reply)
+            exchanges[at] = Exchange(prompts[at], reply)
+    return exchanges
 
 
 def examples_of(exchanges: Iterable[EncodedExchange], own: bool, replay: bool = False) -> list[Example]:

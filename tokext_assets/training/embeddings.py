@@ -5,7 +5,7 @@ is safe for those axes does nothing along the others. Steps are taken in whitene
 """
 
 from collections.abc import Collection
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import torch
 from torch import Tensor, nn
@@ -15,6 +15,8 @@ from tokext_assets.checkpoint.plan import ResizePlan
 RIDGE = 0.05
 TIED_RIDGE = 1.0
 """In units of the median variance. A tied embedding is an input too, and long moves along quiet axes would swamp it."""
+EARLY_STATE = 3
+"""Which of the features says the most of how the base reads a token."""
 _ALL = slice(None)
 
 
@@ -28,6 +30,8 @@ class Embeddings:
     whitening: Tensor
     constant: Tensor
     """Whitened. Its dot product with every state is about 1, so a move along it acts as a bias would."""
+    features: Tensor = field(default_factory=lambda: torch.zeros(0))
+    """By kind and token: see `features.py`. Only untied embeddings have them."""
 
     @classmethod
     def of(cls, inputs: Tensor, outputs: Tensor, tied: bool) -> "Embeddings":
@@ -48,12 +52,14 @@ class Embeddings:
 
 
 class TrainableEmbeddings(nn.Module):
-    """Tokens that are spelled alike may share steps, so that rare ones learn from common ones."""
+    """Most tokens occur a few times in a short run. So they also take steps that all share: by their spelling, and as
+    functions of their features."""
 
     start_input: Tensor
     start_output: Tensor
     whitening: Tensor
     constant: Tensor
+    spellings: Tensor
     features: Tensor
 
     def __init__(self, start: Embeddings, plan: ResizePlan, trained: Collection[str] = ()) -> None:
@@ -61,14 +67,18 @@ class TrainableEmbeddings(nn.Module):
         super().__init__()
         self.start, (count, width), input_width = start, start.outputs.shape, start.inputs.shape[1]
         numbers: dict[tuple[object, ...], int] = {}
-        features = [
-            [numbers.setdefault(feature, len(numbers)) for feature in _features(plan.extended.text(token), subtokens)]
+        spellings = [
+            [
+                numbers.setdefault(part, len(numbers))
+                for part in _parts_of_spelling(plan.extended.text(token), subtokens)
+            ]
             for token, subtokens in zip(plan.new_ids, plan.subtokens, strict=True)
             if "shared_turn" in trained
         ]
         inverse = torch.linalg.inv(start.whitening.double())
         whitened = torch.cat([(part.double() @ inverse).float() for part in start.outputs.split(4096)])
-        buffers = {"start_input": start.inputs, "start_output": whitened, "features": torch.tensor(features)}
+        buffers = {"start_input": start.inputs, "start_output": whitened, "spellings": torch.tensor(spellings)}
+        buffers["features"], kinds = start.features, len(start.features)
         for name, tensor in (buffers | {"whitening": start.whitening, "constant": start.constant}).items():
             self.register_buffer(name, tensor, persistent=False)
 
@@ -82,6 +92,12 @@ class TrainableEmbeddings(nn.Module):
         self.shared_input_step = zeros("shared_input_step", len(numbers), input_width, of_inputs=True)
         self.link = zeros("link", input_width, width, of_inputs=True)
         """Copying writes the token that was read, so an output embedding follows from the input, alike for all."""
+        if not kinds:
+            trained = set(trained) - {"input_blend", "input_map", "output_blend"}
+        self.input_blend, self.input_map = zeros("input_blend", kinds), zeros("input_map", input_width, input_width)
+        self.output_blend = zeros("output_blend", kinds + 1, 2)
+        """Of each feature and of the input: as it is, and whitened. A copy promotes what the model read."""
+        self._along_axes = _AlongAxes(start) if len(self.output_blend) else None
         self.input_unit = float(start.inputs.square().mean().sqrt().nan_to_num())
 
     def whitened_outputs(self) -> Tensor:
@@ -92,6 +108,11 @@ class TrainableEmbeddings(nn.Module):
         inputs = self.start_input[rows]
         if self.start.tied:
             return inputs + self._output_steps(rows) @ self.whitening[:, : inputs.shape[1]]
+        if len(self.input_blend):
+            features = self.features[:, rows].float()
+            inputs = inputs + torch.tensordot(self.input_blend, features, 1)
+            # By the width, so that a step of Adam moves an embedding alike in any model.
+            inputs = inputs + features[EARLY_STATE] @ self.input_map / len(self.input_map)
         if len(self.input_step):
             inputs = inputs + self.input_unit * self.input_step[rows]
         return inputs + self.input_unit * self._shared(self.shared_input_step, rows)
@@ -109,13 +130,51 @@ class TrainableEmbeddings(nn.Module):
         if len(self.link):
             inputs = self.inputs().detach()
             steps = steps + nn.functional.normalize(inputs[rows] - inputs.mean(0), dim=1) @ self.link
+        if self._along_axes:
+            with torch.no_grad():
+                inputs = self.inputs()
+            steps = steps + self._along_axes(inputs, self.output_blend)[rows]
         return steps + self._shared(self.shared_turn, rows)
 
     def _shared(self, steps: Tensor, rows: Tensor | slice) -> Tensor | float:
-        return nn.functional.embedding_bag(self.features[rows], steps, mode="sum") if len(steps) else 0.0
+        return nn.functional.embedding_bag(self.spellings[rows], steps, mode="sum") if len(steps) else 0.0
 
 
-def _features(text: str, subtokens: list[int]) -> list[tuple[object, ...]]:
+class _AlongAxes(nn.Module):
+    """Turns the features into whitened steps. On the states' own axes, whitening only scales each coordinate."""
+
+    axes: Tensor
+    features: Tensor
+    gains: Tensor
+    mean_state: Tensor
+
+    def __init__(self, start: Embeddings) -> None:
+        super().__init__()
+        lengths = start.whitening.norm(dim=1)
+        self.register_buffer("axes", (start.whitening / lengths[:, None]).T[: start.inputs.shape[1]], persistent=False)
+        self.register_buffer("mean_state", nn.functional.normalize(start.constant, dim=0), persistent=False)
+        turned = [each.float() @ self.axes for each in (*start.features, start.inputs - start.inputs.mean(0))]
+        # So that a weight of 1 moves the logits by about 1.
+        gains = [
+            gain / self._unbiased(each * gain).square().sum(1).mean().sqrt().clamp(min=1e-6)
+            for each in turned
+            for gain in (1 / lengths, lengths)
+        ]
+        self.register_buffer("gains", torch.stack(gains).view(len(turned), 2, -1), persistent=False)
+        self.register_buffer("features", torch.stack(turned[:-1]), persistent=False)
+
+    def forward(self, inputs: Tensor, blend: Tensor) -> Tensor:
+        gains = (blend[..., None] * self.gains).sum(1)
+        steps = (inputs - inputs.mean(0)) @ self.axes * gains[-1]
+        for feature, gain in zip(self.features, gains, strict=False):
+            steps = steps.addcmul(feature, gain)
+        return self._unbiased(steps)
+
+    def _unbiased(self, steps: Tensor) -> Tensor:
+        return torch.addr(steps, steps @ self.mean_state, self.mean_state, alpha=-1)
+
+
+def _parts_of_spelling(text: str, subtokens: list[int]) -> list[tuple[object, ...]]:
     return [
         ("every token",),
         ("first", *subtokens[:1]),

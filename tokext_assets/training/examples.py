@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -23,6 +23,8 @@ class Example:
     """Whether it is in the reference language."""
     drawn_labels: np.ndarray | None = None
     """By position: other tokens that the corpus has in the place of the next one."""
+    opening_weight: float = 1
+    """Of the first position that counts."""
 
     def __len__(self) -> int:
         return len(self.loss_mask)
@@ -37,8 +39,22 @@ class Example:
         )
 
 
+class Columns:
+    """A dataclass of tensors that have a row for each position."""
+
+    def __getitem__(self, index: Any) -> Self:
+        return type(self)(*(column[index] for column in vars(self).values()))
+
+    def __len__(self) -> int:
+        return len(next(iter(vars(self).values())))
+
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        return cls(*map(torch.cat, zip(*(vars(part).values() for part in parts), strict=True)))
+
+
 @dataclass(frozen=True)
-class States:
+class States(Columns):
     """All that the loss needs of a forward pass through frozen weights, for any output embeddings. By position."""
 
     hidden: Tensor
@@ -46,16 +62,6 @@ class States:
     kept_log_mass: Tensor
     """The log of the kept tokens' summed exponentiated logits."""
     labels: Tensor
-
-    def __getitem__(self, index: Any) -> "States":
-        return States(self.hidden[index], self.kept_log_mass[index], self.labels[index])
-
-    def __len__(self) -> int:
-        return len(self.hidden)
-
-    @classmethod
-    def joined(cls, parts: Sequence["States"]) -> "States":
-        return cls(*map(torch.cat, zip(*(vars(part).values() for part in parts), strict=True)))
 
 
 @dataclass(frozen=True)

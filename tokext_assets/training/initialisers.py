@@ -16,9 +16,10 @@ from tokext_assets.corpus.samples import mixed_sample
 from tokext_assets.model.causal_lm import CausalLM
 from tokext_assets.model.runtime import InTransformers
 from tokext_assets.training import presets
-from tokext_assets.training.calibration import as_the_base_reads, calibrate, collect, require_finite, with_retained
-from tokext_assets.training.embeddings import Embeddings
+from tokext_assets.training.calibration import calibrate, collect, require_finite, with_retained
+from tokext_assets.training.embeddings import EARLY_STATE, Embeddings
 from tokext_assets.training.examples import Batch, States
+from tokext_assets.training.features import features_of
 from tokext_assets.training.loop import Trainer
 from tokext_assets.training.losses import Objective
 from tokext_assets.training.mixture import TARGET, DataMixture, example_length, passes
@@ -110,7 +111,8 @@ class _Run:
             inputs = self.context.with_special_tokens(
                 _towards_the_last(self.context, start.inputs), self.context.matrices[0]
             )
-            self.model.begin_with(replace(start, inputs=as_the_base_reads(self.model, inputs)))
+            features = features_of(self.model)
+            self.model.begin_with(replace(start, inputs=inputs + features[EARLY_STATE] if len(features) else inputs))
         retained = reference_states(self.context, self.model, budget.reference_tokens)
         calibrate(self.model, self.stream, retained, budget.tokens, EPOCHS, rounds, self.settings.seed)
         return retained
@@ -141,7 +143,9 @@ class _Run:
         def batches(step: int) -> list[Batch]:
             examples = self.mixture.examples(step, self.alone)
             rng = np.random.default_rng([seed, step, 1])
-            return with_retained(passes(examples, at_once, self.alone), retained, preset.step_tokens, rng)
+            return with_retained(
+                passes(examples, at_once, model.packable, self.alone), retained, preset.step_tokens, rng
+            )
 
         trainer = Trainer(Objective(model, preset, self.documents), batches, work, None, validate, Reporter())
         if (progress := trainer.run()).ended == NOT_FINITE:

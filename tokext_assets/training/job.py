@@ -38,6 +38,10 @@ class TrainingJob:
     def most_tokens(self) -> int:
         return self.settings.budget(len(self.plan.new_ids))
 
+    @property
+    def planned_tokens(self) -> int:
+        return self.expected_tokens or self.most_tokens
+
     @cached_property
     def plan(self) -> ResizePlan:
         vocab_method, base_rows = (self.resized.init_report[key] for key in ("arm", "base_rows"))

@@ -6,7 +6,6 @@ model that is taught otherwise wastes that share of every such prediction.
 
 from collections import Counter
 from collections.abc import Sequence
-from itertools import pairwise
 
 import numpy as np
 import torch
@@ -33,11 +32,6 @@ def log_share_apart(plan: ResizePlan, documents: Sequence[np.ndarray]) -> Tensor
             left, right = (extended.ids[part] for part in parts)
             joined[left << 32 | int(first_subtoken[right])] += uses[token]
             np.add.at(uses, [left, right], uses[token])
-    merged = set(map("".join, extended.merges if len(documents) else ()))
-    for token, subtokens in zip(plan.new_ids, plan.subtokens, strict=True):
-        if uses[token] and extended.tokens[token] not in merged and token not in extended.added:  # A whole word.
-            for left, right in (pair for pair in pairwise(subtokens) if pair[0] in plan.kept):
-                joined[plan.kept[left] << 32 | right] += uses[token]
     pairs = np.array(sorted(joined), np.int64)
     apart = np.full(len(pairs), _PRIOR)
     for ids in documents if joined else ():

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.utils.rnn import pad_sequence
 
 from tokext_assets.model.batching import by_length
-from tokext_assets.training.examples import Batch, Example, Spelling, States
+from tokext_assets.model.packing import MOST_TOKENS, read_together
+from tokext_assets.training.examples import Batch, Columns, Example, Spelling, States
 from tokext_assets.training.joins import log_share_apart
 from tokext_assets.training.model import KEPT, ExtendedModel
 from tokext_assets.training.presets import Preset
@@ -32,7 +32,7 @@ _LEAST_LOG = -60.0
 
 
 @dataclass(frozen=True)
-class Targets:
+class Targets(Columns):
     """For each position that counts. Ids are ours, and on the CPU."""
 
     previous: Tensor
@@ -41,12 +41,10 @@ class Targets:
     loss_mask: Tensor
     divergence: Tensor
     """Which of `LOSSES` the divergence counts under, or 0 where the base is not asked."""
+    weight: Tensor
     strict: Tensor
     """Where the base's distribution is the target as it stands, so that any new token is a loss."""
     of_teacher: Tensor
-
-    def __getitem__(self, part: slice | Tensor) -> "Targets":
-        return Targets(*(column[part] for column in vars(self).values()))
 
 
 class Objective(nn.Module):
@@ -58,7 +56,8 @@ class Objective(nn.Module):
         self.first_subtokens = model.base_ids[(model.slots != KEPT)]
         # `replace` prunes tokens, and we cannot be asked to write one that starts no new token either.
         self.unwritable = model.dropped.index_fill(0, self.first_subtokens, 0)
-        self.log_share_apart = log_share_apart(plan, documents)
+        # A model that imitates often spells a new token out, and must then be able to go on as its base would.
+        self.log_share_apart = log_share_apart(plan, () if preset.mix.imitates else documents)
         ids = np.concatenate([np.zeros(0, np.int32), *documents[:: 1 + len(documents) // 10_000]])
         self.frequencies = model.base_ids[torch.from_numpy(ids)].bincount(minlength=model.base_rows) / max(1, len(ids))
 
@@ -89,20 +88,19 @@ class Objective(nn.Module):
     def _of_examples(self, examples: Sequence[Example], head: list[Any]) -> tuple[Tensor, Tensor, Tensor]:
         model, depths = self.model, DEPTHS if self.preset.weights.get("hidden") else ()
         taught = self._teach(examples, depths)
-        *inner, last = model.layers(_padded([example.ids[:-1] for example in examples]), depths)
-        hidden, targets, errors = [], [], [last.new_zeros(0)]
-        for row, (example, (distilled, of_teacher)) in enumerate(zip(examples, taught, strict=True)):
+        read = read_together(model.lm, model.layers, [each.ids[:-1] for each in examples], depths, model.packable)
+        hidden, targets, errors = [], [], [head[-1].new_zeros(0)]
+        for example, (*inner, last), (distilled, of_teacher) in zip(examples, read, taught, strict=True):
             counted = (distilled | torch.from_numpy(example.loss_mask)).nonzero()[:, 0]
-            hidden.append(last[row, counted])
+            hidden.append(last[counted])
             targets.append(self._targets(example, distilled, of_teacher[-1] if of_teacher else None)[counted])
-            if of_teacher and inner:
+            targets[-1].weight[:1] = example.opening_weight
+            if inner and of_teacher and len(of_teacher[0]) > 1:
                 # The first position soaks up attention, and its huge state is the same for both.
-                at = distilled[1:].nonzero()[:, 0]
                 pairs = zip(inner, of_teacher, strict=False)
-                by_depth = [_relative_error(own[row, 1:][at], theirs[1:], at) for own, theirs in pairs if len(at)]
-                errors += [torch.stack(by_depth).mean(0)] if by_depth else []
-        joined = Targets(*map(torch.cat, zip(*(vars(each).values() for each in targets), strict=True)))
-        return *self._through_the_head(hidden, head, joined), torch.cat(errors)
+                by_depth = [_relative_error(own[1 : len(theirs)], theirs[1:]) for own, theirs in pairs]
+                errors.append(torch.stack(by_depth).mean(0))
+        return *self._through_the_head(hidden, head, Targets.joined(targets)), torch.cat(errors)
 
     def _targets(self, example: Example, distilled: Tensor, of_teacher: Tensor | None) -> Targets:
         ids, model = torch.from_numpy(example.ids).long(), self.model
@@ -117,6 +115,7 @@ class Objective(nn.Module):
             torch.cat([ids[1:, None], *drawn], 1),
             torch.from_numpy(example.loss_mask),
             distilled * (LOSSES.index("replay") if example.replay else name),
+            torch.ones(len(example)),
             torch.full((len(example),), example.replay and not has_read_new[-1]),
             states,
         )
@@ -132,11 +131,13 @@ class Objective(nn.Module):
                 ends = ends[: masks[-1].nonzero()[0][-1] + 1]
                 spelled[number] = ids[: ends[-1] + 1], ends
         states: dict[int, list[Tensor]] = {}
+        groups = by_length(spelled, lambda n: len(spelled[n][0]), MOST_TOKENS, model.packable)
         at_once = model.sharded or model.device.type != "cpu"  # On a CPU, padding costs more than another pass.
         with model.backbone.teacher() as teacher, model.autocast():
-            for group in [list(spelled)] if at_once else by_length(spelled, lambda n: len(spelled[n][0]), 1024):
-                layers = teacher.layers(_padded([spelled[n][0] for n in group] or [np.zeros(1, int)]), depths)
-                states |= {n: [layer[row, spelled[n][1]] for layer in layers] for row, n in enumerate(group)}
+            for group in [list(spelled)] if at_once else groups:
+                sequences = [spelled[n][0] for n in group] or [np.zeros(1, int)]
+                read = read_together(teacher, teacher.layers, sequences, depths, model.packable)
+                states |= {n: [layer[spelled[n][1]] for layer in own] for n, own in zip(group, read, strict=False)}
         return [(torch.from_numpy(mask), states.get(number, [])) for number, mask in enumerate(masks)]
 
     def _through_the_head(self, by_example: list[Tensor], head: list[Any], targets: Targets) -> tuple[Tensor, Tensor]:
@@ -180,7 +181,8 @@ class Objective(nn.Module):
             torch.cat([next_token, divergence]),
             nn.functional.pad(targets.divergence[asked], (len(next_token), 0)),
         )
-        counted = torch.stack([values, torch.ones_like(values)], 1)
+        weights = torch.cat([targets.weight[targets.loss_mask], targets.weight[asked]]).to(device)
+        counted = torch.stack([weights * values, weights], 1)
         return own.new_zeros(len(LOSSES), 2).index_add(0, names.to(device), counted)
 
     def _teacher_logits(self, targets: Targets) -> Tensor:
@@ -214,12 +216,8 @@ def _divergence(own: Tensor, teacher: Tensor, labels: Tensor, targets: Targets, 
     return (theirs.exp() * (theirs - by_subtoken)).sum(1) + among_alike * ~(strict | taught)
 
 
-def _relative_error(own: Tensor, theirs: Tensor, at: Tensor) -> Tensor:
+def _relative_error(own: Tensor, theirs: Tensor) -> Tensor:
     """Against the spread of the base's states, since a few of their dimensions are huge and constant."""
     spread = (theirs - theirs.median(0).values).square().sum(1)
     least = torch.maximum(spread.median(), 0.01 * theirs.square().sum(1).median())
-    return (own - theirs[at]).square().sum(1) / spread[at].clamp(min=least)
-
-
-def _padded(arrays: Sequence[np.ndarray]) -> Tensor:
-    return pad_sequence([torch.from_numpy(array).long() for array in arrays], batch_first=True)
+    return (own - theirs).square().sum(1) / spread.clamp(min=least)

@@ -17,6 +17,8 @@ from tokext_assets.training.token_stream import TokenStream
 TARGET, REFERENCE = "target", "reference"
 EXCHANGE_TOKENS = 80
 REPLAYED_REPLIES_SHARE = 0.25
+OPENING_WEIGHT = 10
+"""A reply's first token decides its language, and a slip there spoils all of it."""
 _NOTHING = Example(np.zeros(2, int), np.zeros(1, bool), np.zeros(1, bool))
 
 
@@ -38,7 +40,7 @@ class DataMixture:
         conversations: Mapping[str, Sequence[Example]],
     ) -> None:
         self.mix = preset.mix if is_chat_model(plan.extended.files) else replace(preset.mix, chat=0)
-        self.length, self.seed, self.conversations = length, seed, conversations
+        self.seed, self.conversations = seed, conversations
         self.step_examples = max(1, preset.step_tokens // length)
         self._teaches = any(preset.weights.get(name) for name in ("distillation", "hidden"))
         self.samplers = {
@@ -57,35 +59,44 @@ class DataMixture:
     def __getitem__(self, number: int) -> Example | None:
         mix, rng = self.mix, np.random.default_rng([self.seed, number])
         replay, number = _share(number, mix.replay)
-        sampler, conversations = self.samplers[name := REFERENCE if replay else TARGET], self.conversations.get(name)
         is_chat, number = _share(number, mix.chat)
-        if is_chat:
-            is_whole, number = _share(number, REPLAYED_REPLIES_SHARE if replay else mix.conversations)
-            if conversations and is_whole:
-                # Conversations that are ten examples long fill one of their places in ten, so that the shares hold.
-                if not _share(number, min(1, self._frequency[name]))[0]:
-                    return None
-                made = conversations[int(rng.integers(len(conversations)))]
-            else:
-                made = sampler.dialogue(rng)
-            if mix.imitates and not replay:
-                return replace(made, distillation_mask=~made.loss_mask)
-            distils = True
-        elif (copies := _share(number, mix.copy))[0]:
-            swaps, number = _share(copies[1], 0 if replay else 0.5)
-            made, distils = sampler.copy_task(rng, number if swaps else None), False
+        made = self._chat(replay, number, rng) if is_chat else self._text(replay, number, rng)
+        if made is None or not replay:
+            return made
+        # It is only ever taught as the base has it, so the model learns nothing new there.
+        return Example(made.ids, np.zeros(len(made), bool), made.loss_mask | made.distillation_mask, True)
+
+    def _chat(self, replay: bool, number: int, rng: np.random.Generator) -> Example | None:
+        conversations = self.conversations.get(name := REFERENCE if replay else TARGET)
+        is_whole, number = _share(number, REPLAYED_REPLIES_SHARE if replay else self.mix.conversations)
+        if not (conversations and is_whole):
+            return self.samplers[name].dialogue(rng)
+        # Conversations that are ten examples long fill one of their places in ten, so that the shares hold.
+        if not _share(number, min(1, self._frequency[name]))[0]:
+            return None
+        made = conversations[int(rng.integers(len(conversations)))]
+        if not self.mix.imitates:
+            return made
+        replies = made.loss_mask | made.distillation_mask
+        return Example(made.ids, np.zeros_like(replies), replies, opening_weight=OPENING_WEIGHT)
+
+    def _text(self, replay: bool, number: int, rng: np.random.Generator) -> Example:
+        mix, sampler = self.mix, self.samplers[REFERENCE if replay else TARGET]
+        copies, number = _share(number, mix.copy)
+        if copies:
+            swaps, turn = _share(number, 0 if replay else 0.5)
+            made = sampler.copy_task(rng, turn if swaps else None)
         else:
-            made, distils = sampler.text(rng), _share(copies[1], mix.distilled)[0]
-        if replay:  # It is only ever taught as the base has it, so the model learns nothing new there.
-            return Example(made.ids, np.zeros(len(made), bool), made.loss_mask | made.distillation_mask, True)
+            made = sampler.text(rng)
         if mix.imitates:
             return replace(made, loss_mask=made.loss_mask & ~made.distillation_mask)
-        return replace(made, distillation_mask=made.distillation_mask & (distils and (self._teaches or is_chat)))
+        distils = self._teaches and not copies and _share(number, mix.distilled)[0]
+        return replace(made, distillation_mask=made.distillation_mask & distils)
 
 
-def passes(examples: Sequence[Example], tokens_at_once: int, process_group: ProcessGroup) -> list[Batch]:
+def passes(examples: Sequence[Example], tokens_at_once: int, packable: int, process_group: ProcessGroup) -> list[Batch]:
     """Equally many in every process. Examples share one only if that takes little padding."""
-    batches = [Batch(sum(map(len, group)), group) for group in by_length(examples, len, tokens_at_once)]
+    batches = [Batch(sum(map(len, group)), group) for group in by_length(examples, len, tokens_at_once, packable)]
     return batches + [Batch(0, [_NOTHING])] * (process_group.largest(max(1, len(batches))) - len(batches))
 
 

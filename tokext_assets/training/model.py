@@ -17,6 +17,7 @@ from tokext_assets.checkpoint.plan import ResizePlan
 from tokext_assets.config.training import AdaptSettings
 from tokext_assets.model.causal_lm import CausalLM
 from tokext_assets.model.generation import stop_ids
+from tokext_assets.model.packing import packable_tokens
 from tokext_assets.training.backbone import Backbone
 from tokext_assets.training.embeddings import Embeddings, TrainableEmbeddings
 from tokext_assets.training.examples import States
@@ -49,6 +50,8 @@ class ExtendedModel(nn.Module):
         self._input_scale = _input_scale(lm.model.get_input_embeddings(), plan.old_ids)
         stops = [plan.kept[i] for i in stop_ids(lm, plan.base.files) if i in plan.kept]
         self.generation_config = SimpleNamespace(eos_token_id=stops)
+        # A GPU's fast attention takes no mask, and sharded layers cannot be tried by one process alone.
+        self.packable = 0 if sharded or not lm.head.weight.is_cpu else packable_tokens(lm)
         self.backbone, self.hf_model = Backbone(lm, settings), lm.model
         self.begin_with(start)
 
@@ -64,10 +67,10 @@ class ExtendedModel(nn.Module):
         is_mixed = self.dtype == "bfloat16" and bool(self.backbone.groups)
         return torch.autocast(self.device.type, torch.bfloat16, is_mixed)
 
-    def layers(self, ids: Tensor, depths: Sequence[float] = ()) -> list[Tensor]:
+    def layers(self, ids: Tensor, depths: Sequence[float] = (), **options: Any) -> list[Tensor]:
         hook = self.get_input_embeddings().register_forward_hook(lambda _, __, own: self._with_new_inputs(own, ids))
         with hook, self.autocast():
-            return self.lm.layers(self.base_ids[ids], depths)
+            return self.lm.layers(self.base_ids[ids], depths, **options)
 
     def hidden(self, ids: Tensor) -> Tensor:
         return self.layers(ids)[-1]

@@ -26,6 +26,7 @@ from tokext_assets.training import chat
 from tokext_assets.training.calibration import collect
 from tokext_assets.training.embeddings import Embeddings
 from tokext_assets.training.examples import Example
+from tokext_assets.training.features import features_of
 from tokext_assets.training.generation_eval import generation_prompts
 from tokext_assets.training.job import TrainingJob
 from tokext_assets.training.mixture import REFERENCE, TARGET, example_length
@@ -38,9 +39,9 @@ from tokext_assets.utils.notices import warn
 CHARS_PER_TOKEN, LEAST_CHARS, MOST_CHARS = 12, 6_000_000, 300_000_000
 """Of the corpus that is held in memory, by every process."""
 MAX_DOCUMENT_CHARS, WITHHELD_CHARS, WITHHELD_SHARE = 20_000, 100_000, 0.1
-TOKENS_PER_REPLY, TOKENS_PER_IMITATED_REPLY, MOST_REPLIES = 2500, 400, 20_000
+TOKENS_PER_REPLY, TOKENS_PER_IMITATED_REPLY, MOST_REPLIES = 2500, 600, 20_000
 WHITENING_TOKENS = 3000
-OWN_CHATS_SHARE, REPLIES_SHARE = 0.6, 0.25
+OWN_CHATS_SHARE, REPLIES_SHARE, IMITATED_SHARE = 0.6, 0.25, 0.7
 """Of the examples inside the template, those that are whole conversations."""
 MAX_EPOCHS = 20
 
@@ -50,7 +51,6 @@ class Prepared:
     """Texts are by language: `TARGET` and `REFERENCE`."""
 
     length: int
-    expected_tokens: int
     conversations_share: float
     """Of the examples inside the template."""
     prompts: list[tuple[str, str]]
@@ -88,8 +88,8 @@ class Prepared:
 
 def prepare(job: TrainingJob, corpora: Sequence[tuple[Corpus, float]], reference: Sampled) -> Prepared:
     settings, plan, context = job.settings, job.plan, job.base.context_length or sys.maxsize
-    tokens, length = job.expected_tokens or job.most_tokens, example_length(plan, settings.length, context)
-    shares = {TARGET: 1.0, REFERENCE: settings.replay_share}
+    tokens, length = job.planned_tokens, example_length(plan, settings.length, context)
+    shares = {TARGET: 1.0, REFERENCE: settings.or_default("replay_share")}
     texts = {
         name: _Text.of(plan, own, int(np.clip(CHARS_PER_TOKEN * tokens * shares[name], LEAST_CHARS, MOST_CHARS)))
         for name, own in ((TARGET, corpora), (REFERENCE, [(reference, 1.0)]))
@@ -101,8 +101,8 @@ def prepare(job: TrainingJob, corpora: Sequence[tuple[Corpus, float]], reference
     items = {name: validation_items(own, settings.check_texts, context) if own else [] for name, own in data.items()}
     prompts = generation_prompts(own, 2 * settings.check_texts) if (own := data[TARGET]) else []
 
-    chats, conversations = is_chat_model(plan.extended.files) and settings.chat_share, {}
-    share = OWN_CHATS_SHARE if settings.imitate else REPLIES_SHARE
+    chats, conversations = is_chat_model(plan.extended.files) and settings.chat_share != 0, {}
+    share = IMITATED_SHARE if settings.imitate else REPLIES_SHARE
     if chats and (found := own_chats(job, corpora, tokens, texts[TARGET].withheld)):
         weights = [weight for corpus, weight in corpora if settings.chat_rows or corpus.report.get("has_chats")]
         conversations[TARGET], share = found, OWN_CHATS_SHARE * sum(weights) / sum(weight for _, weight in corpora)
@@ -111,7 +111,7 @@ def prepare(job: TrainingJob, corpora: Sequence[tuple[Corpus, float]], reference
         conversations[name] = _replies_of_base(job, lm, texts, name, tokens)
     documents = {name: text.documents for name, text in texts.items()}
     embeddings = _whitened_embeddings(job, lm, documents, length, tokens)
-    return Prepared(length, tokens, share, prompts, documents, conversations, items, embeddings)
+    return Prepared(length, share, prompts, documents, conversations, items, embeddings)
 
 
 @dataclass(frozen=True)
@@ -149,12 +149,13 @@ def _replies_of_base(job: TrainingJob, lm: CausalLM, texts: dict[str, _Text], na
     plan, settings, template = job.plan, job.settings, ChatTemplate(job.plan.text_encoder)
     translates, rng = settings.imitate and name == TARGET, np.random.default_rng(settings.seed)
     count = int(np.clip(tokens // (TOKENS_PER_IMITATED_REPLY if translates else TOKENS_PER_REPLY), 4, MOST_REPLIES))
-    each_way = count * 3 // 8 * translates
-    asked = chat.prompts_about(texts[name].texts, count - 2 * each_way, rng)
-    asked += chat.prompts_to_translate(texts[TARGET].texts, ["English"], each_way, rng)
-    asked += chat.prompts_to_translate(texts[REFERENCE].texts, job.languages, each_way, rng)
     try:
-        replies = list(chat.replies_of_base(lm, plan.base.files, asked, settings.seed))
+        asked = chat.prompts_about(texts[name].texts, count // 4 if translates else count, rng)
+        replies = list(filter(None, chat.replies_of_base(lm, plan.base.files, asked, settings.seed)))
+        if translates:
+            sentences = chat.openings(texts[TARGET].texts, count // 2, rng)
+            english = chat.openings(texts[REFERENCE].texts, count // 4, rng)
+            replies += chat.translations(lm, plan.base.files, sentences, english, job.languages, rng)
     except CannotGenerateError as error:
         warn(f"{error} So it is trained without its own replies.")
         return []
@@ -176,7 +177,8 @@ def _whitened_embeddings(
     for own in documents.values():
         stream = TokenStream(own[:: max(1, len(own) * length // (10 * tokens))], plan.extended.files.start_ids, length)
         hidden.append(collect(model, stream, tokens, job.settings.seed)[0].hidden)
-    return start.whitened_for(torch.cat(hidden), lm.scale)
+    start = start.whitened_for(torch.cat(hidden), lm.scale)
+    return start if tied else replace(start, features=features_of(model))
 
 
 def _packed(arrays: list[np.ndarray]) -> list[Any]:

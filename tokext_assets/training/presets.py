@@ -1,7 +1,7 @@
 """What one run of the trainer does. Each initialiser that trains, and `adapt`, is a choice of these values."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from tokext_assets.config.initialisers import Distill, Refine
 from tokext_assets.config.training import AdaptSettings
@@ -9,6 +9,9 @@ from tokext_assets.config.training import AdaptSettings
 FIT_POSITIONS, LEAST_FIT_STEPS = 1024, 100
 PRIOR = 3.0
 """The precision of a normal prior on whitened steps. More text outweighs it."""
+RELATIVE_RATES = {"turn": 1, "shift": 3, "shared_turn": 0.1, "output_blend": 20}
+RELATIVE_RATES |= {"input_step": 25, "shared_input_step": 2.5, "input_blend": 12, "input_map": 300}
+"""To `embedding_rate`."""
 
 
 @dataclass(frozen=True)
@@ -26,7 +29,7 @@ class Mix:
     """Of the target language's windows, those drawn around a new token. It skews the frequencies that are learned."""
     draws_labels: bool = False
     imitates: bool = False
-    """Only what is copied or quoted is taught as written. All else follows the base, prompts too."""
+    """Only what is copied or quoted is taught as written. All else follows the base."""
 
 
 @dataclass(frozen=True)
@@ -76,15 +79,16 @@ def of_distill(settings: Distill, tokens: int, tied: bool) -> Preset:
 
 
 def of_adapt(settings: AdaptSettings, most_tokens: int, expected_tokens: int, conversations: float) -> Preset:
-    rate = settings.embedding_rate
-    rates = {"turn": rate, "shift": 3 * rate, "input_step": 10 * rate}
-    weights = dict.fromkeys(("distillation", "drift"), settings.distillation_weight)
-    weights |= {"next_token": 1, "replay": settings.replay_weight, "hidden": settings.hidden_weight}
-    mix = Mix(settings.replay_share, settings.chat_share, conversations, settings.echo_share, 1, by_token=0.2)
-    if settings.imitate:
-        rates |= {"input_step": 20 * rate, "shared_turn": rate / 10, "shared_input_step": 2 * rate}
-        mix, weights["drift"] = replace(mix, imitates=True), settings.replay_weight
-    step_tokens = settings.batch_tokens or _within(expected_tokens // 2000, 256 if settings.imitate else 512, 131_072)
+    value, imitates = settings.or_default, bool(settings.imitate)
+    rates = {name: times * value("embedding_rate") for name, times in RELATIVE_RATES.items()}
+    weights = {"next_token": 1, "distillation": value("distillation_weight"), "hidden": value("hidden_weight")}
+    weights |= {
+        "replay": settings.replay_weight,
+        "drift": settings.replay_weight if imitates else weights["distillation"],
+    }
+    shares = value("replay_share"), value("chat_share"), conversations, value("echo_share")
+    mix = Mix(*shares, distilled=1, by_token=0.2, imitates=imitates)
+    step_tokens = settings.batch_tokens or _within(expected_tokens // 2000, 384 if imitates else 512, 131_072)
     return Preset("training", most_tokens, step_tokens, rates, weights, mix, settings.minutes, settings.checks)
 
 

@@ -46,6 +46,7 @@ class Progress(BaseModel):
     """Of the losses since the last validation."""
     resumed_at_step: int = 0
     ended: str | None = None
+    new_token_bias: float = 0
     notice: str | None = None
     """For the process that started the run to pass on."""
 

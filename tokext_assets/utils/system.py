@@ -17,7 +17,7 @@ import psutil
 T = TypeVar("T")
 R = TypeVar("R")
 
-CGROUPS = Path("/sys/fs/cgroup")
+CGROUPS, CPU_INFO = Path("/sys/fs/cgroup"), Path("/proc/cpuinfo")
 CORES: int = loky.cpu_count()
 """Within this process's affinity, and a container's quota."""
 
@@ -31,6 +31,11 @@ def usable_memory() -> int:
             with suppress(OSError, ValueError):
                 limits.append(int(Path(f"{CGROUPS}/{file}").read_text()))
     return min(limits)
+
+
+def cpu_has_bfloat16() -> bool:
+    """Then it multiplies several times faster than in float32. Otherwise it is many times slower."""
+    return CPU_INFO.exists() and not {"avx512_bf16", "amx_bf16"}.isdisjoint(CPU_INFO.read_text().split())
 
 
 def in_parallel(work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:

@@ -21,7 +21,7 @@ from tokext_assets.utils.notices import warn
 from tokext_assets.utils.system import paused_collector, release_memory
 from tokext_assets.vocab import curve, effects
 from tokext_assets.vocab.learn import NewToken
-from tokext_assets.vocab.outlook import saving_with_phrases
+from tokext_assets.vocab.outlook import savings_with
 from tokext_assets.vocab.placement import Placement, Protection
 from tokext_assets.vocab.samples import excerpt, legible_pieces
 from tokext_assets.vocab.starting_point import StartingPoint
@@ -41,9 +41,12 @@ def extend_tokenizer(
     fields = _written(settings, language, start, text, folder)
     before, after = (fields["budget_curve"][at]["tokens"] for at in (0, -1))
     has_spaces = fields["pretokenizer"]["mode"] != "phrases" and not language.is_unspaced
+    has_spaces &= not settings.whole_words
     if fields["tokens_learned"] and text.heldout and has_spaces and after > (1 - SAVES_LITTLE) * before:
-        budget = fields["tokens_requested"]
-        fields["saving_with_phrases"] = saving_with_phrases(settings, language, start.base, text, budget)
+        budgets = [fields["tokens_requested"]]
+        (fields["saving_with_phrases"],) = savings_with(
+            settings, language, start.base, text, budgets, pretokenizer="phrases"
+        )
     return fields
 
 
@@ -136,6 +139,8 @@ def _learn(extension: Extension, text: TrainingText, files: TokenizerFiles) -> t
     fields: dict[str, Any] = {"tokens_requested": own, "words": words, "budget_rule": None}
     if not (requested := settings.extension_size):
         return [], fields
+    if requested == "trainable":  # A project's stage has made a number of it.
+        raise UserError("extension_size=trainable is for `tokext run` with adapt.minutes. Give a number here.")
     if isinstance(requested, str):
         row_cost = _row_cost(settings, files) if requested == "fastest" else None
         requested, fields["budget_rule"] = intermediates + _auto_budget(extension, text, row_cost), curve.rule(row_cost)
@@ -185,12 +190,13 @@ def _at_share(extension: Extension, text: TrainingText, share: float, budget: in
 def _row_cost(settings: VocabularySettings, files: TokenizerFiles) -> float:
     if settings.row_cost is not None or settings.prunes:
         return settings.row_cost or 0
-    from tokext_assets.model.loading import share_of_an_embedding
+    from tokext_assets.model.loading import multiplied_parameters
 
     try:
-        return 1000 * share_of_an_embedding(tokenizer_folder(files.name))
+        parameters, width = multiplied_parameters(tokenizer_folder(files.name))
     except UserError as error:
         raise UserError(f"extension_size=fastest needs the model's size. Set row_cost, or fix this: {error}") from error
+    return 1000 * width / parameters
 
 
 def _of_own_tokens(own: OwnTokens, extension: Extension, extended: Bpe) -> dict[str, Any]:

@@ -1,4 +1,6 @@
-"""What other settings would save, for an arm that saves little."""
+"""What other settings would save."""
+
+from typing import Any
 
 from tokext_assets.config.languages import Language
 from tokext_assets.config.vocabulary import VocabularySettings
@@ -12,19 +14,17 @@ from tokext_assets.vocab.training_text import TrainingText
 TRIED_CHARS = 20_000_000
 
 
-def saving_with_phrases(
-    settings: VocabularySettings, language: Language, base: Bpe, text: TrainingText, budget: int
-) -> float | None:
-    """On held-out text, learned from part of a large corpus. None where phrases cannot form."""
-    changes = {"method": "add", "pretokenizer": "phrases", "extension_size": budget, "runtime": None}
-    changes["whole_words"] = False
+def savings_with(
+    settings: VocabularySettings, language: Language, base: Bpe, text: TrainingText, budgets: list[int], **changes: Any
+) -> list[float | None]:
+    """For each budget: on held-out text, learned from part of a large corpus. None where no such tokens can form."""
+    changed = settings.model_copy(update=changes | {"method": "add", "extension_size": max(budgets), "runtime": None})
     try:
-        extension = Extension(
-            settings.model_copy(update=changes), language, base, text.sample(), [], OwnTokens([], {}, 0), ()
-        )
+        extension = Extension(changed, language, base, text.sample(), [], OwnTokens([], {}, 0), ())
     except UserError:
-        return None
+        return [None] * len(budgets)
     share = min(1, TRIED_CHARS / sum(corpus.report["train_chars"] for corpus in text.corpora))
-    learned = extension.learn(text.counts_of_share(extension.counting, share), budget, text.min_frequency)
-    before, after = (token_uses(files.backend, text.heldout).sum() for files in (base.files, extension.build(learned)))
-    return round(float(1 - after / before), 4)
+    learned = extension.learn(text.counts_of_share(extension.counting, share), max(budgets), text.min_frequency)
+    tried = (base.files, *(extension.build(learned[:budget]) for budget in budgets))
+    before, *after = (token_uses(files.backend, text.heldout or text.sample()).sum() for files in tried)
+    return [round(float(1 - tokens / before), 4) for tokens in after]

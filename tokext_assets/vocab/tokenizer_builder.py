@@ -1,6 +1,6 @@
 """One base, language and method: learns tokens from counts, and makes a tokenizer of any prefix of them."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import cache
 from itertools import islice
@@ -67,7 +67,7 @@ class Extension:
                 sample,
                 reference,
                 bool(settings.runtime),
-                settings.whole_words or had_words,
+                bool(settings.whole_words) or had_words,
             )
         self.base = start = self.fitting.base if self.fitting else base
         self.new_ids: dict[int, int] | None = None
@@ -107,9 +107,10 @@ class Extension:
         )
         release_memory()
         pretokens = count_pretokens(counts, self.start, cut, self.language, self.script_chars)
-        tokens: Iterator[NewToken] = learn_tokens(pretokens, self.start, self.script_chars, min_frequency, least)
         if self.settings.whole_words:
             tokens = whole_words(pretokens, self.start, min_frequency, least)
+        else:
+            tokens = learn_tokens(pretokens, self.start, self.script_chars, min_frequency, least)
         del counts, pretokens
         release_memory()
         if self.expansion:

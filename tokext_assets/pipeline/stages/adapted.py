@@ -14,7 +14,7 @@ from tokext_assets.evaluation.results import Lineage
 from tokext_assets.pipeline.arm import RESUME, Step
 from tokext_assets.pipeline.stage import ArtifactStage, Input, Markdown
 from tokext_assets.pipeline.stages.abilities import ABILITIES
-from tokext_assets.pipeline.stages.base_text import kept_text, text_start
+from tokext_assets.pipeline.stages.base_text import is_fluent, kept_text, text_start
 from tokext_assets.pipeline.stages.checkpoint import CHECKPOINT
 from tokext_assets.pipeline.stages.corpus import CORPUS
 from tokext_assets.pipeline.stages.tokenizer import TOKENIZER
@@ -25,10 +25,11 @@ from tokext_assets.tokenizer.chat_template import is_chat_model
 from tokext_assets.tokenizer.exchanges import ChatTemplate
 from tokext_assets.tokenizer.plain_text import TextEncoder
 from tokext_assets.utils.errors import UserError, explained
+from tokext_assets.utils.model_files import weights_size
 from tokext_assets.utils.notices import log, warn
-from tokext_assets.utils.system import usable_memory
+from tokext_assets.utils.system import cpu_has_bfloat16, usable_memory
 
-_SAMPLE_CHARS = 200_000
+_SAMPLE_CHARS, _BFLOAT16_PAYS_BYTES = 200_000, 200e6
 _HOW_IT_RUNS = ("device", "micro_batch_tokens", "activation_checkpointing", "parallel", "processes", "nodes")
 _OF_VALIDATION = ("max_reference_bpb_increase", "max_prediction_ratio", "max_recall_ratio", "min_tasks_ratio")
 
@@ -55,7 +56,7 @@ def _longest_chat(step: Step) -> int:
     settings, files = step.settings.adapt, step.base.tokenizer
     if settings.chat_rows and not is_chat_model(files):
         raise UserError(f"adapt.chat_rows needs a chat template, and {step.base_model} has none. Unset it.")
-    if settings.carry_from or not (is_chat_model(files) and settings.chat_share):
+    if settings.carry_from or not (is_chat_model(files) and settings.chat_share != 0):
         return 0
 
     def find() -> int:
@@ -89,6 +90,23 @@ def _budget(step: Step) -> int:
             f"More text would allow {budget:,}."
         )
     return min(budget, most)
+
+
+def _tokens_in_time(job: Any, warns: bool) -> int:
+    from tokext_assets.training.forecast import tokens_in_time
+
+    if (tokens := tokens_in_time(job)) > job.most_tokens and warns:
+        warn(
+            f"training may end before adapt.minutes, at {job.most_tokens:,} tokens, which is {AUTO_EPOCHS} passes "
+            f"through the corpus. More text would allow about {tokens:,}."
+        )
+    return min(tokens, job.most_tokens)
+
+
+def _precision(step: Step, leased: AdaptSettings) -> dict[str, Any]:
+    """It is in no key, so that a checkpoint does not turn stale on a machine with another CPU."""
+    gains = leased.device == "cpu" and cpu_has_bfloat16() and weights_size(step.base_model) > _BFLOAT16_PAYS_BYTES
+    return {"dtype": "bfloat16"} if gains and not step.gave("adapt", "dtype") else {}
 
 
 CHAT_ROWS, SIBLING = (
@@ -161,13 +179,19 @@ class AdaptedStage(ArtifactStage):
     def train(self, step: Step, folder: Path, control_steps: int | None) -> None:
         from tokext_assets.training.adapt import adapt
 
-        start, budget = text_start(step), _budget(step)
-        expected = min(budget, self._tokens_in_time(step, start, budget)) if step.settings.adapt.minutes else budget
-        reference = kept_text(step, int(step.settings.adapt.replay_share * expected) // AUTO_EPOCHS, tops_up=True)
-        with step.device() as settings:
-            log.info("%s: training the %s (%s)", step, self.asset.replace("_", " "), settings.recipe)
-            job = self._job(step, settings.model_copy(update={"tokens": budget}), start, control_steps)
-            job = replace(job, expected_tokens=expected)
+        start, given = text_start(step), step.settings.adapt
+        imitate = is_fluent(step) if given.imitate is None else given.imitate
+        chosen: dict[str, Any] = {"tokens": _budget(step), "imitate": imitate}
+        with step.device() as leased:
+            job = self._job(step, leased.model_copy(update=chosen | _precision(step, leased)), start, control_steps)
+            if given.minutes:
+                job = replace(job, expected_tokens=_tokens_in_time(job, warns=not given.tokens))
+        replayed = int(job.settings.or_default("replay_share") * job.planned_tokens)
+        reference = kept_text(step, replayed // AUTO_EPOCHS, tops_up=True)  # It may take the device itself.
+        with step.device() as leased:
+            how = "imitating the base" if job.settings.imitate else "on the text"
+            log.info("%s: training the %s (%s), %s", step, self.asset.replace("_", " "), given.recipe, how)
+            job = replace(job, settings=job.settings.model_copy(update={"device": leased.device}))
             corpora = [(CORPUS.text(step, member), member.weight) for member in step.members]
             adapt(job, corpora, reference, folder, lambda point: self._note(step, point.model_dump()))
 
@@ -196,7 +220,9 @@ class AdaptedStage(ArtifactStage):
             base = step.open(step.inputs.model_folder(step.base_model))
             if gpus or memory < usable_memory():
                 with step.device() as leased:
-                    one = leased.model_copy(update={"device": leased.device.partition(",")[0]})
+                    one = leased.model_copy(
+                        update={"device": leased.device.partition(",")[0]} | _precision(step, leased)
+                    )
                     seconds = forecast.seconds_per_token(base, one, rows) / (processes if gpus else settings.nodes)
                 if settings.minutes:
                     tokens = min(tokens or sys.maxsize, int(60 * settings.minutes / seconds))
@@ -213,20 +239,9 @@ class AdaptedStage(ArtifactStage):
         charts = training_charts({self.name: report})
         return {key: report[key] for key in ("recipe", "ended", "tokens_trained", "tokens_kept")} | {
             **{name: Markdown(f"![{name}]({uri})") for name, uri in charts.items()},
+            **{key: report[key] for key in ("imitated", "dtype", "new_token_bias") if key in report},
             "warnings": " ".join(report["warnings"]) or "none",
         }
-
-    def _tokens_in_time(self, step: Step, start: list[str], budget: int) -> int:
-        from tokext_assets.training.forecast import tokens_in_time
-
-        with step.device() as settings:
-            tokens = tokens_in_time(self._job(step, settings, start, None))
-        if tokens > budget and not settings.tokens:
-            warn(
-                f"training may end before adapt.minutes, at {budget:,} tokens, which is {AUTO_EPOCHS} passes through "
-                f"the corpus. More text would allow about {tokens:,}."
-            )
-        return tokens
 
     def _work(self, step: Step) -> Path:
         return step.home / RESUME / step.lineage[self.name]

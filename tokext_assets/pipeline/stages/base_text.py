@@ -1,4 +1,4 @@
-"""What is learned of a base once, by running it: how it starts a text, and reference text of its own.
+"""What is learned of a base once, by running it: how it starts a text, whether it is fluent, and text of its own.
 
 Each takes the step's device if it has work to do, so a stage asks for them before it takes that itself.
 """
@@ -10,7 +10,7 @@ from typing import Any
 
 from tokext_assets.config.corpus_choice import is_bundled
 from tokext_assets.config.hardware import Hardware
-from tokext_assets.corpus.samples import Blend, text_to_keep
+from tokext_assets.corpus.samples import Blend, mixed_sample, text_to_keep
 from tokext_assets.pipeline.arm import Step
 from tokext_assets.pipeline.stages.corpus import CORPUS, alphabet
 from tokext_assets.pipeline.stages.prior_languages import prior_corpora
@@ -33,6 +33,24 @@ def text_start(step: Step) -> list[str]:
         return found
 
     return _measured(step, _address(step, "text_start"), choose)["tokens"]
+
+
+def is_fluent(step: Step) -> bool:
+    """Whether the base knows the language of the step's corpus."""
+    start, corpora = text_start(step), [(CORPUS.text(step, member), member.weight) for member in step.members]
+
+    def measure(lm: Callable[[], Any]) -> dict[str, Any]:
+        from tokext_assets.model import fluency
+        from tokext_assets.model.runtime import InTransformers
+
+        model = InTransformers(lm(), step.base.tokenizer.starting_with(start))
+        ratio = fluency.bits_against_lzma(model, mixed_sample(corpora, fluency.SAMPLE_CHARS))
+        found = "is" if (fluent := ratio < fluency.FLUENT_BELOW) else "is not"
+        log.info("%s: the base %s fluent: it needs %.2f of a compressor's bits", step, found, ratio)
+        return {"ratio": ratio, "is_fluent": fluent}
+
+    texts = [(corpus.folder.name, weight) for corpus, weight in corpora]
+    return _measured(step, _address(step, "fluency", texts), measure)["is_fluent"]
 
 
 def sample_address(step: Step, part: str, count: int) -> Address:

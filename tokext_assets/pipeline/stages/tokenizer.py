@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+from tokext_assets.config.aim import trainable_size
 from tokext_assets.config.recipe import Recipe
 from tokext_assets.config.vocabulary import AUTO_MAX, VocabularySettings
 from tokext_assets.corpus.own_tokens import OwnTokens, read_own_tokens
@@ -11,7 +12,7 @@ from tokext_assets.corpus.stored import Corpus
 from tokext_assets.model.vocabulary_use import has_weights
 from tokext_assets.pipeline.arm import Step
 from tokext_assets.pipeline.stage import ArtifactStage, Input, Markdown
-from tokext_assets.pipeline.stages import prior_languages
+from tokext_assets.pipeline.stages import aim, prior_languages
 from tokext_assets.pipeline.stages.base_inputs import BASE_TOKENIZER
 from tokext_assets.pipeline.stages.corpus import CORPUS, alphabet
 from tokext_assets.pipeline.stages.eval_sets import heldout_texts
@@ -82,13 +83,15 @@ class TokenizerStage(ArtifactStage):
         PROTECTED,
         OWN_TOKENS,
         prior_languages.PRIOR_LANGUAGES,
+        aim.AIM,
     )
-    reads = tuple(VocabularySettings.model_fields)
+    reads = (*VocabularySettings.model_fields, "aim")
+    hardware = "aim"
     intermediate_kinds = ("word_counts", prior_languages.KIND)
     kinds = frozenset({"huggingface"})
 
     def ignored(self, settings: Recipe) -> set[str]:
-        return {"protect", "tokens", "special_tokens", *settings.unread_keys()}
+        return {"protect", "tokens", "special_tokens", "aim.device", "aim.dtype", *settings.unread_keys()}
 
     def check_ready_to_run(self, step: Step) -> None:
         if step.settings.vocab_method == "trim":
@@ -96,13 +99,20 @@ class TokenizerStage(ArtifactStage):
 
     def build(self, step: Step, folder: Path) -> None:
         from tokext_assets.vocab.extend import extend_tokenizer
+        from tokext_assets.vocab.outlook import savings_with
         from tokext_assets.vocab.starting_point import StartingPoint
 
         settings, language, prior = step.settings, step.language, prior_languages.languages_of(step)
+        if aimed := aim.Aim.of(step):
+            settings = aimed.applied_to(settings)
         log.info("%s: learning tokens", step)
         with collected_warnings() as warnings:
             start = StartingPoint.of(settings, language, step.base.tokenizer, step.base, own_tokens(step), prior)
-            fields = extend_tokenizer(settings, language, start, self._text(step), folder)
+            fields = extend_tokenizer(settings, language, start, text := self._text(step), folder)
+        if aimed:
+            sizes = [aimed.size(times) for times in aim.LONGER if step.settings.extension_size == "trainable"]
+            fields["aim"] = aimed.summary(savings_with(settings, language, start.base, text, sizes) if sizes else [])
+            log.info("%s: %s", step, steps.of_aim(fields["aim"]))
         write_summary(folder, fields, step.base_model, step.folder(self), warnings)
 
     def opened(self, step: Step) -> ExtendedTokenizer:
@@ -136,7 +146,10 @@ class TokenizerStage(ArtifactStage):
         return counts + [prior_languages.address_of(step, text) for text in prior_languages.available_languages(step)]
 
     def budget(self, step: Step) -> int:
-        return AUTO_MAX if isinstance(size := step.settings.extension_size, str) else size
+        """At most."""
+        if (size := step.settings.extension_size) == "trainable":
+            return trainable_size(aim.expected_tokens(step), False)
+        return AUTO_MAX if isinstance(size, str) else size
 
     def estimated_bytes(self, step: Step, address: Address | None) -> int:
         files = model_files.tokenizer_files(step.base.without_weights)
@@ -157,6 +170,7 @@ class TokenizerStage(ArtifactStage):
             "pretokenizer": "{mode}: {reason}. {note}".format(**summary["pretokenizer"]),
             "sample_segmentations": Markdown(fenced(steps.before_and_after(summary["samples"]))),
             "budget_curve": Markdown(steps.budget_curve(summary, "github")),
+            **({"aim": steps.of_aim(summary["aim"])} if summary.get("aim") else {}),
             **({"freed": Markdown(fenced(steps.of_freed(summary["freed"])))} if summary.get("freed") else {}),
             "warnings": " ".join(summary["warnings"]) or "none",
         }
