@@ -15,7 +15,7 @@ from statistics import fmean
 import regex
 from scipy.stats import spearmanr
 
-from benchmarks.granite_arabic import BASE, checkpoints, enter_project, heldout_tasks, model_of, remember
+from benchmarks.granite import BASE, checkpoints, enter_project, heldout_tasks, model_of, remember
 from benchmarks.harness import parser, read_texts, show, with_settings
 from tokext_assets.config.evaluation import AbilitySettings
 from tokext_assets.evaluation.abilities.examinees import Examinee, examinees

@@ -13,7 +13,7 @@ from pathlib import Path
 import torch
 
 import tokext_assets as tokext
-from benchmarks.granite_arabic import BASE, checkpoints, enter_project
+from benchmarks.granite import BASE, checkpoints, enter_project
 from benchmarks.harness import parser, read_texts, show, with_settings
 from tokext_assets.config.hardware import Hardware
 from tokext_assets.model.causal_lm import CausalLM

@@ -161,7 +161,7 @@ class _AlongAxes(nn.Module):
             for gain in (1 / lengths, lengths)
         ]
         self.register_buffer("gains", torch.stack(gains).view(len(turned), 2, -1), persistent=False)
-        self.register_buffer("features", torch.stack(turned[:-1]), persistent=False)
+        self.register_buffer("features", torch.stack(turned[:-1]).bfloat16(), persistent=False)
 
     def forward(self, inputs: Tensor, blend: Tensor) -> Tensor:
         gains = (blend[..., None] * self.gains).sum(1)

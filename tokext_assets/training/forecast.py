@@ -23,6 +23,7 @@ from tokext_assets.training import presets
 from tokext_assets.training.backbone import Backbone, layers_of
 from tokext_assets.training.embeddings import Embeddings
 from tokext_assets.training.examples import Batch, Example
+from tokext_assets.training.features import KINDS
 from tokext_assets.training.job import TrainingJob
 from tokext_assets.training.loop import Trainer
 from tokext_assets.training.losses import Objective
@@ -58,6 +59,7 @@ def memory_bytes(
     )
     head, depth = skeleton.get_output_embeddings().weight, len(backbone.layers)
     rows = 2 * new_tokens * head.shape[1] * (8 + OPTIMIZER_BYTES) + (0 if dtype == "float32" else 4 * head.numel())
+    rows += 4 * KINDS * new_tokens * head.shape[1]  # An untied model's features, in two forms of 16 bits.
     tokens = max(settings.length, longest_chat, settings.micro_batch_tokens or CPU_TOKENS_AT_ONCE)
     vectors = ACTIVATIONS_PER_LAYER + depth if settings.activation_checkpointing else ACTIVATIONS_PER_LAYER * depth
     logits = LOGIT_TENSORS * (GPU_LOGITS_AT_ONCE if on_gpu else CPU_LOGITS_AT_ONCE)

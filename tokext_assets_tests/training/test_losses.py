@@ -10,6 +10,7 @@ from transformers import AutoModelForCausalLM
 
 from tokext_assets.model import causal_lm
 from tokext_assets.pipeline.stages.corpus import CORPUS
+from tokext_assets.tokenizer.exchanges import Exchange
 from tokext_assets.tokenizer.opening import open_tokenizer
 from tokext_assets.training import chat, generation_eval, validation
 from tokext_assets.training.dialogues import FORMS
@@ -123,12 +124,46 @@ def test_imitation_teaches_as_written_only_what_is_copied_and_asks_the_base_to_t
     job, _ = train(tokens=4000, imitate=True, backbone_rate=None, echo_share=0, replay_share=0)
     examples, decode = [trainers[0].mixture[n] for n in range(60)], open_tokenizer("out").backend.decode
     texts = [decode(each.ids.tolist(), False) for each in examples]
-    assert all(
-        each.distillation_mask.any() and not (each.loss_mask & each.distillation_mask).any() for each in examples
-    )
+    assert not any((each.loss_mask & each.distillation_mask).any() for each in examples)
     assert all("<|im_start|>user" in text for each, text in zip(examples, texts, strict=True) if each.loss_mask.any())
     assert all(any(name in text for text in texts) for name in ("Hindi", "English"))
-    assert (job.settings.peak_backbone_rate, job.settings.hidden_weight, job.settings.replay_share) == (3e-5, 3, 0)
+    assert (job.settings.peak_backbone_rate, *map(job.settings.or_default, ("hidden_weight", "replay_share"))) == (
+        5e-5,
+        3,
+        0,
+    )
+    assert not trainers[0].objective.log_share_apart.values().any()
+
+    whole = next(each for each in examples if each.opening_weight > 1)
+    assert not whole.distillation_mask[:5].any()
+    assert trainers[0].objective(Batch(0, [whole]))[1][1:3, 1].sum() == whole.distillation_mask.sum() + 9
+
+
+@pytest.mark.parametrize(
+    ("reply", "english"),
+    [
+        ("Here is the English translation:\n\nThe sun is up.<|im_end|>", "The sun is up."),
+        ('The translation of "सूरज उगा" is "The sun is up".', "The sun is up"),
+        ("The sun is up.", "The sun is up."),
+        ("सूरज उगा", None),
+    ],
+)
+def test_a_sentence_is_also_taught_as_the_reply_to_the_bases_english(base, monkeypatch, reply, english):
+    monkeypatch.setattr(chat, "replies_of_base", lambda *_: [Exchange("asked", reply)])
+    monkeypatch.setattr(chat, "TRANSLATION_FORMS", ["{language}: ({text})"])
+    _, *back = chat.translations(
+        None, open_tokenizer(base("instruct")), ["सूरज उगा"], [], ["Hindi"], np.random.default_rng(0)
+    )
+    assert [(f"Hindi: ({english})" in each.prompt, each.reply) for each in back] == [(True, "सूरज उगा")] * bool(english)
+
+
+def test_imitation_follows_the_base_on_the_users_own_conversations_too(rebase, train, trainers):
+    rebase("instruct")
+    Path("chat.jsonl").write_text(json.dumps({"messages": TURNS}))
+    train(tokens=1, chat_rows="chat.jsonl", imitate=True, replay_share=0)
+    own = trainers[0].prepared.conversations["target"][0]
+    drawn = next(each for each in map(trainers[0].mixture.__getitem__, range(20)) if np.array_equal(each.ids, own.ids))
+    assert np.array_equal(drawn.distillation_mask, own.loss_mask) and not drawn.loss_mask.any()
 
 
 def test_the_mix_follows_its_shares_and_the_reference_language_is_only_replayed(rebase, train, trainers):

@@ -118,9 +118,9 @@ def test_a_control_reads_the_same_text_in_the_bases_tokens(train, trainers):
 
 
 def test_in_mixed_precision_the_base_is_scored_with_a_float32_head_too(train, trainers):
-    train(tokens=1, dtype="bfloat16", imitate=1)
+    train(tokens=1, dtype="bfloat16", imitate=True)
     model, states = trainers[0].model, torch.randn(3, trainers[0].model.lm.head.weight.shape[1])
     with model.backbone.teacher() as teacher:
         expected = teacher.logits(states)
         with model.autocast():
-            assert torch.equal(teacher.logits(states), expected) and model.settings.hidden_weight == 3
+            assert torch.equal(teacher.logits(states), expected)

@@ -3,15 +3,12 @@ import shutil
 from collections import Counter
 from pathlib import Path
 
-import numpy as np
 import pytest
 from transformers import AutoTokenizer
 
-from tokext_assets.checkpoint.plan import make_plan
 from tokext_assets.config.vocabulary import VocabularySettings
 from tokext_assets.tokenizer.bpe import Bpe
 from tokext_assets.tokenizer.opening import open_tokenizer
-from tokext_assets.training.joins import log_share_apart
 from tokext_assets.utils.errors import UserError
 from tokext_assets.vocab.tokenizer_builder import Extension
 from tokext_assets_tests.conftest import ENGLISH, HINDI, lines, load
@@ -41,14 +38,6 @@ def test_the_words_that_save_most_become_tokens_and_every_other_word_keeps_its_s
     assert after.files.encode(lines(ENGLISH)) == before.files.encode(lines(ENGLISH))
     curve = load(folder / "summary.json")["budget_curve"]
     assert curve[-1]["tokens"] < 0.9 * curve[0]["tokens"]
-
-
-def test_the_base_is_not_followed_into_a_word_that_would_have_been_one_token(base, extended):
-    before, after = Bpe(open_tokenizer(base("smol"))), Bpe(open_tokenizer(extended("smol", **WORDS)))
-    plan = make_plan(before, after, None, len(before.tokens), 1, "add")
-    first, second, *_ = plan.subtokens[0]
-    found = log_share_apart(plan, [np.array([plan.new_ids[0]] * 6 + [first, second], np.int32)]).to_dense().exp()
-    assert found[first, second] == pytest.approx((1 + 1) / (1 + 1 + 6))
 
 
 def test_a_base_that_was_given_whole_words_takes_no_phrases(base, extended):

@@ -237,9 +237,9 @@ class AdaptedStage(ArtifactStage):
 
         report = self.report(step)
         charts = training_charts({self.name: report})
-        return {key: report[key] for key in ("recipe", "ended", "tokens_trained", "tokens_kept")} | {
+        shown = ("recipe", "imitated", "dtype", "ended", "tokens_trained", "tokens_kept", "new_token_bias")
+        return {key: report[key] for key in shown if key in report} | {
             **{name: Markdown(f"![{name}]({uri})") for name, uri in charts.items()},
-            **{key: report[key] for key in ("imitated", "dtype", "new_token_bias") if key in report},
             "warnings": " ".join(report["warnings"]) or "none",
         }
 

@@ -1,4 +1,4 @@
-"""What the benchmarks of Granite on Arabic share: a project, one short training, and tasks from held-out text."""
+"""What the benchmarks of Granite share: a project, one short training, and tasks from held-out text."""
 
 import os
 import shutil
@@ -40,10 +40,12 @@ SHORT_TRAINING = {
 }
 
 
-def enter_project(corpora: Path, work: Path, overrides: list[str], recipe: dict[str, Any] = SHORT_TRAINING) -> None:
+def enter_project(
+    corpora: Path, work: Path, overrides: list[str], recipe: dict[str, Any] = SHORT_TRAINING, language: str = "arabic"
+) -> None:
     settings = recipe | {
         "base_model": BASE,
-        "corpora": {"arabic": {"path": str(corpora / "arabic/train.jsonl.gz")}},
+        "corpora": {language: {"path": str(corpora / language / "train.jsonl.gz")}},
         "reference_corpus": {"path": str(corpora / "english/train.jsonl.gz")},
         "force": True,
     }
@@ -75,9 +77,9 @@ def model_of(name: str) -> Model:
     return Model(name, files, partial(weights.run, files, Project(Path.cwd()).recipe("add", {}).bpb, 0))
 
 
-def heldout_tasks(corpora: Path, base: Model) -> Tasks:
-    documents = list(filter(None, map(sentences_of, read_texts(corpora / "arabic/heldout.jsonl.gz"))))
-    language = TextLanguage.of("Arabic", (each[0] for each in documents))
+def heldout_tasks(corpora: Path, base: Model, name: str = "arabic") -> Tasks:
+    documents = list(filter(None, map(sentences_of, read_texts(corpora / name / "heldout.jsonl.gz"))))
+    language = TextLanguage.of(name.title(), (each[0] for each in documents))
     return Tasks(EvalData(documents, base.files, AbilitySettings().sentence_tokens), language, 0)
 
 
