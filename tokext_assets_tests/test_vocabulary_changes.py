@@ -171,7 +171,10 @@ def test_an_arm_that_saves_too_little_is_told_what_would_help(project, compared)
     write_lines(project / "vi.txt", shuffled(VIETNAMESE, 64))
     keys = {"language": "vietnamese", "corpus": {"path": "vi.txt"}, "until": "tokenizer"}
     build("add", extension_size=5, **keys)
-    assert "raise extension_size" in compared("vietnamese")["flags"][0]
+    flag = compared("vietnamese")["flags"][0]
+    assert "raise extension_size" in flag and "whole_words" not in flag
+    build("add", extension_size=5, whole_words=True, **keys)
+    assert "set whole_words=false" in compared("vietnamese")["flags"][0]
     shutil.copytree(project / "base", "better")
     step = build("add", extension_size=5000, **keys)
     for path in (step.store.home / "artifacts/tokenizer" / step.lineage["tokenizer"]).glob("tokenizer*.json"):

@@ -13,7 +13,9 @@ Dtype = Annotated[Literal["bfloat16", "float16", "float32"], AnyCase]
 
 class Hardware(Settings):
     dtype: Dtype | None = Field(
-        None, description="Of forward passes. Unset: the recipe's, or else bfloat16 on a GPU that has it, or float32."
+        None,
+        description="Of forward passes. Unset: the recipe's; else bfloat16 on a GPU that has it, or in `adapt` on a "
+        "CPU that has it; else float32.",
     )
     device: Device | None = Field(
         None,

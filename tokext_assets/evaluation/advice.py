@@ -24,6 +24,8 @@ def to_save_more(record: Any) -> str:
     cuts_words = choice["floor_keep"] > (1 + LOWER_BOUND_TOLERANCE) * choice["floor_words"]
     if choice["mode"] == "keep" and cuts_words and not settings.get("runtime"):
         ways.append("set pretokenizer=words, since the base's pattern cuts words apart")
+    if settings.get("whole_words"):
+        ways.append("set whole_words=false, since merges save more")
     if getattr(record, "ran_out", False):
         ways.append("give more text, since this corpus supports no more tokens")
     elif points[1:] and 1 - points[-1]["tokens"] / points[-2]["tokens"] > STILL_FALLING:
