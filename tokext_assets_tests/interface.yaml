@@ -78,7 +78,7 @@ keys of recipe: >-
   runtime pretokenizer target_only script_normalizer remove_script max_words corpus_fractions corpus corpora
   reference_corpus trust_remote_code dask base_model device dtype seed aim init adapt bpb abilities gguf serving tokenize
   evaluation_sets thresholds force resources
-keys of recipe.aim: dtype device minutes
+keys of recipe.aim: dtype device minutes gpus
 keys of recipe.init: >-
   dtype device method baseline subword focus calibrated refine distill untie pad_to_multiple_of hard_links seed
 keys of recipe.adapt: >-

@@ -1,6 +1,6 @@
 """The training time that a vocabulary is chosen for, and the rule that sizes it."""
 
-from pydantic import Field, PositiveFloat
+from pydantic import Field, NonNegativeInt, PositiveFloat
 
 from tokext_assets.config.hardware import Hardware
 
@@ -16,6 +16,7 @@ class AimSettings(Hardware):
     minutes: PositiveFloat | None = Field(
         None, description="Unset keys of the tokenizer and `init` are chosen for this much training. Unset: `adapt`'s."
     )
+    gpus: NonNegativeInt | None = Field(None, description="For so many GPUs; 0 is a CPU. Unset: those of training.")
 
     @property
     def runs_the_base(self) -> bool:

@@ -74,8 +74,11 @@ def _with_aim(data: dict[str, Any]) -> dict[str, Any]:
         return data
     if not (minutes := blocks["aim"].get("minutes") or blocks["adapt"].get("minutes")):
         return data
-    size = {} if lower_case(data.get("method")) == "trim" else {"extension_size": "trainable"}
+    method = lower_case(data.get("method"))
+    size = {} if method == "trim" else {"extension_size": "trainable"}
     filled = {name: defaults | blocks[name] for name, defaults in _DEFAULTS_WITH_AN_AIM.items()}
+    if method in ("swap", "trim"):  # A second matrix would undo what they are for.
+        del filled["init"]
     return size | data | filled | {"aim": blocks["aim"] | {"minutes": minutes}}
 
 

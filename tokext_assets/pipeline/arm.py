@@ -201,9 +201,11 @@ class Step:
         on_cpu = hardware.device in ("cpu", "mps") or (hardware.device in (None, "auto") and not self.gpus)
         return "float32" if on_cpu else self.inputs.default_dtype(runs_elsewhere=self._spec.executor != "local")
 
-    def expected_gpus(self, hardware: Hardware) -> int:
+    @property
+    def training_gpus(self) -> int:
         """As a machine that has none itself can tell: only a GPU makes bfloat16 the default."""
-        return max(1, self.gpus) if self._default_dtype(hardware) == "bfloat16" else 0
+        adapt = self._spec.recipe.adapt
+        return max(1, self.gpus) * adapt.nodes if self._default_dtype(adapt) == "bfloat16" else 0
 
     def gave(self, block: str, key: str) -> bool:
         """Whether the user set it."""

@@ -46,7 +46,7 @@ def require_capacity(arm: Spec, hardware: Hardware) -> None:
     if not insists and (size := weights_size(arm.base_model)) > LARGE_MODEL_BYTES and not visible_gpus():
         raise UserError(
             f"{arm.base_model} has {size / 1e9:.0f} GB of weights, and PyTorch sees no GPU. Run it where there is "
-            "one, stop with `--until tokenizer`, or insist on the CPU with resources.gpus=0."
+            "one, stop with `--until tokenizer` and no minutes, or insist on the CPU with resources.gpus=0."
         )
 
 

@@ -51,7 +51,7 @@ def partition_spec(
     """
     overrides = OverrideStore(project.home).read(language).of(recipe_name, project.variant(recipe_name))
     if not trains:
-        overrides = _without_requests(overrides, project.recipe(recipe_name, {}))
+        overrides = _without_requests(overrides, project.recipe(recipe_name, {}), changes or {})
     elif (
         not set(_REQUESTS["adapt"])
         & project.recipe(recipe_name, stacked([overrides, changes or {}])).adapt.given().keys()
@@ -62,14 +62,15 @@ def partition_spec(
     return Spec.resolve(project, language, recipe_name, overrides, inherited=True)
 
 
-def _without_requests(overrides: Tree, recipe: Recipe) -> Tree:
+def _without_requests(overrides: Tree, recipe: Recipe, changes: Tree) -> Tree:
     """Where `recipe`, which is the project's own, asks for the same work, they only say how it is done."""
     kept = {key: value for key, value in overrides.items() if key != "force" or not value}
     for name, keys in _REQUESTS.items():
         if isinstance(block := kept.get(name), dict) and not any(getattr(getattr(recipe, name), key) for key in keys):
             kept[name] = {key: value for key, value in block.items() if key not in keys or not value}
-            if minutes := block.get("minutes"):  # The tokenizer that was chosen for them stays.
-                kept["aim"] = {"minutes": minutes} | (kept.get("aim") or {})
+            aims_anew = isinstance(changed := changes.get(name), dict) and changed.get("minutes")
+            if block.get("minutes") and not (recipe.aim.minutes or aims_anew):  # Their tokenizer stays.
+                kept["aim"] = {"minutes": block["minutes"]} | (kept.get("aim") or {})
     return {key: value for key, value in kept.items() if value != {}}
 
 

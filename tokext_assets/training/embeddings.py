@@ -109,10 +109,10 @@ class TrainableEmbeddings(nn.Module):
         if self.start.tied:
             return inputs + self._output_steps(rows) @ self.whitening[:, : inputs.shape[1]]
         if len(self.input_blend):
-            features = self.features[:, rows].float()
-            inputs = inputs + torch.tensordot(self.input_blend, features, 1)
+            for feature, weight in zip(features := self.features[:, rows], self.input_blend, strict=True):
+                inputs = inputs.addcmul(feature, weight)
             # By the width, so that a step of Adam moves an embedding alike in any model.
-            inputs = inputs + features[EARLY_STATE] @ self.input_map / len(self.input_map)
+            inputs = inputs + features[EARLY_STATE].float() @ self.input_map / len(self.input_map)
         if len(self.input_step):
             inputs = inputs + self.input_unit * self.input_step[rows]
         return inputs + self.input_unit * self._shared(self.shared_input_step, rows)

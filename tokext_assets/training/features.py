@@ -34,14 +34,15 @@ def features_of(model: ExtendedModel) -> Tensor:
     for at, (*states, _) in _last_states(model, subtokens, READING_DEPTHS):
         if [len(state) for state in states] != [matrix.shape[1]] * len(READING_DEPTHS):
             return torch.zeros(0)
-        own = matrix[subtokens[at]].float()
+        own = matrix[subtokens[at]].float().to(model.device)  # The head may be on another GPU.
         features[: 3 + len(states), at] = torch.stack([own[0], own[-1], own.mean(0), *states]).cpu()
     finals = torch.zeros(len(rows), model.lm.head.weight.shape[1], device=model.device)
     for at, (*states, final) in _last_states(model, [before + own + after for own in subtokens], GLOSSING_DEPTHS):
         features[-1 - len(states) : -1, at], finals[at] = torch.stack(states).cpu(), final
     for start in range(0, len(rows), size := model.lm.positions_at_once):
         logits, ids = model.lm.logits(finals[start : start + size]).topk(GLOSSES)
-        features[-1, start : start + size] = (logits.softmax(1)[..., None] * matrix[ids]).sum(1).cpu()
+        glosses = matrix[ids.to(matrix.device)].to(model.device)
+        features[-1, start : start + size] = (logits.softmax(1)[..., None] * glosses).sum(1).cpu()
     norm = features[0].norm(dim=1).mean()
     features -= features.mean(1, keepdim=True)
     features[3:] = norm * torch.nn.functional.normalize(features[3:], dim=2)

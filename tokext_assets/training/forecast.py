@@ -2,6 +2,7 @@
 
 import sys
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -33,6 +34,8 @@ from tokext_assets.utils.files import read_json, write_json
 OPTIMIZER_BYTES = 12
 """For each trained value: its gradient, and Adam's two moments."""
 LOGIT_TENSORS, SUBTOKENS, TIMED_STEPS = 8, 3, 3
+SPELLING_PARTS = 3
+"""Roughly, how many shared steps each new token brings. It has five, and others have some of them too."""
 
 
 def memory_bytes(
@@ -58,8 +61,8 @@ def memory_bytes(
         for p in {p for each in backbone.models for p in each.parameters()}
     )
     head, depth = skeleton.get_output_embeddings().weight, len(backbone.layers)
-    rows = 2 * new_tokens * head.shape[1] * (8 + OPTIMIZER_BYTES) + (0 if dtype == "float32" else 4 * head.numel())
-    rows += 4 * KINDS * new_tokens * head.shape[1]  # An untied model's features, in two forms of 16 bits.
+    own, shared, features = 2 * (8 + OPTIMIZER_BYTES), 2 * SPELLING_PARTS * (4 + OPTIMIZER_BYTES), 2 * 2 * KINDS
+    rows = (own + shared + features) * new_tokens * head.shape[1] + (0 if dtype == "float32" else 4 * head.numel())
     tokens = max(settings.length, longest_chat, settings.micro_batch_tokens or CPU_TOKENS_AT_ONCE)
     vectors = ACTIVATIONS_PER_LAYER + depth if settings.activation_checkpointing else ACTIVATIONS_PER_LAYER * depth
     logits = LOGIT_TENSORS * (GPU_LOGITS_AT_ONCE if on_gpu else CPU_LOGITS_AT_ONCE)
@@ -74,7 +77,8 @@ def seconds_per_token(checkpoint: Checkpoint, settings: AdaptSettings, new_token
     vars(plan)["subtokens"] = [[min(i, size - 1)] * SUBTOKENS for i in plan.new_ids]
     width = lm.head.weight.shape[1] + (lm.head.bias is not None)
     inputs = 0.02 * torch.randn(len(plan.new_ids), lm.model.get_input_embeddings().weight.shape[1])
-    model = ExtendedModel(lm, plan, Embeddings.of(inputs, torch.zeros(len(inputs), width), False), settings)
+    start = Embeddings.of(inputs, torch.zeros(len(inputs), width), False)
+    model = ExtendedModel(lm, plan, replace(start, features=inputs.bfloat16().expand(KINDS, -1, -1)), settings)
     preset = presets.of_adapt(settings, sys.maxsize, settings.budget(new_tokens) or sys.maxsize, 0)
     count = max(1, min(preset.step_tokens, settings.micro_batch_tokens or lm.tokens_to_train()) // length)
     shape, rng, everywhere = (count, length + 1), np.random.default_rng(0), np.ones(length, bool)

@@ -10,9 +10,13 @@ from tokext_assets.config.aim import tokens_in, trainable_size
 from tokext_assets.config.project import Project
 from tokext_assets.model import fluency
 from tokext_assets.model.checkpoint import Checkpoint
+from tokext_assets.pipeline.arm import Arm
+from tokext_assets.pipeline.inputs import Inputs
+from tokext_assets.pipeline.resolve import given_spec, partition_spec
 from tokext_assets.pipeline.stages.adapted import ADAPTED
 from tokext_assets.pipeline.stages.checkpoint import CHECKPOINT
 from tokext_assets.pipeline.stages.tokenizer import TOKENIZER
+from tokext_assets.pipeline.store.overrides import OverrideStore
 from tokext_assets.training import eagerness
 from tokext_assets.utils.yaml_files import dump_yaml, read_yaml
 from tokext_assets_tests.checkpoint.conftest import INPUT, weights
@@ -72,6 +76,49 @@ def test_a_base_that_cannot_take_whole_words_or_a_head_of_its_own_gets_neither(r
     step = build("add", until="checkpoint", **TIMED)
     assert not TOKENIZER.opened(step.of(TOKENIZER)).summary["aim"]["whole_words"]
     assert step.open(step.folder(CHECKPOINT)).layout.tied
+
+
+@pytest.mark.parametrize("method", ["swap", "trim"])
+def test_a_method_that_keeps_the_model_small_gets_no_second_matrix(project, method):
+    given = TIMED | ({"vocab_size": 300} if method == "trim" else {})
+    assert Project.here().recipe(method, given).init.untie is False
+
+
+def key_of(stage, **overrides):
+    project = Project.here()
+    return Arm(given_spec(project, "hindi", "add", overrides), Inputs(project.home)).step(stage).lineage[stage.name]
+
+
+@pytest.mark.usefixtures("unset")
+def test_a_run_finds_its_tokenizer_with_another_number_of_gpus(monkeypatch):
+    monkeypatch.setattr(Inputs, "default_dtype", lambda *_, **__: "bfloat16")
+
+    def key(gpus, **more):
+        return key_of(TOKENIZER, **{"adapt": {"minutes": 5}, "resources": {"gpus": gpus}} | more)
+
+    assert key(4) == key(2, aim={"gpus": 4}) == key(2, adapt={"minutes": 5, "nodes": 2}) != key(2)
+    assert key(4, extension_size=40) == key(2, extension_size=40)
+    assert key(4, adapt={"minutes": 5, "device": "cpu"}) == key(0)
+
+
+def test_asking_for_float32_does_not_return_what_a_cpu_trained_in_bfloat16(project):
+    assert key_of(ADAPTED, adapt=SHORT) != key_of(ADAPTED, adapt=SHORT | {"dtype": "float32"})
+
+
+def test_earlier_minutes_keep_their_tokenizer_unless_others_are_given(project):
+    OverrideStore(Project.here().home).start_run("hindi", ["add"], {"adapt": {"minutes": 10}})
+
+    def aimed(changes=None):
+        return partition_spec(Project.here(), "hindi", "add", changes).recipe.aim.minutes
+
+    assert (aimed(), aimed({"adapt": {"minutes": 600}})) == (10, 600)
+    Path("tokext.yaml").write_text(Path("tokext.yaml").read_text() + "aim: {minutes: 60}\n")
+    assert aimed() == 60
+
+
+@pytest.mark.parametrize("ratio", [0.8, 1, 1.03, 1.049, 1.05])
+def test_the_bias_leaves_a_model_within_the_limit_that_it_met(ratio):
+    assert ratio <= ratio * (1 + eagerness.allowance(1.05, ratio)) <= 1.05 + 1e-9
 
 
 def test_trainable_needs_a_time(project, refusal):

@@ -104,7 +104,7 @@ def _tokens_in_time(job: Any, warns: bool) -> int:
 
 
 def _precision(step: Step, leased: AdaptSettings) -> dict[str, Any]:
-    """It is in no key, so that a checkpoint does not turn stale on a machine with another CPU."""
+    """The key says only whether the user ruled it out, so a checkpoint does not turn stale on another CPU."""
     gains = leased.device == "cpu" and cpu_has_bfloat16() and weights_size(step.base_model) > _BFLOAT16_PAYS_BYTES
     return {"dtype": "bfloat16"} if gains and not step.gave("adapt", "dtype") else {}
 
@@ -142,7 +142,8 @@ class AdaptedStage(ArtifactStage):
         last, start = None if self.is_wanted(step.settings) else step.last_build(), self.needs[0].name
         if last and last.fingerprints.get(start) == needs[start]:
             return {each.name: last.fingerprints.get(each.name, "") for each in (*self.needs[1:], self)}
-        return super().own_keys(step, needs)
+        insists = step.gave("adapt", "dtype") and step.settings.adapt.dtype == "float32"  # See `_precision`.
+        return super().own_keys(step, needs | ({"dtype": "float32"} if insists else {}))
 
     def check_ready_to_run(self, step: Step) -> None:
         self._require_wanted(step)

@@ -18,7 +18,12 @@ LONGER = (1, 4, 16)
 def _base_and_devices(step: Step) -> str | None:
     if not step.hardware:
         return None
-    return fingerprint(step.inputs.base_weights(step.base_model), step.expected_gpus(step.hardware))
+    gpus = _gpus(step) if step.settings.extension_size == "trainable" else None
+    return fingerprint(step.inputs.base_weights(step.base_model), gpus)
+
+
+def _gpus(step: Step) -> int:
+    return step.training_gpus if step.settings.aim.gpus is None else step.settings.aim.gpus
 
 
 AIM = Input("aim", "the base's weights, or the number of GPUs", _base_and_devices, of_base=True)
@@ -60,7 +65,7 @@ def expected_tokens(step: Step) -> int:
     from tokext_assets.model.loading import multiplied_parameters
 
     parameters, _ = multiplied_parameters(step.base.without_weights, step.trust_remote_code)
-    return tokens_in(step.settings.aim.minutes or 0, parameters, step.expected_gpus(step.settings.aim))
+    return tokens_in(step.settings.aim.minutes or 0, parameters, _gpus(step))
 
 
 def _takes_words(step: Step) -> bool:

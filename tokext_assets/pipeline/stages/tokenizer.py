@@ -91,7 +91,8 @@ class TokenizerStage(ArtifactStage):
     kinds = frozenset({"huggingface"})
 
     def ignored(self, settings: Recipe) -> set[str]:
-        return {"protect", "tokens", "special_tokens", "aim.device", "aim.dtype", *settings.unread_keys()}
+        of_aim = ("aim.device", "aim.dtype", "aim.gpus")
+        return {"protect", "tokens", "special_tokens", *of_aim, *settings.unread_keys()}
 
     def check_ready_to_run(self, step: Step) -> None:
         if step.settings.vocab_method == "trim":
