@@ -50,6 +50,12 @@ def train(project):
 
 
 @pytest.fixture
+def keeps_the_last(monkeypatch):
+    """A random model is not improved by every recipe, and its last state is then kept all the same."""
+    monkeypatch.setattr("tokext_assets.training.validation.Validation.rank", (0, 0))
+
+
+@pytest.fixture
 def trainers(monkeypatch):
     seen, run = [], Worker.run
 

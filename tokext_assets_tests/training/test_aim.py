@@ -27,14 +27,13 @@ TIMED = {"adapt": SHORT | {"minutes": 5}, "init": {"calibrated": {"tokens": 500,
 
 
 @pytest.fixture
-def unset(rebase, monkeypatch):
+def unset(rebase, monkeypatch, keeps_the_last):
     """A tied base, and a project that chooses neither tokens nor initialiser."""
     rebase(tie_word_embeddings=True)
     keys = read_yaml(Path("tokext.yaml"))
     Path("tokext.yaml").write_text(dump_yaml({k: v for k, v in keys.items() if k not in ("extension_size", "init")}))
     monkeypatch.setattr("tokext_assets.config.aim.CPU_FLOPS", 1)
     monkeypatch.setattr("tokext_assets.config.aim.LEAST_SIZE", 40)
-    monkeypatch.setattr("tokext_assets.training.validation.Validation.rank", (0, 0))
 
 
 @pytest.mark.usefixtures("unset")
@@ -135,8 +134,8 @@ def test_the_sizes_in_the_manual():
     ]
 
 
+@pytest.mark.usefixtures("keeps_the_last")
 def test_the_bias_is_bounded_and_moves_the_new_logits_alone(train, trainers, monkeypatch):
-    monkeypatch.setattr("tokext_assets.training.validation.Validation.rank", (0, 0))
     monkeypatch.setattr(eagerness, "BIASES", torch.zeros(1))
     train("plain", imitate=True)
     monkeypatch.setattr(eagerness, "BIASES", torch.arange(0, 9, 0.125))

@@ -119,6 +119,7 @@ def test_the_labels_of_a_long_example_take_memory_in_proportion_to_it(train):
         assert not set(example.drawn_labels[at]) & set(example.ids[1 : at + 1]) - {example.ids[at + 1]}
 
 
+@pytest.mark.usefixtures("keeps_the_last")
 def test_imitation_teaches_as_written_only_what_is_copied_and_asks_the_base_to_translate(rebase, train, trainers):
     rebase("instruct")
     job, _ = train(tokens=4000, imitate=True, backbone_rate=None, echo_share=0, replay_share=0)

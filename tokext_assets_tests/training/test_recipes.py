@@ -7,15 +7,10 @@ from transformers import AutoModelForCausalLM
 
 from tokext_assets.tokenizer.opening import open_tokenizer
 from tokext_assets.training.optimizer import Optimizer
-from tokext_assets.training.validation import Validation
 from tokext_assets_tests.checkpoint.conftest import INPUT, OUTPUT, weights
 from tokext_assets_tests.conftest import HINDI, lines
 
-
-@pytest.fixture(autouse=True)
-def _keeps_the_last_state(monkeypatch):
-    """The probes of a random model say nothing."""
-    monkeypatch.setattr(Validation, "rank", (0, 0))
+pytestmark = pytest.mark.usefixtures("keeps_the_last")
 
 
 def changed(start, trained):

@@ -21,7 +21,6 @@ from tokext_assets.training import validation
 from tokext_assets.training.losses import Objective
 from tokext_assets.training.model import ExtendedModel
 from tokext_assets.training.states import Progress
-from tokext_assets.training.validation import Validation
 from tokext_assets.utils.errors import UserError
 from tokext_assets_tests.checkpoint.conftest import killed, weights
 from tokext_assets_tests.conftest import chats, write_lines
@@ -40,6 +39,7 @@ def far_from_its_start(job, folder):
 
 
 @pytest.mark.parametrize("imitate", [False, True])
+@pytest.mark.usefixtures("keeps_the_last")
 def test_accumulation_and_activation_checkpointing_change_nothing(train, monkeypatch, imitate):
     monkeypatch.setattr("tokext_assets.training.losses.SAMPLED_ABOVE_ROWS", 0)
     monkeypatch.setattr("tokext_assets.training.losses.RARE_ROWS", 20)
@@ -152,6 +152,7 @@ def test_processes_that_are_killed_midway_resume_to_the_same_weights_and_one_can
     assert errors.abs().quantile(0.999) < 10 * ROUNDING
 
 
+@pytest.mark.usefixtures("keeps_the_last")
 def test_a_loss_that_is_not_finite_stops_it_and_the_best_state_is_kept(train, trainers, monkeypatch):
     forward = Objective.forward
 
@@ -159,7 +160,6 @@ def test_a_loss_that_is_not_finite_stops_it_and_the_best_state_is_kept(train, tr
         loss, totals = forward(trainable, examples)
         return loss * (torch.nan if trainers[-1].trainer.progress.step == 7 else 1), totals
 
-    monkeypatch.setattr(Validation, "rank", (0, 0))
     monkeypatch.setattr(Objective, "forward", poisoned)
     with pytest.raises(UserError, match="not finite after step 7.* best state, of step 5, is the checkpoint .*kept"):
         train()
