@@ -39,6 +39,12 @@ def _placement(device: str) -> dict[str, Any]:
     return {"device_map": {"cuda": "auto", "cpu": None}.get(device, device)}
 
 
+def _compact(states: Tensor) -> Tensor:
+    """Given a slice of the states, PyTorch copies the head's weight for each sequence. `contiguous` would leave the
+    slice of a single sequence as it is."""
+    return states.clone(memory_format=torch.contiguous_format)
+
+
 def batch_that_fits(spare_bytes: int, layers: int, width: int) -> int:
     """Tokens, within half the memory. It goes in doublings, so that a little more or less memory changes no result."""
     fitting = spare_bytes // 2 // (4 * ACTIVATIONS_PER_LAYER * layers * width + _LOGIT_BYTES)
@@ -111,10 +117,6 @@ class CausalLM:
     def float32_head(self, only_the_likeliest: bool = False) -> Iterator[None]:
         """For code that calls the whole model, such as Transformers' `generate`. Generating needs few logits."""
 
-        def compact(_head: Any, arguments: tuple[Tensor, ...]) -> Tensor:
-            """Given a slice of the states, PyTorch copies the head's weight for each sequence."""
-            return arguments[0].clone(memory_format=torch.contiguous_format)
-
         def widened(_head: Any, arguments: tuple[Tensor, ...], rough: Tensor) -> Tensor:
             if not only_the_likeliest:
                 return self._products(arguments[0])
@@ -124,7 +126,7 @@ class CausalLM:
             return torch.full_like(rough, -torch.inf, dtype=torch.float32).scatter_(-1, ids, exact)
 
         with ExitStack() as hooks:
-            hooks.enter_context(self.head.register_forward_pre_hook(compact))
+            hooks.enter_context(self.head.register_forward_pre_hook(lambda _, arguments: _compact(arguments[0])))
             if self.dtype != "float32":
                 hooks.enter_context(self.head.register_forward_hook(widened))
             yield
@@ -178,7 +180,7 @@ class CausalLM:
 
         def intercept(_: Any, arguments: tuple[Tensor, ...]) -> Tensor:
             seen.append(arguments[0])
-            return arguments[0][:, :1].contiguous()  # Or PyTorch copies the head's weight for each sequence.
+            return _compact(arguments[0][:, :1])
 
         with self.head.register_forward_pre_hook(intercept):
             ids = ids.to(self.model.get_input_embeddings().weight.device)

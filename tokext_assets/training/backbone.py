@@ -12,7 +12,7 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 from tokext_assets.config.training import AdaptSettings
-from tokext_assets.model.adapters import ADAPTER, add_lora, lora_layers
+from tokext_assets.model.adapters import add_lora, lora_layers
 from tokext_assets.model.causal_lm import CausalLM
 
 
@@ -37,11 +37,14 @@ class Backbone:
         for each in self.models:
             for parameter in each.parameters():
                 # In 16 bits, small updates would round away. Norms must take the float32 that such a layer gives.
-                if parameter in trained or (trained and parameter.ndim == 1 and parameter.is_floating_point()):
+                is_norm = parameter.ndim == 1 and parameter.is_floating_point()
+                if parameter in trained or (is_norm and trained and not self.lora_config):
                     parameter.data = parameter.data.float()
                 parameter.requires_grad_(parameter in trained)
         vars(lm).pop("head_weight", None)
         self._adapters = lora_layers(model) if self.lora_config else []
+        for adapter in self._adapters:
+            adapter.cast_input_dtype_enabled = False  # To float32, which autocast would only undo.
         if settings.activation_checkpointing:  # Transformers' own switch would turn dropout on too.
             for layer in self.layers:
                 layer.forward = partial(checkpoint, layer.forward, use_reentrant=False)
@@ -60,13 +63,13 @@ class Backbone:
     def teacher(self) -> Iterator[CausalLM]:
         """The base as it was. peft's own switch would also freeze the adapters, which FSDP does not follow."""
         for adapter in self._adapters:
-            adapter.set_scale(ADAPTER, 0)
+            adapter.forward = adapter.base_layer.forward
         try:
             with torch.no_grad():
                 yield self._teacher
         finally:
             for adapter in self._adapters:
-                adapter.set_scale(ADAPTER, 1)
+                del adapter.forward
 
 
 def layers_of(model: Any) -> list[nn.Module]:

@@ -12,7 +12,8 @@ import torch
 from torch import Tensor, nn
 
 from tokext_assets.model.batching import by_length
-from tokext_assets.model.packing import MOST_TOKENS, read_together
+from tokext_assets.model.causal_lm import CPU_TOKENS_AT_ONCE
+from tokext_assets.model.packing import read_together
 from tokext_assets.training.examples import Batch, Columns, Example, Spelling, States
 from tokext_assets.training.joins import log_share_apart
 from tokext_assets.training.model import KEPT, ExtendedModel
@@ -131,7 +132,7 @@ class Objective(nn.Module):
                 ends = ends[: masks[-1].nonzero()[0][-1] + 1]
                 spelled[number] = ids[: ends[-1] + 1], ends
         states: dict[int, list[Tensor]] = {}
-        groups = by_length(spelled, lambda n: len(spelled[n][0]), MOST_TOKENS, model.packable)
+        groups = by_length(spelled, lambda n: len(spelled[n][0]), CPU_TOKENS_AT_ONCE, model.packable)
         at_once = model.sharded or model.device.type != "cpu"  # On a CPU, padding costs more than another pass.
         with model.backbone.teacher() as teacher, model.autocast():
             for group in [list(spelled)] if at_once else groups:
@@ -164,13 +165,17 @@ class Objective(nn.Module):
     def _sums(self, hidden: Tensor, head: list[Any], targets: Targets, samples: bool) -> Tensor:
         model, device, (weight, bias, outputs) = self.model, hidden.device, head
         asked = targets.divergence > 0
-        teacher = self._teacher_logits(targets[asked])
         columns, first_subtokens, offsets = model.columns[targets.labels], self.first_subtokens, model.dropped
         if samples:
-            rows, log_counts = self._sampled_rows(teacher, columns, int((~asked).sum()))
-            weight, bias, teacher = weight[rows], None if bias is None else bias[rows], teacher[:, rows] + log_counts
+            rows, log_counts = self._sampled_rows(targets.of_teacher[asked], columns, int((~asked).sum()))
+            weight, bias = weight[rows], None if bias is None else bias[rows]
+            teacher = model.lm.finish(nn.functional.linear(targets.of_teacher[asked], weight, bias)) + log_counts
             place = torch.cat([rows, torch.ones(len(outputs), dtype=torch.bool)]).cumsum(0) - 1
             columns, first_subtokens, offsets = place[columns], place[first_subtokens], offsets[rows] + log_counts
+        else:
+            with model.backbone.teacher() as base:
+                rows, teacher = torch.ones(model.base_rows, dtype=torch.bool), base.logits(targets.of_teacher[asked])
+        teacher = self._corrected(teacher, targets[asked], rows)
         offsets = nn.functional.pad(offsets, (0, len(outputs))).to(device)
         own = (model.lm.finish(model.products(hidden, weight, bias, outputs)) + offsets).log_softmax(1)
         nats = -own.gather(1, columns.to(device))
@@ -185,18 +190,22 @@ class Objective(nn.Module):
         counted = torch.stack([weights * values, weights], 1)
         return own.new_zeros(len(LOSSES), 2).index_add(0, names.to(device), counted)
 
-    def _teacher_logits(self, targets: Targets) -> Tensor:
-        if not len(targets.previous):
-            return targets.of_teacher.new_zeros(0, self.model.base_rows)
-        with self.model.backbone.teacher() as teacher:
-            logits = teacher.logits(targets.of_teacher) + self.unwritable.to(self.model.device)
+    def _corrected(self, logits: Tensor, targets: Targets, rows: Tensor) -> Tensor:
+        """The teacher's logits of these rows, less what our tokenizer would not write there."""
         apart = self.log_share_apart.index_select(0, targets.previous).coalesce()
-        values = apart.values() * ~targets.strict[apart.indices()[0]]
-        return logits.index_put_(tuple(apart.indices().to(logits.device)), values.to(logits.device), accumulate=True)
+        positions, subtokens = apart.indices()
+        counts = rows[subtokens] & ~targets.strict[positions]
+        places = torch.stack([positions, rows.cumsum(0)[subtokens] - 1])[:, counts].to(logits.device)
+        logits = logits + self.unwritable[rows].to(logits.device)
+        return logits.index_put_(tuple(places), apart.values()[counts].to(logits.device), accumulate=True)
 
-    def _sampled_rows(self, teacher: Tensor, labels: Tensor, unasked: int) -> tuple[Tensor, Tensor]:
+    def _sampled_rows(self, of_teacher: Tensor, labels: Tensor, unasked: int) -> tuple[Tensor, Tensor]:
         """A mask of the base's rows, and the log of how many each stands for. Likely tokens are sure to be in."""
-        uses, rows = teacher.softmax(1).sum(0) + unasked * self.frequencies, self.model.base_rows
+        lm, rows = self.model.lm, self.model.base_rows
+        # The sample is weighted by its chances, so rough ones will do, and bfloat16 is several times faster.
+        bias = None if lm.head.bias is None else lm.head.bias.to(lm.head.weight)
+        rough = lm.finish(nn.functional.linear(of_teacher.to(lm.head.weight), lm.head.weight, bias))
+        uses = rough.softmax(1).sum(0).float() + unasked * self.frequencies
         chances = (ROWS_PER_EXPECTED_USE * uses + RARE_ROWS / rows).clamp(max=1)
         chances[torch.cat([labels[labels < rows], self.first_subtokens])] = 1
         taken = torch.from_numpy(np.random.default_rng(labels[:, 0].tolist()).random(rows, np.float32)) < chances

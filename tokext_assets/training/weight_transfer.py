@@ -24,7 +24,7 @@ def carry(job: TrainingJob, trained: Checkpoint, its_base: Checkpoint, folder: P
     if differing := sorted(dict(shapes[0].items() ^ shapes[1].items())):
         raise UserError(
             f"adapt.carry_from: {trained.name} and this arm's checkpoint differ in {differing[0]}. They must be of one "
-            "architecture and size, and have the same init.untie and init.pad_to_multiple_of."
+            "architecture and size, and have the same init.untie, init.pad_to_multiple_of and aim.minutes."
         )
     layout = job.resized.layout
     matrices = {tensor.name for tensor in layout.matrices}
@@ -51,5 +51,6 @@ def _require_same_tokens(plan: ResizePlan, theirs: Bpe, trained: str) -> None:
         if theirs.tokens[i : i + 1] != [own.tokens[i]]:
             raise UserError(
                 f"adapt.carry_from: {trained} does not have this arm's token {i}, {own.tokens[i]!r}. Give both arms "
-                "the same corpus, method and extension_size, on bases with one vocabulary."
+                "the same corpus, method, extension_size and aim.minutes (the sibling's adapt.minutes, if it had any), "
+                "on bases with one vocabulary."
             )

@@ -174,6 +174,16 @@ def test_half_precision_picks_the_token_that_a_float32_head_would(model):
     assert generate(lm, ids.tolist(), [1] * 64, set()) == lm.logits(lm.hidden(ids)).argmax(-1).tolist()
 
 
+@pytest.mark.parametrize("sequences", [1, 2])
+def test_a_pass_in_half_precision_never_copies_the_head(model, sequences):
+    lm = CausalLM.load(model(), Windowing(dtype="bfloat16"), False)
+    with torch.profiler.profile(record_shapes=True) as profile:
+        lm.hidden(torch.arange(5, 5 + 8 * sequences).view(sequences, 8))
+    rows = len(lm.head.weight)
+    reading_it = {event.name for event in profile.events() if any(rows in shape for shape in event.input_shapes)}
+    assert "aten::mm" in reading_it and not {"aten::bmm", "aten::copy_"} & reading_it
+
+
 def test_an_item_is_the_same_in_whichever_round_it_comes(model):
     data = data_of(running(model()))
     made = tasks.Tasks(data, ENGLISH, 100)
