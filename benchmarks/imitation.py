@@ -30,6 +30,8 @@ from tokext_assets_tests.conftest import build
 
 XQUAD = ("{context}\n\n{question}\nAnswer with a few words from the passage.", 'Answer: "')
 XQUAD_CHARS = 600
+ROUND = 100
+"""Replies are stored by the round, so runs of any length share the base's."""
 
 
 def trials_of(corpora: Path, language: str, tasks: Tasks, final: bool) -> dict[str, Replying]:
@@ -57,7 +59,7 @@ def xquad(path: Path, numbers: range) -> list[Prompt]:
     answers = [each["answers"][0]["text"] for each in asked]
     return [
         Prompt.of("xquad", XQUAD[0].format(**asked[n]), XQUAD[1], reference=answers[n], decoys=decoys_of(answers, n))
-        for n in numbers[: len(asked)]
+        for n in range(numbers.start, min(numbers.stop, len(asked)))
     ]
 
 
@@ -103,7 +105,8 @@ def main() -> None:
             if isinstance(trial, WritingBack):
                 measures.append(SAVING)
                 trial.values[SAVING] = []
-            list(trial.round(*pair, range(items), measures))
+            for start in range(0, items, ROUND):
+                list(trial.round(*pair, range(items)[start : start + ROUND], measures))
             for each in trial.exchanges[:4]:
                 print(each.prompt, f"  base:  {each.base.text!r}", f"  model: {each.arm.text!r}", sep="\n")
             for found in (finding_of(task, measure, trial.values[measure]) for measure in measures):
