@@ -113,8 +113,10 @@ def test_a_runs_settings_are_resolved_once_and_only_for_that_run(instance, proje
 
 
 def test_a_pod_gets_gpus_only_for_a_model_that_has_yet_to_run(project):
+    init = {"method": "calibrated", "calibrated": {"tokens": 800, "reference_tokens": 400}}
+
     def with_gpus(steps, method="add", **overrides):
-        spec = given_spec(Project.here(), "hindi", method, {"resources": {"gpus": 2}} | overrides)
+        spec = given_spec(Project.here(), "hindi", method, {"resources": {"gpus": 2}, "init": init} | overrides)
         limits = {
             s: pod["container_config"]["resources"]["limits"]
             for s, pod in step_pods(ExecutionProfile(), spec, steps).items()
@@ -124,9 +126,11 @@ def test_a_pod_gets_gpus_only_for_a_model_that_has_yet_to_run(project):
     arm = ["extended_tokenizer", "fertility_report", "resized_checkpoint", "bpb_report"]
     assert with_gpus(arm) == {"resized_checkpoint": "2", "bpb_report": "2"}
     assert with_gpus(arm, resources={"gpus": 0}) == with_gpus(["language", "corpus", "comparison"]) == {}
-    build("add", until="checkpoint")
+    assert with_gpus(arm, init={"method": "subword"}) == {"bpb_report": "2"}
+    assert set(with_gpus(arm, aim={"minutes": 1})) == {"extended_tokenizer", "resized_checkpoint", "bpb_report"}
+    build("add", until="checkpoint", init=init)
     assert with_gpus(arm) == {"bpb_report": "2"} and with_gpus(["try_arm"]) == {"try_arm": "2"}
-    build("add")
+    build("add", init=init)
     assert with_gpus(arm) == with_gpus(["try_arm"]) == with_gpus(arm, "add-200") == {}
     (stored("checkpoint")[0] / "model.safetensors").write_bytes(b"")
     assert with_gpus(arm) == {"resized_checkpoint": "2"} and with_gpus(["bpb_report"]) == {"bpb_report": "2"}

@@ -15,7 +15,7 @@ from tokext_assets.utils.errors import UserError, VerificationError
 from tokext_assets.utils.files import sha256_of
 from tokext_assets_tests.conftest import HINDI, build, lines, load, stored
 from tokext_assets_tests.serving.conftest import needs_llama_cpp
-from tokext_assets_tests.training.conftest import SHORT, rebase  # noqa: F401
+from tokext_assets_tests.training.conftest import SHORT, keeps_the_last, rebase  # noqa: F401
 
 pytestmark = needs_llama_cpp
 FITTED = {"runtime": "llama.cpp"}
@@ -71,6 +71,7 @@ def test_an_export_answers_through_llama_server_as_in_transformers(rebase, tokex
     assert ours == theirs
 
 
+@pytest.mark.usefixtures("keeps_the_last")
 def test_the_asset_is_of_the_trained_weights_and_an_export_reuses_it(project, tokext, monkeypatch, grid):
     keys = FITTED | {"gguf": {"quantize": "q8_0"}}
     step = build("add", until="gguf", adapt=SHORT | {"recipe": "rows"}, **keys)

@@ -20,7 +20,7 @@ from tokext_assets.utils.errors import UserError
 from tokext_assets_tests.bases import write_model, write_small_pythia
 from tokext_assets_tests.conftest import ENGLISH, HINDI, build, edit, lines, load, stored
 from tokext_assets_tests.serving.conftest import needs_llama_cpp
-from tokext_assets_tests.training.conftest import SHORT
+from tokext_assets_tests.training.conftest import SHORT, keeps_the_last  # noqa: F401
 
 pytestmark = [needs_llama_cpp, pytest.mark.usefixtures("project")]
 FITTED = {"runtime": "llama.cpp"}
@@ -71,6 +71,7 @@ def test_nor_is_one_that_writes_on_where_the_checkpoint_stops():
         exported_gguf()
 
 
+@pytest.mark.usefixtures("keeps_the_last")
 def test_a_run_converts_the_trained_checkpoint_unless_told_otherwise():
     trained = build("add", adapt=SHORT, **FITTED).lineage["adapted"]
     assert build("add", until="gguf", **FITTED).lineage["trained_weights"] == trained
