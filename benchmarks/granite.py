@@ -35,6 +35,7 @@ BASE = "ibm-granite/granite-4.0-350m"
 
 SHORT_TRAINING = {
     "extension_size": 250,
+    "force": True,
     "init": {"distill": {"tokens": 30_000}},
     "adapt": {"tokens": 60_000, "checks": 5, "check_texts": 4, "stop_when_ready": False},
 }
@@ -47,7 +48,6 @@ def enter_project(
         "base_model": BASE,
         "corpora": {language: {"path": str(corpora / language / "train.jsonl.gz")}},
         "reference_corpus": {"path": str(corpora / "english/train.jsonl.gz")},
-        "force": True,
     }
     work.mkdir(parents=True, exist_ok=True)
     os.chdir(work)
@@ -74,7 +74,8 @@ def checkpoints() -> list[Path]:
 def model_of(name: str) -> Model:
     weights = of_checkpoint(Checkpoint(name), name)
     files = weights.files.starting_with(["Ċ"])
-    return Model(name, files, partial(weights.run, files, Project(Path.cwd()).recipe("add", {}).bpb, 0))
+    hardware = Project(Path.cwd()).recipe("add", {}).bpb
+    return Model(f"{name} {hardware.dtype}", files, partial(weights.run, files, hardware, 0))
 
 
 def heldout_tasks(corpora: Path, base: Model, name: str = "arabic") -> Tasks:

@@ -89,7 +89,7 @@ def main() -> None:
     options.add_argument("--checkpoint", type=Path, help="to measure, in place of training one")
     arguments = options.parse_args()
     corpora, given = arguments.corpora.resolve(), arguments.checkpoint and arguments.checkpoint.resolve()
-    language, settings = arguments.language, {"adapt": {"minutes": 180}}
+    language, settings = arguments.language, {"adapt": {"minutes": 180}, "force": True}
     enter_project(corpora, arguments.work / "granite-imitation", arguments.set, settings, language)
     folder = given or build("add", language=language, until="adapted").of(ADAPTED).folder(ADAPTED)
     base, rows = model_of(BASE), []
