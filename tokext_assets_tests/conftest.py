@@ -21,8 +21,7 @@ from tokext_assets.config.corpus_choice import BUNDLED_ENGLISH, SAMPLES
 from tokext_assets.config.project import Project
 from tokext_assets.config.settings import validate
 from tokext_assets.config.steps import ExtendSettings
-from tokext_assets.pipeline.arm import Arm
-from tokext_assets.pipeline.ensure import ensure
+from tokext_assets.pipeline.ensure import arm_for, ensure
 from tokext_assets.pipeline.inputs import Inputs
 from tokext_assets.pipeline.registry import stages_for
 from tokext_assets.pipeline.resolve import given_spec, pin
@@ -118,7 +117,8 @@ def build(*methods, until=None, language="hindi", **overrides):
     OverrideStore(project.home).start_run(language, list(methods), overrides)
     for spec in specs:
         pin(project, spec)
-        last = ensure(Arm(spec, Inputs(project.home)), stages_for(spec.recipe, until), "no run")
+        stages = stages_for(spec.recipe, until)
+        last = ensure(arm_for(spec, Inputs(project.home), stages), stages, "no run")
     return last.step
 
 

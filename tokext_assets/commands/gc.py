@@ -122,9 +122,8 @@ def _of_current_settings(states: States, stages: list[ArtifactStage]) -> Iterato
     project, built = states.project, set(states.built_arms())
     for language, recipe_name in product(profile_files(project.root), recipe_names_of(project)):
         try:
-            arm = Arm(
-                Spec.resolve(project, language, recipe_name, states.overrides_of(language, recipe_name)), states.inputs
-            )
+            spec = Spec.resolve(project, language, recipe_name, states.overrides_of(language, recipe_name))
+            arm = Arm(spec, states.inputs, trains=True)  # A training on a new base may be waiting to resume.
             made = {each for stage in states.stored(language, recipe_name).builds for each in stage.with_ancestors()}
         except UserError as error:
             if (language, recipe_name) in built:

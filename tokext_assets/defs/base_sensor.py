@@ -74,7 +74,7 @@ def base_model_changed(context: dg.SensorEvaluationContext) -> dg.SensorResult:
                 key = arm_key(arm.language, arm.recipe_name)
                 needed = memory["handled"][key] = fingerprint(found if arm.has_weights else found["base_tokenizer"])
                 is_news = handled.get(key) != needed and is_partition(context.instance, arm.language, arm.recipe_name)
-                if is_news and (assets := [dg.AssetKey(stage.asset) for stage in arm.stale_stages(states)]):
+                if is_news and (assets := [dg.AssetKey(stage.asset) for stage in arm.stages_to_redo(states)]):
                     run_key = fingerprint(key, signature, [b.time for b in arm.builds.values()], handled.get(key))
                     requests.append(
                         dg.RunRequest(run_key, job_name=build_arm.name, asset_selection=assets, partition_key=key)

@@ -72,9 +72,16 @@ class ArmResults:
         found: dict[str, dict[str, Record]] = {}
         for stage in self.training_stages if self.fertility else ():
             own = {name: self.records.get(f"{stage}_{name}") for name in ("bpb", "abilities")}
-            own["fertility"] = self.fertility if stage == "adapted" else _as_the_base(self.fertility)
+            counted = self._fertility_of(own["bpb"])
+            own["fertility"] = counted if stage == "adapted" else _as_the_base(self.fertility)
             found[f"{stage}_checkpoint"] = {name: record for name, record in own.items() if record}
         return found
+
+    def _fertility_of(self, bpb: Any) -> FertilityRecord | None:
+        """None for a pinned tokenizer that was not counted."""
+        if not (bpb and self.fertility) or self.has_tokenizer_of(bpb):
+            return self.fertility
+        return self.fertility.model_copy(update={"sets": bpb.counted}) if bpb.counted else None
 
     def has_tokenizer_of(self, record: Record) -> bool:
         return bool(self.fertility and self.fertility.fingerprints["tokenizer"] == record.fingerprints["tokenizer"])

@@ -167,7 +167,7 @@ def compare(language: str, arms: list[ArmResults], metrics: Sequence[Metric], pr
         for counted in arm.fertility.sets if arm.fertility else ():
             _place(tables, metrics, arm, counted, arm.records, None)
             for label, own in [*arm.trained_checkpoints().items(), *arm.scored_checkpoints().items()]:
-                if "bpb" in own and _same_set(own["bpb"], counted):
+                if {"fertility", "bpb"} <= own.keys() and _same_set(own["bpb"], counted):
                     _place(tables, metrics, arm, counted, own, label)
     summaries = [_summary(arm, metrics) for arm in arms]
     tables.sort(key=lambda table: get_args(Role).index(table.role))
@@ -253,11 +253,12 @@ def _judged(
         *readiness.ability_checks(abilities, thresholds),
         *((inherited or ()) if is_gguf or inherited is not None else readiness.of_the_verdict(checks)),
     ]
+    reason = readiness.sentence(name, for_use, stale) + readiness.of_a_new_base(abilities, for_use, stale)
     return {
         "verdict": verdict.status_of(checks, stale),
         "checks": checks,
         "readiness": readiness.readiness_of(for_use, stale),
-        "readiness_reason": readiness.sentence(name, for_use, stale),
+        "readiness_reason": reason,
         "readiness_checks": for_use,
         "abilities": abilities,
         "changed_since": changes,

@@ -6,9 +6,7 @@ from tokext_assets.evaluation import speed
 from tokext_assets.evaluation.advice import of_decomposed
 from tokext_assets.evaluation.arm_results import ArmResults, name_of
 from tokext_assets.evaluation.metric import Metric
-from tokext_assets.evaluation.results import (
-    LikelihoodRecord,
-)
+from tokext_assets.evaluation.results import TRAINED_ON, LikelihoodRecord
 
 POOR_START = 2.0
 """Held-out BPB, as a multiple of the base's. No threshold judges it, since training mends it, but it costs."""
@@ -29,10 +27,15 @@ def flags_of(arms: list[ArmResults], table_names: list[str], metrics: Sequence[M
             flags.append(f"{arm.recipe_name}'s {asset} is left out; changed since it was built: {'; '.join(reasons)}.")
         for record in [*arm.records.values(), *arm.superseded, *arm.trained] if arm.fertility else ():
             name = f"{arm.recipe_name}'s {record.label or titles.get(record.kind, record.kind)}"
-            if not arm.has_tokenizer_of(record):
+            if not (arm.has_tokenizer_of(record) or arm.records.get(record.kind) is record):
                 flags.append(f"{name}: left out as stale, because it was measured with an earlier tokenizer.")
             elif isinstance(record, LikelihoodRecord) and any(s.base.dtype != s.arm.dtype for s in record.sets):
                 flags.append(f"{name} and the base's were computed in different dtypes. Set bpb.dtype.")
+        if (trained := arm.records.get("adapted_bpb")) and TRAINED_ON in trained.fingerprints:
+            flags.append(
+                f"{arm.recipe_name} was trained on an earlier base, and is judged against today's. A run that asks "
+                "for training trains it anew."
+            )
         flags += speed.flags(arm.recipe_name, arm.serving) if arm.serving else ()
         for scored in arm.bpb.sets if arm.bpb else ():
             if scored.role == "heldout" and (ratio := 1 + scored.vs_base.value) > POOR_START:

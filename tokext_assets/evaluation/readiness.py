@@ -19,7 +19,7 @@ from tokext_assets.evaluation.abilities.findings import (
 )
 from tokext_assets.evaluation.abilities.margins import limit_of
 from tokext_assets.evaluation.metric import Metric, decimals_apart
-from tokext_assets.evaluation.results import AbilityRecord, AbilitySet, Record
+from tokext_assets.evaluation.results import TRAINED_ON, AbilityRecord, AbilitySet, Record
 from tokext_assets.evaluation.sequential import Estimate
 from tokext_assets.evaluation.tables import CHANGE, Figure
 from tokext_assets.evaluation.verdict import Check, status_of
@@ -97,6 +97,14 @@ def sentence(name: str, checks: Sequence[Check], stale: bool) -> str:
         reasons = filter(None, ["its results are stale" if stale else "", listed(None, "Also undecided")])
         return f"{name} is not known to be ready: {'; '.join(reasons)}."
     return f"{name} is ready to use: every interval is within its margin of the base."
+
+
+def of_a_new_base(record: Record | None, checks: Sequence[Check], stale: bool) -> str:
+    """Follows `sentence`, for weights that were trained on another base than the one that they were judged against."""
+    if not (record and TRAINED_ON in record.fingerprints):
+        return ""
+    outcome = {"ready": "still holds up", "needs_training": "does not hold up", "unknown": "is not known to hold up"}
+    return f" It was trained on an earlier base, and {outcome[readiness_of(checks, stale)]} against the new one."
 
 
 def training_advice(readiness: str, is_trained: bool) -> list[str]:

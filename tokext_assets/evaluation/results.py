@@ -8,11 +8,15 @@ from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, field_serializ
 
 from tokext_assets.evaluation.abilities.findings import Attribution, Benchmark, Finding, Replies
 from tokext_assets.evaluation.statistics import Change
+from tokext_assets.utils.fingerprints import fingerprint
 
 FORMAT_VERSION = 1
 
 Lineage = dict[str, str]
 """The key of a stage, and of everything that it was made from, by name."""
+BASE_PARTS = ("base_tokenizer", "base_weights")
+TRAINED_ON = "trained_on"
+"""In a lineage only where trained weights meet another base than theirs."""
 Role = Literal["heldout", "extra", "earlier", "reference"]
 
 
@@ -36,6 +40,10 @@ class Build(Stored):
     """None before 0.3."""
     warnings: Sequence[str] = ()
     """Of this build, and of all that it was made from."""
+    corpus_source: str | None = None
+    """The path or Hub id of the text that it learned from."""
+    request: dict[str, str] | None = None
+    """Of a training: hashes of what the user asked for."""
 
     @property
     def time(self) -> str:
@@ -131,6 +139,8 @@ class BpbRecord(LikelihoodRecord):
     """The tokens of the text that was sampled from the base, which the fertility report does not have."""
     engine: str
     parameters_per_token: dict[str, int]
+    counted: Sequence[CountedSet] | None = None
+    """Of trained weights whose tokenizer is no longer their arm's: its fertility."""
 
 
 class TrainedRecord(LikelihoodRecord):
@@ -173,6 +183,10 @@ class PointRecord(Record):
     """Of a build that is under way."""
 
     sets: Sequence[ScoredSet[Figures]] = ()
+
+
+def base_key(lineage: Lineage) -> str:
+    return fingerprint(*(lineage[part] for part in BASE_PARTS))
 
 
 def weights_key(lineage: Lineage) -> str | None:

@@ -84,6 +84,11 @@ class Checkpoint:
 
         return read_layout(self.folder, self.trust_remote_code)
 
+    @property
+    def trained_start(self) -> list[str]:
+        """The start of a text that tokext trained it with. It keeps that, whichever base it meets."""
+        return self.adapt_report.get("text_start", [])
+
     def load(self, hardware: Hardware) -> "CausalLM":
         """Not kept, so that the caller decides when the weights leave memory."""
         from tokext_assets.model.causal_lm import CausalLM

@@ -44,6 +44,9 @@ class StepStage(Protocol):
     def reads(self) -> Sequence[str]: ...
 
     @property
+    def needs(self) -> Sequence[Any]: ...
+
+    @property
     def hardware(self) -> str | None: ...
 
     def lineage_of(self, step: "Step") -> Lineage: ...
@@ -52,10 +55,10 @@ class StepStage(Protocol):
 
 
 class Arm:
-    """Builds nothing."""
+    """Builds nothing. Unless it is about to be trained, it keeps the weights that it trained on an earlier base."""
 
-    def __init__(self, spec: Spec, inputs: Inputs) -> None:
-        self.spec, self.inputs, self.home = spec, inputs, inputs.home
+    def __init__(self, spec: Spec, inputs: Inputs, trains: bool = False) -> None:
+        self.spec, self.inputs, self.home, self.trains = spec, inputs, inputs.home, trains
         self.store = ArtifactStore(inputs.home, inputs.confirm)
         self._steps: dict[StepStage, Step] = {}
         self._remembered: dict[Any, Any] = {}
@@ -90,7 +93,7 @@ class Step:
     def __init__(self, arm: Arm, stage: StepStage) -> None:
         self._arm, self._spec, self.stage = arm, arm.spec, stage
         self.inputs: Inputs = arm.inputs
-        self.store, self.home, self.once = arm.store, arm.home, arm.once
+        self.store, self.home, self.once, self.trains = arm.store, arm.home, arm.once, arm.trains
         self.language, self.trust_remote_code = arm.spec.language, arm.spec.recipe.trust_remote_code
         self.workers = arm.spec.recipe.dask.workers_in(arm.home / JOBS)
         self.note_progress: Callable[[int, dict[str, Any]], None] = lambda number, figures: None
@@ -145,6 +148,11 @@ class Step:
 
     def of(self, ancestor: StepStage) -> "Step":
         return self._arm.step(ancestor)
+
+    def input(self, need: Any) -> str | None:
+        """The fingerprint of an `Input`, which sees the settings of the first stage that needs it."""
+        owner = next(stage for stage in self.stage.with_ancestors() if need in stage.needs)
+        return self.once(need, lambda: need.fingerprint(self.of(owner)))
 
     def last_build(self) -> Build | None:
         """The artifact that this stage last made for the arm, if the store still has its folder."""
@@ -210,6 +218,11 @@ class Step:
     def gave(self, block: str, key: str) -> bool:
         """Whether the user set it."""
         return getattr(getattr(self._spec.recipe, block), key) is not None
+
+    @property
+    def given(self) -> Tree:
+        """The recipe's keys that the user set."""
+        return self._spec.recipe.given()
 
     @property
     def gpus(self) -> int:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tokext_assets.evaluation.results import Build, Lineage
+from tokext_assets.pipeline.ensure import missing_before
 from tokext_assets.pipeline.inputs import Inputs
 from tokext_assets.pipeline.registry import all_inputs, all_stages
 from tokext_assets.pipeline.resolve import recipe_names_of
@@ -32,24 +33,22 @@ class WatchedArm:
     def has_weights(self) -> bool:
         return any(WEIGHTS in build.fingerprints for build in self.builds.values())
 
-    def stale_stages(self, states: States) -> list[Stage]:
-        """Those that it had built, and that were made from another version of the base."""
-        arm, parts = (
-            states.of(self.language, self.recipe_name).arm,
-            [each.name for each in all_inputs() if each.of_base],
-        )
+    def stages_to_redo(self, states: States) -> list[Stage]:
+        """Those that it had built from another version of the base, with whatever they lack. Never a training."""
+        if not (arm := states.of(self.language, self.recipe_name).arm):
+            return []
         latest = {each: build for stage, build in self.builds.items() for each in stage.with_ancestors()} | self.builds
-        stale = []
-        # Hours of training are never started because a file changed.
-        for stage in (stage for stage in all_stages() if stage in latest and stage.by_recipe and not stage.is_optional):
+        redone: set[Stage] = set()
+        for stage in (stage for stage in latest if stage.by_recipe and latest[stage].tokext_version):
             with suppress(UserError, OSError):  # A redo would only fail; `status` says why.
-                if not latest[stage].tokext_version:  # Its keys were made another way, and say nothing of the base.
-                    continue
-                was, now = latest[stage].fingerprints, arm.step(stage).lineage if arm else None
-                compared = parts if stage in self.builds else [part for part in parts if part in (now or ())]
-                if now and any(was.get(part) != now.get(part) for part in compared):
-                    stale.append(stage)
-        return stale
+                was, now = latest[stage].fingerprints, arm.step(stage).lineage
+                parts = (each.name for each in all_inputs() if each.of_base)
+                if any(was.get(part) != now.get(part) for part in parts if stage in self.builds or part in now):
+                    needed = [*missing_before(arm, stage), stage]
+                    if all(each.is_repeated_unasked(arm.spec.recipe) for each in needed):
+                        stage.check_ready_to_run(arm.step(stage))
+                        redone.update(needed)
+        return [stage for stage in all_stages() if stage in redone]
 
 
 def arms_by_base(states: States) -> dict[str, list[WatchedArm]]:

@@ -5,15 +5,17 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from tokext_assets.config.spec import Spec
 from tokext_assets.evaluation.arm_results import with_sampled_reference
 from tokext_assets.evaluation.results import Build, Lineage, Record
 from tokext_assets.pipeline.arm import Arm, Step
+from tokext_assets.pipeline.inputs import Inputs
 from tokext_assets.pipeline.registry import reports, warehouse_of
 from tokext_assets.pipeline.stage import ArtifactStage, Report, Stage
 from tokext_assets.pipeline.store.builds import Builds
 from tokext_assets.pipeline.store.overrides import OverrideStore
 from tokext_assets.pipeline.store.results import Results
-from tokext_assets.utils.errors import UserError
+from tokext_assets.utils.errors import UserError, redacted
 from tokext_assets.utils.fingerprints import fingerprint
 from tokext_assets.utils.notices import collected_warnings
 from tokext_assets.utils.version import __version__
@@ -29,6 +31,11 @@ class Outcome:
     @property
     def data_version(self) -> str:
         return self.step.lineage[self.stage.name] if self.record is None else fingerprint(self.step.lineage)
+
+
+def arm_for(spec: Spec, inputs: Inputs, stages: Iterable[Stage]) -> Arm:
+    """As a run of these stages sees it."""
+    return Arm(spec, inputs, trains=any(stage.trains for stage in stages))
 
 
 def ensure(
@@ -58,9 +65,23 @@ def is_pending(arm: Arm, stage: Stage) -> bool:
     return not all(map(arm.store.has, stage.parts(step)))
 
 
+def missing_before(arm: Arm, stage: Stage) -> list[Stage]:
+    """What must be built first. Trained weights that are there need nothing of what they were made from."""
+
+    def ancestors(of: Stage) -> list[Stage]:
+        if of.trains and not is_pending(arm, of):
+            return [each for each in of.with_ancestors() if not each.by_recipe]
+        return [each for parent in of.parents for each in (*ancestors(parent), parent)]
+
+    def is_missing(each: Stage) -> bool:
+        return not _current_record(arm, each) if isinstance(each, Report) else is_pending(arm, each)
+
+    return list(filter(is_missing, dict.fromkeys(ancestors(stage))))
+
+
 def is_declined(arm: Arm, stage: Stage) -> bool:
     """Whether it needs a training that is not there, and that the settings do not ask for."""
-    trainings = (each for each in stage.with_ancestors() if isinstance(each, ArtifactStage) and each.trains)
+    trainings = (each for each in stage.with_ancestors() if each.trains)
     return any(not each.is_wanted(arm.spec.recipe) and is_pending(arm, each) for each in trainings)
 
 
@@ -85,7 +106,7 @@ def _artifact(arm: Arm, stage: Stage, run_id: str) -> Outcome:
     if not all(artifact.reused for artifact in artifacts):
         stage.after_publishing(step)
     if stage.by_recipe:
-        Builds(arm.home).note(Build(**_header(arm, stage, run_id)))
+        Builds(arm.home).note(Build(**_header(arm, stage, run_id), request=stage.request(step)))
     return Outcome(stage, step, all(artifact.reused for artifact in artifacts))
 
 
@@ -141,6 +162,7 @@ def _header(arm: Arm, stage: Stage, run_id: str) -> dict[str, Any]:
         "tokext_version": __version__,
         "warnings": [*dict.fromkeys(message for address in addresses for message in arm.store.warnings(address))],
         "kind": stage.name,
+        "corpus_source": redacted(", ".join(member.corpus.label for member in arm.spec.members)),
         "run_id": run_id,
         "fingerprints": lineage,
         "settings": arm.stored_settings(stage),

@@ -59,7 +59,13 @@ class Inputs:
     def text(self, source: Source) -> str:
         if isinstance(source, CorpusSettings) and source.sources:
             return fingerprint([(name, self.text(own), share) for name, (own, share) in source.by_source().items()])
-        return self._once("text", source.model_dump_json(), lambda inputs: inputs._text(source), source.label)
+        return fingerprint(keyed(source, _NOT_CONTENT), self._content(source))
+
+    def given_text(self, source: Source) -> str:
+        """As `text`, but without the settings that are left at their defaults."""
+        given = {key: value for key, value in source.given().items() if key not in _NOT_CONTENT}
+        singles = source.singles if isinstance(source, CorpusSettings) else [source]
+        return fingerprint(given, list(map(self._content, singles)))
 
     def checkpoint(self, model: str, trust_remote_code: bool) -> Checkpoint:
         opened = Checkpoint(model, trust_remote_code, self.offline)
@@ -169,23 +175,23 @@ class Inputs:
             raise NotFetchedError(f"the current weights of {model} are not on this machine.") from error
         return folder
 
-    def _text(self, source: Source) -> str:
-        content: Any
+    def _content(self, source: Source) -> Any:
+        return self._once("text", source.model_dump_json(), lambda inputs: inputs._read(source), source.label)
+
+    def _read(self, source: Source) -> Any:
         if is_address(source.path):
-            content = self._listing(source)
-        elif source.path:
+            return self._listing(source)
+        if source.path:
             files: list[Any] = find_files(source)
-            content = [self._contents(files), [format_of(file, source) for file in files]]
-        elif folder := hub.local_folder(source):
-            content = self.named(files_under(folder))
-        elif source.hf_data_files and "/" not in (source.hf_dataset or ""):
+            return [self._contents(files), [format_of(file, source) for file in files]]
+        if folder := hub.local_folder(source):
+            return self.named(files_under(folder))
+        if source.hf_data_files and "/" not in (source.hf_dataset or ""):
             given = source.hf_data_files
             groups = given.values() if isinstance(given, dict) else [given]
             patterns = [p for group in groups for p in ([group] if isinstance(group, str) else group) if "://" not in p]
-            content = [self._contents(cast(list[Path], find_files(Source(path=pattern)))) for pattern in patterns]
-        else:
-            content = self._commit(source)
-        return fingerprint(keyed(source, _NOT_CONTENT), content)
+            return [self._contents(cast(list[Path], find_files(Source(path=pattern)))) for pattern in patterns]
+        return self._commit(source)
 
     def _listing(self, source: Source) -> str | None:
         """Of files in a bucket. A command that asks no Hub asks no bucket either."""

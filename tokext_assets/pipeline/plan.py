@@ -9,7 +9,7 @@ from typing import Any
 
 from tokext_assets.config.spec import Spec
 from tokext_assets.pipeline.arm import Arm
-from tokext_assets.pipeline.ensure import is_pending
+from tokext_assets.pipeline.ensure import arm_for, is_pending
 from tokext_assets.pipeline.inputs import Inputs, Reach
 from tokext_assets.pipeline.registry import stages_for
 from tokext_assets.pipeline.stage import ArtifactStage, Stage
@@ -39,8 +39,8 @@ class RunPlan:
 def plan_run(home: Path, specs: Sequence[Spec], until: str | None) -> RunPlan:
     inputs, planned = Inputs(home, Reach.ASK), []
     counted: set[Address | None] = set()
-    for arm in (Arm(spec, inputs) for spec in specs):
-        stages, forecasts = stages_for(arm.spec.recipe, until), {}
+    for spec in specs:
+        arm, forecasts = arm_for(spec, inputs, stages := stages_for(spec.recipe, until)), {}
         builds, size = {stage.name: _may_build(arm, stage) for stage in stages}, 0
         for stage in (stage for stage in stages if isinstance(stage, ArtifactStage) and builds[stage.name]):
             missing = [address for address in _missing(arm, stage) if not (address and address in counted)]
@@ -57,7 +57,8 @@ def check_inputs(home: Path, specs: Sequence[Spec], until: str | None) -> tuple[
     asking, fetching, ready, mistakes = Inputs(home, Reach.ASK), Inputs(home), [], []
     delays = short_delays()
     for spec in specs:
-        check = partial(_checked, Arm(spec, asking), Arm(spec, fetching), stages_for(spec.recipe, until))
+        stages = stages_for(spec.recipe, until)
+        check = partial(_checked, arm_for(spec, asking, stages), arm_for(spec, fetching, stages), stages)
         try:
             ready.append(retried(check, delays))
         except UserError as error:

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -61,6 +61,9 @@ class Stage(ABC):
     """The icons of its asset."""
     on_request: bool = False
     """True for a costly stage. It, and all that follows from it, is built only where `is_wanted`, or by hand."""
+    trains: bool = False
+    """True for hours of work. It is built only where the settings ask for it, and never for an arm that failed its
+    verdict. `gc` keeps what it made."""
     group: str = "training"
     """Of its asset, if it is built only on request."""
 
@@ -70,6 +73,10 @@ class Stage(ABC):
     def applies_to(self, recipe: Recipe) -> bool:
         """Whether it has anything to do, given that its parents are built."""
         return True
+
+    def is_repeated_unasked(self, recipe: Recipe) -> bool:
+        """Whether the sensor may build it again for a new base."""
+        return not self.trains
 
     @cached_property
     def is_optional(self) -> bool:
@@ -97,7 +104,7 @@ class Stage(ABC):
         needs: Lineage = {}
         for need in self.needs:
             if isinstance(need, Input):
-                if found := step.once(need, partial(need.fingerprint, step)):
+                if found := step.input(need):
                     needs[need.name] = found
             else:
                 inherited |= (theirs := step.of(need).lineage)
@@ -127,9 +134,8 @@ class ArtifactStage(Stage):
 
     intermediate_kinds: Sequence[str] = ()
     """What else it keeps in the store, for `gc`."""
-    trains: bool = False
-    """True for hours of work. It is built only where the settings ask for it, and never for an arm that failed its
-    verdict. `gc` keeps what it made."""
+    is_verified: bool = False
+    """Whether its build checks invariants, and raises `VerificationError` for a broken one."""
     progress: Series | None = None
     """The warehouse's table for what it passes to `step.note_progress` while it builds."""
 
@@ -155,6 +161,10 @@ class ArtifactStage(Stage):
 
     def forecast(self, step: Step) -> dict[str, Any] | None:
         """For `run --dry-run`: what else a long build would take."""
+        return None
+
+    def request(self, step: Step) -> dict[str, str] | None:
+        """Kept with the arm's build, by a stage that later goes by that and not by its key."""
         return None
 
     def after_publishing(self, step: Step) -> None:

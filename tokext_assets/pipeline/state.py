@@ -22,6 +22,8 @@ from tokext_assets.pipeline.inputs import Inputs, Reach
 from tokext_assets.pipeline.registry import all_stages, reports
 from tokext_assets.pipeline.resolve import recipe_names_of
 from tokext_assets.pipeline.stage import ArtifactStage, Report, Stage
+from tokext_assets.pipeline.stages.adapted import ADAPTED
+from tokext_assets.pipeline.stages.checkpoint import CHECKPOINT
 from tokext_assets.pipeline.stages.gguf import GGUF
 from tokext_assets.pipeline.stages.gguf_abilities import GGUF_ABILITIES
 from tokext_assets.pipeline.store.artifacts import Address, ArtifactStore
@@ -179,7 +181,7 @@ class States:
     def _results(self, state: ArmState) -> ArmResults:
         kinds = [kind for report in reports() for kind in report.metric.other_kinds]
         labelled = {(r.label, k): r for k in kinds for r in self.results.history(state.language, state.recipe_name, k)}
-        trainings = [stage for stage in state.optional_stages if isinstance(stage, ArtifactStage) and stage.trains]
+        trainings = [stage for stage in state.optional_stages if stage.trains]
         by_row: dict[str | None, list[str]] = {None: state.reasons_of(s for s in all_stages() if not s.is_optional)}
         for training in trainings:
             by_row[training.asset] = state.reasons_of([training, *(r for r in reports() if training in r.needs)])
@@ -217,6 +219,7 @@ class States:
                 state.arm = arm or Arm(spec, self.inputs)
         except UserError as error:
             unresolved = f"its settings cannot be read: {error}"
+        _take_back_pinned(state)
         for stage, build in state.builds.items():
             reasons = self._changes(state, state.arm, stage, build) if state.arm else [str(unresolved)]
             lineage = build.fingerprints if reasons else state.current[stage]
@@ -245,6 +248,19 @@ class States:
         return changes_since(build, stage, lineage, arm.stored_settings(stage))
 
 
+def _take_back_pinned(state: ArmState) -> None:
+    """Trained weights that still stand keep their own tokenizer, when a new base or release gives the arm another."""
+    with suppress(UserError, OSError):
+        trained = state.superseded.get(ADAPTED)
+        if not (trained and state.arm and state.arm.step(ADAPTED).lineage == trained.fingerprints):
+            return
+        if trained.fingerprints["tokenizer"] != state.arm.step(CHECKPOINT).lineage["tokenizer"]:
+            weights = trained.fingerprints[ADAPTED.name]
+            own = [stage for stage, build in state.superseded.items() if weights in build.fingerprints.values()]
+            builds = state.builds | {stage: state.superseded.pop(stage) for stage in own}
+            state.builds = {stage: builds[stage] for stage in all_stages() if stage in builds}
+
+
 def _changes_of_scored(state: ArmState, record: Record) -> list[str]:
     """For a checkpoint that was given to `score`. Its own weights come from outside, so they are taken as they are."""
     report = next(report for report in reports() if record.kind in report.metric.other_kinds)
@@ -256,13 +272,13 @@ def _changes_of_scored(state: ArmState, record: Record) -> list[str]:
 
 def _by_tokenizer(found: dict[Stage, Build], own: dict[str, Lineage]) -> tuple[dict[Stage, Build], dict[Stage, Build]]:
     """The builds that go with the newest result, and those that an earlier tokenizer made, and say nothing of it."""
-    records: list[Build] = [build for build in found.values() if isinstance(build, Record)]
+    records: list[Build] = [b for stage, b in found.items() if isinstance(b, Record) and not stage.is_optional]
     if not (anchors := [record for record in records if record.kind in own] or records or list(found.values())):
         return {}, {}
     anchor, root = max(anchors, key=lambda build: build.created_at), next(s.name for s in all_stages() if s.by_recipe)
 
     def belongs(build: Build) -> bool:
-        on_its_way = not own and build.created_at > anchor.created_at
+        on_its_way = not (own or isinstance(build, Record)) and build.created_at > anchor.created_at
         return on_its_way or build.fingerprints.get(root) in (None, anchor.fingerprints.get(root))
 
     kept = {stage: build for stage, build in found.items() if belongs(build)}

@@ -68,6 +68,7 @@ def adapt(
         recipe=job.settings.recipe,
         imitated=bool(job.settings.imitate),
         dtype=job.settings.dtype,
+        text_start=job.text_start,
         new_token_bias=progress.new_token_bias,
         ended=progress.ended,
         tokens_trained=last.tokens,

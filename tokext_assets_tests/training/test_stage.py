@@ -98,7 +98,7 @@ def test_only_what_changes_the_result_makes_it_stale(trained, grid):
         ('adapt: {"processes": 2, "parallel": "fsdp", "micro_batch_tokens": 32,', ("fresh", "bpb")),
         ("thresholds: {min_token_reduction: 0.1}\nadapt: {", ("fresh", "bpb")),
         ('adapt: {"recipe": "edges",', ("stale", "bpb", "adapt.recipe (lora -> edges)")),
-        ("thresholds: {max_recall_ratio: 2}\nadapt: {", ("stale", "bpb", "thresholds.max_recall_ratio (1.5 -> 2.0)")),
+        ("thresholds: {max_recall_ratio: 2}\nadapt: {", ("fresh", "bpb")),
     ]:
         Path("tokext.yaml").write_text(settings.replace("adapt: {", change))
         assert grid()["add"] == state

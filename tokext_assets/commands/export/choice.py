@@ -4,9 +4,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from tokext_assets.evaluation.results import Lineage
+from tokext_assets.pipeline.registry import all_stages, stages_until
 from tokext_assets.pipeline.stage import ArtifactStage
 from tokext_assets.pipeline.stages.adapted import ADAPTED
-from tokext_assets.pipeline.stages.adapted_reports import ADAPTED_BPB
+from tokext_assets.pipeline.stages.adapted_reports import ADAPTED_ABILITIES, ADAPTED_BPB
 from tokext_assets.pipeline.stages.bpb import BPB
 from tokext_assets.pipeline.stages.checkpoint import CHECKPOINT
 from tokext_assets.pipeline.state import ArmState, States
@@ -31,14 +32,23 @@ def chosen_checkpoint(states: States, language: str, recipe_name: str, name: str
     state, store = states.of(language, recipe_name), ArtifactStore(states.project.home)
     if name != "resized" and (lineage := _trained(state, store)):
         state = states.around(language, recipe_name, lineage)
-        counted = [stage for stage in state.stale if not stage.is_optional or ADAPTED in (stage, *stage.needs)]
-        return Choice(ADAPTED, lineage, state, state.reasons_of([*counted, ADAPTED]))
+        return Choice(ADAPTED, lineage, state, _changes_of_trained(state))
     stale = state.reasons_of(stage for stage in state.stale if not stage.is_optional)
     if name != "resized" and state.arm and ADAPTED.is_wanted(state.arm.spec.recipe):
         return Choice(ADAPTED, {}, state, stale)
     if name == "adapted":
         raise UserError(f"{language}/{recipe_name} is not trained. Run it with adapt.tokens=auto.")
     return Choice(CHECKPOINT, _resized(state, stale), state, stale)
+
+
+def _changes_of_trained(state: ArmState) -> list[str]:
+    """Once it is judged on today's base and tests, it no longer matters that its start is out of date."""
+    judging = [stage for stage in all_stages() if ADAPTED in (stage, *stage.needs)]
+    is_judged = {ADAPTED, ADAPTED_BPB, ADAPTED_ABILITIES} <= state.builds.keys() and not state.reasons_of(judging)
+    # A base of another name may be another model altogether, which the user expects in the export.
+    named = [state.builds[ADAPTED].base_model, state.arm.spec.base_model] if is_judged and state.arm else []
+    start = [] if len({name.partition("@")[0] for name in named}) == 1 else stages_until(None)
+    return state.reasons_of([*start, *judging])
 
 
 def _trained(state: ArmState, store: ArtifactStore) -> Lineage | None:

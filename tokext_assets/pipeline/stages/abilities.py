@@ -9,7 +9,7 @@ from tokext_assets.config.recipe import Recipe
 from tokext_assets.corpus.prompts import read_tests
 from tokext_assets.evaluation.abilities import harness
 from tokext_assets.evaluation.readiness import AbilityMetric
-from tokext_assets.evaluation.results import AbilityRecord, Lineage, Record
+from tokext_assets.evaluation.results import AbilityRecord, Lineage, Record, base_key
 from tokext_assets.pipeline.arm import Step
 from tokext_assets.pipeline.stage import ArtifactStage, Input, Markdown, Report, Stage
 from tokext_assets.pipeline.stages.bpb import BPB
@@ -20,7 +20,6 @@ from tokext_assets.pipeline.stages.tokenizer import own_tokens
 from tokext_assets.report import abilities
 from tokext_assets.report.rendering import as_markdown
 from tokext_assets.utils.errors import UserError
-from tokext_assets.utils.fingerprints import fingerprint
 
 
 def _own_tests(step: Step) -> str | None:
@@ -58,9 +57,8 @@ class AbilityReport(Report):
         return of_bpb | {"abilities.prompts", "abilities.lm_eval_folder", "thresholds"}
 
     def own_keys(self, step: Step, needs: Lineage) -> Lineage:
-        theirs = step.of(CHECKPOINT).lineage
         protocol = ABILITIES.key(self.counted_settings(step), needs.get(OWN_TESTS.name), own_tokens(step).terms)
-        return {"base": fingerprint(theirs["base_tokenizer"], theirs["base_weights"]), "ability_protocol": protocol}
+        return {"base": base_key(step.of(CHECKPOINT).lineage), "ability_protocol": protocol}
 
     def check_ready_to_run(self, step: Step) -> None:
         if step.settings.abilities.prompts:

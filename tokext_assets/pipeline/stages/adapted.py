@@ -10,13 +10,14 @@ from typing import Any
 from tokext_assets.config.recipe import Recipe
 from tokext_assets.config.training import AUTO_EPOCHS, AdaptSettings
 from tokext_assets.corpus.conversations import Rendering, longest_checked, longest_of_corpus
-from tokext_assets.evaluation.results import Lineage
+from tokext_assets.evaluation.results import Build, Lineage, base_key
 from tokext_assets.pipeline.arm import RESUME, Step
 from tokext_assets.pipeline.stage import ArtifactStage, Input, Markdown
 from tokext_assets.pipeline.stages.abilities import ABILITIES
 from tokext_assets.pipeline.stages.base_text import is_fluent, kept_text, text_start
 from tokext_assets.pipeline.stages.checkpoint import CHECKPOINT
 from tokext_assets.pipeline.stages.corpus import CORPUS
+from tokext_assets.pipeline.stages.pinning import request_of
 from tokext_assets.pipeline.stages.tokenizer import TOKENIZER
 from tokext_assets.pipeline.store.artifacts import Address
 from tokext_assets.pipeline.store.exports import local_facts
@@ -28,10 +29,10 @@ from tokext_assets.utils.errors import UserError, explained
 from tokext_assets.utils.model_files import weights_size
 from tokext_assets.utils.notices import log, warn
 from tokext_assets.utils.system import cpu_has_bfloat16, usable_memory
+from tokext_assets.utils.trees import leaves
 
 _SAMPLE_CHARS, _BFLOAT16_PAYS_BYTES = 200_000, 200e6
 _HOW_IT_RUNS = ("device", "micro_batch_tokens", "activation_checkpointing", "parallel", "processes", "nodes")
-_OF_VALIDATION = ("max_reference_bpb_increase", "max_prediction_ratio", "max_recall_ratio", "min_tasks_ratio")
 
 
 def _chat_rows(step: Step) -> str | None:
@@ -124,6 +125,7 @@ class AdaptedStage(ArtifactStage):
     after = (ABILITIES,)  # What is cheap to learn of an arm is known before hours are spent on it.
     reads = ("adapt", "thresholds")
     hardware = "adapt"
+    is_verified = True
     kinds = frozenset({"pytorch"})
     version = 2
     on_request = trains = True
@@ -133,17 +135,39 @@ class AdaptedStage(ArtifactStage):
         return bool(recipe.adapt.trains or recipe.adapt.carry_from)
 
     def ignored(self, settings: Recipe) -> set[str]:
+        """Thresholds only say when training may stop. Its reports judge it, under any others."""
         by_content = ("chat_rows", "carry_from", "carry_base", "control")
-        unread = (key for key in vars(settings.thresholds) if key not in _OF_VALIDATION or settings.adapt.carry_from)
-        return {f"adapt.{key}" for key in (*_HOW_IT_RUNS, *by_content)} | {f"thresholds.{key}" for key in unread}
+        return {"thresholds", *(f"adapt.{key}" for key in (*_HOW_IT_RUNS, *by_content))}
 
     def own_keys(self, step: Step, needs: Lineage) -> Lineage:
-        """Settings that ask for no training do not undo one: it stands for as long as what it started from does."""
-        last, start = None if self.is_wanted(step.settings) else step.last_build(), self.needs[0].name
-        if last and last.fingerprints.get(start) == needs[start]:
-            return {each.name: last.fingerprints.get(each.name, "") for each in (*self.needs[1:], self)}
         insists = step.gave("adapt", "dtype") and step.settings.adapt.dtype == "float32"  # See `_precision`.
         return super().own_keys(step, needs | ({"dtype": "float32"} if insists else {}))
+
+    def lineage_of(self, step: Step) -> Lineage:
+        anew, last = super().lineage_of(step), step.last_build()
+        return last.fingerprints if last and self._stands(step, last, anew) else anew
+
+    def request(self, step: Step) -> dict[str, str] | None:
+        return request_of(step, self) if self.is_wanted(step.settings) else None
+
+    def _stands(self, step: Step, last: Build, anew: Lineage) -> bool:
+        """Settings that ask for no training do not undo one. A new base does only in a run that trains."""
+        was, now, is_wanted = last.request or {}, request_of(step, self), self.is_wanted(step.settings)
+        if is_wanted and not (was["training"] == now["training"] if was else self._had_these_settings(step, last)):
+            return False
+        if last.fingerprints.get(CHECKPOINT.name) == anew[CHECKPOINT.name]:
+            return True
+        is_trained_anew = is_wanted and (step.trains or step.store.has(Address(self.name, anew[self.name])))
+        if was.get("start") != now["start"]:
+            return False
+        return base_key(last.fingerprints) == base_key(anew) or not is_trained_anew
+
+    def _had_these_settings(self, step: Step, last: Build) -> bool:
+        """For a build that was stored without its request."""
+        was, files = dict(leaves(last.settings)), {need: step.input(need) for need in (CHAT_ROWS, SIBLING)}
+        return all(was.get(key, value) == value for key, value in leaves(self.counted_settings(step))) and all(
+            last.fingerprints.get(need.name) == found for need, found in files.items()
+        )
 
     def check_ready_to_run(self, step: Step) -> None:
         self._require_wanted(step)
@@ -284,8 +308,16 @@ class ControlStage(AdaptedStage):
     def is_wanted(self, recipe: Recipe) -> bool:
         return recipe.adapt.control and self.adapted.is_wanted(recipe)
 
+    def request(self, step: Step) -> None:
+        return None
+
+    def _stands(self, step: Step, last: Build, anew: Lineage) -> bool:
+        return last.fingerprints.get(self.adapted.name) == anew[self.adapted.name]
+
     def check_ready_to_run(self, step: Step) -> None:
         self._require_wanted(step)
+        if base_key(step.lineage) != base_key(step.of(CHECKPOINT).lineage):
+            raise UserError(f"{step} was trained on an earlier base. For a control, train it again with adapt.tokens.")
         if step.settings.adapt.recipe == "rows" or step.settings.adapt.carry_from:
             raise UserError("a control needs an arm that trains its backbone. Set adapt.recipe to edges, lora or full.")
 

@@ -17,7 +17,7 @@ from tokext_assets.config.spec import EARLIER
 from tokext_assets.corpus.chat import Reply, last_reply, reply_after
 from tokext_assets.evaluation import advice
 from tokext_assets.evaluation.metric import Criterion, Metric
-from tokext_assets.evaluation.results import Lineage
+from tokext_assets.evaluation.results import Lineage, base_key
 from tokext_assets.evaluation.statistics import Change
 from tokext_assets.evaluation.tables import CHANGE, Figure
 from tokext_assets.model.checkpoint import Checkpoint
@@ -27,7 +27,6 @@ from tokext_assets.pipeline.stages.checkpoint import CHECKPOINT
 from tokext_assets.pipeline.stages.eval_sets import SCORED_SETS, ScoredText, prepare_to_score, scored_texts
 from tokext_assets.pipeline.stages.fertility import FERTILITY
 from tokext_assets.pipeline.stages.prior_languages import languages_of
-from tokext_assets.pipeline.stages.tokenizer import TOKENIZER
 from tokext_assets.pipeline.store.artifacts import Address
 from tokext_assets.utils.fingerprints import fingerprint
 from tokext_assets.utils.notices import log
@@ -113,9 +112,10 @@ class BpbReport(Report):
         return {"bpb.device", "bpb.batch_tokens"}
 
     def own_keys(self, step: Step, needs: Lineage) -> Lineage:
-        theirs = step.of(CHECKPOINT).lineage
-        base = fingerprint(theirs["base_tokenizer"], theirs["base_weights"])
-        return {"base": base, "protocol": fingerprint(self.counted_settings(step)["bpb"])}
+        return {
+            "base": base_key(step.of(CHECKPOINT).lineage),
+            "protocol": fingerprint(self.counted_settings(step)["bpb"]),
+        }
 
     def is_measured(self, step: Step) -> bool:
         return all(
@@ -123,30 +123,34 @@ class BpbReport(Report):
         )
 
     def measure(self, step: Step) -> dict[str, Any]:
-        report = step.open(step.folder(CHECKPOINT)).init_report
+        report = (extended := self.extended(step)).init_report
         kept = {key: report[key] for key in ("parameters_added", "parameters_per_token")} | {"engine": report["method"]}
         kept |= {"base_parameters": report.get("base_parameters"), "earlier_languages": self.prior_languages(step)}
         kept["embedding_rows"] = {"base": report["base_rows"], "resized": report["rows"]}
         sets = self.sets(step, step.open(step.folder(self.scored)), step.lineage[self.scored.name])
         if (reference := scored_texts(step)[-1]).sampled_docs:
             (kept["sampled_reference"],), _ = FERTILITY.sets(
-                step.of(FERTILITY), [reference], lambda: TOKENIZER.opened(step).files, step.lineage["tokenizer"], ()
+                step.of(FERTILITY), [reference], lambda: extended.tokenizer, step.lineage["tokenizer"], ()
             )
         return kept | {"sets": sets}
+
+    def extended(self, step: Step) -> Checkpoint:
+        """A checkpoint with the arm's tokenizer, and the report of its resizing."""
+        return step.open(step.folder(CHECKPOINT))
 
     def prior_languages(self, step: Step) -> list[str]:
         return [text.name for text in languages_of(step)]
 
     def sets(self, step: Step, model: Checkpoint, weights: str) -> list[dict[str, Any]]:
         """`weights` is the key of `model`."""
-        base_key, protocol = step.lineage["base"], step.lineage["protocol"]
+        base, protocol = step.lineage["base"], step.lineage["protocol"]
         # One model after the other, so that only one is in memory.
-        of_base = _scores(step, step.base, base_key, "the base")
+        of_base = _scores(step, step.base, base, "the base")
         of_arm = _scores(step, model, weights, f"the {self.scored.asset.replace('_', ' ')}")
         sets = []
-        for text, base, own in zip(scored_texts(step), of_base, of_arm, strict=True):
-            paired, comparable_by = [side["documents"]["nats"] for side in (base, own)], own["text_fingerprint"]
-            sets.append(self.scored_set(text.described(step), base, own, paired, base_key, comparable_by, protocol))
+        for text, theirs, own in zip(scored_texts(step), of_base, of_arm, strict=True):
+            paired, comparable_by = [side["documents"]["nats"] for side in (theirs, own)], own["text_fingerprint"]
+            sets.append(self.scored_set(text.described(step), theirs, own, paired, base, comparable_by, protocol))
         return sets
 
 
@@ -164,7 +168,8 @@ def _scores(step: Step, model: Checkpoint, weights: str, name: str) -> list[dict
 
         log.info("%s: scoring %s", step, name)
         protocol = Protocol.fitting(settings, True, [step.base])
-        return Scorer(model.load(settings), model.tokenizer.starting_with(start), protocol)
+        files = model.tokenizer.starting_with((model != step.base and model.trained_start) or start)
+        return Scorer(model.load(settings), files, protocol)
 
     def scores(settings: BpbSettings, text: ScoredText) -> dict[str, Any]:
         own = scorer(settings)

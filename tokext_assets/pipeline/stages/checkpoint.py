@@ -58,6 +58,7 @@ class CheckpointStage(ArtifactStage):
     needs = (TOKENIZER, BASE_WEIGHTS, BASE_FILES, HELPERS)
     reads = ("init",)
     hardware = "init"
+    is_verified = True
     kinds = frozenset({"pytorch"})
 
     def ignored(self, settings: Recipe) -> set[str]:

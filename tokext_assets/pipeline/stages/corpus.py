@@ -23,6 +23,8 @@ from tokext_assets.utils.workers import Workers
 
 # Rough, and on the high side.
 _BYTES_PER_DOCUMENT = 5000
+UNREAD_OF_A_PROFILE = {"normalizer", "fasttext", "encoder", "corpus", "evaluation_sets", "mix", "thresholds"}
+"""Only what decides tokens counts: a new default corpus or fastText code redoes nothing."""
 
 
 def text_bytes(source: CorpusSettings) -> int:
@@ -34,9 +36,7 @@ def text_bytes(source: CorpusSettings) -> int:
 
 
 def alphabet(language: Language) -> list[Any]:
-    """Of the profiles, only what decides tokens: a new default corpus or fastText code redoes nothing."""
-    ignored = {"normalizer", "fasttext", "encoder", "corpus", "evaluation_sets", "mix", "thresholds"}
-    return [keyed(member.profile, ignored) for member in language.members]
+    return [keyed(member.profile, UNREAD_OF_A_PROFILE) for member in language.members]
 
 
 class CorpusStage(ArtifactStage):

@@ -8,12 +8,14 @@ from typing import Any
 from tokext_assets.config.recipe import Recipe
 from tokext_assets.corpus.documents import first_documents
 from tokext_assets.corpus.stored import Corpus
+from tokext_assets.evaluation.results import Lineage
 from tokext_assets.model.checkpoint import Checkpoint
 from tokext_assets.pipeline.arm import Step
 from tokext_assets.pipeline.stage import ArtifactStage, Input
 from tokext_assets.pipeline.stages.adapted import ADAPTED
 from tokext_assets.pipeline.stages.checkpoint import CHECKPOINT
 from tokext_assets.pipeline.stages.corpus import CORPUS
+from tokext_assets.pipeline.stages.pinning import beside_todays_base
 from tokext_assets.pipeline.stages.tokenizer import TOKENIZER
 from tokext_assets.pipeline.store.artifacts import Address
 from tokext_assets.serving import programs
@@ -40,6 +42,12 @@ def _trained_weights(step: Step) -> str | None:
 
 
 TRAINED_WEIGHTS = Input("trained_weights", "the adapted checkpoint", _trained_weights)
+
+
+def as_served(step: Step, lineage: Lineage) -> Lineage:
+    if TRAINED_WEIGHTS.name in lineage and lineage[TRAINED_WEIGHTS.name] == step.of(ADAPTED).lineage[ADAPTED.name]:
+        return beside_todays_base(step, lineage, step.of(ADAPTED).lineage)
+    return lineage
 
 
 def served_checkpoint(step: Step) -> Checkpoint:
@@ -74,13 +82,20 @@ class GgufStage(ArtifactStage):
     after_if_wanted = (ADAPTED,)
     reads = ("gguf",)
     intermediate_kinds = ("base_gguf",)
-    on_request = True
+    on_request = is_verified = True
 
     def is_wanted(self, recipe: Recipe) -> bool:
         return recipe.gguf.enabled
 
     def ignored(self, settings: Recipe) -> set[str]:
         return {"gguf.enabled", "gguf.stage"}
+
+    def own_keys(self, step: Step, needs: Lineage) -> Lineage:
+        """A new base leaves the file of a trained model as it is."""
+        return super().own_keys(step, needs | {CHECKPOINT.name: as_served(step, needs)[CHECKPOINT.name]})
+
+    def lineage_of(self, step: Step) -> Lineage:
+        return as_served(step, super().lineage_of(step))
 
     def check_ready_to_run(self, step: Step) -> None:
         programs.require_for_a_gguf(step.settings.gguf.quantize)

@@ -36,7 +36,8 @@ class GgufAbilityReport(AbilityReport):
     def measure(self, step: Step) -> dict[str, Any]:
         folder, converting = step.folder(GGUF), step.of(GGUF)
         kind = read_json(folder / model_files.GGUF_REPORT)["type"]
-        arm = of_gguf(folder / model_files.GGUF, served_checkpoint(converting).tokenizer, step.lineage[GGUF.name])
+        served = served_checkpoint(converting)
+        arm = of_gguf(folder / model_files.GGUF, served.tokenizer, step.lineage[GGUF.name], served.trained_start)
         found = judged(step, base_as_gguf(converting, kind), arm, is_trained=TRAINED_WEIGHTS.name in step.lineage)
         return found | {"gguf": {"type": kind, "base": kind}}
 

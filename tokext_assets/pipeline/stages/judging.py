@@ -1,7 +1,7 @@
 """Sets a model beside its base on an arm's texts, whichever runtime each of them needs."""
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
@@ -50,6 +50,8 @@ class Weights:
     """Given its tokenizer with the tokens that start a text, the hardware, and the longest text."""
     checkpoint: Checkpoint | None = None
     """None for a GGUF."""
+    start: Sequence[str] = ()
+    """Of a text, if it was trained with one."""
 
 
 def of_checkpoint(checkpoint: Checkpoint, key: str) -> Weights:
@@ -59,10 +61,10 @@ def of_checkpoint(checkpoint: Checkpoint, key: str) -> Weights:
 
         yield InTransformers(checkpoint.load(hardware), files, hardware.batch_tokens)
 
-    return Weights(key, checkpoint.tokenizer, run, checkpoint)
+    return Weights(key, checkpoint.tokenizer, run, checkpoint, checkpoint.trained_start)
 
 
-def of_gguf(path: Path, files: TokenizerFiles, key: str) -> Weights:
+def of_gguf(path: Path, files: TokenizerFiles, key: str, start: Sequence[str] = ()) -> Weights:
     from tokext_assets.model.devices import gpu_uuids
     from tokext_assets.serving.runtime import GgufFile, in_llama_cpp
 
@@ -71,7 +73,7 @@ def of_gguf(path: Path, files: TokenizerFiles, key: str) -> Weights:
     def run(files: TokenizerFiles, hardware: Windowing, context: int) -> AbstractContextManager["Runtime"]:
         return in_llama_cpp(file, files, context, gpu_uuids(str(hardware.device)))
 
-    return Weights(key, files, run)
+    return Weights(key, files, run, start=start)
 
 
 def address_of(step: Step, base: str, arm: str) -> Address:
@@ -111,7 +113,8 @@ def _measure(
     from tokext_assets.evaluation.abilities.suite import EvalSuite
     from tokext_assets.model.devices import memory_of
 
-    settings, files = step.settings.abilities, [each.files.starting_with(start) for each in (base, arm)]
+    settings = step.settings.abilities
+    files = [base.files.starting_with(start), arm.files.starting_with(arm.start or start)]
     own_tests = read_tests(Path(settings.prompts)) if settings.prompts else []
     if not settings.long_tokens:  # A CPU reads some hundred tokens a second, and a test needs 90 prompts.
         settings = settings.model_copy(

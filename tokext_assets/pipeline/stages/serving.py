@@ -8,7 +8,7 @@ from tokext_assets.config.recipe import Recipe
 from tokext_assets.config.serving import ServingSettings
 from tokext_assets.corpus.documents import first_documents
 from tokext_assets.evaluation import speed
-from tokext_assets.evaluation.results import Record
+from tokext_assets.evaluation.results import Lineage, Record
 from tokext_assets.evaluation.statistics import Change
 from tokext_assets.pipeline.arm import Step
 from tokext_assets.pipeline.stage import Markdown, Report
@@ -16,7 +16,7 @@ from tokext_assets.pipeline.stages.abilities import ABILITIES
 from tokext_assets.pipeline.stages.adapted_reports import ADAPTED_ABILITIES
 from tokext_assets.pipeline.stages.checkpoint import CHECKPOINT
 from tokext_assets.pipeline.stages.eval_sets import counted_texts
-from tokext_assets.pipeline.stages.gguf import GGUF, TRAINED_WEIGHTS, served_checkpoint
+from tokext_assets.pipeline.stages.gguf import GGUF, TRAINED_WEIGHTS, as_served, served_checkpoint
 from tokext_assets.report import serving as serving_text
 from tokext_assets.report.tables import table
 from tokext_assets.serving import programs
@@ -49,6 +49,12 @@ class ServingReport(Report):
 
     def ignored(self, settings: Recipe) -> set[str]:
         return {"serving.enabled", "gguf.enabled", "gguf.stage"}
+
+    def lineage_of(self, step: Step) -> Lineage:
+        return as_served(step, super().lineage_of(step))
+
+    def is_repeated_unasked(self, recipe: Recipe) -> bool:
+        return not recipe.serving.url  # That server still has the old base, and users of its own.
 
     def check_ready_to_run(self, step: Step) -> None:
         with suppress(NotFetchedError):  # Then it was never trained here.

@@ -43,6 +43,9 @@ class TokenizedStage(ArtifactStage):
     def is_wanted(self, recipe: Recipe) -> bool:
         return recipe.tokenize.enabled
 
+    def is_repeated_unasked(self, recipe: Recipe) -> bool:
+        return False  # It may read terabytes.
+
     def ignored(self, settings: Recipe) -> set[str]:
         return {"tokenize.enabled", "tokenize.reference_share"}
 

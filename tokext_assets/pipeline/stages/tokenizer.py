@@ -88,6 +88,7 @@ class TokenizerStage(ArtifactStage):
     reads = (*VocabularySettings.model_fields, "aim")
     hardware = "aim"
     intermediate_kinds = ("word_counts", prior_languages.KIND)
+    is_verified = True
     kinds = frozenset({"huggingface"})
 
     def ignored(self, settings: Recipe) -> set[str]:
@@ -117,7 +118,7 @@ class TokenizerStage(ArtifactStage):
         write_summary(folder, fields, step.base_model, step.folder(self), warnings)
 
     def opened(self, step: Step) -> ExtendedTokenizer:
-        return step.once(self, lambda: ExtendedTokenizer(step.folder(self)))
+        return step.once((self, folder := step.folder(self)), lambda: ExtendedTokenizer(folder))
 
     def _text(self, step: Step) -> Any:
         from tokext_assets.corpus.counting import Counting, WordCounts, count_corpus

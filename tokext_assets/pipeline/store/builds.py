@@ -42,8 +42,10 @@ class Builds:
             artifacts, results = dict(before.artifacts), dict(before.results)
             if result:
                 results[build.kind] = result.name
-            elif build.kind not in artifacts or artifacts[build.kind].fingerprints != build.fingerprints:
+            elif not (last := artifacts.get(build.kind)) or last.fingerprints != build.fingerprints:
                 artifacts[build.kind] = build
+            elif build.request:
+                artifacts[build.kind] = last.model_copy(update={"request": build.request})
             if (artifacts, results) != (before.artifacts, before.results):
                 after = LastBuilt(artifacts=artifacts, results=results)
                 write_json(self._path(build.language, build.method), after.model_dump())
