@@ -7,6 +7,7 @@ from tokext_assets.utils.version import __version__ as __version__
 if TYPE_CHECKING:  # For editors, which do not run `__getattr__`.
     from tokext_assets.api import (
         compare,
+        dagster_definitions,
         eval_init,
         evaluate,
         export,
@@ -28,6 +29,7 @@ __all__ = [
     "UserError",
     "VerificationError",
     "compare",
+    "dagster_definitions",
     "eval_init",
     "evaluate",
     "export",

@@ -97,11 +97,13 @@ def status(language: str | Sequence[str] | None = None, *, project: Folder | Non
     return asdict(project_status(_project(project), _listed(language)))
 
 
-def compare(language: str, project: Folder | None = None) -> dict[str, Any]:
-    """What `tokext compare LANGUAGE --json` prints."""
+def compare(language: str | None = None, project: Folder | None = None) -> dict[str, Any]:
+    """What `tokext compare [LANGUAGE] --json` prints."""
     from tokext_assets.commands.compare import compare
+    from tokext_assets.pipeline.comparisons import Comparisons
 
-    return compare(_project(project), language).as_dict()
+    found = _project(project)
+    return (compare(found, language) if language else Comparisons(found).overview()).as_dict()
 
 
 def score(
@@ -127,7 +129,7 @@ def export(
     force: bool = False,
 ) -> dict[str, Any]:
     """`tokext export`: writes the checkpoint of the arm `method` into `folder`, and returns its manifest."""
-    from tokext_assets.commands.export.checkpoint import export
+    from tokext_assets.pipeline.export.checkpoint import export
 
     return export(_project(project), language, method, folder, tensor_parallel, stale, stage, format, quantize, force)
 
@@ -146,9 +148,28 @@ def tokenize(
 
 def query(sql: str, project: Folder | None = None) -> list[dict[str, Any]]:
     """The rows of a read-only query on the warehouse."""
-    from tokext_assets.pipeline.registry import warehouse_of
+    from tokext_assets.pipeline.comparisons import Comparisons
 
-    return warehouse_of(_project(project).home).query(sql).to_pylist()
+    return Comparisons(_project(project)).query(sql).to_pylist()
+
+
+def dagster_definitions(
+    project: Folder,
+    *,
+    prefix: str = "tokext",
+    corpora: Mapping[str, Any] | None = None,
+    export: Mapping[str, Any] | None = None,
+    gpu_pool: str = "gpu",
+) -> Any:
+    """The project's `dagster.Definitions`, to merge with your own.
+
+    `corpora` has, by language, your asset that is its corpus. `export` has the settings of the asset `exported_model`.
+    """
+    from tokext_assets.defs.code_location import definitions_of
+
+    if not (found := _project(project)).root.is_dir():
+        raise UserError(f"{found.root} is not a folder. Give that of a project, which `tokext init` makes.")
+    return definitions_of(found.root, prefix, corpora or {}, export or {}, gpu_pool)
 
 
 @_with_keys_of(ExtendSettings)

@@ -1,11 +1,12 @@
 # What programs may rely on. Add to it; never remove from it, and never reorder arguments.
 python: >-
-  Tokenizer UserError VerificationError compare eval_init evaluate export extend from_pretrained init_embeddings query
-  run score status tokenize write_metadata
+  Tokenizer UserError VerificationError compare dagster_definitions eval_init evaluate export extend from_pretrained
+  init_embeddings query run score status tokenize write_metadata
 members of Tokenizer: >-
   apply_chat_template bos_id chat_template cls_id detokenize eod eos_id library mask_id pad_id path sep_id tokenize
   unk_id vocab_size
 arguments of compare: language project
+arguments of dagster_definitions: project prefix corpora export gpu_pool
 arguments of eval_init: keys
 arguments of evaluate: keys
 arguments of export: language folder method tensor_parallel stale project stage format quantize force
@@ -111,12 +112,17 @@ keys of profile.cpu_steps: cores memory_gb image node_selector tolerations servi
 keys of profile.gpu_steps: cores memory_gb image node_selector tolerations service_account resource
 assets: >-
   ability_report adapted_ability_report adapted_bpb_report adapted_checkpoint base_tokenizer base_weights bpb_report
-  comparison control_ability_report control_bpb_report control_checkpoint corpus extended_tokenizer fertility_report
-  gguf_ability_report gguf_model language resized_checkpoint serving_report tokenized_corpus warehouse
+  comparison control_ability_report control_bpb_report control_checkpoint corpus exported_model extended_tokenizer
+  fertility_report gguf_ability_report gguf_model language overview resized_checkpoint serving_report tokenized_corpus
+  verdict warehouse
 jobs: >-
-  build_arm build_language check_project compare_language fingerprint_base observe_bases publish_warehouse train_arm
-  try_an_arm
-sensors: base_model_changed sync_partitions refresh_reports close_dead_runs note_killed_runs flag_project_mistakes
+  build_arm build_language check_arm check_project compare_language fingerprint_base observe_bases publish_warehouse
+  run_arm train_arm try_an_arm
+sensors: >-
+  base_model_changed refresh_reports sync_partitions start_arms flag_project_mistakes close_dead_runs note_killed_runs
+columns of lineage: >-
+  result_id kind language recipe stage label base_model corpus_source corpus_fingerprint reference_corpus_fingerprint
+  tokenizer_fingerprint checkpoint_fingerprint base_fingerprint trained_on_fingerprint run_id tokext_version created_at
 columns of fertility: >-
   language method eval_set fertility bytes_per_token chars_per_token parity vs_base vs_base_low vs_base_high
   new_tokens_used_share docs words tokens bytes requests prompt_tokens completion_tokens prompt_tokens_vs_base

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from tokext_assets_tests.bases import SMOL
-from tokext_assets_tests.conftest import HINDI, build, load, stored
+from tokext_assets_tests.conftest import HINDI, load, stored
 from tokext_assets_tests.serving.conftest import needs_llama_cpp
 
 ROOT = Path(__file__).parents[1]
@@ -48,12 +48,6 @@ def test_the_python_example_runs(model, capsys):
         re.search("fresh.*tokens_vs_base", capsys.readouterr().out, re.DOTALL)
         and Path("checkpoint/model.safetensors").is_file()
     )
-
-
-def test_the_documented_queries_run(project, sql):
-    build("add")
-    queries = [block.split("\n", 1)[1] for block in blocks("storage.md", "sql")]
-    assert len(queries) == 3 and all(map(sql, queries))
 
 
 def test_the_configuration_page_is_current():

@@ -55,7 +55,7 @@ def argument_count(function):
 
 
 def interface():
-    from tokext_assets.defs.code_location import defs
+    from tokext_assets.definitions import defs
 
     blocks = {}
     for name, model in SETTINGS.items():
@@ -107,11 +107,14 @@ def test_a_stored_home_opens_whole(archive, tokext, refusal, tmp_path):
     assert arms["replace"]["overrides"] == {"extension_size": 30}
     is_trained = "trained" in archive.name  # The others were stored before abilities were measured.
     assert measured(tokext_assets.compare("hindi")) == measured(load(".tokext/reports/hindi.json"))
+    rows = tokext_assets.query("from checkpoints where is_latest")
+    assert {row["stage"] for row in rows} >= {"resized", *["adapted"] * is_trained}
+    assert all(row["tokens_saved"] and row["corpus_source"] and row["is_stale"] == is_old for row in rows)
     stored = [tokext_assets.query(f"select * from {table} order by all") for table in TABLES]
     Path(".tokext/warehouse.duckdb").unlink()
     filled = [table for table, rows in zip(TABLES, stored, strict=True) if rows]
     of_training = ("abilities", "adapted_bpb", "adapted_bpb_documents", "adapted_abilities", "training")
-    assert filled == ["fertility", "bpb", "bpb_documents", *(of_training if is_trained else ())]
+    assert filled == ["fertility", "bpb", "bpb_documents", *(of_training if is_trained else ()), "lineage"]
     assert stored == [tokext_assets.query(f"select * from {table} order by all") for table in TABLES]
     assert {each["kind"] for each in json.loads(tokext("gc", "--json").out)} <= {"word_counts"}
     if is_old:

@@ -44,19 +44,25 @@ run_launcher:
 concurrency:
   runs:
     max_concurrent_runs: 8
+  # Steps that run a model wait here, and not as pods that the cluster cannot place.
+  pools:
+    granularity: op
+    default_limit: 4
 
 # Fails a run whose pod is gone.
 run_monitoring:
   enabled: true
   start_timeout_seconds: 900
+  # Or a killed run would keep its slot in the pool.
+  free_slots_after_run_end_seconds: 120
 
 # `kubectl logs` has each pod's output, and the UI has its events.
 compute_logs:
-  module: dagster._core.storage.noop_compute_log_manager
+  module: dagster.core.storage.noop_compute_log_manager
   class: NoOpComputeLogManager
 
 local_artifact_storage:
-  module: dagster._core.storage.root
+  module: dagster.core.storage.root
   class: LocalArtifactStorage
   config:
     base_dir: /tmp/dagster

@@ -10,6 +10,7 @@ from tokext_assets.cli.options import AsJson, Overrides, print_json
 from tokext_assets.config.overrides import parse_overrides
 from tokext_assets.config.project import Project
 from tokext_assets.config.recipe import Recipe
+from tokext_assets.utils.errors import UserError
 from tokext_assets.utils.files import write_bytes
 from tokext_assets.utils.notices import log
 
@@ -20,7 +21,7 @@ Folder = Annotated[str, typer.Argument(metavar="DIR", help="A folder, or an addr
 
 @app.command()
 def compare(
-    language: str,
+    language: Annotated[str | None, typer.Argument(help="Unset: every language against every recipe.")] = None,
     as_json: AsJson = False,
     html: Annotated[Path | None, typer.Option(help="Also write the report, as one HTML file.")] = None,
     check: Annotated[bool, typer.Option("--check", help="Exit 1 unless every arm is up to date and passes.")] = False,
@@ -39,6 +40,11 @@ def compare(
     from tokext_assets.report.rendering import as_html, as_text
 
     project = Project.here()
+    if not language:
+        if check or check_ready or methods or history or label:
+            raise UserError("without a language, compare takes only --json and --html. Name one, such as hindi.")
+        _compare_all(project, as_json, html)
+        return
     if history:
         rows = command.history(project, language, history)
         print_json(rows) if as_json else print(sections.timeline_text(rows))
@@ -55,6 +61,18 @@ def compare(
     shipped = [*judged, *filter(None, (getattr(each, "quantised", None) for each in judged))]
     if (check and not passes) or (check_ready and not (judged and all(each.readiness == "ready" for each in shipped))):
         raise typer.Exit(1)
+
+
+def _compare_all(project: Project, as_json: bool, html: Path | None) -> None:
+    from tokext_assets.pipeline.comparisons import Comparisons
+    from tokext_assets.report.overview import TITLE, overview_of
+    from tokext_assets.report.rendering import as_html, as_text
+
+    document = overview_of(found := Comparisons(project).overview())
+    print_json(found.as_dict()) if as_json else print(as_text(document))
+    if html:
+        write_bytes(html, as_html(document, TITLE).encode())
+        log.info("wrote %s", html)
 
 
 @app.command()
@@ -96,8 +114,8 @@ def export(
     force: Annotated[bool, typer.Option("--force", help="Export it although it failed its verdict.")] = False,
 ) -> None:
     """Write an arm's checkpoint as a self-contained folder, with its manifest, model card and the lines to run next."""
-    from tokext_assets.commands.export.checkpoint import export
     from tokext_assets.evaluation.readiness import training_advice
+    from tokext_assets.pipeline.export.checkpoint import export
     from tokext_assets.report import card
 
     manifest = export(
@@ -131,11 +149,11 @@ def tokenize(
 
 @app.command()
 def sql(query: str, as_json: AsJson = False) -> None:
-    """Run a read-only query on the warehouse: the tables fertility, bpb, abilities, training and more."""
-    from tokext_assets.pipeline.registry import warehouse_of
+    """Run a read-only query on the warehouse: checkpoints, base_changes, lineage, fertility, bpb and more."""
+    from tokext_assets.pipeline.comparisons import Comparisons
     from tokext_assets.report.tables import table
 
-    result = warehouse_of(Project.here().home).query(query)
+    result = Comparisons(Project.here()).query(query)
     rows = [list(map(_plain, row)) for row in zip(*(column.to_pylist() for column in result.columns), strict=True)]
     if as_json:
         print_json([dict(zip(result.column_names, row, strict=True)) for row in rows])

@@ -6,16 +6,15 @@ from typing import Any
 from tokext_assets.config.project import Project
 from tokext_assets.evaluation.comparison import Comparison, Judgement
 from tokext_assets.pipeline.changes import timeline
+from tokext_assets.pipeline.comparisons import Comparisons
 from tokext_assets.pipeline.resolve import with_results
-from tokext_assets.pipeline.state import States
 from tokext_assets.pipeline.store.results import Results
 from tokext_assets.utils.errors import UserError, unknown
 
 
 def compare(project: Project, language: str, recipe_names: Sequence[str] = ()) -> Comparison:
     recipe_names = [recipe_name.lower() for recipe_name in recipe_names]
-    language, states = with_results(project, language, recipe_names), States(project)
-    return states.comparison(language, [states.of(language, recipe_name) for recipe_name in recipe_names] or None)
+    return Comparisons(project).of(with_results(project, language, recipe_names), recipe_names)
 
 
 def labelled(comparison: Comparison, label: str) -> Sequence[Judgement]:

@@ -14,7 +14,7 @@ from tokext_assets.pipeline.arm import Arm
 from tokext_assets.pipeline.ensure import is_pending
 from tokext_assets.pipeline.leases import concurrent_runs
 from tokext_assets.pipeline.plan import RunPlan, check_inputs, plan_run
-from tokext_assets.pipeline.registry import stages_for, stages_until
+from tokext_assets.pipeline.registry import assets_of, stages_for, stages_until
 from tokext_assets.pipeline.resolve import given_spec
 from tokext_assets.pipeline.stage import ArtifactStage, Report, Stage
 from tokext_assets.pipeline.stages.gguf import GGUF
@@ -77,8 +77,8 @@ def run(
             for name in recipes
             if name in project.recipes or project.joins_on_request(name)
         }
-        stages = {name: stages_for(own.get(name, common), until) for name in recipes}
-        return Submitted(names, recipes, None if dry_run else submit_backfill(url, names, stages, overrides))
+        assets = {name: assets_of(stages_for(own.get(name, common), until)) for name in recipes}
+        return Submitted(names, recipes, None if dry_run else submit_backfill(url, names, assets, overrides))
     if project.profile(profile).executor != "local":
         raise UserError("that profile runs on Kubernetes, and has no url. Set it to the deployed instance's UI.")
 
@@ -141,7 +141,7 @@ def _build(project: Project, specs: list[Spec], until: str | None, side_by_side:
         by_language.setdefault(spec.language.name, {})[spec.recipe_name] = spec
     for language, own in by_language.items():
         OverrideStore(project.home).start_run(language, list(own), specs[0].overrides)
-    with project.active(), open_instance(project) as instance:
+    with open_instance(project) as instance:
         runs = LocalRuns(project, instance, side_by_side)
         runs.build(specs, until)
     finished.mistakes += runs.mistakes
@@ -162,13 +162,13 @@ def _build(project: Project, specs: list[Spec], until: str | None, side_by_side:
 
 
 def materialize(project: Project, spec: Spec, stage: Stage) -> None:
-    """One asset of one arm, through Dagster. The arm's stored overrides stay as they are."""
+    """One asset of one arm and what it needs, through Dagster. The arm's stored overrides stay as they are."""
     from tokext_assets.defs.instance import open_instance
     from tokext_assets.defs.local import LocalRuns
 
-    with project.active(), open_instance(project) as instance:
+    with open_instance(project) as instance:
         runs = LocalRuns(project, instance)
-        runs.build_one(replace(spec, inherited=True), stage.asset)
+        runs.build_arms([(replace(spec, inherited=True), stage.with_ancestors())])
     raise_failures(runs.mistakes, runs.crashes)
 
 

@@ -10,7 +10,7 @@ from tokext_assets.evaluation.comparison import Comparison
 from tokext_assets.model.adapters import base_of_adapter, write_merged
 from tokext_assets.model.checkpoint import Checkpoint
 from tokext_assets.pipeline.arm import RESUME, Arm
-from tokext_assets.pipeline.ensure import add_record, ensure, publish_results
+from tokext_assets.pipeline.ensure import add_record, ensure
 from tokext_assets.pipeline.inputs import Inputs
 from tokext_assets.pipeline.resolve import partition_spec, with_results
 from tokext_assets.pipeline.stage import Report
@@ -110,4 +110,3 @@ def _record(arm: Arm, report: Report, run_id: str, label: str, weights: str, fie
     add_record(
         arm, report, run_id, named | {"fingerprints": arm.step(report).lineage | {"checkpoint": weights}} | fields
     )
-    publish_results(arm)

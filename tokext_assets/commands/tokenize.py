@@ -3,11 +3,11 @@
 from pathlib import Path
 from typing import Any
 
-from tokext_assets.commands.export.destination import Destination
 from tokext_assets.commands.run import materialize
 from tokext_assets.config.project import Project
 from tokext_assets.megatron.hand_off import blend_weights, data_flags
 from tokext_assets.pipeline.arm import Arm, Step
+from tokext_assets.pipeline.export.destination import Destination
 from tokext_assets.pipeline.inputs import Inputs
 from tokext_assets.pipeline.resolve import partition_spec, with_results
 from tokext_assets.pipeline.stages.fertility import FERTILITY

@@ -5,9 +5,7 @@ the top level of `tokext.yaml`, its own block under `recipes`, and the overrides
 """
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, reduce
 from pathlib import Path
@@ -34,7 +32,6 @@ BASE = "base"
 """The `method` under which the base's own results are stored."""
 _PATH_KEYS = ("path", "fasttext_model", "prompts", "lm_eval_folder", "chat_rows", "carry_from")
 _PATH_OR_HUB_KEYS = ("base_model", "carry_base", "hf_dataset", "bert_model", "gemma_model")
-_active_root: ContextVar[Path | None] = ContextVar("active_root", default=None)
 
 
 @dataclass(frozen=True)
@@ -48,16 +45,7 @@ class Project:
     @classmethod
     def here(cls) -> "Project":
         """Dagster's processes do not all start in the project's folder, so `tokext ui` names it for them."""
-        return cls(_active_root.get() or Path(os.environ.get("TOKEXT_PROJECT") or Path.cwd()).resolve())
-
-    @contextmanager
-    def active(self) -> Iterator[None]:
-        """Makes this the project that assets find, for runs in this process."""
-        token = _active_root.set(self.root)
-        try:
-            yield
-        finally:
-            _active_root.reset(token)
+        return cls(Path(os.environ.get("TOKEXT_PROJECT") or Path.cwd()).resolve())
 
     @cached_property
     def home(self) -> Path:

@@ -10,10 +10,10 @@ from typing import Any
 
 import dagster as dg
 
-from tokext_assets.config.project import Project
-from tokext_assets.defs.partitions import arm_key, is_partition
-from tokext_assets.defs.stage_assets import build_arm
-from tokext_assets.defs.steps import step
+from tokext_assets.defs.inputs import BASES
+from tokext_assets.defs.jobs import BaseConfig, fingerprint_base, hash_base, run_arm
+from tokext_assets.defs.partitions import is_partition
+from tokext_assets.defs.resources import ProjectResource
 from tokext_assets.pipeline.base_watch import WatchedBase, arms_by_base
 from tokext_assets.pipeline.state import States
 from tokext_assets.utils.errors import UserError
@@ -23,30 +23,10 @@ FINGERPRINT_AGAIN_SECONDS = 1800
 """If the run that fingerprints a base fails or is killed, it is asked for again this often."""
 
 
-@dg.op(config_schema={"base_model": str, "with_weights": bool})
-def hash_base(context: dg.OpExecutionContext) -> None:
-    """Fetches the base if need be, and remembers the hash of each of its files."""
-    name = context.op_config["base_model"]
-    with step(context):
-        found = WatchedBase(Project.here().home, name, context.op_config["with_weights"]).record()
-    for asset in sorted(found.keys() & {"base_tokenizer", "base_weights"}):
-        context.log_event(dg.AssetObservation(asset, metadata={"fingerprints": {name: found[asset]}}))
-
-
-@dg.job
-def fingerprint_base() -> None:
-    """Fetches and hashes a base that may have changed, which takes longer than a sensor's tick may."""
-    hash_base()
-
-
-@dg.sensor(
-    jobs=[fingerprint_base, build_arm],
-    minimum_interval_seconds=20,
-    default_status=dg.DefaultSensorStatus.RUNNING,
-    description="New weights redo checkpoints and BPB; a new tokenizer redoes everything after the corpus.",
-)
-def base_model_changed(context: dg.SensorEvaluationContext) -> dg.SensorResult:
-    states, cursor = States(Project.here()), json.loads(context.cursor or "{}")
+@dg.sensor(jobs=[fingerprint_base, run_arm], minimum_interval_seconds=20, default_status=dg.DefaultSensorStatus.RUNNING)
+def base_model_changed(context: dg.SensorEvaluationContext, tokext_project: ProjectResource) -> dg.SensorResult:
+    """Redoes what was made from an earlier base, and judges trained models against the new one. It never trains."""
+    states, cursor = States(tokext_project.open()), json.loads(context.cursor or "{}")
     try:
         by_base = arms_by_base(states)
     except UserError as error:
@@ -71,13 +51,14 @@ def base_model_changed(context: dg.SensorEvaluationContext) -> dg.SensorResult:
             # An arm is looked at once for each version of what it needs, so a redo that fails is not asked for again.
             handled, memory["handled"] = memory.get("handled", {}), {}
             for arm in arms:
-                key = arm_key(arm.language, arm.recipe_name)
+                key = f"{arm.language}|{arm.recipe_name}"
                 needed = memory["handled"][key] = fingerprint(found if arm.has_weights else found["base_tokenizer"])
-                is_news = handled.get(key) != needed and is_partition(context.instance, arm.language, arm.recipe_name)
-                if is_news and (assets := [dg.AssetKey(stage.asset) for stage in arm.stages_to_redo(states)]):
+                is_news = handled.get(key) != needed and is_partition(context.instance, tokext_project, key)
+                if is_news and (stages := arm.stages_to_redo(states)):
+                    assets = list(map(tokext_project.key, (*BASES, *(stage.asset for stage in stages))))
                     run_key = fingerprint(key, signature, [b.time for b in arm.builds.values()], handled.get(key))
                     requests.append(
-                        dg.RunRequest(run_key, job_name=build_arm.name, asset_selection=assets, partition_key=key)
+                        dg.RunRequest(run_key, job_name=run_arm.name, asset_selection=assets, partition_key=key)
                     )
     reason = None if requests else " ".join(waiting) or "No base has changed."
     return dg.SensorResult(requests, skip_reason=reason, cursor=json.dumps(memories))
@@ -87,5 +68,5 @@ def _fingerprinting(base: WatchedBase, signature: str, memory: dict[str, Any]) -
     asked_for, at = memory.get("asked", (None, 0))
     if asked_for != signature or time.time() - at > FINGERPRINT_AGAIN_SECONDS:
         memory["asked"] = [signature, time.time()]
-    config = {"ops": {hash_base.name: {"config": {"base_model": base.name, "with_weights": base.with_weights}}}}
+    config = dg.RunConfig({hash_base.name: BaseConfig(base_model=base.name, with_weights=base.with_weights)})
     return dg.RunRequest(fingerprint(memory["asked"]), config, job_name=fingerprint_base.name)

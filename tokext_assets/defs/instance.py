@@ -6,11 +6,11 @@ from contextlib import suppress
 from pathlib import Path
 
 import dagster as dg
-from dagster._core.instance.ref import InstanceRef
 from filelock import FileLock
 
 from tokext_assets.config.project import Project
 from tokext_assets.defs.partitions import sync_keys
+from tokext_assets.defs.resources import ProjectResource
 from tokext_assets.pipeline.leases import concurrent_runs
 from tokext_assets.utils.errors import UserError
 from tokext_assets.utils.files import write_bytes
@@ -21,7 +21,7 @@ from tokext_assets.utils.yaml_files import dump_yaml, read_yaml
 
 _SETTINGS = {"telemetry": {"enabled": False}, "nux": {"enabled": False}}
 # Capturing a step's output would swallow the progress bars of a run in this process.
-_UNCAPTURED = {"module": "dagster._core.storage.noop_compute_log_manager", "class": "NoOpComputeLogManager"}
+_UNCAPTURED = {"module": "dagster.core.storage.noop_compute_log_manager", "class": "NoOpComputeLogManager"}
 
 
 def dagster_home(project: Project) -> Path:
@@ -51,7 +51,7 @@ def open_instance(project: Project) -> dg.DagsterInstance:
                     made.all_instigator_state()
         _configure(project, folder)
         instance = _open(folder)
-        for problem in sync_keys(instance, project):
+        for problem in sync_keys(instance, ProjectResource(folder=str(project.root))):
             warn(problem)
     return instance
 
@@ -59,7 +59,7 @@ def open_instance(project: Project) -> dg.DagsterInstance:
 def _open(folder: Path) -> dg.DagsterInstance:
     # Read here; see `home_for_dagster`.
     settings = read_yaml(folder / "dagster.yaml", as_text=False) | {"compute_logs": _UNCAPTURED}
-    return dg.DagsterInstance.from_ref(InstanceRef.from_dir(str(folder), overrides=settings))
+    return dg.DagsterInstance.local_temp(str(folder), overrides=settings)
 
 
 def _configure(project: Project, folder: Path) -> None:

@@ -6,41 +6,40 @@ recipe more GPUs than another. The pods are therefore worked out when a run star
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from functools import cached_property, partial
 from typing import Any
 
 import dagster as dg
-from dagster._core.execution.retries import RetryMode
 from dagster_k8s import k8s_job_executor
 
-from tokext_assets.config.execution import ExecutionProfile, Pod
-from tokext_assets.config.project import Project
+from tokext_assets.config.execution import Pod
 from tokext_assets.config.spec import Spec
-from tokext_assets.defs.run_settings import BUILD_RECIPES, TRY_ARM, spec_of
-from tokext_assets.pipeline.plan import needs_device
-from tokext_assets.pipeline.registry import all_stages, stages_for
+from tokext_assets.defs.resources import ProjectResource
+from tokext_assets.defs.run_settings import ArmSettings
+from tokext_assets.pipeline.plan import stages_with_gpu_work
+from tokext_assets.pipeline.registry import all_stages
 from tokext_assets.utils.errors import UserError
 from tokext_assets.utils.trees import Tree, merged
 
 
-def step_pods(profile: ExecutionProfile, spec: Spec | None, steps: Sequence[str]) -> dict[str, Tree]:
-    """A step gets GPUs if it will run a stage that declares hardware: its own, or an ancestor that has no step."""
-    pods, stages = {}, {stage.asset: stage.with_ancestors(spec.recipe if spec else None) for stage in all_stages()}
-    stages[TRY_ARM] = stages[BUILD_RECIPES] = stages_for(spec.recipe) if spec else []
-    for step in steps:
-        own = [stage for stage in stages.get(step, ()) if stage.asset == step or stage.asset not in steps]
-        if not (spec and needs_device(Project.here().home, spec, own)):
-            pods[step] = _pod(profile.cpu_steps, None, {})
-        elif gpus := spec.recipe.resources.gpus:
-            pods[step] = _pod(
-                profile.gpu_steps, spec.recipe.resources.memory_gb, {profile.gpu_steps.resource: str(gpus)}
-            )
-        else:
-            pods[step] = _pod(profile.cpu_steps, spec.recipe.resources.memory_gb, {})
+def step_pods(resource: ProjectResource, spec: Spec | None, steps: Sequence[str]) -> dict[str, Tree]:
+    """A step gets GPUs only if its stage has a model to run."""
+    project = resource.open()
+    profile, stages = project.profile(), [stage for stage in all_stages() if resource.named(stage.asset) in steps]
+    pods = dict.fromkeys(steps, _pod(profile.cpu_steps, None, {}))
+    if spec:
+        gpus, memory_gb = spec.recipe.resources.gpus, spec.recipe.resources.memory_gb
+        pod = _pod(profile.gpu_steps if gpus else profile.cpu_steps, memory_gb, {profile.gpu_steps.resource: gpus})
+        # A team's own corpus may be rewritten in this very run, so what is stored says nothing.
+        working = stages_with_gpu_work(project.home, spec, stages, may_reuse=not resource.corpora)
+        pods |= {resource.named(stage.asset): pod for stage in working}
     return pods
 
 
-def _pod(pod: Pod, memory_gb: float | None, gpus: dict[str, str]) -> Tree:
-    limits = {"memory": f"{round(1000 * (memory_gb or pod.memory_gb))}M", **gpus}
+def _pod(pod: Pod, memory_gb: float | None, gpus: dict[str, int]) -> Tree:
+    limits = {"memory": f"{round(1000 * (memory_gb or pod.memory_gb))}M"} | {
+        name: str(count) for name, count in gpus.items() if count
+    }
     container = {"resources": {"requests": limits | {"cpu": f"{pod.cores:g}"}, "limits": limits}, "image": pod.image}
     spec = {
         "node_selector": pod.node_selector,
@@ -56,28 +55,29 @@ def _pod(pod: Pod, memory_gb: float | None, gpus: dict[str, str]) -> Tree:
 
 
 class _FittedPods(dg.Executor):
-    def __init__(self, context: dg.InitExecutorContext) -> None:
-        self.context = context
+    def __init__(self, project: ProjectResource, context: dg.InitExecutorContext) -> None:
+        self.project, self.context = project, context
 
-    @property
-    def retries(self) -> RetryMode:
-        return RetryMode.ENABLED
+    @cached_property
+    def retries(self) -> Any:
+        return self._with_pods({}).retries
 
     def execute(self, plan_context: Any, execution_plan: Any) -> Iterator[dg.DagsterEvent]:
-        spec, steps = None, execution_plan.step_keys_to_execute
-        if {TRY_ARM, BUILD_RECIPES, *(stage.asset for stage in all_stages())} & set(steps):
+        run, spec = plan_context.dagster_run, None
+        if "|" in run.tags.get("dagster/partition", ""):
+            config = ((run.run_config.get("resources") or {}).get("settings") or {}).get("config") or {}
             with suppress(UserError):  # The first step reports it.
-                spec = spec_of(plan_context.instance, plan_context.dagster_run.run_id)
-        pods = step_pods(Project.here().profile(), spec, steps)
-        config = merged({"per_step_k8s_config": pods}, self.context.executor_config)
-        create = k8s_job_executor.executor_creation_fn
+                spec = ArmSettings(**config).resolve(self.project.open(), run, {})
+        pods = step_pods(self.project, spec, execution_plan.step_keys_to_execute)
+        return self._with_pods(pods).execute(plan_context, execution_plan)
+
+    def _with_pods(self, pods: Tree) -> dg.Executor:
+        given, create = self.context, k8s_job_executor.executor_creation_fn
         assert create
-        return create(self.context._replace(executor_config=config)).execute(plan_context, execution_plan)
+        config = merged({"per_step_k8s_config": pods}, given.executor_config)
+        return create(dg.InitExecutorContext(given.job, given.executor_def, config, given.instance))
 
 
-executor = dg.ExecutorDefinition(
-    k8s_job_executor.name,
-    k8s_job_executor.config_schema.as_field(),
-    dg.multiple_process_executor_requirements(),
-    _FittedPods,
-)
+def executor_of(project: ProjectResource) -> dg.ExecutorDefinition:
+    schema, requirements = k8s_job_executor.config_schema.as_field(), dg.multiple_process_executor_requirements()
+    return dg.ExecutorDefinition(k8s_job_executor.name, schema, requirements, partial(_FittedPods, project))

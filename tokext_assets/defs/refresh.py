@@ -1,57 +1,68 @@
-"""Keeps the comparisons and the warehouse up with the results, the settings and the inputs."""
+"""Keeps the comparisons, the checks and the warehouse up with the results, the settings and the inputs."""
+
+from typing import Any
 
 import dagster as dg
-from dagster._core.execution.backfill import BulkActionsFilter, BulkActionStatus
 
 from tokext_assets.config.languages import profile_files
 from tokext_assets.config.project import PROJECT_FILE, Project
-from tokext_assets.defs.events import data_version_of, latest_materialization
-from tokext_assets.defs.reports import compare_language, comparison_signature, publish_warehouse, report_page
-from tokext_assets.defs.run_settings import language_of
-from tokext_assets.pipeline.registry import warehouse_of
+from tokext_assets.defs.jobs import compare_language, publish_warehouse
+from tokext_assets.defs.metadata import DATA_VERSION, latest
+from tokext_assets.defs.partitions import is_partition
+from tokext_assets.defs.reports import ARMS_TO_CHECK, report_page
+from tokext_assets.defs.resources import ProjectResource, WarehouseResource
+from tokext_assets.pipeline.comparisons import signature_of
 from tokext_assets.pipeline.store.results import Results
 from tokext_assets.utils.fingerprints import fingerprint
 
 _UNFINISHED = [dg.DagsterRunStatus[name] for name in ("QUEUED", "STARTING", "STARTED", "CANCELING")]
 
 
-@dg.sensor(
-    jobs=[compare_language, publish_warehouse],
-    minimum_interval_seconds=15,
-    default_status=dg.DefaultSensorStatus.RUNNING,
-    description="Redoes a comparison, and the warehouse, once runs have ended or a setting or input has changed.",
-)
-def refresh_reports(context: dg.SensorEvaluationContext) -> dg.SensorResult:
-    project, instance = Project.here(), context.instance
-    busy, requests = _busy_languages(instance), []
-    with_results = {language for language, _ in Results(project.home).arms()}
-    for language in sorted(with_results & set(instance.get_dynamic_partitions("language"))):
-        # A comparison midway would call the unfinished arms incomplete. An edit need not wait for hours, though.
-        if language not in busy or _edited_since_report(project, language):
-            signature, exists = comparison_signature(project, language), report_page(project, language).exists()
-            if key := _run_key(instance, "comparison", language, signature, exists):
+def refresh_reports(check_arm: Any) -> dg.SensorDefinition:
+    @dg.sensor(
+        name="refresh_reports",
+        jobs=[compare_language, publish_warehouse, check_arm],
+        minimum_interval_seconds=15,
+        default_status=dg.DefaultSensorStatus.RUNNING,
+    )
+    def tick(
+        context: dg.SensorEvaluationContext, tokext_project: ProjectResource, tokext_warehouse: WarehouseResource
+    ) -> dg.SensorResult:
+        """Redoes a comparison, its checks and the warehouse, once runs have ended or a setting or input has changed."""
+        project, instance, requests = tokext_project.open(), context.instance, []
+        unfinished = (run.tags for run in instance.get_runs(dg.RunsFilter(statuses=_UNFINISHED)))
+        languages = {language for language, _ in Results(project.home).arms()}
+        busy = {tags.get("dagster/partition", "").partition("|")[0] for tags in unfinished} & languages
+        seen = newest = int(context.cursor or 0)
+        for language in sorted(languages & set(instance.get_dynamic_partitions(tokext_project.named("language")))):
+            last, page = latest(instance, tokext_project.key("comparison"), language), report_page(project, language)
+            # A comparison midway would call the unfinished arms incomplete. An edit need not wait for hours, though.
+            if (language not in busy or _edited_since_report(project, language)) and (
+                key := _run_key(last, signature_of(project, language), page.exists())
+            ):
                 requests.append(dg.RunRequest(key, job_name=compare_language.name, partition_key=language))
-    if with_results and (not busy or any(request.partition_key not in busy for request in requests)):
-        database = warehouse_of(project.home)
-        if key := _run_key(instance, "warehouse", None, database.signature(), database.is_current()):
-            requests.append(dg.RunRequest(key, job_name=publish_warehouse.name))
-    waiting = f"Waiting for the runs of {', '.join(sorted(busy))}." if busy else "Every report is current."
-    return dg.SensorResult(requests, skip_reason=None if requests else waiting)
+            elif last and last.storage_id > seen and last.asset_materialization:
+                newest, listed = max(newest, last.storage_id), last.asset_materialization.metadata.get(ARMS_TO_CHECK)
+                arms = (f"{language}|{name}" for name in getattr(listed, "value", ()))
+                known = (arm for arm in arms if is_partition(instance, tokext_project, arm))
+                requests += [dg.RunRequest(job_name=check_arm.name, partition_key=arm) for arm in known]
+        # Each comparison changes the warehouse's judgements, so that comes after them.
+        if languages and all(request.job_name == check_arm.name for request in requests):
+            warehouse, last = tokext_warehouse.open().warehouse, latest(instance, tokext_project.key("warehouse"), None)
+            published = warehouse.current()
+            version = published.version if published else warehouse.signature()
+            if (not busy or newest > seen) and (key := _run_key(last, version, bool(published))):
+                requests.append(dg.RunRequest(key, job_name=publish_warehouse.name))
+        waiting = f"Waiting for the runs of {', '.join(sorted(busy))}." if busy else "Every report is current."
+        return dg.SensorResult(requests, skip_reason=None if requests else waiting, cursor=str(newest))
+
+    return tick
 
 
-def _run_key(instance: dg.DagsterInstance, asset: str, partition: str | None, version: str, whole: bool) -> str | None:
+def _run_key(last: dg.EventLogRecord | None, version: str, is_whole: bool) -> str | None:
     """None if the asset is current. Otherwise the same for as long as nothing changes, so a failure is not repeated."""
-    last = latest_materialization(instance, asset, partition)
-    current = whole and data_version_of(last) == version
-    return None if current else fingerprint(asset, partition, version, last and last.storage_id)
-
-
-def _busy_languages(instance: dg.DagsterInstance) -> set[str]:
-    """Between two of a backfill's runs none is going, so its finished ones count too."""
-    runs = list(instance.get_runs(dg.RunsFilter(statuses=_UNFINISHED)))
-    for backfill in instance.get_backfills(BulkActionsFilter(statuses=[BulkActionStatus.REQUESTED])):
-        runs += instance.get_runs(dg.RunsFilter(tags={"dagster/backfill": backfill.backfill_id}))
-    return {language for run in runs if (language := language_of(run))}
+    tags = (last and last.asset_materialization and last.asset_materialization.tags) or {}
+    return None if is_whole and tags.get(DATA_VERSION) == version else fingerprint(version, last and last.storage_id)
 
 
 def _edited_since_report(project: Project, language: str) -> bool:

@@ -1,146 +1,107 @@
-"""An asset for each stage, and the jobs that build an arm."""
+"""An asset for each stage, which builds that stage alone, and the verdict that stands before training."""
 
 import inspect
-from collections.abc import Iterator, Sequence
-from functools import partial
+import json
+from collections.abc import Iterator
+from typing import Any
 
 import dagster as dg
 
-from tokext_assets.config.project import Project
-from tokext_assets.config.spec import Spec
-from tokext_assets.config.variants import NAMING
-from tokext_assets.defs import events
-from tokext_assets.defs.partitions import arm_key, by_arm, by_language, sync_keys
-from tokext_assets.defs.run_settings import (
-    BUILD_LANGUAGE,
-    BUILD_RECIPES,
-    CHANGES,
-    FORM,
-    SETTINGS,
-    TRAIN_ARM,
-    TRY_AN_ARM,
-    TRY_ARM,
-    settings,
-    spec_of,
-)
-from tokext_assets.defs.steps import NO_CONFIG, step
-from tokext_assets.pipeline.arm import Arm
-from tokext_assets.pipeline.ensure import Outcome, ensure, is_declined, publish_results
-from tokext_assets.pipeline.inputs import Inputs
-from tokext_assets.pipeline.registry import all_stages, stages_for
-from tokext_assets.pipeline.resolve import partition_spec
-from tokext_assets.pipeline.stage import Stage
+from tokext_assets.defs.metadata import metadata_of
+from tokext_assets.defs.resources import ProjectResource, StoreResource, WarehouseResource
+from tokext_assets.defs.run_settings import ArmSettings
+from tokext_assets.defs.steps import NoConfig, step
+from tokext_assets.defs.submission import OVERRIDES_TAG
+from tokext_assets.pipeline.ensure import build, failed_checks, is_declined, require_verdict
+from tokext_assets.pipeline.registry import VERDICT
+from tokext_assets.pipeline.stage import ArtifactStage, Stage
+from tokext_assets.pipeline.stages.adapted import ADAPTED
+from tokext_assets.pipeline.store.overrides import OverrideStore
+from tokext_assets.utils.errors import UserError, VerificationError, redacted
+
+Results = Iterator[dg.MaterializeResult | dg.AssetCheckResult]
+_DECLINED = "Skipped: neither this launch nor tokext.yaml asks for this training of %s."
 
 
-def _build(context: dg.OpExecutionContext, spec: Spec, stages: Sequence[Stage]) -> Outcome:
-    def on_done(outcome: Outcome) -> None:
-        events.materialize_elsewhere(context, spec, outcome)
-        if outcome.record and not outcome.reused:
-            publish_results(arm)
+def asset_of(project: ProjectResource, stage: Stage, gpu_pool: str) -> dg.AssetsDefinition:
+    """Each is partitioned by arm, since one run cannot mix partitions and a recipe may name its own text."""
+    deps = [need.asset for need in (*stage.needs, *stage.after, *stage.after_if_wanted) if need.asset]
+    group = stage.group if stage.is_optional else "arms"
+    declared = project.asset(stage.asset, group, *deps, *[VERDICT] * (stage is ADAPTED))
+    declared["deps"] += [] if stage.by_recipe else list(map(dg.AssetKey, {*map(tuple, project.corpora.values())}))
+    declared |= {"description": inspect.getdoc(stage), "kinds": set(stage.kinds), "code_version": str(stage.version)}
+    gate = ("verified", "It keeps every invariant. If not, nothing is stored.")
+    is_verified = isinstance(stage, ArtifactStage) and stage.is_verified
 
-    arm = Arm(spec, Inputs(Project.here().home))
-    return ensure(arm, stages, context.run.run_id, on_done, partial(events.observe_progress, context, spec))
+    @_gated(project, declared, gate if is_verified else None, gpu_pool if stage.needs_a_gpu_slot else None)
+    def materialize(
+        context: dg.AssetExecutionContext,
+        config: NoConfig,
+        settings: ArmSettings,
+        tokext_store: StoreResource,
+        tokext_warehouse: WarehouseResource,
+    ) -> Results:
+        def publish() -> None:
+            if arm.spec.executor == "local":  # Pods leave that to the asset `warehouse`.
+                tokext_warehouse.open().refresh([arm.spec.language.name])
 
+        def on_progress(figures: dict[str, Any]) -> None:
+            context.log_event(dg.AssetObservation(declared["key"], "A validation", figures, context.partition_key))
+            publish()
 
-def asset_of(stage: Stage) -> dg.AssetsDefinition:
-    partitions = by_arm if stage.by_recipe else by_language
-
-    asset = dg.AssetSpec(
-        stage.asset,
-        description=inspect.getdoc(stage),
-        deps=[need.asset for need in (*stage.needs, *stage.after, *stage.after_if_wanted) if need.asset],
-        partitions_def=partitions,
-        group_name=stage.group if stage.is_optional else "arms" if stage.by_recipe else "inputs",
-        kinds=set(stage.kinds),
-        code_version=str(stage.version),
-        skippable=stage.group == "training" and stage.is_optional,
-    )
-
-    # Only an asset that can be subset may be skipped together with its checks.
-    @dg.multi_asset(
-        name=stage.asset,
-        specs=[asset],
-        can_subset=asset.skippable,
-        config_schema={},
-        resource_defs={SETTINGS: settings},
-        check_specs=[
-            dg.AssetCheckSpec(name, asset=stage.asset, description=text, partitions_def=partitions)
-            for name, text in events.check_descriptions(stage).items()
-        ],
-    )
-    def materialize(context: dg.AssetExecutionContext) -> Iterator[dg.MaterializeResult | dg.AssetCheckResult]:
-        with step(context):
-            spec = spec_of(context.instance, context.run.run_id)
-            if asset.skippable and is_declined(Arm(spec, Inputs(Project.here().home)), stage):
-                context.log.info("Skipped: neither this launch nor tokext.yaml asks for this training of %s.", spec)
+        with step(context, tokext_store):
+            arm = tokext_store.arm(spec := settings.of_run(context, tokext_store.project), stage.trains)
+            if group == "training" and is_declined(arm, stage):
+                context.log.info(_DECLINED, spec)
                 return
-            outcome = _build(context.op_execution_context, spec, [stage])
-        selected = {key.name for key in context.selected_asset_check_keys}
-        found = events.checks_of(stage, outcome.record, spec.recipe.thresholds, [])
-        checks = [dg.AssetCheckResult(**check) for check in found if check["check_name"] in selected]
-        if not context.selected_asset_keys:
-            yield from checks
-            return
-        version = dg.DataVersion(outcome.data_version)
-        yield dg.MaterializeResult(metadata=events.metadata_of(outcome), data_version=version, check_results=checks)
+            try:
+                outcome = build(arm, stage, context.run.run_id, on_progress)
+            except VerificationError as error:
+                yield from [dg.AssetCheckResult(passed=False, description=redacted(str(error)))] * is_verified
+                raise
+            if not stage.by_recipe and (submitted := json.loads(context.run.tags.get(OVERRIDES_TAG, "null"))):
+                OverrideStore(arm.home).start_run(spec.language.name, submitted["methods"], submitted["overrides"])
+            if outcome.record and not outcome.reused:
+                publish()
+        checks, version = [dg.AssetCheckResult(passed=True)] * is_verified, dg.DataVersion(outcome.data_version)
+        yield dg.MaterializeResult(metadata=metadata_of(outcome), data_version=version, check_results=checks)
 
     return materialize
 
 
-stage_assets = list(map(asset_of, all_stages()))
+def verdict_asset(project: ProjectResource) -> dg.AssetsDefinition:
+    """A blocking check on a report would also stop the other reports, so the gate has an asset of its own."""
+    declared = project.asset(VERDICT, "training", "fertility_report", "bpb_report", "ability_report")
+    declared["description"] = "Whether the arm is worth training. Where no training is asked for, it skips all of it."
 
-build_arm = dg.define_asset_job(
-    "build_arm",
-    [stage.asset for stage in all_stages() if stage.by_recipe and not stage.is_optional],
-    description=(
-        "Builds and scores the arms that you pick, and anything upstream that is missing. To compare another budget or "
-        f"initialiser, add a `method` partition: {NAMING}."
-    ),
-)
+    @_gated(project, declared, ("worth_training", "No check of the verdict failed, or `force` is set."))
+    def judge(
+        context: dg.AssetExecutionContext, config: NoConfig, settings: ArmSettings, tokext_store: StoreResource
+    ) -> Results:
+        with step(context, tokext_store):
+            arm = tokext_store.arm(settings.of_run(context, tokext_store.project), trains=True)
+            if is_declined(arm, ADAPTED):
+                context.log.info(_DECLINED, arm)
+                return
+            failed = "; ".join(check.description for check in failed_checks(arm))
+            try:
+                require_verdict(arm, ADAPTED)
+            except UserError as error:
+                yield dg.AssetCheckResult(passed=False, description=str(error))
+                raise
+        check = dg.AssetCheckResult(passed=not failed, severity=dg.AssetCheckSeverity.WARN, description=failed or None)
+        yield dg.MaterializeResult(metadata={"not_met": failed or "nothing"}, check_results=[check])
 
-train_arm = dg.define_asset_job(
-    TRAIN_ARM,
-    [stage.asset for stage in all_stages() if stage.asset.startswith("adapted_")],
-    description="Trains and scores the arms that you pick, for adapt.tokens or, where nothing sets that, for `auto`.",
-)
-
-
-@dg.op(
-    name=TRY_ARM,
-    config_schema={
-        "language": dg.Field(str, description="Such as hindi."),
-        "recipe": dg.Field(str, default_value="add", description="add, replace, expand, or one from tokext.yaml."),
-        **CHANGES,
-    },
-)
-def build_everything(context: dg.OpExecutionContext) -> None:
-    """Builds one arm, as far as its settings ask, and reuses what is already built."""
-    with step(context):
-        spec = spec_of(context.instance, context.run.run_id)
-    sync_keys(context.instance, Project.here())
-    with step(context, arm_key(spec.language.name, spec.recipe_name)):
-        _build(context, spec, stages_for(spec.recipe))
-    context.log.info("%s is built. The asset `comparison` shows it beside the others within a minute.", spec)
+    return judge
 
 
-@dg.job(name=TRY_AN_ARM, config={"ops": {TRY_ARM: {"config": FORM}}})
-def try_an_arm() -> None:
-    """Start here: builds one language with one recipe. In the Launchpad, set `extension_size` or `engine` to get an
-    arm of its own, such as add-300, which the comparison shows beside the others."""
-    build_everything()
-
-
-@dg.op(name=BUILD_RECIPES, config_schema=NO_CONFIG)
-def build_recipes(context: dg.OpExecutionContext) -> None:
-    """Builds `add` and each recipe of tokext.yaml, as far as that file asks."""
-    project, language = Project.here(), context.partition_key
-    for recipe_name in project.default_recipes():
-        with step(context, arm_key(language, recipe_name)):
-            spec = partition_spec(project, language, recipe_name)
-            _build(context, spec, stages_for(spec.recipe))
-
-
-@dg.job(name=BUILD_LANGUAGE, partitions_def=by_language)
-def build_language() -> None:
-    """What `tokext run LANGUAGE` does. To backfill, pick the languages under Partitions."""
-    build_recipes()
+def _gated(
+    project: ProjectResource, declared: dict[str, Any], gate: tuple[str, str] | None, pool: str | None = None
+) -> Any:
+    key, by_arm = declared["key"], project.by_arm
+    checks = [
+        dg.AssetCheckSpec(name, asset=key, description=text, blocking=True, partitions_def=by_arm)
+        for name, text in filter(None, [gate])
+    ]
+    spec = dg.AssetSpec(**declared, partitions_def=by_arm, skippable=True)
+    return dg.multi_asset(name=key.to_python_identifier(), specs=[spec], check_specs=checks, pool=pool)

@@ -4,21 +4,21 @@ import logging
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
 
 import dagster as dg
 
-from tokext_assets.config.project import Project
-from tokext_assets.pipeline.store.failures import Failures
+from tokext_assets.defs.resources import StoreResource
 from tokext_assets.utils.errors import explained, first_line, redacted
 from tokext_assets.utils.notices import log
 from tokext_assets.utils.retry import RETRY_SECONDS, is_transient
 
-NO_CONFIG: Any = dg.Shape({})
-"""An op with no schema would accept any config, and ignore it."""
 HOST_TAG = "tokext/host"
 """On the runs that a tokext command makes itself."""
 _IN_CALLERS_PROCESS = ("in_process", "execute_in_process_executor")
+
+
+class NoConfig(dg.Config):
+    """An op without a schema would accept any config, and ignore it."""
 
 
 class _ToRunLog(logging.Handler):
@@ -31,13 +31,13 @@ class _ToRunLog(logging.Handler):
 
 
 @contextmanager
-def step(context: dg.AssetExecutionContext | dg.OpExecutionContext, partition: str | None = None) -> Iterator[None]:
+def step(context: dg.AssetExecutionContext | dg.OpExecutionContext, store: StoreResource) -> Iterator[None]:
     """Shows notices in the run's log, retries what may pass, and notes for `status` what failed."""
     handler = _ToRunLog(context.log)
     log.addHandler(handler)
     log.setLevel(logging.INFO)
-    failures, name = Failures(Project.here().home), context.op_def.name
-    partition = partition or (str(context.partition_key) if context.has_partition_key else None)
+    failures, name = store.failures(), context.op_def.name.rpartition("__")[2]
+    partition = str(context.partition_key) if context.has_partition_key else None
     try:
         yield
     except Exception as error:

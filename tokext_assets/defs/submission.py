@@ -6,7 +6,6 @@ from typing import Any
 
 import requests
 
-from tokext_assets.pipeline.stage import Stage
 from tokext_assets.utils.errors import UserError, first_line, redacted, unknown
 from tokext_assets.utils.trees import Tree
 
@@ -34,20 +33,15 @@ def resolve_keys(url: str, languages: Sequence[str], recipe_names: Sequence[str]
     return wanted["language"], wanted["method"]
 
 
-def submit_backfill(url: str, languages: list[str], stages: Mapping[str, Sequence[Stage]], overrides: Tree) -> str:
-    """`stages` are by method. Returns the backfill's page."""
-    tag = json.dumps({"methods": list(stages), "overrides": overrides})
+def submit_backfill(url: str, languages: list[str], assets: Mapping[str, Sequence[str]], overrides: Tree) -> str:
+    """`assets` are by method. Returns the backfill's page."""
+    tag = json.dumps({"methods": list(assets), "overrides": overrides})
     if redacted(tag) != tag:
         raise UserError("an override holds a credential, which the instance would store. Give it as a Secret there.")
-    partitions = {"language": languages}
-    for stage in dict.fromkeys(stage for own in stages.values() for stage in own):
-        arms = [
-            f"{language}|{recipe_name}"
-            for language in languages
-            for recipe_name in stages
-            if stage in stages[recipe_name]
-        ]
-        partitions[stage.asset] = arms if stage.by_recipe else languages
+    partitions: dict[str, list[str]] = {}
+    for recipe_name, own in assets.items():
+        for asset in own:
+            partitions.setdefault(asset, []).extend(f"{language}|{recipe_name}" for language in languages)
     selection = [
         {"assetKey": {"path": [asset]}, "partitions": {"ranges": [{"start": key, "end": key} for key in keys]}}
         for asset, keys in partitions.items()

@@ -5,6 +5,8 @@ from dataclasses import asdict, dataclass, field, replace
 from statistics import fmean
 from typing import Any, get_args
 
+from pydantic_core import to_jsonable_python
+
 from tokext_assets.config.project import BASE
 from tokext_assets.config.recipe import Thresholds
 from tokext_assets.evaluation import readiness, speed, verdict
@@ -62,6 +64,8 @@ class Judgement:
     abilities: AbilityRecord | None
     changed_since: list[str]
     """Why this checkpoint's own figures are stale. Empty if they are not."""
+    result_id: str | None
+    """Of its BPB or, failing that, its abilities or its tokenizer's fertility. None until it is scored."""
 
 
 @dataclass(frozen=True)
@@ -109,6 +113,20 @@ class ArmSummary(Judgement):
 
 
 @dataclass(frozen=True)
+class Overview:
+    """Rows of the warehouse's views of these names."""
+
+    checkpoints: Sequence[dict[str, Any]] = ()
+    base_changes: Sequence[dict[str, Any]] = ()
+
+    def of(self, recipe_names: Sequence[str]) -> "Overview":
+        return Overview(*([row for row in rows if row["recipe"] in recipe_names] for rows in vars(self).values()))
+
+    def as_dict(self) -> dict[str, Any]:
+        return {"format_version": FORMAT_VERSION} | to_jsonable_python(self)
+
+
+@dataclass(frozen=True)
 class Comparison:
     language: str
     recommendation: verdict.Recommendation
@@ -117,6 +135,7 @@ class Comparison:
     flags: list[str]
     metrics: Sequence[Metric]
     caution: str = CAUTION
+    overview: Overview = Overview()
 
     def judgements(self) -> Iterator[tuple[str, ArmSummary, Judgement]]:
         """Each arm's start, then the checkpoints that were trained from it, with their names."""
@@ -144,7 +163,7 @@ class Comparison:
             "tables": list(map(self._flat, self.tables)),
             "flags": self.flags,
             "caution": self.caution,
-        }
+        } | self.overview.as_dict()
 
     def _flat(self, table: ComparisonTable) -> dict[str, Any]:
         tree = asdict(table)
@@ -242,6 +261,7 @@ def _judged(
     thresholds: Thresholds | None,
     changes: list[str],
     inherited: Sequence[Check] | None = None,
+    is_start: bool = False,
 ) -> dict[str, Any]:
     """The fields of a `Judgement`. A GGUF has `inherited` checks in place of BPB's."""
     checks = [check for metric in metrics for check in metric.checks(records.get(metric.name), thresholds)]
@@ -253,6 +273,7 @@ def _judged(
         *readiness.ability_checks(abilities, thresholds),
         *((inherited or ()) if is_gguf or inherited is not None else readiness.of_the_verdict(checks)),
     ]
+    named = bpb or abilities or (records.get("fertility") if is_start else None)
     reason = readiness.sentence(name, for_use, stale) + readiness.of_a_new_base(abilities, for_use, stale)
     return {
         "verdict": verdict.status_of(checks, stale),
@@ -262,6 +283,7 @@ def _judged(
         "readiness_checks": for_use,
         "abilities": abilities,
         "changed_since": changes,
+        "result_id": named.result_id if named else None,
     }
 
 
@@ -270,7 +292,7 @@ def _summary(arm: ArmResults, metrics: Sequence[Metric]) -> ArmSummary:
 
     def judgement(label: str | None, records: dict[str, Record]) -> dict[str, Any]:
         name, changes = name_of(arm.recipe_name, label), arm.stale_by_row.get(label, [])
-        return _judged(name, records, of_scored if label else metrics, arm.thresholds, changes)
+        return _judged(name, records, of_scored if label else metrics, arm.thresholds, changes, is_start=not label)
 
     scored = [ScoredCheckpoint(**judgement(label, own), label=label) for label, own in arm.scored_checkpoints().items()]
     common = judgement(None, arm.records)

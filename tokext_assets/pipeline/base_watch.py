@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from tokext_assets.config.project import Project
 from tokext_assets.evaluation.results import Build, Lineage
 from tokext_assets.pipeline.ensure import missing_before
 from tokext_assets.pipeline.inputs import Inputs
@@ -15,6 +16,7 @@ from tokext_assets.pipeline.registry import all_inputs, all_stages
 from tokext_assets.pipeline.resolve import recipe_names_of
 from tokext_assets.pipeline.stage import Stage
 from tokext_assets.pipeline.state import States
+from tokext_assets.pipeline.store.overrides import OverrideStore
 from tokext_assets.utils import model_files
 from tokext_assets.utils.errors import UserError
 from tokext_assets.utils.files import read_optional_json, stat_signature, write_json
@@ -93,14 +95,21 @@ class WatchedBase:
         """Empty until `record` has run on this version of the base."""
         return read_optional_json(self._memo(signature))
 
-    def record(self) -> Lineage:
+    def record(self) -> None:
         signature, inputs = self.signature(), Inputs(self.home)
         found = {"base_tokenizer": inputs.base_tokenizer(self.name)}
         if self.with_weights:
             found |= {WEIGHTS: inputs.base_weights(self.name), "base_files": fingerprint(inputs.base_files(self.name))}
         if self.signature() == signature:  # Otherwise the sensor sees the newer change, and asks again.
             write_json(self._memo(signature), found)
-        return found
 
     def _memo(self, signature: str) -> Path:
         return self.home / "hashes" / f"base-{signature}.json"
+
+
+def named_bases(project: Project) -> list[str]:
+    """The base of each recipe, and of each partition that was run with another."""
+    store, recipe_names = OverrideStore(project.home), recipe_names_of(project)
+    stored = [arm for language in store.languages() for arm in store.read(language).by_method.items()]
+    arms = [*((recipe_name, {}) for recipe_name in project.recipes), *stored]
+    return sorted(filter(None, {project.base_model(*arm) for arm in arms if arm[0] in recipe_names}))

@@ -1,4 +1,4 @@
-"""Builds a stage and whatever it needs, or finds them built."""
+"""Builds a stage, or finds it built."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -8,9 +8,10 @@ from typing import Any
 from tokext_assets.config.spec import Spec
 from tokext_assets.evaluation.arm_results import with_sampled_reference
 from tokext_assets.evaluation.results import Build, Lineage, Record
+from tokext_assets.evaluation.verdict import Check
 from tokext_assets.pipeline.arm import Arm, Step
 from tokext_assets.pipeline.inputs import Inputs
-from tokext_assets.pipeline.registry import reports, warehouse_of
+from tokext_assets.pipeline.registry import reports
 from tokext_assets.pipeline.stage import ArtifactStage, Report, Stage
 from tokext_assets.pipeline.store.builds import Builds
 from tokext_assets.pipeline.store.overrides import OverrideStore
@@ -38,22 +39,24 @@ def arm_for(spec: Spec, inputs: Inputs, stages: Iterable[Stage]) -> Arm:
     return Arm(spec, inputs, trains=any(stage.trains for stage in stages))
 
 
-def ensure(
-    arm: Arm,
-    stages: Iterable[Stage],
-    run_id: str,
-    on_done: Callable[[Outcome], None] | None = None,
-    on_progress: Callable[[Stage, dict[str, Any]], None] | None = None,
-) -> Outcome:
-    """Returns the last stage's outcome. `on_done` is told of each, ancestors too."""
-    for stage in dict.fromkeys(each for wanted in stages for each in wanted.with_ancestors(arm.spec.recipe)):
-        arm.step(stage).note_progress = partial(_note_progress, arm, stage, run_id, on_progress)
-        outcome = _report(arm, stage, run_id) if isinstance(stage, Report) else _artifact(arm, stage, run_id)
-        if stage.by_recipe:
-            OverrideStore(arm.home).keep(arm.spec)
-        if on_done:
-            on_done(outcome)
+def build(arm: Arm, stage: Stage, run_id: str, on_progress: Callable[[dict[str, Any]], None] | None = None) -> Outcome:
+    """That stage alone."""
+    if _is_missing(arm, stage) and (missing := missing_before(arm, stage)):
+        raise UserError(
+            f"{stage.asset} of {arm} needs {', '.join(each.asset for each in missing)}, as today's settings would "
+            "build them. Materialize those with it, as the jobs and `tokext run` do."
+        )
+    arm.step(stage).note_progress = partial(_note_progress, arm, stage, run_id, on_progress)
+    outcome = _report(arm, stage, run_id) if isinstance(stage, Report) else _artifact(arm, stage, run_id)
+    if stage.by_recipe:
+        OverrideStore(arm.home).keep(arm.spec)
     return outcome
+
+
+def ensure(arm: Arm, stages: Iterable[Stage], run_id: str) -> Outcome:
+    """Builds them after their ancestors, for a command that opens no Dagster instance. Returns the last outcome."""
+    needed = dict.fromkeys(each for stage in stages for each in stage.with_ancestors(arm.spec.recipe))
+    return [build(arm, stage, run_id) for stage in needed][-1]
 
 
 def is_pending(arm: Arm, stage: Stage) -> bool:
@@ -73,10 +76,11 @@ def missing_before(arm: Arm, stage: Stage) -> list[Stage]:
             return [each for each in of.with_ancestors() if not each.by_recipe]
         return [each for parent in of.parents for each in (*ancestors(parent), parent)]
 
-    def is_missing(each: Stage) -> bool:
-        return not _current_record(arm, each) if isinstance(each, Report) else is_pending(arm, each)
+    return [each for each in dict.fromkeys(ancestors(stage)) if _is_missing(arm, each)]
 
-    return list(filter(is_missing, dict.fromkeys(ancestors(stage))))
+
+def _is_missing(arm: Arm, stage: Stage) -> bool:
+    return not _current_record(arm, stage) if isinstance(stage, Report) else is_pending(arm, stage)
 
 
 def is_declined(arm: Arm, stage: Stage) -> bool:
@@ -91,18 +95,11 @@ def add_record(arm: Arm, stage: Report, run_id: str, fields: dict[str, Any]) -> 
     return Results(arm.home).add(header | fields | {"warnings": warnings})[0]
 
 
-def publish_results(arm: Arm) -> None:
-    """On a shared volume, pods write only result files, and the `warehouse` asset is the one publisher."""
-    if arm.spec.executor == "local":
-        warehouse_of(arm.home).publish()
-
-
 def _artifact(arm: Arm, stage: Stage, run_id: str) -> Outcome:
     assert isinstance(stage, ArtifactStage)
     step = arm.step(stage)
-    if stage.trains and not arm.spec.recipe.force and is_pending(arm, stage):
-        _require_verdict(arm)
-    artifacts = [arm.store.get(address, build) for address, build in stage.parts(step).items()]
+    require_verdict(arm, stage)
+    artifacts = [arm.store.get(*part) for part in stage.parts(step).items()]
     if not all(artifact.reused for artifact in artifacts):
         stage.after_publishing(step)
     if stage.by_recipe:
@@ -110,11 +107,17 @@ def _artifact(arm: Arm, stage: Stage, run_id: str) -> Outcome:
     return Outcome(stage, step, all(artifact.reused for artifact in artifacts))
 
 
-def _require_verdict(arm: Arm) -> None:
-    recipe, judging = arm.spec.recipe, [report for report in reports() if report.metric.in_verdict]
+def failed_checks(arm: Arm) -> list[Check]:
+    """Of its verdict."""
+    judging, thresholds = [report for report in reports() if report.metric.in_verdict], arm.spec.recipe.thresholds
     records = with_sampled_reference({r.name: record for r in judging if (record := _current_record(arm, r))})
-    checks = [check for r in judging for check in r.metric.checks(records.get(r.name), recipe.thresholds)]
-    if failed := [check for check in checks if check.passed is False]:
+    return [
+        check for r in judging for check in r.metric.checks(records.get(r.name), thresholds) if check.passed is False
+    ]
+
+
+def require_verdict(arm: Arm, stage: Stage) -> None:
+    if stage.trains and not arm.spec.recipe.force and is_pending(arm, stage) and (failed := failed_checks(arm)):
         raise UserError(
             f"{arm} failed its verdict, so it was not trained: {'; '.join(check.description for check in failed)}. "
             "Mend that, or train it all the same with --force (in the UI, the override force: true)."
@@ -130,9 +133,8 @@ def _note_progress(
     lineage = arm.step(stage).lineage | {"point": str(number)}
     if not results.latest(header["language"], header["method"], header["kind"], lineage):
         results.add(header | figures | {"fingerprints": lineage})
-        publish_results(arm)
         if on_progress:
-            on_progress(stage, figures)
+            on_progress(figures)
 
 
 def _report(arm: Arm, stage: Report, run_id: str) -> Outcome:

@@ -1,7 +1,7 @@
 """What a run would build, the disk that it needs, and whether its inputs are there, before it starts."""
 
 import shutil
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -66,15 +66,19 @@ def check_inputs(home: Path, specs: Sequence[Spec], until: str | None) -> tuple[
     return ready, mistakes
 
 
-def needs_device(home: Path, spec: Spec, stages: Iterable[Stage]) -> bool:
-    """Whether any of these stages has work for a GPU. A cache hit has none."""
-    taking = [stage for stage in stages if stage.hardware and getattr(spec.recipe, stage.hardware).takes_a_device]
+def stages_with_gpu_work(home: Path, spec: Spec, stages: Sequence[Stage], may_reuse: bool) -> list[Stage]:
+    """Of a run's stages. A cache hit has none."""
     # What looks built from here is confirmed with the Hub, where the base may have moved on.
-    arms = [Arm(spec, Inputs(home, reach)) for reach in (Reach.LOCAL, Reach.ASK)]
-    try:
-        return any(_may_build(arm, stage) for stage in taking for arm in arms)
-    except (UserError, OSError):
-        return True
+    arms = [arm_for(spec, Inputs(home, reach), stages) for reach in (Reach.LOCAL, Reach.ASK)]
+
+    def has_work(stage: Stage) -> bool:
+        try:
+            return not may_reuse or any(_may_build(arm, stage) for arm in arms)
+        except (UserError, OSError):
+            return True
+
+    asked = (stage for stage in stages if stage.hardware and (stage.is_wanted(spec.recipe) or not stage.trains))
+    return [stage for stage in asked if getattr(spec.recipe, str(stage.hardware)).takes_a_device and has_work(stage)]
 
 
 def _checked(planned: Arm, arm: Arm, stages: Sequence[Stage]) -> Arm:

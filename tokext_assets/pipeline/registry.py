@@ -1,5 +1,6 @@
 """Lists the stages, and says which of them a run builds."""
 
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -40,6 +41,8 @@ LISTED: list[Stage] = [
     gguf_abilities.GGUF_ABILITIES,
     serving.SERVING,
 ]
+VERDICT = "verdict"
+"""The asset that stands before training. It stores nothing, and so is no stage."""
 
 
 @cache
@@ -74,6 +77,10 @@ def stages_until(name: str | None, recipe: Recipe | None = None) -> list[Stage]:
 def stages_for(recipe: Recipe, until: str | None = None) -> list[Stage]:
     """What a run builds of an arm."""
     return stages_until(until, recipe) if until else [stage for stage in all_stages() if stage.is_wanted(recipe)]
+
+
+def assets_of(stages: Sequence[Stage]) -> list[str]:
+    return [stage.asset for stage in stages] + [VERDICT] * (adapted.ADAPTED in stages)
 
 
 def warehouse_of(home: Path) -> "Warehouse":

@@ -1,7 +1,6 @@
 """The edge: where a project's files and stored overrides become a spec. Nothing below it reads them."""
 
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from tokext_assets.config.languages import profile_files
@@ -72,14 +71,6 @@ def _without_requests(overrides: Tree, recipe: Recipe, changes: Tree) -> Tree:
             if block.get("minutes") and not (recipe.aim.minutes or aims_anew):  # Their tokenizer stays.
                 kept["aim"] = {"minutes": block["minutes"]} | (kept.get("aim") or {})
     return {key: value for key, value in kept.items() if value != {}}
-
-
-def first_sound(recipe_names: Iterable[str], resolve: Callable[[str], Spec]) -> Spec:
-    """A recipe that is broken or gone must not stop the corpus that the others need."""
-    for recipe_name in recipe_names:
-        with suppress(UserError):
-            return resolve(recipe_name)
-    return resolve("add")
 
 
 def pin(project: Project, spec: Spec) -> str:

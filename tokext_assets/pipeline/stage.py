@@ -56,7 +56,7 @@ class Stage(ABC):
     goes_with: "Stage | None" = None
     """`--until` that stage builds this one too."""
     by_recipe: bool = True
-    """False for an asset that is partitioned by language alone."""
+    """False for one that the arms of a language share, unless a recipe names other text."""
     kinds: frozenset[str] = frozenset()
     """The icons of its asset."""
     on_request: bool = False
@@ -77,6 +77,11 @@ class Stage(ABC):
     def is_repeated_unasked(self, recipe: Recipe) -> bool:
         """Whether the sensor may build it again for a new base."""
         return not self.trains
+
+    @property
+    def needs_a_gpu_slot(self) -> bool:
+        """Whether it is mostly a model's work, and so waits in Dagster's pool of GPUs."""
+        return bool(self.hardware)
 
     @cached_property
     def is_optional(self) -> bool:

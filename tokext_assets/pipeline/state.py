@@ -73,6 +73,11 @@ class ArmState:
         """Why any of these is stale, whether or not the settings still ask for it."""
         return list(dict.fromkeys(why for stage in stages for why in (self.set_aside | self.stale).get(stage, ())))
 
+    def by_stage(self) -> dict[Stage, list[str]]:
+        """Why each stage that it ever built is stale, which is empty for a fresh one."""
+        superseded = {stage: ["it was made with an earlier tokenizer"] for stage in self.superseded}
+        return {stage: [] for stage in self.builds} | superseded | self.set_aside | self.stale
+
     @property
     def notices(self) -> list[str]:
         unused = self.arm.spec.recipe.unused_settings() if self.arm else []
@@ -84,8 +89,9 @@ class ArmState:
 
 
 class States:
-    def __init__(self, project: Project, reach: Reach = Reach.LOCAL) -> None:
-        self.project, self.results, self.inputs = project, Results(project.home), Inputs(project.home, reach)
+    def __init__(self, project: Project, reach: Reach = Reach.LOCAL, results: Results | None = None) -> None:
+        self.project, self.inputs = project, Inputs(project.home, reach)
+        self.results = results or Results(project.home)
         self._builds, self._profiles = Builds(project.home), profile_files(project.root)
         self.overrides = cache(OverrideStore(project.home).read)
         self._damage = cache(ArtifactStore(project.home).damage)

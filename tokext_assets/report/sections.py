@@ -10,11 +10,20 @@ from tokext_assets.evaluation.metric import Metric
 from tokext_assets.report import abilities, serving, training
 from tokext_assets.report.document import Block, Bullets, Charts, Document, Paragraph, Section, Segmentation, Table
 from tokext_assets.report.opening import Shown, opening, state_of
+from tokext_assets.report.overview import BASE_CHANGES, base_changes, model_name
 from tokext_assets.report.steps import budget_cells, freed_cells, freed_sentence
 from tokext_assets.report.tables import Cells, interval_text, table
 from tokext_assets.utils.version import __version__
 
-_LINEAGE = ("base_model", "engine", "run_id", "created_at", "corpus", "base", "tokenizer", "checkpoint")
+_LINEAGE = {
+    "base_model": "base model",
+    "corpus_source": "text",
+    "run_id": "run",
+    "created_at": "scored (UTC)",
+    **{f"{part}_fingerprint": part for part in ("corpus", "tokenizer", "checkpoint")},
+    "trained_on_fingerprint": "made from base",
+    "base_fingerprint": "judged against base",
+}
 _OF_VERDICTS = (
     "An arm is one way to extend the base. Its verdict says whether it is worth training, and readiness whether a "
     "checkpoint can be used as it is. Until it is timed, the serving gain assumes that it writes every new token."
@@ -44,6 +53,7 @@ def report_of(comparison: Comparison, main: Shown | None = None) -> Document:
     return [
         opening(comparison, main),
         Section("Verdicts", [*verdicts, *[Bullets(reasons, "readiness")] * (len(reasons) > 1)]),
+        Section(BASE_CHANGES, list(base_changes(comparison.overview.base_changes))),
         Section("Notes", [Bullets([*comparison.flags, comparison.caution], "flags")], is_private=True),
         abilities.section(records, {name: each.readiness_checks for name, each in judged.items()}),
         abilities.replies_section(records),
@@ -119,8 +129,9 @@ def _sentences(comparison: Comparison) -> Iterator[Block]:
 
 
 def _lineage(comparison: Comparison) -> Iterator[Block]:
-    rows = [[key.replace("_", " "), *(arm.lineage.get(key, "-") for arm in comparison.arms)] for key in _LINEAGE]
-    yield Table((["", *(arm.method for arm in comparison.arms)], rows), "lineage")
+    if models := comparison.overview.checkpoints:
+        rows = [[title, *(str(model[key] or "-") for model in models)] for key, title in _LINEAGE.items()]
+        yield Table((["", *map(model_name, models)], rows), "lineage")
     for arm in (arm for arm in comparison.arms if arm.pretokenizer):
         changed = f"{arm.reference_changed_share:.2%} of reference documents changed"
         own = arm.pretokenizer

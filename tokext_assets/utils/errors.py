@@ -25,6 +25,10 @@ class VerificationError(UserError):
     """An output broke one of its invariants, so it was not published."""
 
 
+class NotReadyError(UserError):
+    """A model that is not known to be ready was asked for as one that is."""
+
+
 class NotFiniteError(UserError):
     """A model gave a loss that is not finite."""
 

@@ -26,7 +26,7 @@ def imported_by(code):
     [
         ("from tokext_assets.cli.main import main; main(['--help'])", {"torch", "dagster", "numba"}),
         ("import tokext_assets.definitions", {"torch", "transformers", "datasets"}),
-        ("import tokext_assets.commands.export.checkpoint", {"torch", "transformers"}),
+        ("import tokext_assets.pipeline.export.checkpoint", {"torch", "transformers"}),
         (
             "import tokext_assets.checkpoint.resize, tokext_assets.evaluation.metrics.bpb",
             {"dagster", "duckdb", "datasets"},

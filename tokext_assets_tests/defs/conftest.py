@@ -1,9 +1,34 @@
 import shutil
 
+import dagster as dg
 import pytest
 
 from tokext_assets.config.project import Project
+from tokext_assets.defs.code_location import definitions_of
 from tokext_assets.defs.instance import dagster_home, open_instance
+
+QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
+
+
+def definitions():
+    return definitions_of(Project.here().root)
+
+
+def launch(instance, job, partition=None, config=None, only=None, **options):
+    selection = only and list(map(dg.AssetKey, only))
+    return (
+        definitions()
+        .resolve_job_def(job)
+        .execute_in_process(QUIET | (config or {}), instance, partition, asset_selection=selection, **options)
+    )
+
+
+def checks_of(result):
+    return {(each.asset_key.path[-1], each.check_name): each for each in result.get_asset_check_evaluations()}
+
+
+def made_by(result):
+    return [event.asset_key.path[-1] for event in result.get_asset_materialization_events()]
 
 
 @pytest.fixture(scope="session")

@@ -43,6 +43,7 @@ def without_reports(found):
 
 def figures(home):
     sql = "select method, eval_set, {0} from {0} where is_latest order by all"
+    warehouse_of(home).publish()
     return [warehouse_of(home).query(sql.format(table)).to_pylist() for table in ("fertility", "bpb")]
 
 
@@ -74,6 +75,7 @@ def test_kills_at_random_moments_tear_nothing_and_lose_nothing(tmp_path, kills):
         assert before.items() <= after.items()
         before, records = after, Results(HOME).history()
         if records:
+            warehouse_of(HOME).publish()
             stored = warehouse_of(HOME).query(" union ".join(f"select result_id from {name}" for name in REPORTS))
             assert set(stored.column(0).to_pylist()) == {record.result_id for record in records}
     assert mid_write >= kills // 2 or kills == 2, "too few kills fell inside a write to show anything"

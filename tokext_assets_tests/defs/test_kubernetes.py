@@ -111,9 +111,9 @@ def test_a_submitted_backfill_runs_a_pod_a_step_with_gpus_only_where_needed(kube
         assert "unknown language 'klingon'" in refusal("run", "klingon", "--profile", "cluster")
         printed = tokext("run", "hindi", "--profile", "cluster", "--method", "large", extension_size=70).out
         assert finished_backfill(url, printed.strip().rpartition("/")[2]) == "COMPLETED_SUCCESS"
-        assert not (project / ".tokext/warehouse.duckdb").exists() or "publish_warehouse" in str(runs(url))
+        assert not (project / ".tokext/warehouse.duckdb").exists() or "compare_language" in str(runs(url))
         warehouse = warehouse_of(project / ".tokext")
-        wait_for(lambda: warehouse.is_current() and (project / ".tokext/reports/hindi.html").is_file(), 300)
+        wait_for(lambda: warehouse.current() and (project / ".tokext/reports/hindi.html").is_file(), 300)
         jobs = kubectl.items("jobs")
         printed = tokext("run", "hindi", "--profile", "cluster", "--method", "large", extension_size=70).out
         assert finished_backfill(url, printed.strip().rpartition("/")[2]) == "COMPLETED_SUCCESS"
@@ -134,7 +134,7 @@ def test_a_submitted_backfill_runs_a_pod_a_step_with_gpus_only_where_needed(kube
     assert "bpb_report" in stored and all(secret not in stored + json.dumps(jobs) for secret in (password, token))
 
     pods = {job["metadata"]["labels"].get("dagster/op", "the run"): job["spec"]["template"] for job in jobs}
-    assert pods.keys() >= {"the run", "language", "corpus", "extended_tokenizer", "fertility_report", *GPU_STEPS}
+    assert pods.keys() >= {"the run", "checks_of_arm", "corpus", "extended_tokenizer", "fertility_report", *GPU_STEPS}
     for step, template in pods.items():
         spec, container = template["spec"], template["spec"]["containers"][0]
         found = (container["resources"]["limits"].get("nvidia.com/gpu"), container["image"], "tolerations" in spec)

@@ -2,6 +2,7 @@
 
 import errno
 import json
+import re
 import shutil
 import signal
 from pathlib import Path
@@ -10,29 +11,38 @@ from unittest.mock import Mock
 import dagster as dg
 import pytest
 
+import tokext_assets
 from tokext_assets.config.project import Project
 from tokext_assets.defs import steps
-from tokext_assets.defs.code_location import defs
 from tokext_assets.defs.instance import home_for_dagster, open_instance
 from tokext_assets.defs.local import LocalRuns
 from tokext_assets.pipeline.stages.tokenizer import TOKENIZER
 from tokext_assets.utils.errors import UserError
 from tokext_assets_tests.bases import SMOL
 from tokext_assets_tests.conftest import CORPORA, append, build, needs_corpora, stored
+from tokext_assets_tests.defs.conftest import definitions
 
 
 def test_the_graph_loads_with_its_partitions_and_everything_is_described():
-    dg.Definitions.validate_loadable(defs)
+    dg.Definitions.validate_loadable(defs := definitions())
     graph = defs.resolve_asset_graph()
     parents = {key.path[0]: {p.path[0] for p in graph.get(key).parent_keys} for key in graph.get_all_asset_keys()}
     assert parents["corpus"] == {"language"} and parents["extended_tokenizer"] == {"corpus", "base_tokenizer"}
     assert parents["resized_checkpoint"] == {"extended_tokenizer", "base_weights"}
-    assert parents["adapted_checkpoint"] == {"resized_checkpoint", "ability_report"}
+    assert parents["adapted_checkpoint"] == {"resized_checkpoint", "ability_report", "verdict"}
     assert parents["comparison"] == parents["warehouse"] == {name for name in parents if name.endswith("_report")}
     assert graph.get(dg.AssetKey("bpb_report")).partitions_def.partition_dimension_names == ["language", "method"]
     assert graph.get(dg.AssetKey("extended_tokenizer")).code_version == str(TOKENIZER.version)
     jobs = [job for job in defs.resolve_all_job_defs() if not job.name.startswith("__")]
     assert [each for each in (*graph.asset_nodes, *jobs, *defs.sensors) if not each.description] == []
+
+
+def test_only_dagsters_public_names_are_imported():
+    root = Path(tokext_assets.__file__).parent
+    files = [*root.rglob("*.py"), *(root.parent / "deploy").rglob("*.yaml")]
+    private = re.compile(r"\b(?:dagster\w*|dg)(?:\.\w+)*\._\w|from dagster\w*(?:\.\w+| import .*\b_)")
+    assert all(map(private.search, ["from dagster._core import x", "dg._check", "from dagster import _seven"]))
+    assert len(files) > 100 and [path.name for path in files if private.search(path.read_text(encoding="utf-8"))] == []
 
 
 def test_a_run_lands_in_dagster_and_duckdb(project, tokext, sql):
@@ -61,29 +71,34 @@ def test_a_run_lands_in_dagster_and_duckdb(project, tokext, sql):
         assert shown.metadata["tokens_spliced"].value == 60 and "after" in shown.metadata["sample_segmentations"].value
         checks = instance.all_logs(add["run_id"], dg.DagsterEventType.ASSET_CHECK_EVALUATION)
         names = {event.dagster_event.event_specific_data.check_name for event in checks}
-        usual = {"token_reduction", "unused_new_tokens", "reference_bpb", "abilities_kept", "up_to_date"}
+        usual = {
+            "token_reduction",
+            "unused_new_tokens",
+            "reference_bpb",
+            "verified",
+            "up_to_date",
+        }  # Abilities are undecided.
         assert names == usual | {"token_increase", "earlier_bpb", "parameters_saved"}
         assert instance.fetch_observations(dg.AssetKey("base_weights"), 1).records
 
         run = instance.get_run_by_id(add["run_id"])
         assert run.run_config["resources"]["settings"]["config"]["overrides"] == {"bpb": {"max_docs": 3}}
         assert (run.tags["tokext/extension_size"], run.tags["tokext/engine"]) == ("200", "subword")
-        notes = instance.all_logs(run.run_id, dg.DagsterEventType.ENGINE_EVENT)
-        (settings,) = (e.dagster_event.engine_event_data.metadata for e in notes if "The settings of" in e.message)
-        assert "max_docs: 3" in settings["settings"].value and "heldout_fraction: 0.2" in settings["settings"].value
+        (settings,) = (e.user_message for e in instance.all_logs(run.run_id) if "The settings of" in e.user_message)
+        assert "max_docs: 3" in settings and "heldout_fraction: 0.2" in settings
 
 
 def test_a_run_keeps_its_settings_whatever_happens_beside_it(project, tokext, monkeypatch, grid):
     """After each of its Dagster runs, another run builds the same arm at another budget, and the file is edited."""
     settings = Path("tokext.yaml").read_text()
 
-    def then_another(*arguments, original=LocalRuns.materialize):
+    def then_another(*arguments, original=LocalRuns.launch):
         succeeded = original(*arguments)
         Path("tokext.yaml").write_text(settings + "pretokenizer: keep\n")
         build("add", until="tokenizer", extension_size=35)
         return succeeded
 
-    monkeypatch.setattr(LocalRuns, "materialize", then_another)
+    monkeypatch.setattr(LocalRuns, "launch", then_another)
     printed = tokext("run", "hindi", "--method", "add", "--until", "tokenizer", extension_size=20).out
     asked = "select vs_base from fertility where method = 'add' and role = 'heldout' order by tokens_spliced limit 1"
     assert printed.startswith(f"add needs {-json.loads(tokext('sql', asked, '--json').out)[0]['vs_base']:.0%} fewer")
@@ -163,7 +178,7 @@ def test_only_transient_errors_are_retried(instance, monkeypatch, capsys, error,
     monkeypatch.setattr(TOKENIZER, "build", flaky)
     monkeypatch.setattr(steps, "RETRY_SECONDS", (0, 0, 0))
     runs = LocalRuns(Project.here(), instance)
-    assert runs.materialize(["extended_tokenizer"], "hindi|add", {}) == (attempts > failures)
+    assert runs.launch("build_arm", "hindi|add", ["corpus", "extended_tokenizer"]) == (attempts > failures)
     assert (len(calls), len(runs.mistakes), runs.crashes) == (attempts, attempts <= failures, [])
     assert "hunter2" not in str(runs.mistakes) + capsys.readouterr().err
     assert not [path for path in Path(".tokext").rglob("*") if path.is_file() and b"hunter2" in path.read_bytes()]
@@ -172,7 +187,7 @@ def test_only_transient_errors_are_retried(instance, monkeypatch, capsys, error,
 def test_the_log_shows_a_mistake_without_frames_and_a_fault_with_them(instance, monkeypatch):
     for error in (UserError("check the corpus"), KeyError("a fault")):
         monkeypatch.setattr(TOKENIZER, "build", Mock(side_effect=error))
-        LocalRuns(Project.here(), instance).materialize(["extended_tokenizer"], "hindi|add", {})
+        LocalRuns(Project.here(), instance).launch("build_arm", "hindi|add", ["corpus", "extended_tokenizer"])
         (entry,) = instance.all_logs(instance.get_runs(limit=1)[0].run_id, dg.DagsterEventType.STEP_FAILURE)
         assert ('File "' in entry.dagster_event.step_failure_data.error.to_string()) == isinstance(error, KeyError)
 

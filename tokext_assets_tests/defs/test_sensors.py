@@ -1,29 +1,31 @@
 """The sensors, a tick at a time, on a real instance."""
 
+import json
 import shutil
 from pathlib import Path
 
 import dagster as dg
 import pytest
-from dagster._core.execution.backfill import BulkActionStatus, PartitionBackfill
 
-from tokext_assets.defs import base_sensor, refresh, sensors
-from tokext_assets.defs.code_location import defs
-from tokext_assets.defs.events import latest_materialization
+from tokext_assets.defs import jobs, sensors
+from tokext_assets.defs.metadata import latest
 from tokext_assets.pipeline.base_watch import WatchedBase
 from tokext_assets.pipeline.store.hashes import ContentHashes
 from tokext_assets.utils.errors import UserError
-from tokext_assets_tests.conftest import append, build, edit
-from tokext_assets_tests.defs.test_launch import launch
+from tokext_assets_tests.conftest import append, build, edit, stored
+from tokext_assets_tests.defs.conftest import checks_of, definitions, launch, made_by
+from tokext_assets_tests.training.conftest import SHORT
 
 TOKENIZER, CHECKPOINT = ["extended_tokenizer", "fertility_report"], ["resized_checkpoint"]
 REPORTS = ["bpb_report", "ability_report"]
 
 
-def tick(instance, sensor, cursor=None):
-    return sensor.evaluate_tick(
-        dg.build_sensor_context(instance, cursor, definitions=defs, instance_ref=instance.get_ref())
+def tick(instance, name, cursor=None):
+    defs = definitions()
+    context = dg.build_sensor_context(
+        instance, cursor, resources=defs.resources, definitions=defs, instance_ref=instance.get_ref()
     )
+    return defs.resolve_sensor_def(name).evaluate_tick(context)
 
 
 def last_check(instance, asset, name):
@@ -40,14 +42,16 @@ class Watcher:
     def requested(self, ticks=4):
         arms = []
         for _ in range(ticks):
-            outcome = tick(self.instance, base_sensor.base_model_changed, self.cursor)
+            outcome = tick(self.instance, "base_model_changed", self.cursor)
             self.cursor, self.reason = outcome.cursor, outcome.skip_message
             for request in outcome.run_requests:
                 if request.job_name == "fingerprint_base":
                     config = request.run_config["ops"]["hash_base"]["config"]
-                    base_sensor.hash_base(dg.build_op_context(op_config=config))
+                    jobs.hash_base(
+                        dg.build_op_context(), jobs.BaseConfig(**config), definitions().resources["tokext_store"]
+                    )
                 else:
-                    arms.append((request.partition_key, [key.path[0] for key in request.asset_selection]))
+                    arms.append((request.partition_key, [key.path[0] for key in request.asset_selection[2:]]))
         return sorted(arms)
 
 
@@ -92,6 +96,40 @@ def test_the_base_sensor_asks_once_for_exactly_what_a_change_made_stale(project,
     assert watcher.requested(2) == [] and "does not exist" in watcher.reason
 
 
+def test_the_base_sensor_has_a_trained_model_judged_and_trains_nothing(project, instance, model, sql):
+    append("tokext.yaml", f"adapt: {json.dumps(SHORT)}\n")
+    build("add")
+    assert (watcher := Watcher(instance)).requested() == []
+    shutil.copy(model(seed=1) / "model.safetensors", "base")
+    ((arm, assets),) = watcher.requested()
+    assert assets == [*CHECKPOINT, *REPORTS, "adapted_bpb_report", "adapted_ability_report"]
+    result = launch(instance, "run_arm", arm, only=["base_tokenizer", "base_weights", *assets])
+    assert sorted(made_by(result)) == sorted(assets) and len(stored("adapted")) == 1
+    assert checks_of(result)["adapted_ability_report", "up_to_date"].passed
+    (row,) = sql("from checkpoints where stage = 'adapted' and is_latest")
+    assert row["trained_on_fingerprint"] != row["base_fingerprint"] and "against the new one" in row["readiness_reason"]
+
+
+def test_building_a_language_starts_the_arms_that_the_file_asks_for(project, instance):
+    append("tokext.yaml", f"recipes: {json.dumps({'long': {'method': 'add', 'adapt': SHORT}, 'typo': {'methd': 1}})}")
+    cursor = tick(instance, "start_arms").cursor
+    result = launch(instance, "build_language", "hindi")
+    context = dg.build_run_status_sensor_context(
+        "start_arms", result.get_run_success_event(), instance, result.dagster_run, partition_key="hindi"
+    )
+    requests = sensors.start_arms(context, definitions().resources["tokext_project"])
+    trains = {each.partition_key: dg.AssetKey("adapted_checkpoint") in each.asset_selection for each in requests}
+    assert cursor and trains == {"hindi|add": False, "hindi|long": True, "hindi|typo": False}
+
+
+def test_only_tokexts_own_dead_runs_are_closed(instance, monkeypatch):
+    monkeypatch.setattr(sensors, "STARTING_SECONDS", -1e6)
+    started = dg.DagsterRunStatus.STARTING
+    runs = [instance.add_run(dg.DagsterRun("job", tags=tags, status=started)) for tags in ({}, {"tokext/job": "true"})]
+    tick(instance, "close_dead_runs")
+    assert [instance.get_run_by_id(run.run_id).is_failure for run in runs] == [False, True]
+
+
 def test_a_hub_base_is_watched_by_its_commit_and_an_outage_is_no_change(hub, tmp_path):
     base = WatchedBase(tmp_path, "owner/model@main", with_weights=True)
     first = base.signature()
@@ -106,7 +144,7 @@ def test_a_hub_base_is_watched_by_its_commit_and_an_outage_is_no_change(hub, tmp
 
 def test_partitions_follow_the_files_and_a_broken_one_stops_no_other(project, instance):
     def synced():
-        message = tick(instance, sensors.sync_partitions).skip_message
+        message = tick(instance, "sync_partitions").skip_message
         return message, instance.get_dynamic_partitions("language") + instance.get_dynamic_partitions("method")
 
     (project / "languages").mkdir()
@@ -134,62 +172,63 @@ def test_partitions_follow_the_files_and_a_broken_one_stops_no_other(project, in
 
 
 def test_a_broken_file_fails_a_run_and_a_check_until_it_is_mended(project, instance):
-    assert not tick(instance, sensors.flag_project_mistakes).run_requests
+    assert not tick(instance, "flag_project_mistakes").run_requests
     (project / "languages").mkdir()
     cursor = None
     for key, valid in (("scirpt", False), ("script", True)):
         (project / "languages/lao.yaml").write_text(f"name: lao\n{key}: lao")
-        outcome = tick(instance, sensors.flag_project_mistakes, cursor)
+        outcome = tick(instance, "flag_project_mistakes", cursor)
         assert len(outcome.run_requests) == 1
         cursor = outcome.cursor
-        assert not tick(instance, sensors.flag_project_mistakes, outcome.cursor).run_requests
-        assert (
-            defs.resolve_job_def("check_project").execute_in_process(instance=instance, raise_on_error=False).success
-            == valid
-        )
+        assert not tick(instance, "flag_project_mistakes", outcome.cursor).run_requests
+        assert launch(instance, "check_project", raise_on_error=False).success == valid
         check = last_check(instance, "language", "project_files_are_valid")
         assert check.passed == valid and ("lao.yaml: unknown key 'scirpt'" in check.description) != valid
 
 
-def test_reports_follow_results_and_settings_and_wait_for_a_backfill(project, instance):
-    def requested():
-        return [request.job_name for request in tick(instance, refresh.refresh_reports).run_requests]
+def test_reports_and_checks_follow_results_and_settings_and_wait_for_a_run(project, instance):
+    cursors = [None]
+
+    def settled():
+        """The jobs that the sensor asks for until it rests, each run as it comes."""
+        done = []
+        while True:
+            outcome = tick(instance, "refresh_reports", cursors[-1])
+            cursors.append(outcome.cursor)
+            if not outcome.run_requests:
+                return done
+            for request in outcome.run_requests:
+                launch(instance, request.job_name, request.partition_key)
+                done.append(request.job_name)
 
     def shown(asset, key):
         partition = "hindi" if asset == "comparison" else None
-        return latest_materialization(instance, asset, partition).asset_materialization.metadata[key].value
+        return latest(instance, dg.AssetKey(asset), partition).asset_materialization.metadata[key].value
 
-    backfill = PartitionBackfill("fill", BulkActionStatus.REQUESTED, False, {}, 0.0)
-    instance.add_backfill(backfill)
-    tags = {"dagster/backfill": "fill", "dagster/partition": "hindi|add"}
-    instance.add_run(dg.DagsterRun("build_arm", tags=tags, status=dg.DagsterRunStatus.SUCCESS))
-    build("add", until="tokenizer")
-    assert requested() == []
-    build("add")
-    instance.update_backfill(backfill.with_status(BulkActionStatus.COMPLETED_SUCCESS))
-    assert requested() == ["compare_language", "publish_warehouse"]
-    launch(instance, "compare_language", "hindi")
-    launch(instance, "publish_warehouse")
-    assert requested() == [] and shown("warehouse", "bpb_rows") == 4
+    def a_run():
+        tags, status = {"dagster/partition": "hindi|expand"}, dg.DagsterRunStatus.STARTED
+        return instance.add_run(dg.DagsterRun("build_arm", tags=tags, status=status)).run_id
+
+    everything, running = ["compare_language", "check_arm", "publish_warehouse"], a_run()
+    launch(instance, "build_arm", "hindi|add")
+    assert settled() == []
+    instance.delete_run(running)
+    assert settled() == ["compare_language", "publish_warehouse"] and shown("warehouse", "bpb_rows") == 4
     assert shown("comparison", "recommendation").startswith("Take add")
 
     append("tokext.yaml", "thresholds: {min_token_reduction: 0.99}\n")
-    assert requested() == ["compare_language"]
-    launch(instance, "compare_language", "hindi")
+    assert settled() == everything and "failed verdict" in shown("overview", "overview")
     assert shown("comparison", "verdicts") == "add: fail" and last_check(instance, "bpb_report", "up_to_date").passed
     assert "at least 99%" in last_check(instance, "fertility_report", "token_reduction").description
 
-    instance.add_run(
-        dg.DagsterRun("build_arm", tags={"dagster/partition": "hindi|expand"}, status=dg.DagsterRunStatus.STARTED)
-    )
+    running = a_run()
     Path("tokext.yaml").write_text(Path("tokext.yaml").read_text().replace("200", "150").replace("0.99", "0.1"))
-    assert requested() == ["compare_language"]  # An edit does not wait for the run.
-    launch(instance, "compare_language", "hindi")
+    assert settled() == everything  # An edit does not wait for the run.
     check = last_check(instance, "extended_tokenizer", "up_to_date")
     assert (check.passed, check.partition) == (False, "hindi|add") and "(200 -> 150)" in check.description
     assert shown("comparison", "verdicts") == "add: incomplete (stale)"
 
-    build("add")  # As a redo by the base sensor would: the file is current, and the asset is not.
-    assert requested() == []
-    instance.delete_run(instance.get_runs(dg.RunsFilter(statuses=[dg.DagsterRunStatus.STARTED]))[0].run_id)
-    assert requested() == ["compare_language", "publish_warehouse"]
+    build("add")
+    assert settled() == []
+    instance.delete_run(running)
+    assert settled() == everything and last_check(instance, "extended_tokenizer", "up_to_date").passed

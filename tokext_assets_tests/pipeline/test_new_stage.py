@@ -13,9 +13,10 @@ sys.path.append(sys.argv[1])
 import longest, tokext_assets as tokext, tokext_assets.pipeline.registry
 tokext_assets.pipeline.registry.LISTED += [longest.LISTING, longest.LONGEST]
 
+from dagster import AssetKey
 from tokext_assets.config.project import Project
 from tokext_assets.definitions import defs
-from tokext_assets.defs.events import latest_materialization
+from tokext_assets.defs.metadata import latest
 from tokext_assets.defs.instance import open_instance
 from tokext_assets.commands.gc import collect_garbage
 from tokext_assets.pipeline.arm import Arm
@@ -32,7 +33,7 @@ found["rows"] = tokext.run("hindi", "add", until="tokenizer")["comparisons"]["hi
 found["after"] = stages()
 found["table"] = tokext.query("select method, longest from longest where role = 'heldout'")
 with open_instance(Project.here()) as instance:
-    made = latest_materialization(instance, "longest_report", "hindi|add").asset_materialization
+    made = latest(instance, AssetKey("longest_report"), "hindi|add").asset_materialization
     found["shown"] = made.metadata["longest"].value
 graph = defs.resolve_asset_graph()
 found["parents"] = {node.key.path[0]: sorted(key.path[0] for key in node.parent_keys) for node in graph.asset_nodes}

@@ -46,7 +46,7 @@ def test_a_result_is_added_when_it_differs_from_the_latest(project):
 
 def test_a_warehouse_that_grew_by_steps_equals_one_built_at_once(project, tmp_path_factory):
     build("add")
-    records = Results(HOME).history()
+    records, others = Results(HOME).history(), ("checkpoints", "base_changes", "warehouse_records")
     steps = st.tuples(
         st.sampled_from(records), *(st.sampled_from(names) for names in ("mn", "abc", "tu")), st.integers(0, 5)
     )
@@ -60,9 +60,12 @@ def test_a_warehouse_that_grew_by_steps_equals_one_built_at_once(project, tmp_pa
             if luck == 1 and len(results.files()) > 1:
                 results.files()[0].unlink()
             warehouse.publish()
-        grown = [warehouse.query(f"select * from {table} order by all") for table in warehouse.columns]
+        grown = [warehouse.query(f"select * from {table} order by all") for table in (*warehouse.columns, *others)]
         warehouse.path.unlink()
-        assert grown == [warehouse.query(f"select * from {table} order by all") for table in warehouse.columns]
+        warehouse.publish()
+        assert grown == [
+            warehouse.query(f"select * from {table} order by all") for table in (*warehouse.columns, *others)
+        ]
         for table, rows in zip(("fertility", "bpb"), grown, strict=False):
             latest = [results.latest("hindi", method, table) for method in "mn"]
             rows = [row for row in rows.to_pylist() if row["is_latest"] and row["role"] == "heldout"]

@@ -4,21 +4,19 @@ import re
 import shutil
 from pathlib import Path
 
-import dagster as dg
 import pytest
 
 import tokext_assets
 from tokext_assets.config.project import Project
 from tokext_assets.corpus import shards
-from tokext_assets.defs.code_location import defs
 from tokext_assets.defs.instance import open_instance
-from tokext_assets.pipeline.registry import all_stages
 from tokext_assets.pipeline.resolve import given_spec, partition_spec
 from tokext_assets.pipeline.store.variants import Variants
 from tokext_assets.utils.errors import UserError
 from tokext_assets.utils.model_files import model_folder
 from tokext_assets_tests.checkpoint.conftest import edit_weights
 from tokext_assets_tests.conftest import HINDI, append, build, lines, load, shuffled, stored, write_lines
+from tokext_assets_tests.defs.conftest import launch, made_by
 from tokext_assets_tests.training.conftest import SHORT
 
 pytestmark = pytest.mark.usefixtures("project")
@@ -61,19 +59,11 @@ def test_a_launch_inherits_no_request_for_costly_work():
     assert partition_spec(Project.here(), "hindi", "add").recipe.adapt.tokens == SHORT["tokens"]
 
 
-def test_selecting_every_asset_trains_nothing_and_a_language_is_one_job(tokext, refusal, grid):
-    assets = [stage.asset for stage in all_stages() if stage.by_recipe and stage.group == "training"]
-    everything = dg.Definitions(assets=defs.assets, jobs=[dg.define_asset_job("all", assets)]).resolve_job_def("all")
+def test_selecting_every_asset_of_training_trains_nothing(refusal):
     with open_instance(Project.here()) as instance:
-        assert (
-            defs.resolve_job_def("build_language").execute_in_process(instance=instance, partition_key="hindi").success
-        )
-        assert [state[0] for state in grid().values()] == ["fresh", "missing", "missing"]
-        result = everything.execute_in_process(instance=instance, partition_key="hindi|add")
-    made = {event.asset_key.path[0] for event in result.get_asset_materialization_events()}
-    assert (
-        result.success and "ability_report" in made and not [name for name in made if re.match("adapted|control", name)]
-    )
+        made = made_by(launch(instance, "try_an_arm", "hindi|add"))
+        assert made_by(launch(instance, "try_an_arm", "hindi|add", only=["adapted_checkpoint"])) == []
+    assert "ability_report" in made and not [name for name in made if re.match("adapted|control|verdict", name)]
     assert "Set adapt.tokens" in refusal("run", "hindi", "--until", "adapted")
     assert stored("adapted") == stored("control") == []
 

@@ -14,14 +14,13 @@ from transformers import AutoModelForCausalLM
 import tokext_assets
 from tokext_assets.config.project import Project
 from tokext_assets.config.training import AdaptSettings
-from tokext_assets.defs.code_location import defs
 from tokext_assets.defs.instance import open_instance
-from tokext_assets.defs.partitions import sync_keys
 from tokext_assets.evaluation.verdict import Candidate, recommend
 from tokext_assets.training import presets
 from tokext_assets.training.optimizer import Optimizer
 from tokext_assets_tests.checkpoint.conftest import INPUT, OUTPUT, edit_weights, killed, weights
 from tokext_assets_tests.conftest import append, build, load, stored
+from tokext_assets_tests.defs.conftest import launch
 from tokext_assets_tests.test_docs import blocks
 from tokext_assets_tests.training.conftest import SHORT, same_weights
 
@@ -70,9 +69,7 @@ def test_the_job_train_arm_trains_for_the_auto_budget_and_counts(project, compar
     monkeypatch.setattr("tokext_assets.config.training.TOKENS_PER_NEW_TOKEN", 4)
     build("add", until="tokenizer", adapt={key: value for key, value in SHORT.items() if key != "tokens"})
     with open_instance(Project.here()) as instance:
-        sync_keys(instance, Project.here())
-        job = defs.resolve_job_def("train_arm")
-        assert job.execute_in_process(instance=instance, partition_key="hindi|add").success
+        launch(instance, "train_arm", "hindi|add")
     assert compared()["arms"][0]["adapted"]["training"]["tokens_trained"] == 800
 
 

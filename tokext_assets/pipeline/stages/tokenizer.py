@@ -88,7 +88,7 @@ class TokenizerStage(ArtifactStage):
     reads = (*VocabularySettings.model_fields, "aim")
     hardware = "aim"
     intermediate_kinds = ("word_counts", prior_languages.KIND)
-    is_verified = True
+    is_verified, needs_a_gpu_slot = True, False
     kinds = frozenset({"huggingface"})
 
     def ignored(self, settings: Recipe) -> set[str]:

@@ -36,15 +36,21 @@ class Results:
 
     def files(self, language: str | None = None, recipe_name: str | None = None, kind: str | None = None) -> list[Path]:
         """Oldest first."""
+        return [self.folder / name for name, _ in self.entries(language, recipe_name, kind)]
+
+    def entries(
+        self, language: str | None = None, recipe_name: str | None = None, kind: str | None = None
+    ) -> list[tuple[str, os.DirEntry[str]]]:
+        """Likewise, by their names under `folder`. Making ten thousand paths takes longer than listing them."""
         found = []
         for each in [language] if language else self.languages():
             for recipe in [recipe_name] if recipe_name else self._folders(self.folder / each):
-                for entry in _entries(folder := self.folder / each / recipe):
+                for entry in _entries(self.folder / each / recipe):
                     if not (entry.is_file() and (named := kind_of(entry.name))):
-                        self._stray(folder / entry.name)
+                        self._stray(Path(entry))
                     elif kind in (None, named):
-                        found.append((entry.name, folder))
-        return [folder / name for name, folder in sorted(found)]
+                        found.append((f"{each}/{recipe}/{entry.name}", entry))
+        return sorted(found, key=lambda pair: (pair[1].name, pair[0]))
 
     def history(
         self, language: str | None = None, recipe_name: str | None = None, kind: str | None = None
@@ -72,7 +78,7 @@ class Results:
 
     def read(self, path: Path) -> Record | None:
         try:
-            record = RECORD_TYPES.get(kind_of(path.name), Record).model_validate(read_versioned(path, FORMAT_VERSION))
+            record = RECORD_TYPES.get(kind_of(path.name), Record).model_validate(self._fields(path))
         except ValidationError as error:
             first = error.errors()[0]
             self._damaged(path, f"{'.'.join(map(str, first['loc']))}: {first['msg'].lower()}")
@@ -91,6 +97,9 @@ class Results:
         for path in self.files(language):
             if path not in self.problems and not ends_whole(path):
                 self._damaged(path, "it is empty or cut short")
+
+    def _fields(self, path: Path) -> dict[str, Any]:
+        return read_versioned(path, FORMAT_VERSION)
 
     def _readable(self, files: Iterable[Path]) -> Iterator[Record]:
         return filter(None, map(self.read, files))

@@ -3,35 +3,44 @@
 DuckDB lets one process write, and none while another reads, so inserting into the file itself would lose results.
 """
 
+import json
 import shutil
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from datetime import datetime
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 import duckdb
-import pyarrow as pa
 from filelock import FileLock
 from pydantic import ValidationError
 
 from tokext_assets.config.project import BASE
-from tokext_assets.evaluation.results import Record, Stored
+from tokext_assets.evaluation.abilities.findings import SCORED_TASKS
+from tokext_assets.evaluation.results import Stored
 from tokext_assets.evaluation.tables import ResultTable, Series
-from tokext_assets.pipeline.store.results import Results
-from tokext_assets.pipeline.warehouse.schema import SCHEMA_VERSION, Row, point_row, row_of, sides
+from tokext_assets.pipeline.store.results import Results, kind_of
+from tokext_assets.pipeline.warehouse.lineage import FIGURE_COLUMNS, FIGURES, LINEAGE, LINEAGE_COLUMNS
+from tokext_assets.pipeline.warehouse.loading import Loader, as_arrow
+from tokext_assets.pipeline.warehouse.schema import FILES, JUDGEMENTS, OWN_COLUMNS, RECORDS, SCHEMA_VERSION, Row
 from tokext_assets.utils.errors import UserError, first_line
 from tokext_assets.utils.files import read_json, replacing, write_json
 from tokext_assets.utils.fingerprints import fingerprint
-from tokext_assets.utils.notices import warn
 
 DATABASE = "warehouse.duckdb"
-_FILES = "warehouse_files"
-_FILE_COLUMNS: dict[str, type] = dict.fromkeys(
-    ("file", "version", "kind", "language", "method", "label", "result_id"), str
+VIEWS = ("checkpoints", "base_changes")
+_COMPARED = ("tokens_saved", "base_bpb", "bpb", "bpb_vs_base", "reference_bpb_vs_base", "weakest_task_kept", "speedup")
+_VIEWS_SQL = (
+    Path(__file__)
+    .with_name("views.sql")
+    .read_text(encoding="utf-8")
+    .format(
+        figures=", ".join(
+            f"{{figure: '{name}', before: earlier.{name}, after: newest.{name}}}"
+            for name in (*_COMPARED, *(f"{task}_score" for task in SCORED_TASKS))
+        )
+    )
 )
-_ARROW_TYPES = {str: pa.string(), int: pa.int64(), float: pa.float64(), bool: pa.bool_(), datetime: pa.timestamp("us")}
-_ROWS_AT_ONCE = 100_000
 
 
 class Published(Stored):
@@ -41,46 +50,92 @@ class Published(Stored):
     results: str
     rows: dict[str, int]
     problems: list[str]
+    judged: dict[str, str]
+    """By language, a hash of its judgements."""
+
+    @property
+    def version(self) -> str:
+        return fingerprint(self.results, sorted(self.judged.items()))
+
+
+class _ResultsOfWarehouse(Results):
+    def __init__(self, warehouse: "Warehouse") -> None:
+        super().__init__(warehouse.home)
+        sql = f"select file, record from {RECORDS} where language = ?"
+        self._of = lru_cache(1)(lambda language: {row["file"]: row["record"] for row in warehouse.rows(sql, language)})
+
+    def _fields(self, path: Path) -> dict[str, Any]:
+        """The file is read only for an older record, or to tell why it could not be loaded."""
+        text = self._of(path.parts[-3]).get("/".join(path.parts[-3:]))
+        return json.loads(text) if text else super()._fields(path)
 
 
 class Warehouse:
     def __init__(self, home: Path, tables: Sequence[ResultTable]) -> None:
         self.home, self.path, self.tables = home, home / DATABASE, tables
         self.columns = {name: columns for table in tables for name, columns in table.columns().items()}
-        self._memo = home / "hashes" / "warehouse.json"
+        self.columns[LINEAGE] = LINEAGE_COLUMNS
+        self._all_columns = self.columns | OWN_COLUMNS | {FIGURES: FIGURE_COLUMNS}
+        self._memo, self._lock = home / "hashes" / "warehouse.json", FileLock(home / "locks" / "warehouse.lock")
 
     def signature(self) -> str:
         """Changes when a result is added, changed or removed."""
         return _signature(*self._listing())
 
-    def is_current(self) -> bool:
-        return bool(self._current(self.signature()))
+    def current(self) -> Published | None:
+        """None if it is behind the results, and while a notebook holds the file for writing."""
+        if (published := self._unchanged()) and published.results == self.signature():
+            with suppress(duckdb.Error), self._read_only():
+                return published
+        return None
 
     def publish(self) -> Published:
         # With no lock while there is nothing to do, so that a read-only home can be queried.
-        if not (published := self._current(self.signature())):
-            with FileLock(self.home / "locks" / "warehouse.lock"):
-                results, files = self._listing()
-                rows = self._rewrite(results, files, extend=self._unchanged() is not None)
-                problems, signature = list(results.problems.values()), _signature(results, files)
-                published = Published(database=self._identity(), results=signature, rows=rows, problems=problems)
-                write_json(self._memo, published.model_dump())
-        for problem in published.problems:
-            warn(problem)
-        return published
+        if published := self.current():
+            return published
+        with self._lock:
+            (results, files), before = self._listing(), self._unchanged()
+            rows = self._rewrite(lambda connection: self._fill(connection, results, files, bool(before)), bool(before))
+            problems, judged = list(results.problems.values()), before.judged if before else {}
+            return self._note(results=_signature(results, files), rows=rows, problems=problems, judged=judged)
 
-    def query(self, sql: str) -> pa.Table:
-        if not Results(self.home).arms():
-            raise UserError(f"{self.home} holds no results yet. Run `tokext demo` or `tokext run LANGUAGE` first.")
-        self.publish()
+    def judge(self, by_language: Mapping[str, list[Row]]) -> Published:
+        """Replaces these languages' judgements."""
+        hashes = {language: fingerprint(rows) for language, rows in by_language.items()}
+        if (published := self._unchanged()) and hashes.items() <= published.judged.items():
+            return published
+
+        def replace(connection: Any) -> None:
+            connection.execute(f"delete from {JUDGEMENTS} where language in ?", [list(by_language)])
+            rows = [row for rows in by_language.values() for row in rows]
+            connection.from_arrow(as_arrow(rows, OWN_COLUMNS[JUDGEMENTS])).insert_into(JUDGEMENTS)
+
+        with self._lock:
+            published = self._unchanged() or self.publish()
+            self._rewrite(replace, extend=True)
+            return self._note(**published.model_dump(exclude={"database"}) | {"judged": published.judged | hashes})
+
+    def results(self) -> Results:
+        return _ResultsOfWarehouse(self)
+
+    def rows(self, sql: str, *parameters: Any) -> list[Row]:
+        with self._read_only() as connection:
+            names = [column[0] for column in connection.execute(sql, parameters).description]
+            return [dict(zip(names, row, strict=True)) for row in connection.fetchall()]
+
+    def query(self, sql: str) -> Any:
+        """A user's, on the file as it was last published. Returns an Arrow table."""
         try:
             with self._read_only() as connection:
                 relation = connection.sql(sql)  # None for a statement that returns no rows.
-                return pa.table({}) if relation is None else relation.to_arrow_table()
+                return as_arrow([], {}) if relation is None else relation.to_arrow_table()
         except duckdb.Error as error:
-            raise UserError(
-                f"the query failed: {error}\nQueries are read-only; the tables are {', '.join(self.columns)}."
-            ) from error
+            tables = ", ".join([*VIEWS, *self.columns])
+            raise UserError(f"the query failed: {error}\nQueries are read-only; the tables are {tables}.") from error
+
+    def _note(self, **fields: Any) -> Published:
+        write_json(self._memo, (published := Published(database=self._identity(), **fields)).model_dump())
+        return published
 
     def _read_only(self) -> Any:
         # `read_only` alone would still let COPY write files.
@@ -89,15 +144,15 @@ class Warehouse:
     def _listing(self) -> tuple[Results, dict[str, str]]:
         """Each record's file, oldest first, with what changes if it does."""
         results, files = Results(self.home), {}
-        for path in results.files():
+        for name, entry in results.entries():
             with suppress(FileNotFoundError):
-                stat = path.stat()
-                files["/".join(path.parts[-3:])] = f"{stat.st_size} {stat.st_mtime_ns}"
+                stat = entry.stat()
+                files[name] = f"{stat.st_size} {stat.st_mtime_ns}"
         return results, files
 
     def _identity(self) -> str:
         stat = self.path.stat()
-        return fingerprint(SCHEMA_VERSION, list(self.columns.items()), stat.st_size, stat.st_mtime_ns)
+        return fingerprint(SCHEMA_VERSION, list(self._all_columns.items()), _VIEWS_SQL, stat.st_size, stat.st_mtime_ns)
 
     def _unchanged(self) -> Published | None:
         """None if the file is missing, has other tables, or was written to since it was published."""
@@ -106,14 +161,7 @@ class Warehouse:
             return published if published.database == self._identity() else None
         return None
 
-    def _current(self, signature: str) -> Published | None:
-        """None too while a notebook holds the file for writing: a copy of it is free."""
-        if (published := self._unchanged()) and published.results == signature:
-            with suppress(duckdb.Error), self._read_only():
-                return published
-        return None
-
-    def _rewrite(self, results: Results, files: dict[str, str], extend: bool) -> dict[str, int]:
+    def _rewrite(self, edit: Callable[[Any], Any], extend: bool) -> Any:
         for leftover in self.home.glob(f".{DATABASE}.*"):
             leftover.unlink()
         try:
@@ -121,7 +169,7 @@ class Warehouse:
                 if extend:
                     shutil.copyfile(self.path, temporary)
                 with duckdb.connect(temporary) as connection:
-                    rows = self._fill(connection, results, files, extend)
+                    outcome = edit(connection)
                 # A log that a killed writer left would be replayed onto the new file.
                 if (log := self.path.with_name(f"{DATABASE}.wal")).exists():
                     log.replace(log.with_suffix(".wal.old"))
@@ -130,99 +178,57 @@ class Warehouse:
                 f"{self.path} could not be written ({first_line(error)}). No result is lost: free some space, and "
                 "run again."
             ) from error
-        return rows
+        return outcome
 
     def _fill(self, connection: Any, results: Results, files: dict[str, str], extend: bool) -> dict[str, int]:
-        known = dict(connection.execute(f"select file, version from {_FILES}").fetchall()) if extend else {}
+        known = dict(connection.execute(f"select file, version from {FILES}").fetchall()) if extend else {}
         # A removed record may have supplied the base's rows for others, so then everything is read again.
         if not (extend and known.items() <= files.items()):
             known = {}
-            for name, columns in (self.columns | {_FILES: _FILE_COLUMNS}).items():
-                connection.execute(f'drop table if exists "{name}"')
-                connection.from_arrow(_arrow([], columns)).create(name)
-        loader = _Loader(connection, self.tables)
+            for name, columns in self._all_columns.items():
+                if not (extend and name == JUDGEMENTS):
+                    connection.execute(f'drop table if exists "{name}"')
+                    connection.from_arrow(as_arrow([], columns)).create(name)
+            connection.execute(_VIEWS_SQL)
+        loader, newest = Loader(connection, self.tables, self._all_columns), self._newest(files)
+        connection.execute(f"delete from {RECORDS} where file in ?", [[n for n in known if n not in newest]])
         for name in (name for name in files if name not in known):
             if record := results.read(path := results.folder / name):
                 if record.kind in loader.by_kind:
-                    loader.add(record, {"file": name, "version": files[name]})
+                    text = path.read_text(encoding="utf-8-sig") if name in newest else None
+                    loader.add(record, {"file": name, "version": files[name], "record": text})
                 else:
                     results.problems[path] = f"{path} is of a report that this tokext lacks, and is ignored."
         loader.flush()
         for table in (table for table in self.tables if not isinstance(table, Series)):
             connection.execute(_MARK_LATEST.format(table=table.name), [table.kinds, BASE])
         connection.execute(
-            f"create or replace table warehouse_info as select ? as schema_version, count(*) as records from {_FILES}",
+            f"create or replace table warehouse_info as select ? as schema_version, count(*) as records from {FILES}",
             [SCHEMA_VERSION],
         )
         return {name: connection.execute(f'select count(*) from "{name}"').fetchone()[0] for name in self.columns}
+
+    def _newest(self, files: dict[str, str]) -> set[str]:
+        """Of each kind in each arm, and every record with a label."""
+        labelled = {kind for table in self.tables for kind in table.other_kinds}
+        kinds = {name: kind_of(name) for name in files}
+        return set(
+            {
+                name if kind in labelled else (name.rpartition("/")[0], kind): name for name, kind in kinds.items()
+            }.values()
+        )
 
 
 # A base's row is the latest for as long as some latest result is compared with it.
 _MARK_LATEST = f"""
 with newest as (
-    select max(result_id) as result_id from {_FILES} where kind in $1 group by kind, language, method, label
+    select max(result_id) as result_id from {FILES} where kind in $1 group by kind, language, method, label
 ),
 compared as (select language, eval_set, comparison_key from "{{table}}" semi join newest using (result_id))
 update "{{table}}" set is_latest = not is_latest where is_latest != case when method = $2
     then (language, eval_set, comparison_key) in (select (language, eval_set, comparison_key) from compared)
     else result_id in (select result_id from newest) end
 """
-
-
-class _Loader:
-    """Inserts records in batches, so that memory does not grow with their number."""
-
-    def __init__(self, connection: Any, tables: Sequence[ResultTable]) -> None:
-        self.connection, self.by_kind = connection, {kind: table for table in tables for kind in table.kinds}
-        self.columns = {name: columns for table in tables for name, columns in table.columns().items()}
-        self.columns[_FILES] = _FILE_COLUMNS
-        self.rows: dict[str, list[Row]] = {}
-        self.documents: dict[str, list[pa.Table]] = {}
-        self.held = 0
-        bases = 'select language, eval_set, comparison_key from "{}" where method = ?'
-        compared = (table.name for table in tables if not isinstance(table, Series))
-        self.bases = {name: set(connection.execute(bases.format(name), [BASE]).fetchall()) for name in compared}
-
-    def add(self, record: Record, file: Row) -> None:
-        """Each record holds the base's figures too, of which the first copy becomes the row."""
-        table = self.by_kind[record.kind]
-        self.rows.setdefault(_FILES, []).append(dict(record) | file)
-        if isinstance(table, Series):
-            self.rows.setdefault(table.name, []).append(point_row(record))
-            self.held += 1
-        for scored, of_base in sides(record):
-            base = (record.language, scored.eval_set, scored.comparison_key)
-            if of_base and base in self.bases[table.name]:
-                continue
-            self.bases[table.name].add(base)
-            self.rows.setdefault(table.name, []).append(row := row_of(record, scored, of_base))
-            self.held += 100  # It keeps its whole record alive.
-            if table.per_document:
-                self._add_documents(table.documents_name, row)
-        if self.held > _ROWS_AT_ONCE:
-            self.flush()
-
-    def _add_documents(self, name: str, row: Row) -> None:
-        lists = dict(row["documents"])
-        count = len(next(iter(lists.values())))
-        lists["document"] = range(count)
-        columns = {
-            column: pa.array(lists[column], _ARROW_TYPES[kind]) if column in lists else pa.repeat(row[column], count)
-            for column, kind in self.columns[name].items()
-        }
-        self.documents.setdefault(name, []).append(pa.table(columns))
-        self.held += count
-
-    def flush(self) -> None:
-        for name, rows in self.rows.items():
-            self.connection.from_arrow(_arrow(rows, self.columns[name])).insert_into(name)
-        for name, parts in self.documents.items():
-            self.connection.from_arrow(pa.concat_tables(parts).combine_chunks()).insert_into(name)
-        self.rows, self.documents, self.held = {}, {}, 0
-
-
-def _arrow(rows: list[Row], columns: dict[str, type]) -> pa.Table:
-    return pa.Table.from_pylist(rows, pa.schema({name: _ARROW_TYPES[kind] for name, kind in columns.items()}))
 
 
 def _signature(results: Results, files: dict[str, str]) -> str:

@@ -6,8 +6,21 @@ from typing import Any
 from tokext_assets.config.project import BASE
 from tokext_assets.evaluation.results import Figures, Record, ScoredSet, weights_key
 
-SCHEMA_VERSION = 1
+SCHEMA_VERSION = 2
 Row = dict[str, Any]
+Columns = dict[str, dict[str, type]]
+"""By table."""
+
+FILES, RECORDS, JUDGEMENTS = "warehouse_files", "warehouse_records", "warehouse_judgements"
+OWN_COLUMNS: Columns = {
+    FILES: dict.fromkeys(("file", "version", "kind", "language", "method", "label", "result_id"), str),
+    RECORDS: dict.fromkeys(("file", "language", "record"), str),
+    JUDGEMENTS: {
+        **dict.fromkeys(("language", "result_id", "verdict", "readiness", "readiness_reason", "stale_reason"), str),
+        "is_recommended": bool,
+    },
+}
+"""Of the tables that are not for users. Only the newest records are kept whole, for a report's details."""
 
 
 def sides(record: Record) -> Iterator[tuple[ScoredSet[Figures], bool]]:

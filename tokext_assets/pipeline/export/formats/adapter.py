@@ -4,8 +4,8 @@ import shutil
 from dataclasses import replace
 from pathlib import Path
 
-from tokext_assets.commands.export.request import ExportFormat, ExportRequest
 from tokext_assets.model import adapters
+from tokext_assets.pipeline.export.request import ExportFormat, ExportRequest
 from tokext_assets.pipeline.stages.checkpoint import CHECKPOINT
 from tokext_assets.pipeline.store.artifacts import Address
 from tokext_assets.utils import model_files

@@ -6,13 +6,13 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from tokext_assets.commands.export.publishing import public_name, public_settings, without_places
-from tokext_assets.commands.export.request import ExportRequest
 from tokext_assets.config.spec import without_credentials
 from tokext_assets.evaluation.comparison import ArmSummary
 from tokext_assets.evaluation.results import weights_key
 from tokext_assets.megatron.hand_off import padded_size
 from tokext_assets.model.checkpoint import Checkpoint
+from tokext_assets.pipeline.export.publishing import public_name, public_settings, without_places
+from tokext_assets.pipeline.export.request import ExportRequest
 from tokext_assets.pipeline.stages.adapted import ADAPTED
 from tokext_assets.pipeline.state import ArmState
 from tokext_assets.pipeline.store.exports import prior_languages_in

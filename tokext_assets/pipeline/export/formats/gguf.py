@@ -4,11 +4,11 @@ import shlex
 from contextlib import suppress
 from pathlib import Path
 
-from tokext_assets.commands.export.request import ExportFormat, ExportRequest
 from tokext_assets.config.serving import GgufSettings
 from tokext_assets.config.settings import validate
 from tokext_assets.corpus.stored import Corpus
 from tokext_assets.evaluation.results import Lineage, weights_key
+from tokext_assets.pipeline.export.request import ExportFormat, ExportRequest
 from tokext_assets.pipeline.stages.corpus import CORPUS
 from tokext_assets.pipeline.stages.gguf import GGUF, texts_to_verify
 from tokext_assets.pipeline.state import ArmState

@@ -4,10 +4,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from tokext_assets.commands.export.choice import Choice
-from tokext_assets.commands.export.destination import Destination
 from tokext_assets.evaluation.results import Record
 from tokext_assets.model.checkpoint import Checkpoint
+from tokext_assets.pipeline.export.choice import Choice
+from tokext_assets.pipeline.export.destination import Destination
 from tokext_assets.pipeline.state import ArmState
 from tokext_assets.pipeline.store.artifacts import ArtifactStore
 from tokext_assets.pipeline.store.checksums import copy_out, damage_shown_by, recorded_files

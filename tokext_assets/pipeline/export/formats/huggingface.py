@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from tokext_assets.commands.export.request import ExportFormat, ExportRequest
 from tokext_assets.megatron.hand_off import checkpoint_flags
+from tokext_assets.pipeline.export.request import ExportFormat, ExportRequest
 
 
 def _write(request: ExportRequest, folder: Path) -> dict[str, str]:

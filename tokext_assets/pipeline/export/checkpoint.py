@@ -4,17 +4,17 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from tokext_assets.commands.export.choice import Choice, chosen_checkpoint
-from tokext_assets.commands.export.destination import Destination
-from tokext_assets.commands.export.formats.adapter import PEFT_ADAPTER
-from tokext_assets.commands.export.formats.gguf import GGUF_FILE
-from tokext_assets.commands.export.formats.huggingface import HUGGINGFACE
-from tokext_assets.commands.export.manifest import describe_export, local_facts_of
-from tokext_assets.commands.export.publishing import clean_reports
-from tokext_assets.commands.export.request import ExportRequest, damaged
 from tokext_assets.config.project import Project
 from tokext_assets.evaluation.comparison import ArmSummary
 from tokext_assets.model.checkpoint import Checkpoint
+from tokext_assets.pipeline.export.choice import Choice, chosen_checkpoint
+from tokext_assets.pipeline.export.destination import Destination
+from tokext_assets.pipeline.export.formats.adapter import PEFT_ADAPTER
+from tokext_assets.pipeline.export.formats.gguf import GGUF_FILE
+from tokext_assets.pipeline.export.formats.huggingface import HUGGINGFACE
+from tokext_assets.pipeline.export.manifest import describe_export, local_facts_of
+from tokext_assets.pipeline.export.publishing import clean_reports
+from tokext_assets.pipeline.export.request import ExportRequest, damaged
 from tokext_assets.pipeline.resolve import with_results
 from tokext_assets.pipeline.stages.adapted import ADAPTED
 from tokext_assets.pipeline.stages.adapted_reports import ADAPTED_BPB
@@ -31,7 +31,7 @@ from tokext_assets.tokenizer.llama_cpp.converter_guard import converts_as_its_ba
 from tokext_assets.tokenizer.llama_cpp.readability import readability_of
 from tokext_assets.tokenizer.metadata import write_metadata
 from tokext_assets.utils import model_files
-from tokext_assets.utils.errors import UserError, unknown
+from tokext_assets.utils.errors import NotReadyError, UserError, unknown
 from tokext_assets.utils.files import (
     folder_listing,
     read_optional_json,
@@ -57,6 +57,7 @@ def export(
     file_format: str = "huggingface",
     quantize: str | None = None,
     force: bool = False,
+    require_ready: bool = False,
 ) -> dict[str, Any]:
     """Returns the manifest, whose `next_steps` name the folder by its full path.
 
@@ -92,6 +93,8 @@ def export(
                 folder, report, converts_as_its_base(readability, summary.pretokenizer, report)
             )
         manifest = describe_export(request, summary, folder, file_format)
+        if require_ready and manifest["readiness"] != "ready":  # Before it replaces an export that is.
+            raise NotReadyError(f"{manifest['readiness_reason']} To export it all the same, set require_ready: false.")
         steps = partial(FORMATS[file_format].next_steps, request)
         manifest |= {"llama_cpp": readability, "sha256": sums, "next_steps": steps(destination.relative.folder)}
         if not (manifest["license"] or manifest["licence_files"]):

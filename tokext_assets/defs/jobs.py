@@ -1,0 +1,87 @@
+"""The jobs. One that builds an arm has a step for each stage, and reuses what is stored."""
+
+import operator
+from collections.abc import Iterable
+from functools import reduce
+from typing import Any
+
+import dagster as dg
+
+from tokext_assets.config.variants import NAMING
+from tokext_assets.defs.inputs import BASES, read_project_files
+from tokext_assets.defs.resources import ASSET_TAG, StoreResource
+from tokext_assets.defs.run_settings import TRAIN_ARM
+from tokext_assets.defs.steps import step
+from tokext_assets.pipeline.base_watch import WatchedBase
+from tokext_assets.pipeline.registry import all_stages, assets_of, stages_until
+
+_OURS = {"tokext/job": "true"}
+
+
+def _selecting(assets: Iterable[str]) -> dg.AssetSelection:
+    return reduce(operator.or_, (dg.AssetSelection.tag(ASSET_TAG, name, include_sources=True) for name in assets))
+
+
+def _job(name: str, assets: Iterable[str], description: str) -> Any:
+    return dg.define_asset_job(name, _selecting(assets), description=description, tags=_OURS)
+
+
+try_an_arm = _job(
+    "try_an_arm",
+    assets_of([stage for stage in all_stages() if stage.group == "training"]),
+    "Start here: press Materialize all, and pick a language and a recipe. It trains only if tokext.yaml or the run's "
+    f"config sets adapt.tokens. To compare another budget or initialiser, add a `method` partition: {NAMING}.",
+)
+build_arm = _job(
+    "build_arm", assets_of(stages_until(None)), "Builds and scores the arms that you pick. It never trains."
+)
+train_arm = _job(
+    TRAIN_ARM,
+    assets_of(stages_until("adapted_abilities")),
+    "Builds, trains and scores the arms that you pick, for adapt.tokens or, where nothing sets that, for `auto`.",
+)
+run_arm = _job(
+    "run_arm",
+    [*BASES, *assets_of(all_stages())],
+    "Every stage, serving and tokenizing too. `tokext run` and the sensors launch the part that the settings ask for.",
+)
+build_language = _job(
+    "build_language",
+    ["language"],
+    "What `tokext run LANGUAGE` does: once the profile is read, a run starts for `add` and each recipe of tokext.yaml.",
+)
+observe_bases = _job("observe_bases", BASES, "Fingerprints each base that is on this machine.")
+compare_language = _job("compare_language", ["comparison"], "Redoes a language's comparison.")
+publish_warehouse = _job(
+    "publish_warehouse", ["warehouse", "overview"], "Brings the warehouse and its page up to date."
+)
+
+
+class BaseConfig(dg.Config):
+    base_model: str
+    with_weights: bool
+
+
+@dg.op
+def hash_base(context: dg.OpExecutionContext, config: BaseConfig, tokext_store: StoreResource) -> None:
+    """Fetches the base if need be, and remembers the hash of each of its files."""
+    with step(context, tokext_store):
+        WatchedBase(tokext_store.project.open().home, config.base_model, config.with_weights).record()
+
+
+@dg.job(tags=_OURS)
+def fingerprint_base() -> None:
+    """Fetches and hashes a base that may have changed, which takes longer than a sensor's tick may."""
+    hash_base()
+
+
+@dg.job(tags=_OURS)
+def check_project() -> None:
+    """Reads languages/ and tokext.yaml, and fails with what is wrong in them. A sensor runs it when that changes."""
+    read_project_files()
+
+
+def check_arm(checks: Iterable[dg.AssetChecksDefinition], by_arm: dg.PartitionsDefinition) -> Any:
+    about = "Judges what an arm has built by today's thresholds, settings and inputs. It builds nothing."
+    selection, executor = dg.AssetSelection.checks(*checks), dg.in_process_executor
+    return dg.define_asset_job("check_arm", selection, None, about, _OURS, partitions_def=by_arm, executor_def=executor)
