@@ -147,7 +147,7 @@ def tokenize(
     print(f"Wrote {folder}", of_tokenize(report), sep="\n\n")
 
 
-@app.command()
+@app.command(context_settings={"ignore_unknown_options": True})  # A query may start with a comment.
 def sql(query: str, as_json: AsJson = False) -> None:
     """Run a read-only query on the warehouse: checkpoints, base_changes, lineage, fertility, bpb and more."""
     from tokext_assets.pipeline.comparisons import Comparisons

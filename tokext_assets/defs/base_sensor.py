@@ -23,9 +23,13 @@ FINGERPRINT_AGAIN_SECONDS = 1800
 """If the run that fingerprints a base fails or is killed, it is asked for again this often."""
 
 
-@dg.sensor(jobs=[fingerprint_base, run_arm], minimum_interval_seconds=20, default_status=dg.DefaultSensorStatus.RUNNING)
+@dg.sensor(
+    jobs=[fingerprint_base, run_arm],
+    minimum_interval_seconds=20,
+    default_status=dg.DefaultSensorStatus.RUNNING,
+    description="Redoes what an earlier base made, and judges trained models against the new one.",
+)
 def base_model_changed(context: dg.SensorEvaluationContext, tokext_project: ProjectResource) -> dg.SensorResult:
-    """Redoes what was made from an earlier base, and judges trained models against the new one. It never trains."""
     states, cursor = States(tokext_project.open()), json.loads(context.cursor or "{}")
     try:
         by_base = arms_by_base(states)

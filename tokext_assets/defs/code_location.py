@@ -32,7 +32,6 @@ def definitions_of(
     keys = {project.open().language(name).name: dg.AssetDep(asset).asset_key for name, asset in corpora.items()}
     project = ProjectResource(folder=str(folder), prefix=prefix, corpora={name: [*k.path] for name, k in keys.items()})
     checks = stage_checks(project)
-    check_arm = jobs.check_arm(checks, project.by_arm)
     return dg.Definitions(
         assets=[
             *(inputs.base_asset(project, name) for name in inputs.BASES),
@@ -44,7 +43,7 @@ def definitions_of(
         ],
         asset_checks=checks,
         jobs=[jobs.try_an_arm, jobs.build_arm, jobs.train_arm, jobs.build_language, jobs.observe_bases],
-        sensors=[base_sensor.base_model_changed, refresh.refresh_reports(check_arm), *sensors.SENSORS],
+        sensors=[base_sensor.base_model_changed, refresh.refresh_reports(jobs.check_arm(checks)), *sensors.SENSORS],
         resources={
             "settings": ArmSettings(),
             "tokext_project": project,

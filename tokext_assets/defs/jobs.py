@@ -81,7 +81,8 @@ def check_project() -> None:
     read_project_files()
 
 
-def check_arm(checks: Iterable[dg.AssetChecksDefinition], by_arm: dg.PartitionsDefinition) -> Any:
-    about = "Judges what an arm has built by today's thresholds, settings and inputs. It builds nothing."
+def check_arm(checks: Iterable[dg.AssetChecksDefinition]) -> Any:
+    """A job of checks alone cannot be partitioned, so its run is given the partition's tag."""
+    about = "Judges an arm by today's thresholds, settings and inputs, and builds nothing. A sensor launches it."
     selection, executor = dg.AssetSelection.checks(*checks), dg.in_process_executor
-    return dg.define_asset_job("check_arm", selection, None, about, _OURS, partitions_def=by_arm, executor_def=executor)
+    return dg.define_asset_job("check_arm", selection, description=about, tags=_OURS, executor_def=executor)

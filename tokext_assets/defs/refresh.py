@@ -24,11 +24,11 @@ def refresh_reports(check_arm: Any) -> dg.SensorDefinition:
         jobs=[compare_language, publish_warehouse, check_arm],
         minimum_interval_seconds=15,
         default_status=dg.DefaultSensorStatus.RUNNING,
+        description="Redoes a comparison, its checks and the warehouse, after a run or a change of settings or inputs.",
     )
     def tick(
         context: dg.SensorEvaluationContext, tokext_project: ProjectResource, tokext_warehouse: WarehouseResource
     ) -> dg.SensorResult:
-        """Redoes a comparison, its checks and the warehouse, once runs have ended or a setting or input has changed."""
         project, instance, requests = tokext_project.open(), context.instance, []
         unfinished = (run.tags for run in instance.get_runs(dg.RunsFilter(statuses=_UNFINISHED)))
         languages = {language for language, _ in Results(project.home).arms()}
@@ -45,7 +45,7 @@ def refresh_reports(check_arm: Any) -> dg.SensorDefinition:
                 newest, listed = max(newest, last.storage_id), last.asset_materialization.metadata.get(ARMS_TO_CHECK)
                 arms = (f"{language}|{name}" for name in getattr(listed, "value", ()))
                 known = (arm for arm in arms if is_partition(instance, tokext_project, arm))
-                requests += [dg.RunRequest(job_name=check_arm.name, partition_key=arm) for arm in known]
+                requests += [dg.RunRequest(job_name=check_arm.name, tags={"dagster/partition": arm}) for arm in known]
         # Each comparison changes the warehouse's judgements, so that comes after them.
         if languages and all(request.job_name == check_arm.name for request in requests):
             warehouse, last = tokext_warehouse.open().warehouse, latest(instance, tokext_project.key("warehouse"), None)

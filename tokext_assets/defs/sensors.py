@@ -24,9 +24,12 @@ RUNNING = dg.DefaultSensorStatus.RUNNING
 STARTING_SECONDS = 600
 
 
-@dg.sensor(minimum_interval_seconds=10, default_status=RUNNING)
+@dg.sensor(
+    minimum_interval_seconds=10,
+    default_status=RUNNING,
+    description="Makes a partition of each language file and recipe, and records a changed profile.",
+)
 def sync_partitions(context: dg.SensorEvaluationContext, tokext_project: ProjectResource) -> dg.SensorResult:
-    """Makes a partition of each file in languages/ and each recipe in tokext.yaml, and records a changed profile."""
     problems, project = sync_keys(context.instance, tokext_project), tokext_project.open()
     versions, events = json.loads(context.cursor or "{}"), []
     for name in context.instance.get_dynamic_partitions(tokext_project.named("language")):
@@ -60,18 +63,25 @@ def start_arms(context: dg.RunStatusSensorContext, tokext_project: ProjectResour
         yield dg.RunRequest(partition_key=f"{context.partition_key}|{recipe_name}", asset_selection=assets)
 
 
-@dg.sensor(job=check_project, minimum_interval_seconds=10, default_status=RUNNING)
+@dg.sensor(
+    job=check_project,
+    minimum_interval_seconds=10,
+    default_status=RUNNING,
+    description="Shows a broken language file or recipe as a failed run, and as a failed check on `language`.",
+)
 def flag_project_mistakes(context: dg.SensorEvaluationContext, tokext_project: ProjectResource) -> dg.SensorResult:
-    """Shows a broken language file or recipe as a failed run, and as a failed check on `language`."""
     problems = redacted(" ".join(project_problems(context.instance, tokext_project)))
     if (seen := fingerprint(problems)) == (context.cursor or fingerprint("")):
         return dg.SensorResult(skip_reason=problems or "No file has a mistake.")
     return dg.SensorResult([dg.RunRequest()], cursor=seen)
 
 
-@dg.sensor(minimum_interval_seconds=30, default_status=RUNNING)
+@dg.sensor(
+    minimum_interval_seconds=30,
+    default_status=RUNNING,
+    description="Fails tokext's local runs whose process is gone, which Dagster's own monitoring cannot see.",
+)
 def close_dead_runs(context: dg.SensorEvaluationContext) -> dg.SkipReason:
-    """Fails tokext's runs whose process is gone. Dagster's own monitoring cannot see that of a local one."""
     if not isinstance(context.instance.run_launcher, dg.DefaultRunLauncher):
         return dg.SkipReason("Dagster's run monitoring does this with other launchers.")
     unfinished = [dg.DagsterRunStatus.STARTING, dg.DagsterRunStatus.STARTED, dg.DagsterRunStatus.CANCELING]

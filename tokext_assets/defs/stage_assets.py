@@ -12,7 +12,7 @@ from tokext_assets.defs.resources import ProjectResource, StoreResource, Warehou
 from tokext_assets.defs.run_settings import ArmSettings
 from tokext_assets.defs.steps import NoConfig, step
 from tokext_assets.defs.submission import OVERRIDES_TAG
-from tokext_assets.pipeline.ensure import build, failed_checks, is_declined, require_verdict
+from tokext_assets.pipeline.ensure import build, failed_checks, is_declined, is_pending, require_verdict
 from tokext_assets.pipeline.registry import VERDICT
 from tokext_assets.pipeline.stage import ArtifactStage, Stage
 from tokext_assets.pipeline.stages.adapted import ADAPTED
@@ -51,6 +51,9 @@ def asset_of(project: ProjectResource, stage: Stage, gpu_pool: str) -> dg.Assets
 
         with step(context, tokext_store):
             arm = tokext_store.arm(spec := settings.of_run(context, tokext_store.project), stage.trains)
+            if not context.selected_asset_keys:  # Its check alone, which is not allowed to build.
+                yield from [dg.AssetCheckResult(passed=True)] * (not is_pending(arm, stage))
+                return
             if group == "training" and is_declined(arm, stage):
                 context.log.info(_DECLINED, spec)
                 return
@@ -90,7 +93,10 @@ def verdict_asset(project: ProjectResource) -> dg.AssetsDefinition:
                 yield dg.AssetCheckResult(passed=False, description=str(error))
                 raise
         check = dg.AssetCheckResult(passed=not failed, severity=dg.AssetCheckSeverity.WARN, description=failed or None)
-        yield dg.MaterializeResult(metadata={"not_met": failed or "nothing"}, check_results=[check])
+        result: dg.MaterializeResult = dg.MaterializeResult(
+            metadata={"not_met": failed or "nothing"}, check_results=[check]
+        )
+        yield result if context.selected_asset_keys else check
 
     return judge
 
@@ -104,4 +110,5 @@ def _gated(
         for name, text in filter(None, [gate])
     ]
     spec = dg.AssetSpec(**declared, partitions_def=by_arm, skippable=True)
-    return dg.multi_asset(name=key.to_python_identifier(), specs=[spec], check_specs=checks, pool=pool)
+    # Only an asset that can be subset may be skipped together with its checks.
+    return dg.multi_asset(name=key.to_python_identifier(), specs=[spec], check_specs=checks, pool=pool, can_subset=True)

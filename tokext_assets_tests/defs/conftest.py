@@ -23,6 +23,12 @@ def launch(instance, job, partition=None, config=None, only=None, **options):
     )
 
 
+def tick(instance, name, cursor=None, defs=None):
+    given = {"definitions": (defs := defs or definitions()), "instance_ref": instance.get_ref()}
+    with dg.build_sensor_context(instance, cursor, resources=defs.resources, **given) as context:
+        return defs.resolve_sensor_def(name).evaluate_tick(context)
+
+
 def checks_of(result):
     return {(each.asset_key.path[-1], each.check_name): each for each in result.get_asset_check_evaluations()}
 

@@ -36,6 +36,8 @@ def materialise(page):
 
 def test_the_ui_shows_the_lineage_and_materialises_another_partition(project, tokext, page, sql):
     tokext("run", "hindi", "--method", "add", "--until", "tokenizer", extension_size=70)
+    build("expand", until="tokenizer", extension_size=70)
+    Results(project / ".tokext").files("hindi", "expand")[0].unlink()
     with served() as url:
         page.route(lambda address: not address.startswith(url), lambda route: route.abort())
         page.set_default_timeout(60_000)

@@ -7,8 +7,8 @@ from unittest.mock import Mock
 import dagster as dg
 
 from tokext_assets.utils.errors import VerificationError
-from tokext_assets_tests.conftest import append, stored
-from tokext_assets_tests.defs.conftest import checks_of, launch, made_by
+from tokext_assets_tests.conftest import append, build, stored
+from tokext_assets_tests.defs.conftest import QUIET, checks_of, definitions, launch, made_by
 from tokext_assets_tests.training.conftest import SHORT
 
 ERROR, WARN = dg.AssetCheckSeverity.ERROR, dg.AssetCheckSeverity.WARN
@@ -42,6 +42,15 @@ def test_a_failed_verification_blocks_all_that_follows(instance, monkeypatch):
     passed, failed = (checks_of(result)[asset, "verified"] for asset in ("extended_tokenizer", "resized_checkpoint"))
     assert passed.passed and (failed.passed, failed.severity, failed.description) == (False, ERROR, "odd")
     assert made_by(result) == ["corpus", "extended_tokenizer", "fertility_report"] and not stored("checkpoint")
+
+
+def test_checks_alone_build_nothing(instance):
+    every = dg.AssetSelection.checks_for_assets("extended_tokenizer", "resized_checkpoint", "fertility_report")
+    defs = dg.Definitions.merge(definitions(), dg.Definitions(jobs=[dg.define_asset_job("checks", every)]))
+    build("add", until="tokenizer")
+    result = defs.resolve_job_def("checks").execute_in_process(QUIET, instance, tags={"dagster/partition": "hindi|add"})
+    assert {asset for asset, _ in checks_of(result)} == {"extended_tokenizer", "fertility_report"}
+    assert made_by(result) == stored("checkpoint") == []
 
 
 def test_an_undecided_check_is_neither_passed_nor_failed(instance, compared):

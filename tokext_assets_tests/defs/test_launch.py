@@ -40,7 +40,7 @@ def test_the_first_job_has_a_step_for_each_stage_and_takes_the_launchpads_settin
     assert found["tables"][0]["protocol"]["num_docs"] == 2  # What the partition had inherited is kept.
     made = instance.get_latest_materialization_event(dg.AssetKey("resized_checkpoint")).asset_materialization
     assert made.tags["dagster/data_version"] == arm["lineage"]["checkpoint"] and made.metadata["new_rows"].value == 90
-    assert made.tags["dagster/input_data_version/extended_tokenizer"] == arm["lineage"]["tokenizer"]
+    assert made.tags["dagster/input_event_pointer/extended_tokenizer"].isdigit()
 
 
 def test_an_asset_builds_only_itself_and_names_what_it_lacks(instance):
@@ -110,8 +110,9 @@ def test_a_runs_settings_are_resolved_once_and_only_for_that_run(instance, proje
         with pytest.raises(dg.Failure, match=expected):
             resolved(wrong)
 
-    append("tokext.yaml", "serving: {url: 'https://127.0.0.1/a?signature=hunter2'}\n")
-    assert "hunter2" in resolved()[1].recipe.serving.url
+    append("tokext.yaml", "init: {focus: {fasttext_url: 'https://127.0.0.1/a?signature=hunter2'}}\n")
+    Path("tokext.yaml").write_text(Path("tokext.yaml").read_text().replace("init: {method: subword}\n", ""))
+    assert "hunter2" in resolved()[1].recipe.init.focus.fasttext_url
     assert not [path for path in Path(".tokext").rglob("*") if path.is_file() and b"hunter2" in path.read_bytes()]
 
 

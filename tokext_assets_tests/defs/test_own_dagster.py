@@ -8,12 +8,11 @@ import pytest
 
 import tokext_assets
 from tokext_assets_tests.conftest import HINDI, SETTINGS, append, load
-from tokext_assets_tests.defs.conftest import QUIET, checks_of, made_by
+from tokext_assets_tests.defs.conftest import QUIET, checks_of, made_by, tick
 from tokext_assets_tests.test_docs import blocks
 
-UNTRAINED = dg.AssetSelection.assets("deployed_model").upstream() - dg.AssetSelection.groups(
-    "tokext_training", "tokext_inputs"
-)
+UPSTREAM = dg.AssetSelection.assets("deployed_model").upstream()
+UNTRAINED = UPSTREAM - dg.AssetSelection.groups("tokext__training", "tokext__inputs")
 
 
 @pytest.fixture
@@ -30,9 +29,7 @@ def team(model):
 
 def run(defs, instance, selection, config=None):
     defs = dg.Definitions.merge(defs, dg.Definitions(jobs=[dg.define_asset_job("theirs", selection)]))
-    defs.resolve_sensor_def("sync_partitions").evaluate_tick(
-        dg.build_sensor_context(instance, resources=defs.resources, definitions=defs)
-    )
+    tick(instance, "sync_partitions", defs=defs)
     job = defs.resolve_job_def("theirs")
     return job.execute_in_process(QUIET | (config or {}), instance, "hindi|add", raise_on_error=False)
 

@@ -13,19 +13,11 @@ from tokext_assets.pipeline.base_watch import WatchedBase
 from tokext_assets.pipeline.store.hashes import ContentHashes
 from tokext_assets.utils.errors import UserError
 from tokext_assets_tests.conftest import append, build, edit, stored
-from tokext_assets_tests.defs.conftest import checks_of, definitions, launch, made_by
+from tokext_assets_tests.defs.conftest import checks_of, definitions, launch, made_by, tick
 from tokext_assets_tests.training.conftest import SHORT
 
 TOKENIZER, CHECKPOINT = ["extended_tokenizer", "fertility_report"], ["resized_checkpoint"]
 REPORTS = ["bpb_report", "ability_report"]
-
-
-def tick(instance, name, cursor=None):
-    defs = definitions()
-    context = dg.build_sensor_context(
-        instance, cursor, resources=defs.resources, definitions=defs, instance_ref=instance.get_ref()
-    )
-    return defs.resolve_sensor_def(name).evaluate_tick(context)
 
 
 def last_check(instance, asset, name):
@@ -99,7 +91,8 @@ def test_the_base_sensor_asks_once_for_exactly_what_a_change_made_stale(project,
 def test_the_base_sensor_has_a_trained_model_judged_and_trains_nothing(project, instance, model, sql):
     append("tokext.yaml", f"adapt: {json.dumps(SHORT)}\n")
     build("add")
-    assert (watcher := Watcher(instance)).requested() == []
+    watcher = Watcher(instance)
+    assert watcher.requested() == []
     shutil.copy(model(seed=1) / "model.safetensors", "base")
     ((arm, assets),) = watcher.requested()
     assert assets == [*CHECKPOINT, *REPORTS, "adapted_bpb_report", "adapted_ability_report"]
@@ -112,14 +105,13 @@ def test_the_base_sensor_has_a_trained_model_judged_and_trains_nothing(project, 
 
 def test_building_a_language_starts_the_arms_that_the_file_asks_for(project, instance):
     append("tokext.yaml", f"recipes: {json.dumps({'long': {'method': 'add', 'adapt': SHORT}, 'typo': {'methd': 1}})}")
-    cursor = tick(instance, "start_arms").cursor
     result = launch(instance, "build_language", "hindi")
     context = dg.build_run_status_sensor_context(
         "start_arms", result.get_run_success_event(), instance, result.dagster_run, partition_key="hindi"
     )
-    requests = sensors.start_arms(context, definitions().resources["tokext_project"])
+    requests = sensors.start_arms(context, tokext_project=definitions().resources["tokext_project"])
     trains = {each.partition_key: dg.AssetKey("adapted_checkpoint") in each.asset_selection for each in requests}
-    assert cursor and trains == {"hindi|add": False, "hindi|long": True, "hindi|typo": False}
+    assert trains == {"hindi|add": False, "hindi|long": True, "hindi|typo": False}
 
 
 def test_only_tokexts_own_dead_runs_are_closed(instance, monkeypatch):
@@ -198,7 +190,7 @@ def test_reports_and_checks_follow_results_and_settings_and_wait_for_a_run(proje
             if not outcome.run_requests:
                 return done
             for request in outcome.run_requests:
-                launch(instance, request.job_name, request.partition_key)
+                launch(instance, request.job_name, request.partition_key, tags=request.tags)
                 done.append(request.job_name)
 
     def shown(asset, key):
