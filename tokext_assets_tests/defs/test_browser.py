@@ -1,5 +1,6 @@
 """The Dagster UI and the HTML report, in Chromium."""
 
+import json
 import shutil
 from contextlib import suppress
 
@@ -7,8 +8,10 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from tokext_assets.pipeline.store.results import Results
-from tokext_assets_tests.conftest import HINDI, append, build, lines, write_lines
-from tokext_assets_tests.defs.servers import served, stop_sensors, wait_for
+from tokext_assets_tests.conftest import HINDI, VIETNAMESE, append, build, lines, shuffled, stored, write_lines
+from tokext_assets_tests.defs.servers import partition_keys, runs, served, stop_sensors, wait_for
+from tokext_assets_tests.defs.test_launch import ARM
+from tokext_assets_tests.training.conftest import SHORT
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
 pytestmark = pytest.mark.skipif(not CHROMIUM, reason="needs Chromium on PATH")
@@ -22,8 +25,14 @@ def page():
         browser.close()
 
 
-def materialise(page):
+def materialise(page, *keys):
+    """`keys` are picked in the dialog, one for each dimension."""
     page.get_by_role("button", name="Materialize").first.click()
+    for key in keys:
+        page.get_by_text("Select a partition or create one").first.click()
+        page.keyboard.type(key)
+        page.get_by_text(key, exact=True).filter(visible=True).last.click()
+        page.get_by_text("Launch runs to materialize").click()
     launch = page.get_by_role("button", name="Launch 1 run")
     for _ in range(20):  # The dialog ignores a click until it has fetched the job's config schema.
         launch.click()
@@ -56,53 +65,60 @@ def test_the_ui_shows_the_lineage_and_materialises_another_partition(project, to
 
 
 @pytest.mark.slow
-def test_in_the_ui_one_arm_is_built_at_two_budgets_and_an_edit_or_a_mistake_shows(project, page):
-    def launched(outcome, **form):
-        page.goto(f"{url}/locations/tokext/jobs/try_an_arm/playground")
-        for key, value in form.items():
-            page.locator(".CodeMirror-line", has_text=f"{key}:").click()
-            for keys in ("End", "Shift+Home"):
-                page.keyboard.press(keys)
-            page.keyboard.type(f"{key}: {value}")
-            page.keyboard.press("Escape")
-        page.wait_for_timeout(3000)  # The Launchpad validates after a pause in typing.
-        page.get_by_role("button", name="Launch Run").click()
-        expect(page.get_by_text(outcome, exact=True).first).to_be_visible(timeout=180_000)
+def test_in_the_ui_an_arm_is_trained_a_language_is_backfilled_and_a_new_base_judges_again(project, page, model):
+    def launched(job, *keys):
+        page.goto(f"{url}/locations/tokext/jobs/{job}")
+        materialise(page, *keys)
+        page.goto("about:blank")  # Or it polls and draws while the run needs the cores.
 
-    def shows(asset, partition, text):
-        page.goto(f"{url}/assets/{asset}?view=partitions&partition={partition}")
+    def ended(job, partition, status="SUCCESS"):
+        def own():
+            return [r for r in runs(url) if (r["jobName"], r["tags"].get("dagster/partition")) == (job, partition)]
+
+        wait_for(lambda: own() and own()[-1]["status"] in ("SUCCESS", "FAILURE"), 600)
+        assert own()[-1]["status"] == status
+        return own()[-1]
+
+    def shows(address, text):
+        page.goto(f"{url}/{address}")
         page.wait_for_timeout(5000)
         return text in page.locator("body").inner_text()
 
+    append("tokext.yaml", f"recipes: {{add: {{adapt: {json.dumps(SHORT)}}}}}\n")
+    (project / "languages").mkdir()
+    write_lines(project / "kinh.txt", shuffled(VIETNAMESE, 60))
     with served() as url:
         page.route(lambda address: not address.startswith(url), lambda route: route.abort())
         page.set_default_timeout(60_000)
-        launched("Success", extension_size=120)
+        launched("try_an_arm", "hindi", "add")
+        run = ended("try_an_arm", "hindi|add")
+        assert run["steps"] >= {*ARM, "verdict", "adapted_checkpoint", "adapted_ability_report", "checks_of_arm"}
+        assert shows(f"runs/{run['runId']}", "adapted_checkpoint")
         page.get_by_role("button", name="View tags and config").click()
-        expect(page.get_by_text("tokext/extension_size: 120")).to_be_visible()
+        expect(page.get_by_text("tokext/extension_size: 200")).to_be_visible()
 
-        page.goto(f"{url}/locations/tokext/jobs/build_arm")
-        page.get_by_role("button", name="Materialize").first.click()
-        page.get_by_text("Add a partition").last.click()
-        page.get_by_placeholder("name", exact=True).fill("add-150")
-        page.get_by_role("button", name="Save").click()
-        assert wait_for(lambda: shows("bpb_report", "hindi|add-150", "add-150"))
-        materialise(page)
-        page.goto("about:blank")  # Five runs are queued one after another, and reloading a page would slow them all.
-        wait_for(lambda: "add-150" in (project / ".tokext/reports/hindi.html").read_text(), 480)
-        wait_for(lambda: shows("comparison", "hindi", "add-120: pass, add-150: pass"))
-        assert shows("bpb_report", "hindi|add-120", "Up to date") and not shows(
-            "bpb_report", "hindi|add-120", "Unsynced"
-        )
+        (project / "languages/kinh.yaml").write_text("name: kinh\nscript: vietnamese\ncorpus: {path: kinh.txt}")
+        wait_for(lambda: "kinh" in partition_keys(url, "language"))
+        launched("build_language", "kinh")
+        assert "adapted_checkpoint" in ended("run_arm", "kinh|add")["steps"]
+
+        shutil.copy(model(seed=1) / "model.safetensors", "base")
+        again = ended("run_arm", "hindi|add")
+        assert "adapted_ability_report" in again["steps"] and len(stored("adapted")) == 2
+        overview = project / ".tokext/overview.html"
+        wait_for(lambda: overview.read_text(encoding="utf-8").count('"weights">same<') == 2, 600)
+        assert shows("assets/comparison?view=partitions&partition=hindi", "add: pass")
+        assert "trained on an earlier base" in (project / ".tokext/reports/hindi.html").read_text(encoding="utf-8")
+        assert shows("assets/adapted_ability_report?view=partitions&partition=hindi|add", "Up to date")
 
         append("tokext.yaml", "pretokenizer: keep\n")
-        wait_for(lambda: shows("bpb_report", "hindi|add-150", "Stale: pretokenizer (auto -> keep)"))
-        assert shows("comparison", "hindi", "No arm is recommended while its results are stale")
+        ended("check_arm", "hindi|add")
+        stale = "Stale: pretokenizer (auto -> keep)"
+        wait_for(lambda: shows("assets/bpb_report?view=partitions&partition=hindi|add", stale))
 
-        (project / "languages").mkdir()
-        (project / "languages/kinh.yaml").write_text("name: kinh\nscript: vietnamese\ncorpus: {path: absent.txt}")
-        launched("Failure", language="kinh")
-        expect(page.get_by_text("kinh.yaml: corpus.path: no file matches").first).to_be_visible()
+        (project / "kinh.txt").unlink()
+        launched("build_arm", "kinh", "add")
+        assert shows(f"runs/{ended('build_arm', 'kinh|add', 'FAILURE')['runId']}", "corpus.path: no file matches")
         assert 'File "' not in page.locator("body").inner_text()
 
 

@@ -27,7 +27,7 @@ LAUNCH = """mutation($params: LaunchBackfillParams!) { launchPartitionBackfill(b
 
 
 def by_sensor(url):
-    return [run for run in runs(url) if run["jobName"] == "build_arm"]
+    return [run for run in runs(url) if run["jobName"] == "run_arm"]
 
 
 def warehouse_rows(url):
@@ -38,7 +38,7 @@ def warehouse_rows(url):
 
 
 def test_the_daemon_backfills_an_arm_and_its_sensor_publishes_the_comparison(project):
-    params = {"assetSelection": [{"path": [asset]} for asset in ("extended_tokenizer", "fertility_report")]}
+    params = {"assetSelection": [{"path": [asset]} for asset in ("corpus", "extended_tokenizer", "fertility_report")]}
     with served() as url:
         wait_for(lambda: "hindi|add" in partition_keys(url, "extended_tokenizer"))
         launched = graphql(url, LAUNCH, params=params | {"partitionNames": ["hindi|add"]})["launchPartitionBackfill"]
@@ -82,7 +82,7 @@ def test_a_new_language_is_backfilled_and_new_weights_redo_only_checkpoints_and_
         shutil.copy(model(seed=1) / "model.safetensors", project / "base")
         wait_for(lambda: [run["status"] for run in by_sensor(url)] == ["SUCCESS"] * 2, 600)
         assert {run["tags"]["dagster/partition"] for run in by_sensor(url)} == {"kinh|add", "kinh|replace"}
-        assert all(run["steps"] == {"resized_checkpoint", "bpb_report"} for run in by_sensor(url))
+        assert all(run["steps"] & set(ASSETS.split()) == {"resized_checkpoint", "bpb_report"} for run in by_sensor(url))
         wait_for(lambda: warehouse_rows(url) == 12)
 
     with served() as url:
@@ -112,7 +112,7 @@ def test_backfills_of_a_language_and_of_the_training_assets_end_and_train_nothin
         wait_for(lambda: "hindi" in partition_keys(url, "language"))
         launched = graphql(url, LAUNCH, params=of_language | {"partitionNames": ["hindi"]})["launchPartitionBackfill"]
         assert finished_backfill(url, launched["backfillId"]) == "COMPLETED_SUCCESS"
-        wait_for((project / ".tokext/reports/hindi.html").is_file)
+        wait_for((project / ".tokext/reports/hindi.html").is_file, 400)
         launched = graphql(url, LAUNCH, params=of_training)["launchPartitionBackfill"]
         assert finished_backfill(url, launched["backfillId"]).startswith("COMPLETED")
         assert "FAILURE" not in {run["status"] for run in runs(url)}
