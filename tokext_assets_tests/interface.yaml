@@ -111,8 +111,8 @@ keys of profile: executor url max_concurrent_runs cpu_steps gpu_steps
 keys of profile.cpu_steps: cores memory_gb image node_selector tolerations service_account
 keys of profile.gpu_steps: cores memory_gb image node_selector tolerations service_account resource
 assets: >-
-  ability_report adapted_ability_report adapted_bpb_report adapted_checkpoint base_tokenizer base_weights bpb_report
-  comparison control_ability_report control_bpb_report control_checkpoint corpus exported_model extended_tokenizer
+  ability_report adapted_ability_report adapted_bpb_report adapted_checkpoint base_fluency base_tokenizer base_weights
+  bpb_report comparison control_ability_report control_bpb_report control_checkpoint corpus exported_model extended_tokenizer
   fertility_report gguf_ability_report gguf_model language overview resized_checkpoint serving_report tokenized_corpus
   verdict warehouse
 jobs: >-

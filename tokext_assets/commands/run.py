@@ -147,18 +147,12 @@ def _build(project: Project, specs: list[Spec], until: str | None, side_by_side:
     finished.mistakes += runs.mistakes
     finished.crashes += runs.crashes
 
-    states = States(project)
-    for language, own in by_language.items() if any(isinstance(s, Report) for s in stages_until(until)) else ():
-        arms = [
-            states.of(
-                language,
-                recipe_name,
-                (own[recipe_name], stages_for(own[recipe_name].recipe, until)) if recipe_name in own else None,
-            )
-            for recipe_name in states.results.recipe_names(language)
-        ]
-        if arms := [arm for arm in arms if arm.records]:
-            finished.comparisons.append(states.comparison(language, arms))
+    states, is_scored = States(project), any(isinstance(stage, Report) for stage in stages_until(until))
+    for language, own in by_language.items() if is_scored else ():
+        built = {name: (spec, stages_for(spec.recipe, until)) for name, spec in own.items()}
+        arms = (states.of(language, name, built.get(name)) for name in states.results.recipe_names(language))
+        if scored := [arm for arm in arms if arm.records]:
+            finished.comparisons.append(states.comparison(language, scored))
 
 
 def materialize(project: Project, spec: Spec, stage: Stage) -> None:

@@ -2,8 +2,5 @@
 
 import warnings
 
-from dagster import BetaWarning, PreviewWarning
-
-# Observed assets are in beta and partitioned checks in preview, and a user can do nothing about it.
-for category in (BetaWarning, PreviewWarning):
-    warnings.filterwarnings("ignore", category=category, module="tokext_assets")
+# Dagster warns of both each time that the code is loaded, and a user can do nothing about it.
+warnings.filterwarnings("ignore", ".*`(observable_source_asset|owners` of initializer `SensorDefinition).* in beta")

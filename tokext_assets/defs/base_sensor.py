@@ -10,10 +10,10 @@ from typing import Any
 
 import dagster as dg
 
-from tokext_assets.defs.inputs import BASES
-from tokext_assets.defs.jobs import BaseConfig, fingerprint_base, hash_base, run_arm
+from tokext_assets.defs.jobs import BaseConfig, arm_request, fingerprint_base, hash_base, run_arm
 from tokext_assets.defs.partitions import is_partition
 from tokext_assets.defs.resources import ProjectResource
+from tokext_assets.defs.sensors import sensor
 from tokext_assets.pipeline.base_watch import WatchedBase, arms_by_base
 from tokext_assets.pipeline.state import States
 from tokext_assets.utils.errors import UserError
@@ -23,13 +23,9 @@ FINGERPRINT_AGAIN_SECONDS = 1800
 """If the run that fingerprints a base fails or is killed, it is asked for again this often."""
 
 
-@dg.sensor(
-    jobs=[fingerprint_base, run_arm],
-    minimum_interval_seconds=20,
-    default_status=dg.DefaultSensorStatus.RUNNING,
-    description="Redoes what an earlier base made, and judges trained models against the new one.",
-)
+@sensor(20, jobs=[fingerprint_base, run_arm])
 def base_model_changed(context: dg.SensorEvaluationContext, tokext_project: ProjectResource) -> dg.SensorResult:
+    """Redoes what an earlier base made, and judges trained models against the new one."""
     states, cursor = States(tokext_project.open()), json.loads(context.cursor or "{}")
     try:
         by_base = arms_by_base(states)
@@ -59,11 +55,8 @@ def base_model_changed(context: dg.SensorEvaluationContext, tokext_project: Proj
                 needed = memory["handled"][key] = fingerprint(found if arm.has_weights else found["base_tokenizer"])
                 is_news = handled.get(key) != needed and is_partition(context.instance, tokext_project, key)
                 if is_news and (stages := arm.stages_to_redo(states)):
-                    assets = list(map(tokext_project.key, (*BASES, *(stage.asset for stage in stages))))
                     run_key = fingerprint(key, signature, [b.time for b in arm.builds.values()], handled.get(key))
-                    requests.append(
-                        dg.RunRequest(run_key, job_name=run_arm.name, asset_selection=assets, partition_key=key)
-                    )
+                    requests.append(arm_request(tokext_project, key, stages, run_key))
     reason = None if requests else " ".join(waiting) or "No base has changed."
     return dg.SensorResult(requests, skip_reason=reason, cursor=json.dumps(memories))
 

@@ -7,6 +7,7 @@ from typing import Any
 import dagster as dg
 
 from tokext_assets.config.recipe import Thresholds
+from tokext_assets.defs.partitions import is_partition
 from tokext_assets.defs.resources import ProjectResource
 from tokext_assets.evaluation.results import Record
 from tokext_assets.pipeline.registry import all_stages
@@ -29,15 +30,16 @@ def stage_checks(project: ProjectResource) -> list[dg.AssetChecksDefinition]:
     return [_checks_of(project, name, list(own)) for name, own in groupby(stages, asked_with)]
 
 
-def is_checked(instance: dg.DagsterInstance, project: ProjectResource, states: States, state: ArmState) -> bool:
-    """Whether the checks that Dagster shows of an arm were made in this state."""
-    for stage, stale in state.by_stage().items():
-        wanted = dg.AssetRecordsFilter(project.key(stage.asset), [f"{state.language}|{state.recipe_name}"])
-        seen = [each.asset_observation for each in instance.fetch_observations(wanted, 1).records]
-        last = seen[0].metadata.get("checked") if seen and seen[0] else None
-        if (last and last.value) != _digest(state, stage, stale, states.thresholds(state)):
-            return False
-    return True
+def unchecked_arms(instance: dg.DagsterInstance, project: ProjectResource, language: str) -> Iterator[str]:
+    """The partitions whose checks, as Dagster shows them, were made in another state."""
+    for recipe_name in (states := States(project.open())).built_recipes(language):
+        arm, thresholds = f"{language}|{recipe_name}", states.thresholds(state := states.of(language, recipe_name))
+        for stage, stale in state.by_stage().items() if is_partition(instance, project, arm) else ():
+            seen = instance.fetch_observations(dg.AssetRecordsFilter(project.key(stage.asset), [arm]), 1).records
+            last = seen[0].asset_observation.metadata.get("checked") if seen and seen[0].asset_observation else None
+            if (last and last.value) != _digest(state, stage, stale, thresholds):
+                yield arm
+                break
 
 
 def _checks_of(project: ProjectResource, name: str, stages: list[Stage]) -> dg.AssetChecksDefinition:

@@ -12,17 +12,13 @@ from tokext_assets.defs.checks import stage_checks
 from tokext_assets.defs.reports import report_assets
 from tokext_assets.defs.resources import ProjectResource, StoreResource, WarehouseResource
 from tokext_assets.defs.run_settings import ArmSettings
-from tokext_assets.defs.stage_assets import asset_of, verdict_asset
+from tokext_assets.defs.stage_assets import asset_of, fluency_asset, verdict_asset
 from tokext_assets.pipeline.registry import all_stages
 from tokext_assets.utils.errors import UserError, needs_extra, unknown
 
 
 def definitions_of(
-    folder: Path,
-    prefix: str = "",
-    corpora: Mapping[str, Any] = {},
-    export: Mapping[str, Any] = {},
-    gpu_pool: str = "gpu",
+    folder: Path, prefix: str = "", corpora: Mapping[str, Any] = {}, export: Mapping[str, Any] = {}, pool: str = "gpu"
 ) -> dg.Definitions:
     if not re.fullmatch(r"\w*", prefix, re.ASCII):
         raise UserError(f"prefix must be one name of letters, digits and `_`, not '{prefix}'.")
@@ -36,7 +32,8 @@ def definitions_of(
         assets=[
             *(inputs.base_asset(project, name) for name in inputs.BASES),
             inputs.language_asset(project),
-            *(asset_of(project, stage, gpu_pool) for stage in all_stages()),
+            *(asset_of(project, stage, pool) for stage in all_stages()),
+            fluency_asset(project),
             verdict_asset(project),
             exports.export_asset(project),
             *report_assets(project),
@@ -47,8 +44,8 @@ def definitions_of(
         resources={
             "settings": ArmSettings(),
             "tokext_project": project,
-            "tokext_store": StoreResource(project=project),
-            "tokext_warehouse": WarehouseResource(project=project),
+            "tokext_store": (store := StoreResource(project=project)),
+            "tokext_warehouse": WarehouseResource(store=store),
             "tokext_export": exports.ExportSettings(**export),
         },
         executor=_executor(project),

@@ -6,8 +6,8 @@ import dagster as dg
 from pydantic import Field
 
 from tokext_assets.defs.resources import ProjectResource, StoreResource
-from tokext_assets.defs.stage_assets import Results
-from tokext_assets.defs.steps import NoConfig, step
+from tokext_assets.defs.stage_assets import Results, arm_asset
+from tokext_assets.defs.steps import Context, NoConfig, step
 from tokext_assets.pipeline.export.checkpoint import export
 from tokext_assets.utils.errors import NotReadyError, redacted
 
@@ -25,36 +25,20 @@ class ExportSettings(dg.ConfigurableResource):
 
 def export_asset(project: ProjectResource) -> dg.AssetsDefinition:
     declared = project.asset("exported_model", "export", "ability_report", "adapted_ability_report")
-    about = "Every interval is within its margin of the base."
-    check = dg.AssetCheckSpec(
-        "known_to_be_ready", asset=declared["key"], description=about, blocking=True, partitions_def=project.by_arm
-    )
+    declared["description"] = "The arm's trained checkpoint, or else its resized one, as `tokext export` writes it."
 
-    @dg.asset(**declared, partitions_def=project.by_arm, check_specs=[check])
-    def exported_model(
-        context: dg.AssetExecutionContext, config: NoConfig, tokext_store: StoreResource, tokext_export: ExportSettings
+    @arm_asset(project, declared, known_to_be_ready="Every interval is within its margin of the base.")
+    def write(
+        context: Context, config: NoConfig, tokext_store: StoreResource, tokext_export: ExportSettings
     ) -> Results:
-        """The arm's trained checkpoint, or else its resized one, as `tokext export` writes it."""
-        opened, (language, recipe_name), how = (
-            tokext_store.project.open(),
-            context.partition_key.split("|"),
-            tokext_export,
-        )
-        target = f"{opened.anchored(how.folder, 'path').rstrip('/')}/{language}/{recipe_name}"
+        opened, arm = tokext_store.project.open(), context.partition_key.split("|")
+        target = "/".join([opened.anchored(tokext_export.folder, "path").rstrip("/"), *arm])
+        options = tokext_export.model_dump(include={"quantize", "stage", "tensor_parallel", "require_ready"})
+        if not context.selected_asset_keys:  # Its check alone has nothing to judge.
+            return
         with step(context, tokext_store):
             try:
-                manifest = export(
-                    opened,
-                    language,
-                    recipe_name,
-                    target,
-                    how.tensor_parallel,
-                    False,
-                    how.stage,
-                    how.format,
-                    how.quantize,
-                    require_ready=how.require_ready,
-                )
+                manifest = export(opened, arm[0], arm[1], target, file_format=tokext_export.format, **options)
             except NotReadyError as error:
                 yield dg.AssetCheckResult(passed=False, description=str(error))
                 raise
@@ -63,4 +47,4 @@ def export_asset(project: ProjectResource) -> dg.AssetsDefinition:
         shown = {key: manifest[key] for key in ("stage", "format", "readiness", "base_model", "vocab_size")}
         yield dg.MaterializeResult(metadata={"dagster/uri": redacted(target)} | shown, check_results=[result])
 
-    return exported_model
+    return write

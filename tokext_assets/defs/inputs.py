@@ -7,7 +7,7 @@ import dagster as dg
 from tokext_assets.config.languages import Language
 from tokext_assets.defs.partitions import project_problems
 from tokext_assets.defs.resources import ProjectResource, StoreResource
-from tokext_assets.defs.steps import NoConfig, step
+from tokext_assets.defs.steps import Context, NoConfig, step
 from tokext_assets.pipeline.base_watch import named_bases
 from tokext_assets.pipeline.inputs import Inputs, Reach
 from tokext_assets.report.tables import fenced
@@ -48,9 +48,7 @@ def language_asset(project: ProjectResource) -> dg.AssetsDefinition:
     check = dg.AssetCheckSpec(FILES_ARE_VALID, asset=project.key("language"), description=about)
 
     @dg.asset(**project.asset("language", "inputs"), partitions_def=project.by_language, check_specs=[check])
-    def language(
-        context: dg.AssetExecutionContext, config: NoConfig, tokext_store: StoreResource
-    ) -> dg.MaterializeResult:
+    def language(context: Context, config: NoConfig, tokext_store: StoreResource) -> dg.MaterializeResult:
         """The validated profile, from languages/."""
         with step(context, tokext_store):
             shown, version = described(tokext_store.project.open().language(context.partition_key))

@@ -1,7 +1,7 @@
 """The jobs. One that builds an arm has a step for each stage, and reuses what is stored."""
 
 import operator
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import reduce
 from typing import Any
 
@@ -9,21 +9,19 @@ import dagster as dg
 
 from tokext_assets.config.variants import NAMING
 from tokext_assets.defs.inputs import BASES, read_project_files
-from tokext_assets.defs.resources import ASSET_TAG, StoreResource
+from tokext_assets.defs.resources import ASSET_TAG, ProjectResource, StoreResource
 from tokext_assets.defs.run_settings import TRAIN_ARM
 from tokext_assets.defs.steps import step
 from tokext_assets.pipeline.base_watch import WatchedBase
 from tokext_assets.pipeline.registry import all_stages, assets_of, stages_until
+from tokext_assets.pipeline.stage import Stage
 
 _OURS = {"tokext/job": "true"}
 
 
-def _selecting(assets: Iterable[str]) -> dg.AssetSelection:
-    return reduce(operator.or_, (dg.AssetSelection.tag(ASSET_TAG, name, include_sources=True) for name in assets))
-
-
 def _job(name: str, assets: Iterable[str], description: str) -> Any:
-    return dg.define_asset_job(name, _selecting(assets), description=description, tags=_OURS)
+    each = (dg.AssetSelection.tag(ASSET_TAG, asset, include_sources=True) for asset in assets)
+    return dg.define_asset_job(name, reduce(operator.or_, each), description=description, tags=_OURS)
 
 
 try_an_arm = _job(
@@ -32,9 +30,7 @@ try_an_arm = _job(
     "Start here: press Materialize all, and pick a language and a recipe. It trains only if tokext.yaml or the run's "
     f"config sets adapt.tokens. To compare another budget or initialiser, add a `method` partition: {NAMING}.",
 )
-build_arm = _job(
-    "build_arm", assets_of(stages_until(None)), "Builds and scores the arms that you pick. It never trains."
-)
+build_arm = _job("build_arm", assets_of(stages_until(None)), "Builds and scores arms, and trains none.")
 train_arm = _job(
     TRAIN_ARM,
     assets_of(stages_until("adapted_abilities")),
@@ -45,16 +41,15 @@ run_arm = _job(
     [*BASES, *assets_of(all_stages())],
     "Every stage, serving and tokenizing too. `tokext run` and the sensors launch the part that the settings ask for.",
 )
-build_language = _job(
-    "build_language",
-    ["language"],
-    "What `tokext run LANGUAGE` does: once the profile is read, a run starts for `add` and each recipe of tokext.yaml.",
-)
+build_language = _job("build_language", ["language"], "Starts a run for each arm that `tokext run LANGUAGE` builds.")
 observe_bases = _job("observe_bases", BASES, "Fingerprints each base that is on this machine.")
 compare_language = _job("compare_language", ["comparison"], "Redoes a language's comparison.")
-publish_warehouse = _job(
-    "publish_warehouse", ["warehouse", "overview"], "Brings the warehouse and its page up to date."
-)
+publish_warehouse = _job("publish_warehouse", ["warehouse", "overview"], "Redoes the warehouse and its page.")
+
+
+def arm_request(project: ProjectResource, arm: str, stages: Sequence[Stage], key: str | None = None) -> dg.RunRequest:
+    assets = list(map(project.key, (*BASES, *assets_of(stages))))
+    return dg.RunRequest(key, job_name=run_arm.name, partition_key=arm, asset_selection=assets)
 
 
 class BaseConfig(dg.Config):

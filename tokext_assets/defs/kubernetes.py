@@ -17,22 +17,23 @@ from tokext_assets.config.spec import Spec
 from tokext_assets.defs.resources import ProjectResource
 from tokext_assets.defs.run_settings import ArmSettings
 from tokext_assets.pipeline.plan import stages_with_gpu_work
-from tokext_assets.pipeline.registry import all_stages
+from tokext_assets.pipeline.registry import all_stages, model_step_of
 from tokext_assets.utils.errors import UserError
 from tokext_assets.utils.trees import Tree, merged
 
 
 def step_pods(resource: ProjectResource, spec: Spec | None, steps: Sequence[str]) -> dict[str, Tree]:
     """A step gets GPUs only if its stage has a model to run."""
-    project = resource.open()
-    profile, stages = project.profile(), [stage for stage in all_stages() if resource.named(stage.asset) in steps]
+    profile = resource.open().profile()
+    named = {stage: resource.named(step) for stage in all_stages() if (step := model_step_of(stage))}
     pods = dict.fromkeys(steps, _pod(profile.cpu_steps, None, {}))
     if spec:
         gpus, memory_gb = spec.recipe.resources.gpus, spec.recipe.resources.memory_gb
         pod = _pod(profile.gpu_steps if gpus else profile.cpu_steps, memory_gb, {profile.gpu_steps.resource: gpus})
         # A team's own corpus may be rewritten in this very run, so what is stored says nothing.
-        working = stages_with_gpu_work(project.home, spec, stages, may_reuse=not resource.corpora)
-        pods |= {resource.named(stage.asset): pod for stage in working}
+        stages = [stage for stage in named if named[stage] in steps]
+        working = stages_with_gpu_work(resource.open().home, spec, stages, may_reuse=not resource.corpora)
+        pods |= {named[stage]: pod for stage in working}
     return pods
 
 

@@ -57,15 +57,10 @@ class LocalRuns:
         self.launch(jobs.publish_warehouse.name)
 
     def build_arms(self, arms: Sequence[tuple[Spec, Sequence[Stage]]]) -> None:
-        runs = [
-            (
-                jobs.run_arm.name,
-                str(spec).replace("/", "|"),
-                [*BASES, *assets_of(stages)],
-                config_for(self.project, spec),
-            )
-            for spec, stages in sorted(arms, key=lambda arm: len(arm[1]))  # No arm waits for another's training.
-        ]
+        runs = []
+        for spec, stages in sorted(arms, key=lambda arm: len(arm[1])):  # No arm waits for another's training.
+            partition, config = f"{spec.language.name}|{spec.recipe_name}", config_for(self.project, spec)
+            runs.append((jobs.run_arm.name, partition, [*BASES, *assets_of(stages)], config))
         sync_keys(self.instance, ProjectResource(folder=str(self.project.root)))  # A new variant is a new partition.
         if min(self.side_by_side, len(runs)) < 2:
             for run in runs:
@@ -77,20 +72,15 @@ class LocalRuns:
             finally:  # On an interrupt, the pool would otherwise wait for them to finish.
                 _stop(self._processes)
 
-    def launch(
-        self, job: str, partition: str | None = None, assets: Sequence[str] = (), config: Tree | None = None
-    ) -> bool:
+    def launch(self, name: str, partition: str | None = None, assets: Sequence[str] = (), config: Any = ()) -> bool:
         frames = getattr(sys, "tracebacklimit", None)  # A step that meets a user's mistake sets it to 0.
-        on_sigterm, tags = signal.getsignal(signal.SIGTERM), {HOST_TAG: socket.gethostname()}
+        on_sigterm, job = signal.getsignal(signal.SIGTERM), self._definitions.resolve_job_def(name)
+        options: Tree = {
+            "asset_selection": [*map(dg.AssetKey, assets)] or None,
+            "tags": {HOST_TAG: socket.gethostname()},
+        }
         try:
-            result = self._definitions.resolve_job_def(job).execute_in_process(
-                _QUIET | (config or {}),
-                self.instance,
-                partition,
-                False,
-                asset_selection=list(map(dg.AssetKey, assets)) or None,
-                tags=tags,
-            )
+            result = job.execute_in_process(_QUIET | dict(config), self.instance, partition, False, **options)
         finally:
             sys.tracebacklimit = frames
             # Dagster leaves it with SIGINT's handler, so a caller that runs in the background would ignore it.

@@ -8,10 +8,11 @@ from tokext_assets.config.languages import profile_files
 from tokext_assets.config.project import PROJECT_FILE, Project
 from tokext_assets.defs.jobs import compare_language, publish_warehouse
 from tokext_assets.defs.metadata import DATA_VERSION, latest
-from tokext_assets.defs.partitions import is_partition
 from tokext_assets.defs.reports import ARMS_TO_CHECK, report_page
-from tokext_assets.defs.resources import ProjectResource, WarehouseResource
+from tokext_assets.defs.resources import ProjectResource
+from tokext_assets.defs.sensors import sensor
 from tokext_assets.pipeline.comparisons import signature_of
+from tokext_assets.pipeline.registry import warehouse_of
 from tokext_assets.pipeline.store.results import Results
 from tokext_assets.utils.fingerprints import fingerprint
 
@@ -19,16 +20,9 @@ _UNFINISHED = [dg.DagsterRunStatus[name] for name in ("QUEUED", "STARTING", "STA
 
 
 def refresh_reports(check_arm: Any) -> dg.SensorDefinition:
-    @dg.sensor(
-        name="refresh_reports",
-        jobs=[compare_language, publish_warehouse, check_arm],
-        minimum_interval_seconds=15,
-        default_status=dg.DefaultSensorStatus.RUNNING,
-        description="Redoes a comparison, its checks and the warehouse, after a run or a change of settings or inputs.",
-    )
-    def tick(
-        context: dg.SensorEvaluationContext, tokext_project: ProjectResource, tokext_warehouse: WarehouseResource
-    ) -> dg.SensorResult:
+    @sensor(15, name="refresh_reports", jobs=[compare_language, publish_warehouse, check_arm])
+    def tick(context: dg.SensorEvaluationContext, tokext_project: ProjectResource) -> dg.SensorResult:
+        """Redoes a comparison, its checks and the warehouse, after a run or a change of settings or inputs."""
         project, instance, requests = tokext_project.open(), context.instance, []
         unfinished = (run.tags for run in instance.get_runs(dg.RunsFilter(statuses=_UNFINISHED)))
         languages = {language for language, _ in Results(project.home).arms()}
@@ -43,12 +37,11 @@ def refresh_reports(check_arm: Any) -> dg.SensorDefinition:
                 requests.append(dg.RunRequest(key, job_name=compare_language.name, partition_key=language))
             elif last and last.storage_id > seen and last.asset_materialization:
                 newest, listed = max(newest, last.storage_id), last.asset_materialization.metadata.get(ARMS_TO_CHECK)
-                arms = (f"{language}|{name}" for name in getattr(listed, "value", ()))
-                known = (arm for arm in arms if is_partition(instance, tokext_project, arm))
-                requests += [dg.RunRequest(job_name=check_arm.name, tags={"dagster/partition": arm}) for arm in known]
+                tagged = ({"dagster/partition": arm} for arm in getattr(listed, "value", ()))
+                requests += [dg.RunRequest(job_name=check_arm.name, tags=tags) for tags in tagged]
         # Each comparison changes the warehouse's judgements, so that comes after them.
         if languages and all(request.job_name == check_arm.name for request in requests):
-            warehouse, last = tokext_warehouse.open().warehouse, latest(instance, tokext_project.key("warehouse"), None)
+            warehouse, last = warehouse_of(project.home), latest(instance, tokext_project.key("warehouse"), None)
             published = warehouse.current()
             version = published.version if published else warehouse.signature()
             if (not busy or newest > seen) and (key := _run_key(last, version, bool(published))):
@@ -66,8 +59,6 @@ def _run_key(last: dg.EventLogRecord | None, version: str, is_whole: bool) -> st
 
 
 def _edited_since_report(project: Project, language: str) -> bool:
-    page, files = (
-        report_page(project, language),
-        [project.root / PROJECT_FILE, profile_files(project.root).get(language)],
-    )
+    page = report_page(project, language)
+    files = project.root / PROJECT_FILE, profile_files(project.root).get(language)
     return page.exists() and any(f and f.exists() and f.stat().st_mtime > page.stat().st_mtime for f in files)

@@ -63,12 +63,12 @@ class StoreResource(dg.ConfigurableResource):
 
 
 class WarehouseResource(dg.ConfigurableResource):
-    """A project's DuckDB warehouse."""
+    """A project's DuckDB warehouse, which is made from the store's results."""
 
-    project: ProjectResource
+    store: StoreResource
 
     def open(self) -> Comparisons:
-        return Comparisons(self.project.open())
+        return Comparisons(self.store.project.open())
 
     def query(self, sql: str) -> list[dict[str, Any]]:
         return self.open().query(sql).to_pylist()

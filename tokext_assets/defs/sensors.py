@@ -3,20 +3,21 @@
 import json
 import socket
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
+from typing import Any
 
 import dagster as dg
 import psutil
 
-from tokext_assets.defs.inputs import BASES, described
-from tokext_assets.defs.jobs import build_language, check_project, run_arm
+from tokext_assets.defs.inputs import described
+from tokext_assets.defs.jobs import arm_request, build_language, check_project, run_arm
 from tokext_assets.defs.metadata import DATA_VERSION
 from tokext_assets.defs.partitions import project_problems, sync_keys
 from tokext_assets.defs.resources import ProjectResource, StoreResource
 from tokext_assets.defs.steps import HOST_TAG
-from tokext_assets.pipeline.registry import all_stages, assets_of, stages_for, stages_until
+from tokext_assets.pipeline.registry import all_stages, stages_for, stages_until
 from tokext_assets.utils.errors import UserError, redacted
 from tokext_assets.utils.fingerprints import fingerprint
 
@@ -24,12 +25,15 @@ RUNNING = dg.DefaultSensorStatus.RUNNING
 STARTING_SECONDS = 600
 
 
-@dg.sensor(
-    minimum_interval_seconds=10,
-    default_status=RUNNING,
-    description="Makes a partition of each language file and recipe, and records a changed profile.",
-)
+def sensor(seconds: int, **targets: Any) -> Callable[[Any], dg.SensorDefinition]:
+    """One that is on from the start, and that its docstring describes."""
+    every: Any = {"minimum_interval_seconds": seconds, "default_status": RUNNING} | targets
+    return lambda tick: dg.sensor(description=tick.__doc__, **every)(tick)
+
+
+@sensor(10)
 def sync_partitions(context: dg.SensorEvaluationContext, tokext_project: ProjectResource) -> dg.SensorResult:
+    """Makes a partition of each language file and recipe, and records a changed profile."""
     problems, project = sync_keys(context.instance, tokext_project), tokext_project.open()
     versions, events = json.loads(context.cursor or "{}"), []
     for name in context.instance.get_dynamic_partitions(tokext_project.named("language")):
@@ -59,29 +63,21 @@ def start_arms(context: dg.RunStatusSensorContext, tokext_project: ProjectResour
         stages = stages_until(None)
         with suppress(UserError):  # Its run says what is wrong.
             stages = stages_for(project.recipe(recipe_name, {}))
-        assets = list(map(tokext_project.key, (*BASES, *assets_of(stages))))
-        yield dg.RunRequest(partition_key=f"{context.partition_key}|{recipe_name}", asset_selection=assets)
+        yield arm_request(tokext_project, f"{context.partition_key}|{recipe_name}", stages)
 
 
-@dg.sensor(
-    job=check_project,
-    minimum_interval_seconds=10,
-    default_status=RUNNING,
-    description="Shows a broken language file or recipe as a failed run, and as a failed check on `language`.",
-)
+@sensor(10, job=check_project)
 def flag_project_mistakes(context: dg.SensorEvaluationContext, tokext_project: ProjectResource) -> dg.SensorResult:
+    """Shows a broken language file or recipe as a failed run, and as a failed check on `language`."""
     problems = redacted(" ".join(project_problems(context.instance, tokext_project)))
     if (seen := fingerprint(problems)) == (context.cursor or fingerprint("")):
         return dg.SensorResult(skip_reason=problems or "No file has a mistake.")
     return dg.SensorResult([dg.RunRequest()], cursor=seen)
 
 
-@dg.sensor(
-    minimum_interval_seconds=30,
-    default_status=RUNNING,
-    description="Fails tokext's local runs whose process is gone, which Dagster's own monitoring cannot see.",
-)
+@sensor(30)
 def close_dead_runs(context: dg.SensorEvaluationContext) -> dg.SkipReason:
+    """Fails tokext's local runs whose process is gone, which Dagster's own monitoring cannot see."""
     if not isinstance(context.instance.run_launcher, dg.DefaultRunLauncher):
         return dg.SkipReason("Dagster's run monitoring does this with other launchers.")
     unfinished = [dg.DagsterRunStatus.STARTING, dg.DagsterRunStatus.STARTED, dg.DagsterRunStatus.CANCELING]
@@ -119,9 +115,7 @@ def note_killed_runs(context: dg.RunFailureSensorContext, tokext_store: StoreRes
     if all(note["run_id"] != run.run_id for note in failures.by_partition().get(partition, ())):
         assets = {tokext_store.project.named(stage.asset): stage.asset for stage in all_stages()}
         steps = (step for step in context.instance.get_run_step_stats(run.run_id) if step.step_key in assets)
-        for stopped in [step for step in steps if not step.status or step.status.value not in ("SUCCESS", "SKIPPED")][
-            :1
-        ]:
+        if stopped := next((s for s in steps if not (s.status and s.status.value in ("SUCCESS", "SKIPPED"))), None):
             began = datetime.fromtimestamp(stopped.start_time or time.time(), UTC)
             message = f"its process or pod died; the UI has the log of run {run.run_id}"
             failures.add(partition, assets[stopped.step_key], run.run_id, message, began)

@@ -12,6 +12,7 @@ from tokext_assets.utils.errors import explained, first_line, redacted
 from tokext_assets.utils.notices import log
 from tokext_assets.utils.retry import RETRY_SECONDS, is_transient
 
+Context = dg.AssetExecutionContext
 HOST_TAG = "tokext/host"
 """On the runs that a tokext command makes itself."""
 _IN_CALLERS_PROCESS = ("in_process", "execute_in_process_executor")
@@ -31,7 +32,7 @@ class _ToRunLog(logging.Handler):
 
 
 @contextmanager
-def step(context: dg.AssetExecutionContext | dg.OpExecutionContext, store: StoreResource) -> Iterator[None]:
+def step(context: Context | dg.OpExecutionContext, store: StoreResource) -> Iterator[None]:
     """Shows notices in the run's log, retries what may pass, and notes for `status` what failed."""
     handler = _ToRunLog(context.log)
     log.addHandler(handler)

@@ -36,6 +36,8 @@ def flags_of(arms: list[ArmResults], table_names: list[str], metrics: Sequence[M
                 f"{arm.recipe_name} was trained on an earlier base, and is judged against today's. A run that asks "
                 "for training trains it anew."
             )
+            if getattr(trained, "sampled_reference", None):
+                flags.append("The new base wrote the reference text, which favours it. Set reference_corpus.")
         flags += speed.flags(arm.recipe_name, arm.serving) if arm.serving else ()
         for scored in arm.bpb.sets if arm.bpb else ():
             if scored.role == "heldout" and (ratio := 1 + scored.vs_base.value) > POOR_START:

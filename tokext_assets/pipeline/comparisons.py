@@ -66,8 +66,8 @@ class Comparisons:
 
     def as_published(self, language: str | None = None) -> Overview:
         where = "(language = $1)" if language else "($1 is null)"
-        checkpoints = f"from checkpoints where is_latest and {where} order by language, recipe, result_id"
-        changes = f"from base_changes where {where} order by language, recipe, created_at, figure"
+        checkpoints = f"from checkpoints where is_latest and {where} order by language, recipe, stage desc, label"
+        changes = f"from base_changes where {where} order by language, recipe, stage desc, label, figure"
         return Overview(*(self.warehouse.rows(sql, language) for sql in (checkpoints, changes)))
 
     def _require_results(self) -> None:

@@ -39,13 +39,17 @@ def arm_for(spec: Spec, inputs: Inputs, stages: Iterable[Stage]) -> Arm:
     return Arm(spec, inputs, trains=any(stage.trains for stage in stages))
 
 
-def build(arm: Arm, stage: Stage, run_id: str, on_progress: Callable[[dict[str, Any]], None] | None = None) -> Outcome:
-    """That stage alone."""
+def require_upstream(arm: Arm, stage: Stage) -> None:
     if _is_missing(arm, stage) and (missing := missing_before(arm, stage)):
         raise UserError(
             f"{stage.asset} of {arm} needs {', '.join(each.asset for each in missing)}, as today's settings would "
             "build them. Materialize those with it, as the jobs and `tokext run` do."
         )
+
+
+def build(arm: Arm, stage: Stage, run_id: str, on_progress: Callable[[dict[str, Any]], None] | None = None) -> Outcome:
+    """That stage alone."""
+    require_upstream(arm, stage)
     arm.step(stage).note_progress = partial(_note_progress, arm, stage, run_id, on_progress)
     outcome = _report(arm, stage, run_id) if isinstance(stage, Report) else _artifact(arm, stage, run_id)
     if stage.by_recipe:
@@ -80,7 +84,7 @@ def missing_before(arm: Arm, stage: Stage) -> list[Stage]:
 
 
 def _is_missing(arm: Arm, stage: Stage) -> bool:
-    return not _current_record(arm, stage) if isinstance(stage, Report) else is_pending(arm, stage)
+    return not _recorded(arm, stage) if isinstance(stage, Report) else is_pending(arm, stage)
 
 
 def is_declined(arm: Arm, stage: Stage) -> bool:
@@ -110,10 +114,9 @@ def _artifact(arm: Arm, stage: Stage, run_id: str) -> Outcome:
 def failed_checks(arm: Arm) -> list[Check]:
     """Of its verdict."""
     judging, thresholds = [report for report in reports() if report.metric.in_verdict], arm.spec.recipe.thresholds
-    records = with_sampled_reference({r.name: record for r in judging if (record := _current_record(arm, r))})
-    return [
-        check for r in judging for check in r.metric.checks(records.get(r.name), thresholds) if check.passed is False
-    ]
+    records = with_sampled_reference({r.name: record for r in judging if (record := _recorded(arm, r))})
+    checks = (check for r in judging for check in r.metric.checks(records.get(r.name), thresholds))
+    return [check for check in checks if check.passed is False]
 
 
 def require_verdict(arm: Arm, stage: Stage) -> None:
@@ -147,12 +150,14 @@ def _report(arm: Arm, stage: Report, run_id: str) -> Outcome:
     return Outcome(stage, step, current is not None, record)
 
 
+def _recorded(arm: Arm, stage: Report) -> Record | None:
+    """Even if a run with other settings has added a newer record since."""
+    return Results(arm.home).latest(arm.spec.language.name, arm.spec.recipe_name, stage.name, arm.step(stage).lineage)
+
+
 def _current_record(arm: Arm, stage: Report) -> Record | None:
-    lineage, latest = (
-        arm.step(stage).lineage,
-        Results(arm.home).latest(arm.spec.language.name, arm.spec.recipe_name, stage.name),
-    )
-    return latest if latest and latest.fingerprints == lineage else None
+    latest = Results(arm.home).latest(arm.spec.language.name, arm.spec.recipe_name, stage.name)
+    return latest if latest and latest.fingerprints == arm.step(stage).lineage else None
 
 
 def _header(arm: Arm, stage: Stage, run_id: str) -> dict[str, Any]:

@@ -41,8 +41,8 @@ LISTED: list[Stage] = [
     gguf_abilities.GGUF_ABILITIES,
     serving.SERVING,
 ]
-VERDICT = "verdict"
-"""The asset that stands before training. It stores nothing, and so is no stage."""
+FLUENCY, VERDICT = "base_fluency", "verdict"
+"""Assets that stand before the tokenizer and before training. They store no artifact, and so are no stages."""
 
 
 @cache
@@ -80,7 +80,13 @@ def stages_for(recipe: Recipe, until: str | None = None) -> list[Stage]:
 
 
 def assets_of(stages: Sequence[Stage]) -> list[str]:
-    return [stage.asset for stage in stages] + [VERDICT] * (adapted.ADAPTED in stages)
+    before = {tokenizer.TOKENIZER: FLUENCY, adapted.ADAPTED: VERDICT}
+    return [stage.asset for stage in stages] + [asset for stage, asset in before.items() if stage in stages]
+
+
+def model_step_of(stage: Stage) -> str | None:
+    """The asset whose step runs a model for it."""
+    return FLUENCY if stage is tokenizer.TOKENIZER else stage.asset if stage.hardware else None
 
 
 def warehouse_of(home: Path) -> "Warehouse":

@@ -15,11 +15,8 @@ from tokext_assets.evaluation.statistics import paired_change
 from tokext_assets.evaluation.tables import Series
 from tokext_assets.pipeline.arm import Step
 from tokext_assets.pipeline.store.artifacts import Address
+from tokext_assets.report import ui
 from tokext_assets.utils.fingerprints import fingerprint
-
-
-class Markdown(str):
-    """Text that the UI renders."""
 
 
 @dataclass(frozen=True)
@@ -77,11 +74,6 @@ class Stage(ABC):
     def is_repeated_unasked(self, recipe: Recipe) -> bool:
         """Whether the sensor may build it again for a new base."""
         return not self.trains
-
-    @property
-    def needs_a_gpu_slot(self) -> bool:
-        """Whether it is mostly a model's work, and so waits in Dagster's pool of GPUs."""
-        return bool(self.hardware)
 
     @cached_property
     def is_optional(self) -> bool:
@@ -203,9 +195,9 @@ class Report(Stage):
         """Whether the store holds every figure already, so that a new record would need no model."""
         return False
 
-    def describe_record(self, record: Record) -> dict[str, Any] | None:
-        """What the UI shows. None leaves that to the metric's figures."""
-        return None
+    def describe_record(self, record: Record) -> dict[str, Any]:
+        """What the UI shows."""
+        return ui.of_record(self.metric, record)
 
     def scored_set(
         self, described: dict[str, Any], base: Any, arm: Any, paired: Sequence[Sequence[float]], *comparable_by: Any

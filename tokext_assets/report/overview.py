@@ -54,19 +54,21 @@ def base_changes(rows: Sequence[Row]) -> Iterator[Block]:
     models: dict[tuple[str, str], dict[str, Row]] = {}
     for row in rows:
         models.setdefault((row["language"], model_name(row)), {})[row["figure"]] = row
-    of_tasks = {f"{task}_score": (title, ".2f") for task, title in TASKS.items()}
-    shown = {name: how for name, how in (_FIGURES | of_tasks).items() if any(name in own for own in models.values())}
-    cells = []
-    for (language, name), own in models.items():
-        first = next(iter(own.values()))
-        changes = (
-            " → ".join(_number(own[figure][side], spec) for side in ("before", "after")) if figure in own else "-"
-            for figure, (_, spec) in shown.items()
-        )
-        cells.append([language, name, "same" if first["same_weights"] else "new", first["readiness"] or "-", *changes])
-    if cells:
-        headers = ["language", "model", "weights", "readiness", *(title for title, _ in shown.values())]
-        yield from (Table((headers, cells), "base-changes"), Paragraph(_OF_BASE_CHANGES, "legend"))
+    of_tasks = {f"{task}_score": (title, "z.2f") for task, title in TASKS.items()}
+    for figures in (_FIGURES, of_tasks) if models else ():
+        shown = {name: how for name, how in figures.items() if any(name in own for own in models.values())}
+        cells = []
+        for (language, name), own in models.items():
+            first, changes = next(iter(own.values())), (_change(own.get(f), spec) for f, (_, spec) in shown.items())
+            state = ["same" if first["same_weights"] else "new", first["readiness"] or "-"] * (figures is _FIGURES)
+            cells.append([language, name, *state, *changes])
+        headers = ["language", "model", *["weights", "readiness"] * (figures is _FIGURES)]
+        yield from [Table(([*headers, *(title for title, _ in shown.values())], cells), "base-changes")] * bool(shown)
+    yield Paragraph(_OF_BASE_CHANGES, "legend")
+
+
+def _change(row: Row | None, spec: str) -> str:
+    return " → ".join(_number(row[side], spec) for side in ("before", "after")) if row else "-"
 
 
 def model_name(row: Row) -> str:

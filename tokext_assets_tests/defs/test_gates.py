@@ -41,7 +41,9 @@ def test_a_failed_verification_blocks_all_that_follows(instance, monkeypatch):
     result = launch(instance, "build_arm", "hindi|add", raise_on_error=False)
     passed, failed = (checks_of(result)[asset, "verified"] for asset in ("extended_tokenizer", "resized_checkpoint"))
     assert passed.passed and (failed.passed, failed.severity, failed.description) == (False, ERROR, "odd")
-    assert made_by(result) == ["corpus", "extended_tokenizer", "fertility_report"] and not stored("checkpoint")
+    assert made_by(result) == ["corpus", "base_fluency", "extended_tokenizer", "fertility_report"] and not stored(
+        "checkpoint"
+    )
 
 
 def test_checks_alone_build_nothing(instance):

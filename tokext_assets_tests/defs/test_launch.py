@@ -33,7 +33,7 @@ def test_the_first_job_has_a_step_for_each_stage_and_takes_the_launchpads_settin
     build("expand", until="corpus", bpb={"max_docs": 2})
     result = launch(instance, "try_an_arm", "hindi|add", settings(extension_size=90, engine="baseline"))
     steps = {event.asset_key.path[0]: event.step_key for event in result.get_asset_materialization_events()}
-    assert steps == {asset: asset for asset in ARM}
+    assert steps == {asset: asset for asset in (*ARM, "base_fluency")}
     found = compared()
     (arm,) = found["arms"]
     assert (arm["tokens_spliced"], arm["lineage"]["engine"], arm["stale"]) == (90, "baseline", [])
@@ -136,17 +136,33 @@ def test_a_pod_gets_gpus_only_for_a_model_that_has_yet_to_run(project, model):
         }
         return {step: found["nvidia.com/gpu"] for step, found in limits.items() if "nvidia.com/gpu" in found}
 
-    arm = [*ARM[:-1], "checks_of_arm", "verdict", "adapted_checkpoint"]
+    arm = [*ARM[:-1], "base_fluency", "checks_of_arm", "verdict", "adapted_checkpoint"]
     assert with_gpus(arm) == {"resized_checkpoint": "2", "bpb_report": "2"}
     assert with_gpus(arm, resources={"gpus": 0}) == with_gpus(["language", "corpus", "comparison"]) == {}
     assert with_gpus(arm, init={"method": "subword"}) == {"bpb_report": "2"}
-    assert set(with_gpus(arm, aim={"minutes": 1})) == {"extended_tokenizer", "resized_checkpoint", "bpb_report"}
+    assert set(with_gpus(arm, aim={"minutes": 1})) == {"base_fluency", "resized_checkpoint", "bpb_report"}
     build("add", until="checkpoint", init=init)
     assert with_gpus(arm) == {"bpb_report": "2"}
     build("add", init=init)
     assert with_gpus(arm) == with_gpus(arm, "add-200") == {} != with_gpus(arm, adapt=SHORT)
     (stored("checkpoint")[0] / "model.safetensors").write_bytes(b"")
     assert with_gpus(arm) == {"resized_checkpoint": "2"}
+
+
+def test_once_the_bases_fluency_is_known_the_tokenizer_takes_no_device(instance, monkeypatch):
+    aimed = settings(overrides={"aim": {"minutes": 1}})
+    launch(instance, "build_arm", "hindi|add", aimed, only=["corpus", "base_fluency"])
+    monkeypatch.setattr("tokext_assets.pipeline.leases.leased", lambda *_: pytest.fail("a device was taken"))
+    assert made_by(launch(instance, "build_arm", "hindi|add", aimed, only=ARM[1:2])) == ARM[1:2]
+
+
+def test_a_newer_result_of_other_settings_neither_stops_a_run_nor_lets_it_past_the_verdict(instance):
+    strict = {"adapt": SHORT, "force": False, "thresholds": {"min_token_reduction": 0.99}}
+    build("add", until="abilities", **strict)
+    config = config_for(Project.here(), given_spec(Project.here(), "hindi", "add", strict))
+    build("add", extension_size=30)
+    with pytest.raises(dg.Failure, match="failed its verdict"):
+        launch(instance, "try_an_arm", "hindi|add", config, only=["adapted_checkpoint"])
 
 
 def test_the_steps_that_run_a_model_are_in_the_pool_and_no_others():

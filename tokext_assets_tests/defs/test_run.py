@@ -27,7 +27,11 @@ def test_the_graph_loads_with_its_partitions_and_everything_is_described():
     dg.Definitions.validate_loadable(defs := definitions())
     graph = defs.resolve_asset_graph()
     parents = {key.path[0]: {p.path[0] for p in graph.get(key).parent_keys} for key in graph.get_all_asset_keys()}
-    assert parents["corpus"] == {"language"} and parents["extended_tokenizer"] == {"corpus", "base_tokenizer"}
+    assert parents["corpus"] == {"language"} and parents["extended_tokenizer"] == {
+        "corpus",
+        "base_tokenizer",
+        "base_fluency",
+    }
     assert parents["resized_checkpoint"] == {"extended_tokenizer", "base_weights"}
     assert parents["adapted_checkpoint"] == {"resized_checkpoint", "ability_report", "verdict"}
     assert parents["comparison"] == parents["warehouse"] == {name for name in parents if name.endswith("_report")}

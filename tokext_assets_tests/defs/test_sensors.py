@@ -43,7 +43,12 @@ class Watcher:
                         dg.build_op_context(), jobs.BaseConfig(**config), definitions().resources["tokext_store"]
                     )
                 else:
-                    arms.append((request.partition_key, [key.path[0] for key in request.asset_selection[2:]]))
+                    arms.append(
+                        (
+                            request.partition_key,
+                            [key.path[0] for key in request.asset_selection if key.path[0][:5] != "base_"],
+                        )
+                    )
         return sorted(arms)
 
 

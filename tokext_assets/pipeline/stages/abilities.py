@@ -11,7 +11,7 @@ from tokext_assets.evaluation.abilities import harness
 from tokext_assets.evaluation.readiness import AbilityMetric
 from tokext_assets.evaluation.results import AbilityRecord, Lineage, Record, base_key
 from tokext_assets.pipeline.arm import Step
-from tokext_assets.pipeline.stage import ArtifactStage, Input, Markdown, Report, Stage
+from tokext_assets.pipeline.stage import ArtifactStage, Input, Report, Stage
 from tokext_assets.pipeline.stages.bpb import BPB
 from tokext_assets.pipeline.stages.checkpoint import CHECKPOINT
 from tokext_assets.pipeline.stages.eval_sets import SCORED_SETS
@@ -19,6 +19,7 @@ from tokext_assets.pipeline.stages.judging import address_of, judged, of_checkpo
 from tokext_assets.pipeline.stages.tokenizer import own_tokens
 from tokext_assets.report import abilities
 from tokext_assets.report.rendering import as_markdown
+from tokext_assets.report.ui import Markdown
 from tokext_assets.utils.errors import UserError
 
 

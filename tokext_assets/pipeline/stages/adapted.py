@@ -12,7 +12,7 @@ from tokext_assets.config.training import AUTO_EPOCHS, AdaptSettings
 from tokext_assets.corpus.conversations import Rendering, longest_checked, longest_of_corpus
 from tokext_assets.evaluation.results import Build, Lineage, base_key
 from tokext_assets.pipeline.arm import RESUME, Step
-from tokext_assets.pipeline.stage import ArtifactStage, Input, Markdown
+from tokext_assets.pipeline.stage import ArtifactStage, Input
 from tokext_assets.pipeline.stages.abilities import ABILITIES
 from tokext_assets.pipeline.stages.base_text import is_fluent, kept_text, text_start
 from tokext_assets.pipeline.stages.checkpoint import CHECKPOINT
@@ -22,6 +22,7 @@ from tokext_assets.pipeline.stages.tokenizer import TOKENIZER
 from tokext_assets.pipeline.store.artifacts import Address
 from tokext_assets.pipeline.store.exports import local_facts
 from tokext_assets.report import training
+from tokext_assets.report.ui import Markdown
 from tokext_assets.tokenizer.chat_template import is_chat_model
 from tokext_assets.tokenizer.exchanges import ChatTemplate
 from tokext_assets.tokenizer.plain_text import TextEncoder

@@ -9,7 +9,7 @@ from tokext_assets.checkpoint.initialisers.fasttext_files import vectors_file
 from tokext_assets.config.recipe import Recipe
 from tokext_assets.pipeline.arm import RESUME, Step
 from tokext_assets.pipeline.inputs import Reach
-from tokext_assets.pipeline.stage import ArtifactStage, Input, Markdown
+from tokext_assets.pipeline.stage import ArtifactStage, Input
 from tokext_assets.pipeline.stages.base_inputs import BASE_WEIGHTS
 from tokext_assets.pipeline.stages.base_text import kept_text, text_start
 from tokext_assets.pipeline.stages.corpus import CORPUS
@@ -18,6 +18,7 @@ from tokext_assets.pipeline.stages.tokenizer import TOKENIZER
 from tokext_assets.pipeline.store.artifacts import Address
 from tokext_assets.report import steps
 from tokext_assets.report.tables import fenced
+from tokext_assets.report.ui import Markdown
 from tokext_assets.tokenizer.files import ModelFacts
 from tokext_assets.utils import model_files
 from tokext_assets.utils.fingerprints import fingerprint

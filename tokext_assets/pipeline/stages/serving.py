@@ -11,7 +11,7 @@ from tokext_assets.evaluation import speed
 from tokext_assets.evaluation.results import Lineage, Record
 from tokext_assets.evaluation.statistics import Change
 from tokext_assets.pipeline.arm import Step
-from tokext_assets.pipeline.stage import Markdown, Report
+from tokext_assets.pipeline.stage import Report
 from tokext_assets.pipeline.stages.abilities import ABILITIES
 from tokext_assets.pipeline.stages.adapted_reports import ADAPTED_ABILITIES
 from tokext_assets.pipeline.stages.checkpoint import CHECKPOINT
@@ -19,6 +19,7 @@ from tokext_assets.pipeline.stages.eval_sets import counted_texts
 from tokext_assets.pipeline.stages.gguf import GGUF, TRAINED_WEIGHTS, as_served, served_checkpoint
 from tokext_assets.report import serving as serving_text
 from tokext_assets.report.tables import table
+from tokext_assets.report.ui import Markdown
 from tokext_assets.serving import programs
 from tokext_assets.tokenizer.token_ids import new_ids_of
 from tokext_assets.utils import model_files

@@ -11,7 +11,7 @@ from tokext_assets.corpus.samples import Blend
 from tokext_assets.corpus.stored import Corpus
 from tokext_assets.model.vocabulary_use import has_weights
 from tokext_assets.pipeline.arm import Step
-from tokext_assets.pipeline.stage import ArtifactStage, Input, Markdown
+from tokext_assets.pipeline.stage import ArtifactStage, Input
 from tokext_assets.pipeline.stages import aim, prior_languages
 from tokext_assets.pipeline.stages.base_inputs import BASE_TOKENIZER
 from tokext_assets.pipeline.stages.corpus import CORPUS, alphabet
@@ -19,6 +19,7 @@ from tokext_assets.pipeline.stages.eval_sets import heldout_texts
 from tokext_assets.pipeline.store.artifacts import Address
 from tokext_assets.report import steps
 from tokext_assets.report.tables import fenced
+from tokext_assets.report.ui import Markdown
 from tokext_assets.tokenizer.extended import ExtendedTokenizer
 from tokext_assets.utils import model_files
 from tokext_assets.utils.fingerprints import fingerprint
@@ -88,7 +89,7 @@ class TokenizerStage(ArtifactStage):
     reads = (*VocabularySettings.model_fields, "aim")
     hardware = "aim"
     intermediate_kinds = ("word_counts", prior_languages.KIND)
-    is_verified, needs_a_gpu_slot = True, False
+    is_verified = True
     kinds = frozenset({"huggingface"})
 
     def ignored(self, settings: Recipe) -> set[str]:
