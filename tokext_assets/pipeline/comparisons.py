@@ -21,6 +21,8 @@ from tokext_assets.utils.fingerprints import fingerprint
 from tokext_assets.utils.notices import warn
 from tokext_assets.utils.system import paused_collector
 
+_LANGUAGES_AT_ONCE = 20
+
 
 class Comparisons:
     def __init__(self, project: Project) -> None:
@@ -29,10 +31,12 @@ class Comparisons:
     @paused_collector()
     def refresh(self, languages: Sequence[str] | None = None) -> Published:
         """Judges those languages, or all, and any that the warehouse has never judged."""
-        judged, states = self.warehouse.publish().judged, self._states()
-        known = dict.fromkeys(language for language, _ in states.results.arms())
-        chosen = (name for name in known if languages is None or name in languages or name not in judged)
-        return self.warehouse.judge({name: list(_judgements(states.comparison(name))) for name in chosen})
+        judged, states = self.warehouse.publish().judged, self._states(1 if languages else _LANGUAGES_AT_ONCE)
+        chosen = (
+            name for name in states.results.languages() if not languages or name in languages or name not in judged
+        )
+        with_results = filter(states.results.recipe_names, chosen)
+        return self.warehouse.judge({name: list(_judgements(states.comparison(name))) for name in with_results})
 
     @paused_collector()
     def of(self, language: str, recipe_names: Sequence[str] = ()) -> Comparison:
@@ -61,8 +65,8 @@ class Comparisons:
             warn(problem)
         return self.warehouse.query(sql)
 
-    def _states(self) -> States:
-        return States(self.project, results=self.warehouse.results())
+    def _states(self, languages_at_once: int = 1) -> States:
+        return States(self.project, results=self.warehouse.results(languages_at_once))
 
     def as_published(self, language: str | None = None) -> Overview:
         where = "(language = $1)" if language else "($1 is null)"

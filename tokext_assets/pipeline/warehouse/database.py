@@ -7,7 +7,6 @@ import json
 import shutil
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -59,14 +58,19 @@ class Published(Stored):
 
 
 class _ResultsOfWarehouse(Results):
-    def __init__(self, warehouse: "Warehouse") -> None:
+    def __init__(self, warehouse: "Warehouse", languages_at_once: int) -> None:
         super().__init__(warehouse.home)
-        sql = f"select file, record from {RECORDS} where language = ?"
-        self._of = lru_cache(1)(lambda language: {row["file"]: row["record"] for row in warehouse.rows(sql, language)})
+        self._warehouse, self._at_once = warehouse, languages_at_once
+        self._languages: list[str] = []
+        self._records: dict[str, str] = {}
 
     def _fields(self, path: Path) -> dict[str, Any]:
         """The file is read only for an older record, or to tell why it could not be loaded."""
-        text = self._of(path.parts[-3]).get("/".join(path.parts[-3:]))
+        if (language := path.parts[-3]) not in self._languages:
+            self._languages = [name for name in self.languages() if name >= language][: self._at_once]
+            rows = self._warehouse.rows(f"select file, record from {RECORDS} where language in ?", self._languages)
+            self._records = {row["file"]: row["record"] for row in rows}
+        text = self._records.get("/".join(path.parts[-3:]))
         return json.loads(text) if text else super()._fields(path)
 
 
@@ -115,8 +119,9 @@ class Warehouse:
             self._rewrite(replace, extend=True)
             return self._note(**published.model_dump(exclude={"database"}) | {"judged": published.judged | hashes})
 
-    def results(self) -> Results:
-        return _ResultsOfWarehouse(self)
+    def results(self, languages_at_once: int = 1) -> Results:
+        """Each fetch scans all records, so a caller that goes through the languages in order takes several."""
+        return _ResultsOfWarehouse(self, languages_at_once)
 
     def rows(self, sql: str, *parameters: Any) -> list[Row]:
         with self._read_only() as connection:
