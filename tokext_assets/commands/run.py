@@ -11,6 +11,7 @@ from tokext_assets.config.project import Project
 from tokext_assets.config.spec import Spec
 from tokext_assets.evaluation.comparison import Comparison
 from tokext_assets.pipeline.arm import Arm
+from tokext_assets.pipeline.comparisons import Comparisons
 from tokext_assets.pipeline.ensure import is_pending
 from tokext_assets.pipeline.leases import concurrent_runs
 from tokext_assets.pipeline.plan import RunPlan, check_inputs, plan_run
@@ -19,9 +20,9 @@ from tokext_assets.pipeline.resolve import given_spec
 from tokext_assets.pipeline.stage import ArtifactStage, Report, Stage
 from tokext_assets.pipeline.stages.gguf import GGUF
 from tokext_assets.pipeline.stages.tokenizer import TOKENIZER
-from tokext_assets.pipeline.state import States
 from tokext_assets.pipeline.store.artifacts import Address
 from tokext_assets.pipeline.store.overrides import OverrideStore
+from tokext_assets.pipeline.store.results import Results
 from tokext_assets.utils.errors import ProjectFileError, UserError
 from tokext_assets.utils.notices import warn
 from tokext_assets.utils.trees import Tree, leaves
@@ -147,12 +148,10 @@ def _build(project: Project, specs: list[Spec], until: str | None, side_by_side:
     finished.mistakes += runs.mistakes
     finished.crashes += runs.crashes
 
-    states, is_scored = States(project), any(isinstance(stage, Report) for stage in stages_until(until))
-    for language, own in by_language.items() if is_scored else ():
-        built = {name: (spec, stages_for(spec.recipe, until)) for name, spec in own.items()}
-        arms = (states.of(language, name, built.get(name)) for name in states.results.recipe_names(language))
-        if scored := [arm for arm in arms if arm.records]:
-            finished.comparisons.append(states.comparison(language, scored))
+    is_scored = any(isinstance(stage, Report) for stage in stages_until(until))
+    for language in filter(Results(project.home).files, by_language) if is_scored else ():
+        built = {name: (spec, stages_for(spec.recipe, until)) for name, spec in by_language[language].items()}
+        finished.comparisons.append(Comparisons(project).of(language, built=built))
 
 
 def materialize(project: Project, spec: Spec, stage: Stage) -> None:

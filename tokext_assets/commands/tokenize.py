@@ -10,6 +10,7 @@ from tokext_assets.pipeline.arm import Arm, Step
 from tokext_assets.pipeline.export.destination import Destination
 from tokext_assets.pipeline.inputs import Inputs
 from tokext_assets.pipeline.resolve import partition_spec, with_results
+from tokext_assets.pipeline.stages.adapted import ADAPTED
 from tokext_assets.pipeline.stages.fertility import FERTILITY
 from tokext_assets.pipeline.stages.tokenized import TOKENIZED, reference_splits, train_split
 from tokext_assets.pipeline.stages.tokenizer import TOKENIZER
@@ -36,6 +37,12 @@ def tokenize(project: Project, language: str, recipe_name: str, target: str | Pa
         raise UserError(
             f"the tokenizer of {spec} is stale; changed since: {'; '.join(state.reasons) or 'its inputs'}. "
             f"Run `{state.command}` again."
+        )
+    trained = step.of(ADAPTED).lineage if ADAPTED in state.builds else {}
+    if step.lineage[TOKENIZER.name] != trained.get(TOKENIZER.name, step.lineage[TOKENIZER.name]):
+        raise UserError(
+            f"the trained checkpoint of {spec} pins an earlier tokenizer than the arm has now, so the ids might not "
+            "fit its export. Run and tokenize an arm that is not trained, under another name in `recipes`."
         )
     materialize(project, spec, TOKENIZED)
     return _copy_out(step, recipe_name, destination)

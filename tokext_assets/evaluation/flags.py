@@ -38,6 +38,11 @@ def flags_of(arms: list[ArmResults], table_names: list[str], metrics: Sequence[M
             )
             if getattr(trained, "sampled_reference", None):
                 flags.append("The new base wrote the reference text, which favours it. Set reference_corpus.")
+        elif trained and arm.bpb and trained.fingerprints["checkpoint"] != arm.bpb.fingerprints["checkpoint"]:
+            flags.append(
+                f"{arm.recipe_name}'s trained checkpoint keeps the tokenizer and the start that it was trained from, "
+                "which are not those of its resized checkpoint."
+            )
         flags += speed.flags(arm.recipe_name, arm.serving) if arm.serving else ()
         for scored in arm.bpb.sets if arm.bpb else ():
             if scored.role == "heldout" and (ratio := 1 + scored.vs_base.value) > POOR_START:

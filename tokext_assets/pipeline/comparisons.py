@@ -4,14 +4,16 @@ A verdict follows from today's thresholds, and staleness from today's files, so 
 """
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from tokext_assets.config.project import Project
+from tokext_assets.config.spec import Spec
 from tokext_assets.evaluation.comparison import Comparison, Overview
 from tokext_assets.pipeline.inputs import Reach
 from tokext_assets.pipeline.registry import warehouse_of
+from tokext_assets.pipeline.stage import Stage
 from tokext_assets.pipeline.state import States
 from tokext_assets.pipeline.store.results import Results
 from tokext_assets.pipeline.warehouse.database import VIEWS, Published
@@ -21,6 +23,7 @@ from tokext_assets.utils.fingerprints import fingerprint
 from tokext_assets.utils.notices import warn
 from tokext_assets.utils.system import paused_collector
 
+Built = tuple[Spec, Sequence[Stage]]
 _LANGUAGES_AT_ONCE = 20
 
 
@@ -39,7 +42,8 @@ class Comparisons:
         return self.warehouse.judge({name: list(_judgements(states.comparison(name))) for name in with_results})
 
     @paused_collector()
-    def of(self, language: str, recipe_names: Sequence[str] = ()) -> Comparison:
+    def of(self, language: str, recipe_names: Sequence[str] = (), built: Mapping[str, Built] = {}) -> Comparison:
+        """`built` has a run's own arms, which another run may have built since with other settings."""
         try:
             self.warehouse.publish()
             found = (states := self._states()).comparison(language)
@@ -48,8 +52,12 @@ class Comparisons:
         except (UserError, OSError) as error:
             found, rows = (states := States(self.project)).comparison(language), Overview()
             warn(f"the warehouse is not up to date, so this is read from the result files: {explained(error) or error}")
-        if recipe_names:
-            found = states.comparison(language, [states.of(language, name) for name in recipe_names])
+        if recipe_names or built:
+            arms = [
+                states.of(language, name, built.get(name))
+                for name in recipe_names or states.results.recipe_names(language)
+            ]
+            found = states.comparison(language, [arm for arm in arms if arm.records] or arms)
         return replace(found, overview=rows.of([arm.method for arm in found.arms]))
 
     def overview(self) -> Overview:

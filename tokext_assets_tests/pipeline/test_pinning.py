@@ -13,9 +13,10 @@ from tokext_assets.pipeline.base_watch import arms_by_base
 from tokext_assets.pipeline.ensure import ensure
 from tokext_assets.pipeline.inputs import Inputs
 from tokext_assets.pipeline.registry import all_stages
-from tokext_assets.pipeline.resolve import partition_spec
+from tokext_assets.pipeline.resolve import given_spec, partition_spec
 from tokext_assets.pipeline.stages.adapted import ADAPTED
 from tokext_assets.pipeline.state import States
+from tokext_assets.utils.trees import merged
 from tokext_assets_tests.conftest import append, build, edit, load, stored
 from tokext_assets_tests.training.conftest import SHORT
 
@@ -59,6 +60,9 @@ def test_new_thresholds_tests_and_code_judge_again_and_never_train(trained, monk
     assert not found["arms"][0]["adapted"]["changed_since"] and "left out" not in str(found["flags"])
     assert len(sql("select distinct result_id from adapted_abilities where method = 'add'")) == 3
     assert tokext_assets.export("hindi", "out", "add")["lineage"]["tokenizer"] == trained["tokenizer"]
+    assert "keeps the tokenizer and the start" in str(found["flags"])
+    with pytest.raises(tokext_assets.UserError, match="pins an earlier tokenizer"):
+        tokext_assets.tokenize("hindi", "data", "add")
 
 
 def test_what_the_user_changes_does_train(trained, monkeypatch):
@@ -67,6 +71,7 @@ def test_what_the_user_changes_does_train(trained, monkeypatch):
     assert not would_train() and not would_train(adapt={"processes": 2}, bpb={"max_docs": 3})
     changes = [
         {"seed": 1},
+        {"aim": {"minutes": 1}},
         {"adapt": {"dtype": "float32"}},
         {"adapt": {"lora_rank": 8}},
         {"extension_size": 60},
@@ -80,6 +85,14 @@ def test_what_the_user_changes_does_train(trained, monkeypatch):
     assert [change for change in changes if not would_train(**change)] == []
     append("hindi.txt", "एक और वाक्य यहाँ है।\n")
     assert would_train()
+
+
+def test_the_gpus_that_a_vocabulary_is_chosen_for_count_only_where_the_user_names_them(project):
+    def request(**overrides):
+        spec = given_spec(Project.here(), "hindi", "add", merged({"adapt": {"minutes": 1}}, overrides))
+        return ADAPTED.request(Arm(spec, Inputs(Project.here().home)).step(ADAPTED))
+
+    assert request() == request(resources={"gpus": 4}) != request(aim={"gpus": 4})
 
 
 def test_a_training_that_was_stored_without_its_request_stands_too(trained, monkeypatch):

@@ -22,7 +22,9 @@ _MADE_FROM = (*CORPUS.key_names(), TOKENIZER.name, CHECKPOINT.name)
 
 def request_of(step: Step, training: Stage) -> dict[str, str]:
     return {
-        "start": fingerprint(_given(step, [TOKENIZER, CHECKPOINT]), _texts(step)),
+        "start": fingerprint(
+            _given(step, [TOKENIZER, CHECKPOINT]), _texts(step), step.given.get("aim", {}).get("gpus")
+        ),
         "training": fingerprint(_given(step, [training])),
     }
 
