@@ -73,7 +73,9 @@ def test_the_dask_manifests_are_valid_and_their_pods_are_admitted(kubectl):
 def test_a_submitted_backfill_runs_a_pod_a_step_with_gpus_only_where_needed(kubectl, project, tokext, refusal):
     port, password, token = free_port(), secrets.token_hex(), "hf_" + secrets.token_hex(17)
     url, home = f"http://127.0.0.1:{port}", project / "dagster"
-    own = {"profiles": {"cluster": {"url": url}}, "recipes": {"large": {"method": "add", "resources": {"gpus": 2}}}}
+    init = {"method": "calibrated", "calibrated": {"tokens": 800, "reference_tokens": 400}}
+    large = {"method": "add", "init": init, "resources": {"gpus": 2}}
+    own = {"profiles": {"cluster": {"url": url}}, "recipes": {"large": large}}
     settings = merged(merged(read_yaml(MANIFESTS / "tokext.yaml"), read_yaml(project / "tokext.yaml")), own)
     (project / "tokext.yaml").write_text(dump_yaml(settings))
     environment = os.environ | {
