@@ -1,4 +1,4 @@
-"""The real daemon and webserver. The first test is the short form that CI runs."""
+"""The real daemon and webserver. In CI, the browser's test starts them."""
 
 import json
 import shutil
@@ -20,6 +20,8 @@ from tokext_assets_tests.defs.servers import (
     served,
     wait_for,
 )
+
+pytestmark = pytest.mark.slow
 
 ASSETS = "language corpus extended_tokenizer fertility_report resized_checkpoint bpb_report comparison warehouse"
 LAUNCH = """mutation($params: LaunchBackfillParams!) { launchPartitionBackfill(backfillParams: $params) {
@@ -47,7 +49,6 @@ def test_the_daemon_backfills_an_arm_and_its_sensor_publishes_the_comparison(pro
     assert Results(project / ".tokext").arms() == [("hindi", "add")] and len(stored("tokenizer")) == 1
 
 
-@pytest.mark.slow
 def test_a_new_language_is_backfilled_and_new_weights_redo_only_checkpoints_and_bpb(project, model, tokext, sql):
     settings = project / "tokext.yaml"
     settings.write_text(settings.read_text().replace("max_concurrent_runs: 1", "max_concurrent_runs: 2"))
@@ -93,7 +94,6 @@ def test_a_new_language_is_backfilled_and_new_weights_redo_only_checkpoints_and_
     assert sql("select count(distinct base_fingerprint) as n from bpb where method = 'add'") == [{"n": 2}]
 
 
-@pytest.mark.slow
 def test_a_killed_run_gives_up_its_place_in_the_queue_and_shows_as_failed(project, tokext):
     with served() as url:
         with running([*TOKEXT, "run", "hindi", "--method", "add"], signal.SIGKILL):
@@ -102,7 +102,6 @@ def test_a_killed_run_gives_up_its_place_in_the_queue_and_shows_as_failed(projec
         wait_for(lambda: "its process or pod died" in tokext("status").out)
 
 
-@pytest.mark.slow
 def test_backfills_of_a_language_and_of_the_training_assets_end_and_train_nothing(project):
     job = {"repositoryLocationName": "tokext", "repositoryName": "__repository__"}
     of_language = {"selector": {"partitionSetName": "build_language_partition_set", "repositorySelector": job}}

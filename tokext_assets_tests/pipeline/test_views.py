@@ -11,6 +11,7 @@ import tokext_assets
 from tokext_assets.evaluation import readiness
 from tokext_assets.evaluation.verdict import Check
 from tokext_assets.pipeline.store import results
+from tokext_assets.pipeline.warehouse import lineage
 from tokext_assets_tests.conftest import VIETNAMESE, append, build, shuffled, write_lines
 from tokext_assets_tests.test_docs import blocks
 from tokext_assets_tests.training.conftest import SHORT
@@ -38,8 +39,8 @@ def test_each_checkpoint_has_one_row_that_agrees_with_the_comparison(sql, compar
     assert rows["adapted"]["timed_precision"] == "float32"
     assert rows["adapted"]["speedup"] == (arm["serving_gain"] or {}).get("value")
 
-    (lineage,) = sql("from lineage where kind = 'serving'")
-    assert lineage["checkpoint_fingerprint"] == rows["adapted"]["checkpoint_fingerprint"]
+    (timing,) = sql("from lineage where kind = 'serving'")
+    assert timing["checkpoint_fingerprint"] == rows["adapted"]["checkpoint_fingerprint"]
     assert sql("select count(*) as n from lineage") == [{"n": len(results.Results(Path(".tokext")).files())}]
 
 
@@ -84,6 +85,8 @@ def test_the_manuals_queries_and_the_page_of_every_language(sql, tokext, refusal
         "ability_checks",
         lambda record, _: [Check("all", None, None, bool(record) and record.method != "add-120", "all")],
     )
+    of_abilities = lineage._of_abilities  # Nor does what it writes tell of its speed.
+    monkeypatch.setattr(lineage, "_of_abilities", lambda record: of_abilities(record) | {"writing_gain": None})
     append("tokext.yaml", "thresholds: {max_reference_bpb_increase: 0.5}\n")
     corpus = {"path": str(write_lines(Path("vi.txt"), shuffled(VIETNAMESE, 60)))}
     build("add-20", "add-60", "add-120")
@@ -93,9 +96,9 @@ def test_the_manuals_queries_and_the_page_of_every_language(sql, tokext, refusal
     build("add-20", "add-60", "add-120")
 
     fastest, of_corpus, changes, *others = map(sql, blocks("storage.md", "sql"))
-    speeds = sql("select recipe, estimated_speedup from checkpoints where is_latest and language = 'hindi'")
-    best = max((row for row in speeds if row["recipe"] != "add-120"), key=lambda row: row["estimated_speedup"])
-    assert [(row["language"], row["recipe"]) for row in fastest] == [("hindi", best["recipe"])]  # The other is stale.
+    (best,) = sql("select max(estimated_speedup) as speed from checkpoints where readiness = 'ready'")
+    assert [(row["language"], row["estimated_speedup"]) for row in fastest] == [("hindi", best["speed"])]
+    assert fastest[0]["recipe"] == "add-60"  # add-120 is faster and not ready, and the other language is stale.
     assert len(of_corpus) == 3 * (1 + 2 * 2) and {row["language"] for row in of_corpus} == {"hindi"}
     after = {row["recipe"]: row["bpb"] for row in sql("from checkpoints where language = 'hindi' and is_latest")}
     bits = {row["recipe"]: (row["before"], row["after"]) for row in changes if row["figure"] == "bpb"}

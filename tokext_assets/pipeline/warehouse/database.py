@@ -5,6 +5,7 @@ DuckDB lets one process write, and none while another reads, so inserting into t
 
 import json
 import shutil
+import zlib
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -62,7 +63,7 @@ class _ResultsOfWarehouse(Results):
         super().__init__(warehouse.home)
         self._warehouse, self._at_once = warehouse, languages_at_once
         self._languages: list[str] = []
-        self._records: dict[str, str] = {}
+        self._records: dict[str, bytes] = {}
 
     def _fields(self, path: Path) -> dict[str, Any]:
         """The file is read only for an older record, or to tell why it could not be loaded."""
@@ -70,8 +71,8 @@ class _ResultsOfWarehouse(Results):
             self._languages = [name for name in self.languages() if name >= language][: self._at_once]
             rows = self._warehouse.rows(f"select file, record from {RECORDS} where language in ?", self._languages)
             self._records = {row["file"]: row["record"] for row in rows}
-        text = self._records.get("/".join(path.parts[-3:]))
-        return json.loads(text) if text else super()._fields(path)
+        packed = self._records.get("/".join(path.parts[-3:]))
+        return json.loads(zlib.decompress(packed)) if packed else super()._fields(path)
 
 
 class Warehouse:
@@ -200,8 +201,8 @@ class Warehouse:
         for name in (name for name in files if name not in known):
             if record := results.read(path := results.folder / name):
                 if record.kind in loader.by_kind:
-                    text = path.read_text(encoding="utf-8-sig") if name in newest else None
-                    loader.add(record, {"file": name, "version": files[name], "record": text})
+                    packed = zlib.compress(path.read_bytes(), 1) if name in newest else None
+                    loader.add(record, {"file": name, "version": files[name], "record": packed})
                 else:
                     results.problems[path] = f"{path} is of a report that this tokext lacks, and is ignored."
         loader.flush()

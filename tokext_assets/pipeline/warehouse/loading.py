@@ -12,7 +12,14 @@ from tokext_assets.evaluation.tables import ResultTable, Series
 from tokext_assets.pipeline.warehouse.lineage import FIGURES, LINEAGE, figures_row, lineage_row
 from tokext_assets.pipeline.warehouse.schema import FILES, RECORDS, Columns, Row, point_row, row_of, sides
 
-_ARROW_TYPES = {str: pa.string(), int: pa.int64(), float: pa.float64(), bool: pa.bool_(), datetime: pa.timestamp("us")}
+_ARROW_TYPES = {
+    str: pa.string(),
+    bytes: pa.binary(),
+    int: pa.int64(),
+    float: pa.float64(),
+    bool: pa.bool_(),
+    datetime: pa.timestamp("us"),
+}
 _ROWS_AT_ONCE = 100_000
 
 

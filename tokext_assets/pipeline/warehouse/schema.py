@@ -14,13 +14,13 @@ Columns = dict[str, dict[str, type]]
 FILES, RECORDS, JUDGEMENTS = "warehouse_files", "warehouse_records", "warehouse_judgements"
 OWN_COLUMNS: Columns = {
     FILES: dict.fromkeys(("file", "version", "kind", "language", "method", "label", "result_id"), str),
-    RECORDS: dict.fromkeys(("file", "language", "record"), str),
+    RECORDS: {"file": str, "language": str, "record": bytes},
     JUDGEMENTS: {
         **dict.fromkeys(("language", "result_id", "verdict", "readiness", "readiness_reason", "stale_reason"), str),
         "is_recommended": bool,
     },
 }
-"""Of the tables that are not for users. Only the newest records are kept whole, for a report's details."""
+"""Of the tables that are not for users. Only the newest records are kept whole, compressed, for a report."""
 
 
 def sides(record: Record) -> Iterator[tuple[ScoredSet[Figures], bool]]:
