@@ -2,5 +2,6 @@
 
 import warnings
 
-# Dagster warns of both each time that the code is loaded, and a user can do nothing about it.
-warnings.filterwarnings("ignore", ".*`(observable_source_asset|owners` of initializer `SensorDefinition).* in beta")
+# Dagster warns of these at each load, and a user can do nothing about it. A team's own warnings still show.
+_IN_BETA = "`observable_source_asset`|`include_sources`|`owners` of initializer `Sensor|partitions_def on an AssetCheck"
+warnings.filterwarnings("ignore", f".*({_IN_BETA}).* currently in (beta|preview)")

@@ -87,6 +87,14 @@ def test_what_the_user_changes_does_train(trained, monkeypatch):
     assert would_train()
 
 
+def test_a_request_keeps_its_hash_in_every_release(project):
+    """If this fails, the change would train every stored model again. Hash only what the user gave."""
+    Path("text.txt").write_text("एक\n", encoding="utf-8")
+    given = {"corpus": {"path": "text.txt", "samples": 9}, "adapt": {"tokens": 100}, "special_tokens": ["<x>"]}
+    arm = Arm(given_spec(Project.here(), "hindi", "add", given), Inputs(Project.here().home))
+    assert ADAPTED.request(arm.step(ADAPTED)) == {"start": "ea1547aee001b97e6841", "training": "4fbb4d579d06d4eadc26"}
+
+
 def test_the_gpus_that_a_vocabulary_is_chosen_for_count_only_where_the_user_names_them(project):
     def request(**overrides):
         spec = given_spec(Project.here(), "hindi", "add", merged({"adapt": {"minutes": 1}}, overrides))

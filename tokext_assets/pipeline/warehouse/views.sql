@@ -1,6 +1,6 @@
 -- One row for each checkpoint and each base that it was judged against, from its newest result of each kind.
 create or replace view checkpoints as
-with results as (
+with results as not materialized (
     select
         lineage.*,
         figures.* exclude (result_id),
@@ -11,14 +11,15 @@ with results as (
     left join warehouse_judgements as judgements using (language, result_id)
     where family is not null
 ),
-newest as (
+newest as not materialized (
     select * from results
     qualify result_id = max(result_id) over (
         partition by language, recipe, stage, label, quantisation, tokenizer_fingerprint, checkpoint_fingerprint,
             base_fingerprint, family
     )
 ),
-models as (
+-- Not materialized, so that a query for one language reads only that one's rows.
+models as not materialized (
     select
         language, recipe, stage, label, quantisation, tokenizer_fingerprint, checkpoint_fingerprint, base_fingerprint,
         arg_max(columns(* exclude (
@@ -69,22 +70,25 @@ where stage != 'tokenizer' or verdict is not null;
 
 -- Each figure of each model, on its newest base and on the one before.
 create or replace view base_changes as
-with models as (select * from checkpoints where stage != 'tokenizer'),
-newest as (
-    select * from models qualify result_id = max(result_id) over (partition by language, recipe, stage, label)
+with models as (
+    select
+        language, recipe, stage, label, result_id, base_fingerprint, checkpoints as model,
+        arg_max(base_fingerprint, result_id) over (partition by language, recipe, stage, label) as newest_base
+    from checkpoints
+    where stage != 'tokenizer'
 ),
 pairs as (
-    select newest, earlier
-    from newest
-    join models as earlier
-        on (earlier.language, earlier.recipe, earlier.stage) = (newest.language, newest.recipe, newest.stage)
-        and earlier.label is not distinct from newest.label
-        and earlier.base_fingerprint != newest.base_fingerprint
-    qualify earlier.result_id = max(earlier.result_id) over (partition by newest.language, newest.result_id)
+    select
+        language, recipe, stage, label,
+        arg_max(model, result_id) as newest,
+        arg_max(model, result_id) filter (base_fingerprint != newest_base) as earlier
+    from models
+    group by all
+    having earlier is not null
 )
 select * from (
     select
-        newest.language as language, newest.recipe as recipe, newest.stage as stage, newest.label as label,
+        language, recipe, stage, label,
         unnest([{figures}], recursive := true),
         earlier.checkpoint_fingerprint = newest.checkpoint_fingerprint as same_weights,
         newest.readiness as readiness,
