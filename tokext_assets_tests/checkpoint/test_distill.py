@@ -121,6 +121,7 @@ def test_it_says_how_long_it_will_take_and_resumes_to_the_same_rows(model, resiz
     assert Path("out/model.safetensors").read_bytes() == Path("unbroken/model.safetensors").read_bytes()
 
 
+@pytest.mark.slow
 def test_a_real_model_can_copy_what_distill_added_and_not_what_calibrated_did(resize, tokext):
     texts = lines(HINDI)
     pythia = write_small_pythia(Path("pythia"), [*lines(ENGLISH), *texts, "1. \n2. \n3. \n4. "])

@@ -170,6 +170,7 @@ def test_an_engine_that_lacks_what_it_needs_is_refused(model, extended, refusal,
 
 
 @pytest.mark.parametrize("whole", [False, pytest.param(True, marks=pytest.mark.slow)])
+@pytest.mark.slow
 def test_on_a_real_model_calibrated_beats_the_mean_of_pieces_and_refine_beats_both(resize, tokext, whole):
     pythia = PYTHIA if whole else write_small_pythia(Path("pythia"), lines(ENGLISH) + lines(HINDI))
     tokext("extend", model_id=pythia, method="add", extension_size=200, corpus__path=HINDI, output_dir="own")

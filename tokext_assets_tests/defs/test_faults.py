@@ -52,7 +52,8 @@ def writing(home=HOME):
     return len([*home.glob("artifacts/*/*"), *home.glob("results/*/*/*"), *home.glob(".*"), *home.glob("dagster")])
 
 
-@pytest.mark.parametrize("kills", [2, pytest.param(24, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("kills", [2, 24])
+@pytest.mark.slow
 def test_kills_at_random_moments_tear_nothing_and_lose_nothing(tmp_path, kills):
     names = [f"add-{size}" for size in range(50, 50 + kills)]
     recipes = "".join(f"  {name}: {{method: add, extension_size: {name[4:]}}}\n" for name in names)

@@ -93,6 +93,7 @@ def test_the_base_sensor_asks_once_for_exactly_what_a_change_made_stale(project,
     assert watcher.requested(2) == [] and "does not exist" in watcher.reason
 
 
+@pytest.mark.slow
 def test_the_base_sensor_has_a_trained_model_judged_and_trains_nothing(project, instance, model, sql):
     append("tokext.yaml", f"adapt: {json.dumps(SHORT)}\n")
     build("add")

@@ -143,6 +143,7 @@ def write_task(cue, endings):
 
 
 @pytest.mark.usefixtures("project")
+@pytest.mark.slow
 def test_a_harness_task_is_scored_where_a_new_token_joins_its_cue_to_its_answer(compared):
     write_task("यह के", ["लिए", "किताब" * 9])
     write_lines(Path("hindi.txt"), (f"{line} के लिए" for line in lines(Path("hindi.txt"))))

@@ -194,6 +194,7 @@ def test_too_little_time_or_too_few_items_is_unknown_and_says_how_many_more_woul
     assert enough.passed and short.passed is None and "unset abilities.prompts_per_task" in short.description
 
 
+@pytest.mark.slow
 def test_a_task_that_the_base_cannot_do_is_left_out_and_none_at_all_is_no_proof(judge, monkeypatch):
     answer, able = Scripted.answer, ["open", "copy"]
     monkeypatch.setattr(Scripted, "answer", lambda *a: found if (found := answer(*a))[0] in able else ("", 'No."'))
@@ -214,6 +215,7 @@ def test_parallel_text_takes_the_place_of_round_trips(judge):
     assert "heldout/writing_score" not in found.checks
 
 
+@pytest.mark.slow
 def test_the_users_tests_are_graded_apart_by_their_kind(judge):
     tools = [{"type": "function", "function": {"name": "send_message", "description": "Sends"}}]
     tests = []

@@ -112,7 +112,7 @@ def test_a_training_that_was_stored_without_its_request_stands_too(trained, monk
     assert not would_train() and would_train(adapt={"lora_rank": 8})
 
 
-@pytest.mark.parametrize("vocabulary", ["smol", "llama3"])
+@pytest.mark.parametrize("vocabulary", ["smol", pytest.param("llama3", marks=pytest.mark.slow)])
 def test_a_new_base_has_the_trained_model_judged_again(trained, model, tokext, refusal, compared, grid, vocabulary):
     before = compared()["tables"][0]["rows"]
     shutil.rmtree("base")
@@ -136,6 +136,7 @@ def test_a_new_base_has_the_trained_model_judged_again(trained, model, tokext, r
     assert "earlier base" not in str(compared())
 
 
+@pytest.mark.slow
 def test_weights_of_a_base_with_another_name_are_exported_only_as_stale(trained, model, refusal):
     shutil.copytree(model(seed=1), "other")
     Path("tokext.yaml").write_text(Path("tokext.yaml").read_text().replace("./base", "./other"))

@@ -36,6 +36,7 @@ def test_both_runtimes_score_and_write_alike(model):
 
 
 @pytest.mark.usefixtures("project")
+@pytest.mark.slow
 def test_a_quantised_gguf_has_its_own_readiness_against_the_base_quantised_alike(tokext, compared, refusal, sql):
     build("add", until="gguf", runtime="llama.cpp", gguf={"quantize": "Q8_0"})
     (arm,) = compared()["arms"]

@@ -68,6 +68,7 @@ def test_two_processes_give_the_weights_that_one_gives(rebase, train, parallel, 
 
 
 @pytest.mark.parametrize("parallel", ["ddp", pytest.param("fsdp", marks=slow)])
+@pytest.mark.slow
 def test_so_do_they_when_only_one_has_a_long_conversation(rebase, train, parallel):
     rebase("instruct")
     write_lines(Path("chat.jsonl"), (json.dumps({"system": "Be brief. " * 30, "messages": turns}) for turns in chats()))

@@ -64,6 +64,7 @@ def test_one_command_trains_scores_and_shows_the_arm_and_its_control(project, to
     assert tokext("gc").out == "Nothing to free.\n" and len(stored("abilities")) == 4
 
 
+@pytest.mark.slow
 def test_the_job_train_arm_trains_for_the_auto_budget_and_counts(project, compared, monkeypatch):
     monkeypatch.setattr("tokext_assets.config.training.LEAST_TOKENS", 0)
     monkeypatch.setattr("tokext_assets.config.training.TOKENS_PER_NEW_TOKEN", 4)
@@ -73,6 +74,7 @@ def test_the_job_train_arm_trains_for_the_auto_budget_and_counts(project, compar
     assert compared()["arms"][0]["adapted"]["training"]["tokens_trained"] == 800
 
 
+@pytest.mark.slow
 def test_minutes_alone_train_for_that_long_on_a_schedule_that_follows_the_clock(project, compared, monkeypatch):
     ticks, rates, step = count(), [], Optimizer.step
 
@@ -160,6 +162,7 @@ def test_the_manuals_peft_example_trains_both_tables_and_is_scored(project, toke
     assert rows["adapter"] != pytest.approx(rows[None], rel=1e-5)
 
 
+@pytest.mark.slow
 def test_a_sibling_takes_the_rows_and_the_changes_and_is_judged_against_its_own_base(
     project, tokext, compared, refusal
 ):
